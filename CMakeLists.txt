@@ -1,0 +1,94 @@
+cmake_minimum_required(VERSION 3.22)
+project(sparsesmith VERSION 0.1.0 LANGUAGES C CXX)
+
+option(SPARSESMITH_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(SPARSESMITH_WERROR "Treat warnings as errors" OFF)
+option(SPARSESMITH_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${SPARSESMITH_WERROR}>:-Werror>)
+if(SPARSESMITH_FUZZ)
+  add_compile_options(-g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/generate.cmake)
+
+# A layer is a static library of the sources in one folder. Layers depend one way.
+function(add_layer name folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  add_library(sparsesmith_${name} STATIC ${sources})
+  list(TRANSFORM ARGN PREPEND sparsesmith_)
+  target_link_libraries(sparsesmith_${name} PUBLIC ${ARGN})
+endfunction()
+
+add_layer(core src/core)
+target_include_directories(sparsesmith_core PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(sparsesmith_core SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(sparsesmith_core PUBLIC SPARSESMITH_VERSION="${PROJECT_VERSION}")
+target_link_libraries(sparsesmith_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+add_layer(kernels kernels core)
+generate_kernel_tables(sparsesmith_kernels)
+target_compile_options(sparsesmith_kernels PRIVATE -O3 -fopenmp-simd -fno-trapping-math)
+
+add_layer(jit src/jit core)
+target_include_directories(sparsesmith_jit SYSTEM PRIVATE ${SPARSESMITH_NVRTC_INCLUDE})
+
+add_layer(cuda src/cuda jit)
+target_include_directories(sparsesmith_cuda SYSTEM PUBLIC ${SPARSESMITH_CUDA_INCLUDE})
+
+add_layer(cpu src/cpu core)
+
+add_layer(workload src/workload core)
+target_link_libraries(sparsesmith_workload PRIVATE ZLIB::ZLIB)
+
+add_layer(tuner tuner core)
+
+add_layer(db db core)
+target_link_libraries(sparsesmith_db PRIVATE SQLite::SQLite3)
+
+add_layer(report src/report db)
+target_link_libraries(sparsesmith_report PUBLIC nlohmann_json::nlohmann_json)
+
+add_layer(runtime src/runtime kernels cuda cpu workload tuner db)
+target_link_libraries(sparsesmith_runtime PRIVATE nlohmann_json::nlohmann_json)
+set_source_files_properties(src/runtime/settings.cpp PROPERTIES
+  COMPILE_DEFINITIONS SPARSESMITH_BUILD_NVRTC_FOLDER="${SPARSESMITH_NVRTC_FOLDER}")
+
+add_layer(cli src/cli runtime report)
+target_link_libraries(sparsesmith_cli PRIVATE CLI11::CLI11)
+
+add_executable(sparsesmith_program src/cli/main.cpp)
+target_link_libraries(sparsesmith_program PRIVATE sparsesmith_cli)
+set_target_properties(sparsesmith_program PROPERTIES OUTPUT_NAME sparsesmith)
+
+add_library(sparsesmith SHARED src/api/api.cpp src/api/calls.cpp)
+add_library(sparsesmith::sparsesmith ALIAS sparsesmith)
+target_link_libraries(sparsesmith PRIVATE sparsesmith_runtime)
+target_include_directories(sparsesmith PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# The CPU's helper threads sleep in this library's code, so it must never be unloaded.
+target_link_options(sparsesmith PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/api/exports.map LINKER:-z,nodelete)
+
+include(cmake/install.cmake)
+
+if(SPARSESMITH_TESTS AND NOT SKBUILD)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

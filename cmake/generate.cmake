@@ -1,0 +1,22 @@
+# Writes the two tables that kernels/registry.hpp declares, and adds them to `target`.
+function(generate_kernel_tables target)
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS kernels/*.cuh kernels/*.h src/core/*.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+  foreach(header IN LISTS headers)
+    file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${header})
+    string(REGEX REPLACE "^src/" "" path ${path})
+    file(READ ${header} content)
+    string(APPEND SOURCE_ENTRIES "      {\"${path}\", R\"embedded(${content})embedded\"},\n")
+  endforeach()
+
+  file(GLOB families CONFIGURE_DEPENDS kernels/*/*/family.cpp)
+  foreach(family IN LISTS families)
+    get_filename_component(folder ${family} DIRECTORY)
+    get_filename_component(name ${folder} NAME)
+    string(APPEND FAMILY_DECLARATIONS "const Family& ${name}_family();\n")
+    string(APPEND FAMILY_ENTRIES "&${name}_family(), ")
+  endforeach()
+
+  configure_file(cmake/kernel_tables.cpp.in generated/kernel_tables.cpp @ONLY)
+  target_sources(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated/kernel_tables.cpp)
+endfunction()

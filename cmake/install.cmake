@@ -1,0 +1,15 @@
+if(SKBUILD)
+  # A wheel holds no links, so its library has no versioned names.
+  install(TARGETS sparsesmith sparsesmith_program LIBRARY DESTINATION sparsesmith/native RUNTIME DESTINATION sparsesmith/native)
+  return()
+endif()
+
+include(CMakePackageConfigHelpers)
+set_target_properties(sparsesmith PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/sparsesmith)
+install(TARGETS sparsesmith EXPORT sparsesmith)
+install(TARGETS sparsesmith_program)
+install(DIRECTORY include/sparsesmith TYPE INCLUDE)
+install(EXPORT sparsesmith NAMESPACE sparsesmith:: FILE sparsesmith-config.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(sparsesmith-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/sparsesmith-config-version.cmake DESTINATION ${package_folder})

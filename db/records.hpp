@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "core/problem.hpp"
+#include "core/trial.hpp"
+
+namespace sparsesmith {
+
+/// One search: one problem, so one direction, on one device.
+struct Run {
+  std::int64_t id = 0;
+  std::string uid;  ///< The same in every file that the run is copied to.
+  std::string device;
+  std::string compiler;
+  Problem problem;
+  std::int64_t batch = 0;
+  std::string preset;
+  std::string workload;
+  bool real_sample = false;
+  std::string label;
+  std::uint64_t seed = 0;
+  std::string strategy;
+  double budget_s = 0;
+  std::int64_t started_at = 0;  ///< Unix time.
+  bool finished = false;
+  /// What reports show and nothing looks up: the driver, the workload's skew and the like. One line each.
+  std::map<std::string, std::string> facts;
+};
+
+/// The facts that `device_of` reads.
+std::map<std::string, std::string> facts_of(const DeviceInfo& device);
+/// The device that a run was made on, which need not be at hand.
+DeviceInfo device_of(const Run& run);
+/// 0 if the run has no such number.
+double number_in(const Run& run, const std::string& fact);
+
+struct Winner {
+  Run run;
+  std::string config;
+  std::string source;  ///< The plan's fingerprint.
+  Timing timing;
+  double default_us = 0;
+  double classic_us = 0;  ///< 0 where the classic kernel does not run.
+  std::string noise;      ///< Why the timing is in doubt; empty if it is not.
+};
+
+/// A problem that was launched without a winner of its own.
+struct Miss {
+  std::string device;
+  Problem problem;  ///< Facing forward: one tune covers both directions.
+  std::int64_t batch = 0;
+  bool has_sample = false;
+};
+
+}  // namespace sparsesmith

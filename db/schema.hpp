@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "db/sqlite.hpp"
+
+namespace sparsesmith {
+
+/// Script i takes a file from format version i to i + 1. Released scripts never change; add another.
+using Migrations = std::vector<std::string>;
+
+const Migrations& cache_migrations();
+
+enum class Access {
+  frozen,  ///< Never changes a byte of the file.
+  read,    ///< Also rolls back what a killed writer left unfinished, if the file is writable.
+  write,   ///< Creates the file and its folder, and migrates it.
+};
+
+/// Opens a cache in the current format. For readers, a missing file is an empty cache and an older format
+/// is migrated in memory. A file that is not ours, or is newer, is refused and left alone.
+sql::Connection open_cache(const std::string& path, Access access, int wait_ms,
+                           const Migrations& migrations = cache_migrations());
+
+}  // namespace sparsesmith

@@ -1,0 +1,250 @@
+#include "db/store.hpp"
+
+#include <ctime>
+#include <random>
+
+#include "core/error.hpp"
+
+namespace sparsesmith {
+namespace {
+
+constexpr std::string_view run_columns =
+    "runs.id, uid, runs.device, runs.compiler, runs.shape, runs.bucket, batch, preset, workload, "
+    "real_sample, label, "
+    "seed, strategy, budget_s, started_at, finished, facts";
+constexpr int run_column_count = 17;
+
+std::string facts_text(const Run& run) {
+  std::string lines;
+  for (const auto& [name, value] : run.facts) lines += text("{}={}\n", name, value);
+  return lines;
+}
+
+Problem stored_problem(const std::string& key, const sql::Connection& connection) {
+  try {
+    return Problem::parse(key);
+  } catch (const Error& error) {
+    fail(Failure::store, "the cache {} holds a damaged row: {}. Run `sparsesmith db check`",
+         connection.path(), error.what());
+  }
+}
+
+Run read_run(const sql::Statement& row, const sql::Connection& connection) {
+  Run run{.id = row.integer(0),
+          .uid = row.bytes(1),
+          .device = row.bytes(2),
+          .compiler = row.bytes(3),
+          .problem = stored_problem(text("{} bucket={}", row.bytes(4), row.integer(5)), connection),
+          .batch = row.integer(6),
+          .preset = row.bytes(7),
+          .workload = row.bytes(8),
+          .real_sample = row.integer(9) != 0,
+          .label = row.bytes(10),
+          .seed = static_cast<std::uint64_t>(row.integer(11)),
+          .strategy = row.bytes(12),
+          .budget_s = row.real(13),
+          .started_at = row.integer(14),
+          .finished = row.integer(15) != 0,
+          .facts = {}};
+  for (const std::string& line : split(row.bytes(16), '\n')) {
+    if (const std::size_t equals = line.find('='); equals != std::string::npos) {
+      run.facts[line.substr(0, equals)] = line.substr(equals + 1);
+    }
+  }
+  return run;
+}
+
+Timing read_timing(const sql::Statement& row, int first) {
+  return {row.real(first), row.real(first + 1), row.small_integer(first + 2)};
+}
+
+template <class... T>
+std::vector<Run> select_runs(const sql::Connection& connection, std::string_view rest, const T&... values) {
+  std::vector<Run> runs;
+  for (auto row = connection.query(text("SELECT {} FROM runs {}", run_columns, rest), values...);
+       row.next();) {
+    runs.push_back(read_run(row, connection));
+  }
+  return runs;
+}
+
+template <class... T>
+std::vector<Winner> select_winners(const sql::Connection& connection, std::string_view rest,
+                                   const T&... values) {
+  const std::string query = text(
+      "SELECT {}, config, source, time_us, spread, samples, default_us, classic_us, noise "
+      "FROM winners JOIN runs ON runs.id = winners.run {}",
+      run_columns, rest);
+  constexpr int at = run_column_count;
+  std::vector<Winner> winners;
+  for (auto row = connection.query(query, values...); row.next();) {
+    winners.push_back({read_run(row, connection), row.bytes(at), row.bytes(at + 1), read_timing(row, at + 2),
+                       row.real(at + 5), row.real(at + 6), row.bytes(at + 7)});
+  }
+  return winners;
+}
+
+std::int64_t now() {
+  return std::time(nullptr);
+}
+
+}  // namespace
+
+void Store::atomically(const std::function<void()>& work) {
+  sql::Transaction transaction(connection_);
+  work();
+  transaction.commit();
+}
+
+void Store::begin_run(Run& run) {
+  if (run.started_at == 0) run.started_at = now();
+  if (run.uid.empty()) {
+    std::random_device entropy;
+    run.uid = text("{:08x}{:08x}{:08x}{:08x}", entropy(), entropy(), entropy(), entropy());
+  }
+  atomically([&] {
+    connection_.run("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", run.uid,
+                    run.device, run.compiler, run.problem.shape_key(), run.problem.bucket, run.batch,
+                    run.preset, run.workload, run.real_sample, run.label, run.seed, run.strategy,
+                    run.budget_s, run.started_at, run.finished, facts_text(run));
+    run.id = connection_.last_row_id();
+  });
+}
+
+void Store::finish_run(const Run& run) {
+  atomically([&] {
+    connection_.run("UPDATE runs SET finished = 1, label = ?, facts = ? WHERE id = ?", run.label,
+                    facts_text(run), run.id);
+  });
+}
+
+std::vector<Run> Store::runs() const {
+  return select_runs(connection_, "ORDER BY id");
+}
+
+std::vector<Run> Store::runs_of(const std::string& device, const Problem& problem) const {
+  return select_runs(connection_, "WHERE device = ? AND shape = ? AND bucket = ? ORDER BY id DESC", device,
+                     problem.shape_key(), problem.bucket);
+}
+
+void Store::add_trial(std::int64_t run, const Trial& trial) {
+  constexpr std::size_t longest_log = 4096;
+  atomically([&] {
+    connection_.run("INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", run,
+                    trial.config, trial.source, name_of(trial.verdict), trial.timing.time_us,
+                    trial.timing.spread, trial.timing.samples, trial.resources.registers,
+                    trial.resources.local_bytes, trial.resources.shared_bytes, trial.resources.occupancy,
+                    trial.elapsed_s, std::string_view(trial.log).substr(0, longest_log));
+  });
+}
+
+std::vector<Trial> Store::trials(std::int64_t run) const {
+  std::vector<Trial> trials;
+  auto row = connection_.query(
+      "SELECT config, source, status, time_us, spread, samples, registers, local_bytes, shared_bytes, "
+      "occupancy, "
+      "elapsed_s, log FROM trials WHERE run = ? ORDER BY id",
+      run);
+  while (row.next()) {
+    trials.push_back({row.bytes(0), row.bytes(1), parse_verdict(row.bytes(2)), read_timing(row, 3),
+                      Resources{row.small_integer(6), row.small_integer(7), row.integer(8), row.real(9)},
+                      row.real(10), row.bytes(11)});
+  }
+  return trials;
+}
+
+std::int64_t Store::trial_count() const {
+  return connection_.scalar("SELECT count(*) FROM trials");
+}
+
+void Store::put_winner(const Winner& winner) {
+  const Run& run = winner.run;
+  atomically([&] {
+    connection_.run("INSERT OR REPLACE INTO winners VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    run.device, run.problem.shape_key(), run.problem.bucket, run.compiler, run.id,
+                    winner.config, winner.source, winner.timing.time_us, winner.timing.spread,
+                    winner.timing.samples, winner.default_us, winner.classic_us, winner.noise);
+  });
+}
+
+std::vector<Winner> Store::winners() const {
+  return select_winners(connection_, "ORDER BY runs.id");
+}
+
+std::vector<Winner> Store::winners_like(const std::string& device, const Problem& problem) const {
+  return select_winners(connection_, "WHERE winners.device = ? AND winners.shape = ? ORDER BY runs.id DESC",
+                        device, problem.shape_key());
+}
+
+void Store::put_binary(const std::string& source, int architecture, const Binary& binary) {
+  atomically([&] {
+    connection_.run("INSERT OR REPLACE INTO cubins VALUES (?, ?, ?, ?, ?, ?)", source, architecture,
+                    binary.compiler, sql::Blob{binary.image}, digest(source + binary.image), now());
+  });
+}
+
+std::vector<Binary> Store::binaries(const std::string& source, int architecture) const {
+  std::vector<Binary> sound;
+  auto row = connection_.query(
+      "SELECT image, compiler, checksum FROM cubins WHERE source = ? AND architecture = ? ORDER BY compiler",
+      source, architecture);
+  while (row.next()) {
+    Binary binary{row.bytes(0), row.bytes(1)};
+    if (digest(source + binary.image) == row.bytes(2)) sound.push_back(std::move(binary));
+  }
+  return sound;
+}
+
+Miss Store::note_miss(const Miss& miss) {
+  const std::string key = miss.problem.key();
+  Miss stored = miss;
+  if (auto row = connection_.query(
+          "SELECT batch, length(sample) FROM misses WHERE device = ? AND problem = ?", miss.device, key);
+      row.next()) {
+    stored.has_sample = row.integer(1) > 0;
+    stored.batch = std::max(miss.batch, row.integer(0));
+    if (stored.batch == row.integer(0)) return stored;
+  }
+  atomically([&] {
+    connection_.run(
+        "INSERT INTO misses VALUES (NULL, ?, ?, ?, x'') "
+        "ON CONFLICT (device, problem) DO UPDATE SET batch = max(batch, excluded.batch)",
+        miss.device, key, miss.batch);
+    connection_.run("DELETE FROM misses WHERE id NOT IN (SELECT id FROM misses ORDER BY id DESC LIMIT ?)",
+                    most_misses);
+  });
+  return stored;
+}
+
+void Store::put_sample(const Miss& miss, std::string_view packed_rows) {
+  atomically([&] {
+    connection_.run("UPDATE misses SET sample = ? WHERE device = ? AND problem = ? AND length(sample) = 0",
+                    sql::Blob{packed_rows}, miss.device, miss.problem.key());
+  });
+}
+
+std::string Store::sample_of(const Miss& miss) const {
+  auto row = connection_.query("SELECT sample FROM misses WHERE device = ? AND problem = ?", miss.device,
+                               miss.problem.key());
+  return row.next() ? row.bytes(0) : "";
+}
+
+std::vector<Miss> Store::misses() const {
+  std::vector<Miss> misses;
+  for (auto row = connection_.query("SELECT device, problem, batch, length(sample) FROM misses ORDER BY id");
+       row.next();) {
+    misses.push_back(
+        {row.bytes(0), stored_problem(row.bytes(1), connection_), row.integer(2), row.integer(3) > 0});
+  }
+  return misses;
+}
+
+void Store::forget_miss(const std::string& device, const Problem& problem) {
+  const std::string key = problem.facing(Direction::forward).key();
+  // Looking first lets a tune with nothing to do succeed on a read-only file.
+  if (connection_.scalar("SELECT count(*) FROM misses WHERE device = ? AND problem = ?", device, key) == 0)
+    return;
+  atomically([&] { connection_.run("DELETE FROM misses WHERE device = ? AND problem = ?", device, key); });
+}
+
+}  // namespace sparsesmith

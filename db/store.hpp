@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "db/records.hpp"
+#include "db/schema.hpp"
+
+namespace sparsesmith {
+
+/// The cache file. Every write is one transaction. A Store belongs to one thread and must not be alive
+/// across a fork, so launches open one only for as long as they need it.
+class Store {
+ public:
+  static constexpr int patient_wait_ms = 30000;
+  static constexpr int most_misses = 64;
+
+  Store(const std::string& path, Access access, int wait_ms = patient_wait_ms)
+      : connection_(open_cache(path, access, wait_ms)) {}
+
+  const std::string& path() const { return connection_.path(); }
+
+  /// Makes all the writes in `work` one transaction.
+  void atomically(const std::function<void()>& work);
+
+  /// Fills in the run's id, and its uid and start if they are unset.
+  void begin_run(Run& run);
+  void finish_run(const Run& run);
+  std::vector<Run> runs() const;
+  /// Of every compiler, the newest first.
+  std::vector<Run> runs_of(const std::string& device, const Problem& problem) const;
+
+  void add_trial(std::int64_t run, const Trial& trial);
+  std::vector<Trial> trials(std::int64_t run) const;
+  std::int64_t trial_count() const;
+
+  /// Replaces the winner with the same key.
+  void put_winner(const Winner& winner);
+  std::vector<Winner> winners() const;
+  /// Those of the problem's shape, with any batch and compiler, the newest first.
+  std::vector<Winner> winners_like(const std::string& device, const Problem& problem) const;
+
+  void put_binary(const std::string& source, int architecture, const Binary& binary);
+  /// One from each compiler. A damaged one is left out.
+  std::vector<Binary> binaries(const std::string& source, int architecture) const;
+
+  /// Keeps the largest batch seen, and only the newest `most_misses` problems. Gives the miss as stored.
+  Miss note_miss(const Miss& miss);
+  /// Keeps the first sample of a noted miss.
+  void put_sample(const Miss& miss, std::string_view packed_rows);
+  std::string sample_of(const Miss& miss) const;
+  std::vector<Miss> misses() const;
+  void forget_miss(const std::string& device, const Problem& problem);
+
+ private:
+  sql::Connection connection_;
+};
+
+}  // namespace sparsesmith

@@ -1,0 +1,201 @@
+/* The C interface of sparsesmith. docs/c-interface.md is its manual, and docs/operations.md says exactly
+ * what each operation computes.
+ *
+ * Start every struct as zeros and set `struct_size` to its sizeof: zero is each field's default, and later
+ * releases only add fields at the end. Sizes and strides count elements unless their name says bytes. A
+ * stride of 0 means contiguous rows. All functions are safe to call from any thread. */
+#ifndef SPARSESMITH_SPARSESMITH_H
+#define SPARSESMITH_SPARSESMITH_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define SPARSESMITH_API __attribute__((visibility("default")))
+
+typedef enum sparsesmith_status {
+  SPARSESMITH_OK = 0,
+  SPARSESMITH_INVALID_ARGUMENT = 1,
+  SPARSESMITH_WORKSPACE_TOO_SMALL = 2,
+  SPARSESMITH_BAD_INDEX = 3,   /* On a GPU this concerns an earlier launch, and the call launched nothing. */
+  SPARSESMITH_UNAVAILABLE = 4, /* No driver, GPU or NVRTC. */
+  SPARSESMITH_OUT_OF_MEMORY = 5,
+  SPARSESMITH_FAILED = 6
+} sparsesmith_status;
+
+enum { SPARSESMITH_CPU = -1 }; /* A device; GPUs count from 0, as in CUDA. */
+enum { SPARSESMITH_FORWARD = 0, SPARSESMITH_BACKWARD = 1 };
+enum { SPARSESMITH_FLOAT32 = 0 };
+enum { SPARSESMITH_INT32 = 0, SPARSESMITH_INT64 = 1 };
+enum {
+  SPARSESMITH_NO_ACTIVATION = 0,
+  SPARSESMITH_RELU = 1,
+  SPARSESMITH_CLIPPED_RELU = 2,
+  SPARSESMITH_SQUARED_CLIPPED_RELU = 3
+};
+enum {
+  SPARSESMITH_MODE_FROM_ENVIRONMENT = 0,
+  SPARSESMITH_MODE_CACHED = 1,
+  SPARSESMITH_MODE_TUNE = 2,
+  SPARSESMITH_MODE_FROZEN = 3,
+  SPARSESMITH_MODE_OFF = 4
+};
+enum {
+  SPARSESMITH_ROUTE_WINNER = 0,
+  SPARSESMITH_ROUTE_NEAREST_BATCH = 1,
+  SPARSESMITH_ROUTE_OLDER_SOURCE = 2,
+  SPARSESMITH_ROUTE_DEFAULT = 3
+};
+
+SPARSESMITH_API const char* sparsesmith_version(void);
+
+/* The message of this thread's last failure, valid until its next. */
+SPARSESMITH_API const char* sparsesmith_last_error(void);
+
+/* Owns the prepared kernels. Destroy it only once its launches have finished and its graphs are gone. */
+typedef struct sparsesmith_runtime sparsesmith_runtime;
+
+typedef struct sparsesmith_runtime_options {
+  uint64_t struct_size;
+  const char* db_path;       /* NULL: SPARSESMITH_DB, or the user's cache folder. */
+  const char* nvrtc_folders; /* Searched first, unless SPARSESMITH_NVRTC is set. Separated by colons. */
+  int32_t mode;
+} sparsesmith_runtime_options;
+
+/* `options` may be NULL. Opens neither the cache nor a device. */
+SPARSESMITH_API sparsesmith_status sparsesmith_runtime_create(const sparsesmith_runtime_options* options,
+                                                              sparsesmith_runtime** runtime);
+SPARSESMITH_API void sparsesmith_runtime_destroy(sparsesmith_runtime* runtime);
+
+/* The mode in force, never SPARSESMITH_MODE_FROM_ENVIRONMENT. */
+SPARSESMITH_API int32_t sparsesmith_runtime_mode(const sparsesmith_runtime* runtime);
+
+/* Makes launches look for their winners again, as after a tune. Workspace sizes may change. */
+SPARSESMITH_API sparsesmith_status sparsesmith_runtime_reload(sparsesmith_runtime* runtime);
+
+/* SPARSESMITH_BAD_INDEX if a finished launch on `device` met one. It does not wait: synchronise first. */
+SPARSESMITH_API sparsesmith_status sparsesmith_check(sparsesmith_runtime* runtime, int32_t device);
+
+/* What a launch will run, and why. The strings live as long as the runtime. */
+typedef struct sparsesmith_choice {
+  uint64_t struct_size;
+  int64_t workspace_bytes;
+  const char* config;
+  const char* reason;
+  const char* problem;  /* The key in the cache. */
+  double tuned_time_us; /* 0 for a built-in default. */
+  int32_t route;
+} sparsesmith_choice;
+
+/* out[r] = act(bias + sum over k of values[r, k] * weight[indices[r, k]]). One struct serves both passes;
+ * each ignores the other's pointers. */
+typedef struct sparsesmith_sparse_linear_args {
+  uint64_t struct_size;
+  int32_t device;
+  int32_t dtype;
+  int32_t index_type;
+  int32_t accumulate; /* Backward adds to the gradients instead of overwriting them. */
+  void* stream;       /* A CUstream or cudaStream_t of the device's primary context. */
+  void* workspace;    /* Aligned to 16 bytes. Its content does not matter and is not kept. */
+  int64_t workspace_bytes;
+  void* saved; /* Aligned to 16 bytes. Forward fills it for backward; NULL if there will be no backward. */
+  int64_t saved_bytes;
+
+  int64_t rows;
+  int64_t max_active;
+  int64_t inputs;
+  int64_t width;
+  int32_t activation;
+  float max_activation; /* The upper bound of the clipped activations; 0 means 1. */
+  const void* indices;  /* [rows, max_active]. The first negative index ends its row. */
+  const float* values;  /* [rows, max_active], or NULL for ones. */
+
+  const void* weight; /* [inputs, width] */
+  int64_t weight_stride;
+  const void* bias; /* [width], or NULL. */
+  void* out;        /* [rows, width] */
+  int64_t out_stride;
+
+  const void* grad_out; /* [rows, width] */
+  int64_t grad_out_stride;
+  void* grad_weight; /* [inputs, width] */
+  int64_t grad_weight_stride;
+  void* grad_bias;    /* [width], or NULL. */
+  float* grad_values; /* Must be NULL: this gradient is not available. */
+} sparsesmith_sparse_linear_args;
+
+/* Depends only on the shape, the types and the activation. */
+SPARSESMITH_API sparsesmith_status
+sparsesmith_sparse_linear_saved_bytes(const sparsesmith_sparse_linear_args* args, int64_t* bytes);
+
+/* Does a launch's slow first-time work, and tells its workspace size. Pass the pointers that the launch will
+ * have: their alignment, and which are NULL, select the kernel. Nothing is read through them, except that
+ * a nonzero `indices_are_ready` lets a miss keep a sample of the indices. */
+SPARSESMITH_API sparsesmith_status
+sparsesmith_sparse_linear_prepare(sparsesmith_runtime* runtime, const sparsesmith_sparse_linear_args* args,
+                                  int32_t direction, int32_t indices_are_ready, sparsesmith_choice* choice);
+SPARSESMITH_API sparsesmith_status
+sparsesmith_sparse_linear_forward(sparsesmith_runtime* runtime, const sparsesmith_sparse_linear_args* args);
+SPARSESMITH_API sparsesmith_status
+sparsesmith_sparse_linear_backward(sparsesmith_runtime* runtime, const sparsesmith_sparse_linear_args* args);
+
+/* Stockfish's fused layer. The fields that it shares with sparse-linear mean the same. */
+typedef struct sparsesmith_double_transformer_args {
+  uint64_t struct_size;
+  int32_t device;
+  int32_t dtype;
+  int32_t index_type;
+  int32_t accumulate;
+  void* stream;
+  void* workspace;
+  int64_t workspace_bytes;
+  void* saved;
+  int64_t saved_bytes;
+
+  int64_t positions;
+  int64_t max_active;
+  int64_t inputs;
+  int64_t l1;   /* Even. */
+  int64_t psqt; /* The table has l1 + psqt columns. */
+  float max_activation;
+  int32_t reserved;
+  const float* us;             /* [positions] */
+  const float* them;           /* [positions] */
+  const void* white_indices;   /* [positions, max_active] */
+  const void* black_indices;   /* [positions, max_active] */
+  const int64_t* psqt_indices; /* [positions], each below psqt. */
+
+  const void* weight; /* [inputs, l1 + psqt] */
+  int64_t weight_stride;
+  const void* bias; /* [l1 + psqt], or NULL. */
+  void* l0;         /* [positions, l1] */
+  int64_t l0_stride;
+  void* white_psqt; /* [positions] */
+  void* black_psqt; /* [positions] */
+
+  const void* grad_l0;
+  int64_t grad_l0_stride;
+  const void* grad_white_psqt;
+  const void* grad_black_psqt;
+  void* grad_weight;
+  int64_t grad_weight_stride;
+  void* grad_bias; /* Or NULL. */
+} sparsesmith_double_transformer_args;
+
+SPARSESMITH_API sparsesmith_status
+sparsesmith_double_transformer_saved_bytes(const sparsesmith_double_transformer_args* args, int64_t* bytes);
+SPARSESMITH_API sparsesmith_status sparsesmith_double_transformer_prepare(
+    sparsesmith_runtime* runtime, const sparsesmith_double_transformer_args* args, int32_t direction,
+    int32_t indices_are_ready, sparsesmith_choice* choice);
+SPARSESMITH_API sparsesmith_status sparsesmith_double_transformer_forward(
+    sparsesmith_runtime* runtime, const sparsesmith_double_transformer_args* args);
+SPARSESMITH_API sparsesmith_status sparsesmith_double_transformer_backward(
+    sparsesmith_runtime* runtime, const sparsesmith_double_transformer_args* args);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

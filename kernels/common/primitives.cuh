@@ -1,0 +1,219 @@
+// Memory and warp primitives. Each has a portable form beside its PTX.
+#pragma once
+
+#include "core/args.h"
+
+#define SPARSESMITH_DEVICE __device__ __forceinline__
+
+namespace sparsesmith {
+
+constexpr unsigned whole_warp = 0xffffffffU;
+
+template <class T>
+SPARSESMITH_DEVICE constexpr T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+SPARSESMITH_DEVICE constexpr int groups_of(int count, int size) {
+  return count / size + (count % size != 0);
+}
+
+SPARSESMITH_DEVICE constexpr int power_of_two_from(int value) {
+  int power = 1;
+  while (power < value) power *= 2;
+  return power;
+}
+
+template <class T, int Count>
+struct alignas(sizeof(T) * Count < 16 ? sizeof(T) * Count : 16) Pack {
+  T at[Count];
+};
+
+template <int V>
+using Floats = Pack<float, V>;
+
+template <int V>
+SPARSESMITH_DEVICE void add(Floats<V>& sum, const Floats<V>& term) {
+#pragma unroll
+  for (int i = 0; i < V; ++i) sum.at[i] += term.at[i];
+}
+
+template <int V>
+SPARSESMITH_DEVICE void add_scaled(Floats<V>& sum, const Floats<V>& term, float scale) {
+#pragma unroll
+  for (int i = 0; i < V; ++i) sum.at[i] += scale * term.at[i];
+}
+
+template <int V>
+SPARSESMITH_DEVICE void scale(Floats<V>& v, float factor) {
+#pragma unroll
+  for (int i = 0; i < V; ++i) v.at[i] *= factor;
+}
+
+/// `sum += term` under a predicate, where the compiler would add and then select.
+template <int V>
+SPARSESMITH_DEVICE void add_unless(bool skip, Floats<V>& sum, const Floats<V>& term) {
+#ifdef __CUDA_ARCH__
+#pragma unroll
+  for (int i = 0; i < V; ++i) {
+    asm("{ .reg .pred p; setp.eq.u32 p, %2, 0; @p add.f32 %0, %0, %1; }"
+        : "+f"(sum.at[i])
+        : "f"(term.at[i]), "r"(unsigned{skip}));
+  }
+#else
+  if (!skip) add(sum, term);
+#endif
+}
+
+/// Hides how a lane's base address was formed. The compiler then keeps it in registers, and an inner loop
+/// reaches a row with one multiply-add instead of redoing the sum.
+template <class T>
+SPARSESMITH_DEVICE T settled(T value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == 8) {
+    asm("" : "+l"(value));
+  } else {
+    asm("" : "+r"(value));
+  }
+#endif
+  return value;
+}
+
+#ifdef __CUDA_ARCH__
+SPARSESMITH_DEVICE void* shared_memory() {
+  extern __shared__ __align__(16) unsigned char pool[];
+  return pool;
+}
+#else
+void* shared_memory();
+#endif
+
+/// Reads memory that no thread of this kernel writes. Unless `Keep`, a miss leaves L1 as it was.
+template <int V, bool Keep = true>
+SPARSESMITH_DEVICE Floats<V> load(const float* from) {
+#ifdef __CUDA_ARCH__
+  Floats<V> v;
+#define SPARSESMITH_LOAD(op)                                                      \
+  if constexpr (V == 4) {                                                         \
+    asm(op ".v4.f32 {%0, %1, %2, %3}, [%4];"                                      \
+        : "=f"(v.at[0]), "=f"(v.at[1]), "=f"(v.at[2]), "=f"(v.at[3])              \
+        : "l"(from));                                                             \
+  } else if constexpr (V == 2) {                                                  \
+    asm(op ".v2.f32 {%0, %1}, [%2];" : "=f"(v.at[0]), "=f"(v.at[1]) : "l"(from)); \
+  } else {                                                                        \
+    asm(op ".f32 %0, [%1];" : "=f"(v.at[0]) : "l"(from));                         \
+  }
+  if constexpr (Keep) {
+    SPARSESMITH_LOAD("ld.global.nc")
+  } else {
+    SPARSESMITH_LOAD("ld.global.nc.L1::no_allocate")
+  }
+#undef SPARSESMITH_LOAD
+  return v;
+#else
+  return *reinterpret_cast<const Floats<V>*>(from);
+#endif
+}
+
+/// Reads one integer past L1, which is better spent on table rows.
+template <class T>
+SPARSESMITH_DEVICE T load_once(const T* from) {
+#ifdef __CUDA_ARCH__
+  T value;
+  if constexpr (sizeof(T) == 8) {
+    asm("ld.global.nc.L1::no_allocate.b64 %0, [%1];" : "=l"(value) : "l"(from));
+  } else {
+    asm("ld.global.nc.L1::no_allocate.b32 %0, [%1];" : "=r"(value) : "l"(from));
+  }
+  return value;
+#else
+  return *from;
+#endif
+}
+
+/// Writes a result that this kernel will not read, so that it is the first to leave the caches.
+template <int V>
+SPARSESMITH_DEVICE void store_streaming(float* to, const Floats<V>& v) {
+#ifdef __CUDA_ARCH__
+  if constexpr (V == 4) {
+    __stcs(reinterpret_cast<float4*>(to), float4{v.at[0], v.at[1], v.at[2], v.at[3]});
+  } else if constexpr (V == 2) {
+    __stcs(reinterpret_cast<float2*>(to), float2{v.at[0], v.at[1]});
+  } else {
+    __stcs(to, v.at[0]);
+  }
+#else
+  *reinterpret_cast<Floats<V>*>(to) = v;
+#endif
+}
+
+/// One instruction from sm_90 on, and one for each float before.
+template <int V>
+SPARSESMITH_DEVICE void atomic_add(float* to, const Floats<V>& v) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 1)
+  if constexpr (V == 4) {
+    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(v.at[0]), "f"(v.at[1]),
+                 "f"(v.at[2]), "f"(v.at[3]));
+  } else if constexpr (V == 2) {
+    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(to), "f"(v.at[0]), "f"(v.at[1]));
+  } else {
+    asm volatile("red.global.add.f32 [%0], %1;" ::"l"(to), "f"(v.at[0]));
+  }
+#else
+#pragma unroll
+  for (int i = 0; i < V; ++i) atomicAdd(to + i, v.at[i]);
+#endif
+}
+
+SPARSESMITH_DEVICE void report(const Args& args, FaultKind kind, long long value, long long limit) {
+  volatile Fault* fault = args.fault;
+  fault->value = value;
+  fault->limit = limit;
+  __threadfence_system();
+  fault->kind = kind;
+}
+
+/// Sums over the lanes whose numbers differ only in the bits from `Low` up to, not including, `High`.
+template <int Low, int High, class T>
+SPARSESMITH_DEVICE T sum_across_lanes(T value) {
+#pragma unroll
+  for (int distance = Low; distance < High; distance *= 2)
+    value += __shfl_xor_sync(whole_warp, value, distance);
+  return value;
+}
+
+struct Scan {
+  unsigned before;  ///< The sum over the lower threads.
+  unsigned total;
+};
+
+/// Every thread of the block calls it. `warp_totals` is 32 words of shared memory for this call alone.
+template <int Threads>
+SPARSESMITH_DEVICE Scan scan_block(unsigned value, unsigned* warp_totals) {
+  const unsigned lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  unsigned through = value;
+#pragma unroll
+  for (unsigned distance = 1; distance < 32; distance *= 2) {
+    const unsigned lower = __shfl_up_sync(whole_warp, through, distance);
+    if (lane >= distance) through += lower;
+  }
+  if (lane == 31) warp_totals[warp] = through;
+  __syncthreads();
+  const unsigned warp_total = lane < Threads / 32 ? warp_totals[lane] : 0;
+  return {through - value + sum_across_lanes<1, 32>(lane < warp ? warp_total : 0),
+          sum_across_lanes<1, 32>(warp_total)};
+}
+
+/// A block's place in a flat grid of `slices` column slices by `parts` parts of the batch.
+struct Place {
+  unsigned slice;
+  unsigned part;
+};
+
+template <bool SliceMajor>
+SPARSESMITH_DEVICE Place place_of_block(unsigned slices, unsigned parts) {
+  if constexpr (SliceMajor) return {blockIdx.x / parts, blockIdx.x % parts};
+  return {blockIdx.x % slices, blockIdx.x / slices};
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,142 @@
+#include "kernels/double_transformer/operation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/parallel.hpp"
+#include "kernels/common/reference.hpp"
+#include "kernels/common/slots.h"
+#include "kernels/double_transformer/state.h"
+
+namespace sparsesmith {
+namespace {
+
+class TransformerReference {
+ public:
+  TransformerReference(const Problem& problem, const IndexRows& indices, std::uint64_t seed)
+      : positions_(indices.rows() / 2),
+        half_((problem.width - problem.psqt) / 2),
+        psqt_(problem.psqt),
+        table_(problem, indices, seed, true),
+        us_(slot::us, positions_, 1),
+        them_(slot::them, positions_, 1),
+        buckets_(slot::psqt_indices, positions_, 1, sizeof(std::int64_t)),
+        grad_l0_(slot::grad_out, positions_, 2 * half_),
+        grad_psqt_{{slot::grad_white_psqt, positions_, 1}, {slot::grad_black_psqt, positions_, 1}},
+        l0_(make_expectation("l0", Direction::forward, slot::out, positions_, 2 * half_, true)),
+        psqt_out_{
+            make_expectation("white_psqt", Direction::forward, slot::white_psqt, positions_, 1, false),
+            make_expectation("black_psqt", Direction::forward, slot::black_psqt, positions_, 1, false)} {
+    Random random(seed);
+    for (std::int64_t p = 0; p < positions_; ++p) {
+      // Mostly a side to move, as in training; every fourth position is a general mix.
+      const auto side = static_cast<float>(random.below(2));
+      *us_.row(p) = p % 4 == 3 ? 0.75F - side : side;
+      *them_.row(p) = p % 4 == 3 ? 0.5F : 1 - side;
+      *buckets_.row<std::int64_t>(p) =
+          static_cast<std::int64_t>(random.below(static_cast<std::size_t>(psqt_)));
+    }
+    grad_l0_.strided = true;
+    for (HostTensor* gradient : {&grad_l0_, &grad_psqt_[0], &grad_psqt_[1]}) fill_uniform(*gradient, seed, 1);
+  }
+
+  Example build() const {
+    Example example;
+    const std::int64_t product_tasks = ceil_div(half_, pairs);
+    parallel_for(product_tasks + ceil_div(psqt_, TableReference::block), usable_cores(),
+                 [&](std::int64_t task) {
+                   if (task < product_tasks) {
+                     work_on_products(task * pairs, example.max_activation);
+                   } else {
+                     work_on_psqt((task - product_tasks) * TableReference::block);
+                   }
+                 });
+    example.inputs = {us_, them_, buckets_, grad_l0_, grad_psqt_[0], grad_psqt_[1]};
+    example.outputs = {l0_, psqt_out_[0], psqt_out_[1]};
+    table_.add_to(example);
+    return example;
+  }
+
+ private:
+  static constexpr std::int64_t pairs = TableReference::block / 2;
+
+  void work_on_products(std::int64_t first, double top) const {
+    std::vector<std::int64_t> columns;
+    for (std::int64_t j = first; j < std::min(half_, first + pairs); ++j)
+      columns.insert(columns.end(), {j, half_ + j});
+    TableReference::Columns part(table_, columns);
+    for (std::int64_t p = 0; p < positions_; ++p) {
+      const double us = *us_.row(p), them = *them_.row(p);
+      const TableReference::Block sums[2] = {part.sum(2 * p), part.sum(2 * p + 1)};
+      TableReference::Block gradients[2] = {};
+      for (int side = 0; side < 2; ++side) {
+        const auto clamped = [&](std::size_t c) {
+          return std::clamp(us * sums[side][c].value + them * sums[1 - side][c].value, 0.0, top);
+        };
+        for (std::size_t c = 0; c < columns.size(); ++c) {
+          const std::int64_t out_column = side * half_ + columns[c] % half_;
+          const double x = clamped(c), partner = clamped(c ^ 1);
+          table_.expect(l0_, p, out_column, {x * partner, x * partner});
+          const double slope = x == 0 || x == top ? 0 : grad_l0_.row(p)[out_column] * partner;
+          for (const auto& [view, share] : {std::pair{side, us}, std::pair{1 - side, them}}) {
+            gradients[view][c].value += share * slope;
+            gradients[view][c].magnitude += std::abs(share * slope);
+          }
+        }
+      }
+      for (int side = 0; side < 2; ++side) part.scatter(2 * p + side, gradients[side]);
+    }
+    part.finish();
+  }
+
+  void work_on_psqt(std::int64_t first) const {
+    std::vector<std::int64_t> columns(
+        static_cast<std::size_t>(std::min<std::int64_t>(TableReference::block, psqt_ - first)));
+    std::iota(columns.begin(), columns.end(), 2 * half_ + first);
+    TableReference::Columns part(table_, columns);
+    for (std::int64_t row = 0; row < 2 * positions_; ++row) {
+      const auto c = static_cast<std::size_t>(*buckets_.row<std::int64_t>(row / 2) - first);
+      if (c >= columns.size()) continue;
+      table_.expect(psqt_out_[row % 2], row / 2, 0, part.sum(row)[c]);
+      const double term = *grad_psqt_[row % 2].row(row / 2);
+      TableReference::Block gradient{};
+      gradient[c] = {term, std::abs(term)};
+      part.scatter(row, gradient);
+    }
+    part.finish();
+  }
+
+  std::int64_t positions_, half_, psqt_;
+  TableReference table_;
+  HostTensor us_, them_, buckets_, grad_l0_, grad_psqt_[2];
+  Expectation l0_, psqt_out_[2];
+};
+
+class DoubleTransformer final : public Operation {
+ public:
+  Extent saved_bytes(const Problem& problem) const override {
+    return {transformer::header_bytes, (problem.width - problem.psqt) * 4};
+  }
+
+  std::vector<HostTensor> index_tensors(const Problem& problem, const IndexRows& indices) const override {
+    return padded_indices(problem, indices);
+  }
+
+  Example example(const Problem& problem, const IndexRows& indices, std::uint64_t seed) const override {
+    return TransformerReference(problem, indices, seed).build();
+  }
+
+  std::string saved_format(const Config& forward) const override {
+    return forward.is("saves", "factors") ? "factors" : "sums";
+  }
+};
+
+}  // namespace
+
+const Operation& double_transformer_operation() {
+  static const DoubleTransformer operation;
+  return operation;
+}
+
+}  // namespace sparsesmith

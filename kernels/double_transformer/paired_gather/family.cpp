@@ -1,0 +1,62 @@
+#include "kernels/common/planning.hpp"
+#include "kernels/double_transformer/state.h"
+
+namespace sparsesmith {
+namespace {
+
+constexpr const char* header = "kernels/double_transformer/paired_gather/kernel.cuh";
+constexpr int most_lanes = 16;  // Both views share a warp.
+
+std::int64_t half_of(const Problem& problem) {
+  return (problem.width - problem.psqt) / 2;
+}
+
+class PairedGather final : public Family {
+ public:
+  std::string_view name() const override { return "paired_gather"; }
+  int priority(const Target&) const override { return 20; }
+
+  bool supports(const Target& target) const override {
+    return is_gpu_pass(target, Direction::forward) && target.problem.op == Op::double_transformer;
+  }
+
+  Space space(const Target& target) const override {
+    Space space;
+    space.choices("saves", {"factors", "sums"}, Level::fusion)
+        .choices("psqt", {"fused", "apart"}, Level::fusion);
+    add_slice_choices(space, target.problem, half_of(target.problem), most_lanes);
+    add_gather_choices(space, half_of(target.problem), 2);
+    return space;
+  }
+
+  Config guess(const Target& target) const override {
+    return slice_guess(std::string(name()), target.problem, half_of(target.problem), 64, most_lanes)
+        .set("in_flight", 2);
+  }
+
+  Plan plan(const Target& target, const Config& config) const override {
+    const bool fused_psqt = config.is("psqt", "fused");
+    const int format = config.is("saves", "sums") ? transformer::sums_format : transformer::factors_format;
+    Plan plan;
+    plan.steps.push_back(
+        {gather_kernel(target, config, "paired_gather", header,
+                       {{"fused_psqt", fused_psqt}, {"format", format}}),
+         {0, ceil_div(half_of(target.problem), slice_columns(config)) + (fused_psqt ? 1 : 0),
+          std::int64_t{config.number("threads")} / config.number("lanes") * config.number("rows")}});
+    if (!fused_psqt) {
+      constexpr int threads = 256, lanes = 16;
+      plan.steps.push_back({make_kernel(target.problem, "gather_psqt", header, threads, {{"lanes", lanes}}),
+                            {0, 1, threads / lanes}});
+    }
+    return plan;
+  }
+};
+
+}  // namespace
+
+const Family& paired_gather_family() {
+  static const PairedGather family;
+  return family;
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,49 @@
+#include <cstdlib>
+
+#include "kernels/common/planning.hpp"
+
+namespace sparsesmith {
+namespace {
+
+constexpr const char* header = "kernels/sparse_linear/classic/kernel.cuh";
+
+int divisor_nearest_512(std::int64_t width) {
+  int best = 1;
+  for (int divisor = 2; divisor <= 1024; ++divisor) {
+    if (width % divisor == 0 && std::abs(divisor - 512) < std::abs(best - 512)) best = divisor;
+  }
+  return best;
+}
+
+class Classic final : public Family {
+ public:
+  std::string_view name() const override { return yardstick_family; }
+  bool supports(const Target& target) const override { return target.device.kind == DeviceKind::cuda; }
+  Space space(const Target&) const override { return {}; }
+  Config guess(const Target&) const override { return Config(std::string(name())); }
+  int priority(const Target&) const override { return 0; }
+
+  Plan plan(const Target& target, const Config& config) const override {
+    const Problem& problem = target.problem;
+    const bool forward = problem.direction == Direction::forward;
+    Step step{make_kernel(problem, forward ? "classic_forward" : "classic_backward", header,
+                          divisor_nearest_512(problem.width)),
+              {0, 1},
+              problem.width * 4};
+    if (forward) return forward_plan(problem, config, step);
+    BackwardPlan plan(problem, config);
+    plan.add_clearing();
+    step.kernel = plan.reading_gradient(step.kernel);
+    plan.add(step);
+    return plan.finish();
+  }
+};
+
+}  // namespace
+
+const Family& classic_family() {
+  static const Classic family;
+  return family;
+}
+
+}  // namespace sparsesmith

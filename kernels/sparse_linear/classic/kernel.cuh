@@ -1,0 +1,58 @@
+// The design that NNUE trainers have long used, kept as the yardstick.
+//
+// One block for each row. The thread count divides the width, and each thread owns consecutive columns,
+// which it keeps in shared memory. Backward makes a scalar atomic add for each nonzero gradient.
+#pragma once
+
+#include "kernels/common/indices.cuh"
+
+namespace sparsesmith {
+
+template <class P, class Visit>
+SPARSESMITH_DEVICE void walk_row(const Args& args, int row, Visit visit) {
+  const Index<P>* indices = index_row<P>(args, row);
+  const float* values = value_row<P>(args, row);
+  for (int k = 0; k < P::max_active; ++k) {
+    const Index<P> feature = indices[k];
+    if (!is_table_row<P>(feature)) {
+      if (feature >= 0) report(args, feature_fault, feature, P::inputs);
+      return;
+    }
+    visit(static_cast<unsigned>(feature), P::has_values ? values[k] : 1.0F);
+  }
+}
+
+template <class P, class Output>
+SPARSESMITH_DEVICE void classic_forward(const Args& args) {
+  constexpr int owned = P::width / P::threads, unrolled = smaller(owned, 16);
+  const int row = row_of_item<P>(static_cast<int>(blockIdx.x));
+  const int first = static_cast<int>(threadIdx.x) * owned;
+  float* sums = static_cast<float*>(shared_memory()) + first;
+  for (int i = 0; i < owned; ++i) sums[i] = P::has_bias ? args.get<float>(slot::bias)[first + i] : 0.0F;
+  walk_row<P>(args, row, [&](unsigned feature, float value) {
+    const float* weights = args.row(slot::weight, feature) + first;
+#pragma unroll unrolled
+    for (int i = 0; i < owned; ++i) sums[i] += value * weights[i];
+  });
+  for (int i = 0; i < owned; ++i) Output::write(args, row, first + i, Floats<1>{sums[i]});
+}
+
+template <class P, class Gradient>
+SPARSESMITH_DEVICE void classic_backward(const Args& args) {
+  constexpr int owned = P::width / P::threads, unrolled = smaller(owned, 16);
+  const int row = static_cast<int>(blockIdx.x);
+  const int first = static_cast<int>(threadIdx.x) * owned;
+  float* gradients = static_cast<float*>(shared_memory()) + first;
+  for (int i = 0; i < owned; ++i) gradients[i] = Gradient::template read<1>(args, row, first + i).at[0];
+  const auto add_to = [&](float* target, float value) {
+#pragma unroll unrolled
+    for (int i = 0; i < owned; ++i) {
+      if (gradients[i] != 0) atomicAdd(target + first + i, value * gradients[i]);
+    }
+  };
+  if (P::has_bias) add_to(args.get<float>(slot::grad_bias), 1.0F);
+  walk_row<P>(args, row,
+              [&](unsigned feature, float value) { add_to(args.row(slot::grad_weight, feature), value); });
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,57 @@
+#include "kernels/common/planning.hpp"
+
+namespace sparsesmith {
+namespace {
+
+/// A few columns past the last whole slice cost as much latency as a slice, unless they ride along with it.
+bool can_fold_tail(const Config& config, std::int64_t width) {
+  const std::int64_t tail = width % slice_columns(config);
+  return width > slice_columns(config) && tail > 0 &&
+         tail <= std::int64_t{config.number("lanes")} * config.number("vector");
+}
+
+class SlicedGather final : public Family {
+ public:
+  std::string_view name() const override { return "sliced_gather"; }
+  bool supports(const Target& target) const override { return is_gpu_pass(target, Direction::forward); }
+  int priority(const Target&) const override { return 10; }
+
+  Space space(const Target& target) const override {
+    const std::int64_t width = target.problem.width;
+    Space space;
+    add_epilogue_choices(space, target.problem);
+    add_slice_choices(space, target.problem, width);
+    add_gather_choices(space, width, 1);
+    space.choices("tail", {"apart", "folded"});
+    space.restriction = [width, shared = space.restriction](const Config& config) {
+      return shared(config) && (config.is("tail", "apart") || can_fold_tail(config, width));
+    };
+    return space;
+  }
+
+  Config guess(const Target& target) const override {
+    Config config = slice_guess(std::string(name()), target.problem, target.problem.width, 128, 32);
+    config.set("in_flight", std::min(4, config.number("lanes")));
+    return config.set("tail", can_fold_tail(config, target.problem.width) ? "folded" : "apart");
+  }
+
+  Plan plan(const Target& target, const Config& config) const override {
+    const std::int64_t slices =
+        ceil_div(target.problem.width, slice_columns(config)) - (config.is("tail", "folded") ? 1 : 0);
+    const int rows_per_block = config.number("threads") / config.number("lanes") * config.number("rows");
+    return forward_plan(
+        target.problem, config,
+        {gather_kernel(target, config, "sliced_gather", "kernels/sparse_linear/sliced_gather/kernel.cuh",
+                       {{"slices", slices}}),
+         {0, slices, rows_per_block}});
+  }
+};
+
+}  // namespace
+
+const Family& sliced_gather_family() {
+  static const SlicedGather family;
+  return family;
+}
+
+}  // namespace sparsesmith

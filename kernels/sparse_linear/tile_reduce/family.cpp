@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <bit>
+
+#include "kernels/common/planning.hpp"
+
+namespace sparsesmith {
+namespace {
+
+constexpr int most_parts = 16;
+constexpr int smallest_tile = 64;
+
+const std::vector<std::string> layouts{"none", "plain", "padded", "swizzled"};
+
+/// Room for the value one past the last feature, which marks the end of the entries.
+int feature_bits(const Problem& problem) {
+  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(problem.inputs)));
+}
+
+std::int64_t counter_bytes(const Problem& problem, int parts) {
+  return (64 + ceil_div(problem.inputs, parts)) * 4;
+}
+
+/// Close together where whole shared memories are reached (64, 99, 163 and 227 KB at 32 columns), since
+/// the number of tiles decides how evenly the blocks fill the last wave.
+std::vector<int> tile_sizes(const Problem& problem) {
+  std::vector<int> sizes;
+  for (const int size : {smallest_tile, 128, 256, 384, 512, 640, 784, 896, 1024, 1280, 1368, 1496, 1640, 1728,
+                         1808, 2048, 2560, 3280, 3616}) {
+    const bool packs =
+        feature_bits(problem) + static_cast<int>(std::bit_width(static_cast<unsigned>(size - 1))) <= 32;
+    if (packs && size <= problem.most_rows()) sizes.push_back(size);
+  }
+  return sizes;
+}
+
+int fewest_parts(const Target& target) {
+  int parts = 1;
+  while (counter_bytes(target.problem, parts) > target.device.shared_bytes_per_block && parts <= most_parts)
+    parts *= 2;
+  return parts;
+}
+
+class TileReduce final : public Family {
+ public:
+  std::string_view name() const override { return "tile_reduce"; }
+  int priority(const Target&) const override { return 30; }
+
+  bool supports(const Target& target) const override {
+    return is_gpu_pass(target, Direction::backward) && fewest_parts(target) <= most_parts &&
+           target.problem.max_active <= 1 << 16 && !tile_sizes(target.problem).empty();
+  }
+
+  Space space(const Target& target) const override {
+    Space space;
+    BackwardPlan::add_choices(space, target.problem);
+    add_slice_choices(space, target.problem, target.problem.width);
+    space.choices("clear", {"fused", "apart"}, Level::fusion)
+        .choices("layout", layouts)
+        .numbers("tile", tile_sizes(target.problem))
+        .numbers("in_flight", {2, 4, 8}, Level::fine)
+        .numbers("parts", powers_of_two(fewest_parts(target), most_parts), Level::fine);
+    space.restriction = [width = target.problem.width](const Config& config) {
+      const int chunks = config.number("chunks");
+      return slice_is_useful(config, width) && config.number("threads") >= 256 &&
+             slice_columns(config) <= 128 &&
+             config.number("in_flight") * chunks * config.number("vector") <= 32 &&
+             (chunks > 1 || !config.is("layout", "swizzled")) &&
+             !(config.is("layout", "none") && config.is("bias", "fused"));
+    };
+    return space;
+  }
+
+  Config guess(const Target& target) const override {
+    const Problem& problem = target.problem;
+    Config config = slice_guess(std::string(name()), problem, problem.width, 32, 8);
+    const std::int64_t slices = ceil_div(problem.width, slice_columns(config));
+    // The largest tile that fits and still gives most multiprocessors a block.
+    int tile = smallest_tile;
+    for (const int size : tile_sizes(problem)) {
+      if (std::int64_t{size} * slice_columns(config) * 4 <= target.device.shared_bytes_per_block &&
+          (size <= 256 ||
+           ceil_div(problem.most_rows(), size) * slices * 4 >= std::int64_t{target.device.processors} * 3)) {
+        tile = size;
+      }
+    }
+    return config.set("tile", tile)
+        .set("threads", tile > 512 ? 1024 : 512)
+        .set("layout", config.number("chunks") > 1 ? "swizzled" : "plain")
+        .set("in_flight", 4)
+        .set("parts", fewest_parts(target));
+  }
+
+  Plan plan(const Target& target, const Config& config) const override {
+    const Problem& problem = target.problem;
+    const int tile = config.number("tile"), parts = config.number("parts");
+    const Constants tiling{{"tile", tile}, {"feature_bits", feature_bits(problem)}};
+    BackwardPlan plan(problem, config);
+    plan.add_scratch({0, 4, tile});
+    plan.add_entry_scratch();
+    plan.add_entry_scratch(problem.values);
+
+    if (config.is("clear", "apart")) plan.add_clearing();
+    plan.add({make_kernel(problem, "tile_sort", "kernels/sparse_linear/tile_reduce/sort.cuh", 1024,
+                          tiling + Constants{{"parts", parts}} + plan.clear_constants()),
+              {config.is("clear", "fused") ? plan.clear_pieces() : 0, parts, tile},
+              counter_bytes(problem, parts)});
+
+    const auto layout = std::ranges::find(layouts, config.values().at("layout")) - layouts.begin();
+    const int pitch = slice_columns(config) + (config.is("layout", "padded") ? config.number("vector") : 0);
+    const Constants constants{
+        {"in_flight", config.number("in_flight")}, {"layout", layout}, {"fused_bias", plan.bias_is_fused()}};
+    plan.add({plan.reading_gradient(
+                  make_kernel(problem, "tile_reduce", "kernels/sparse_linear/tile_reduce/kernel.cuh",
+                              config.number("threads"), tiling + slice_constants(config) + constants)),
+              {0, ceil_div(problem.width, slice_columns(config)), tile},
+              config.is("layout", "none") ? 0 : std::int64_t{tile} * pitch * 4});
+    return plan.finish();
+  }
+};
+
+}  // namespace
+
+const Family& tile_reduce_family() {
+  static const TileReduce family;
+  return family;
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,189 @@
+#include <new>
+
+#include "api/calls.hpp"
+#include "kernels/common/slots.h"
+#include "kernels/registry.hpp"
+
+struct sparsesmith_runtime : sparsesmith::Runtime {
+  using Runtime::Runtime;
+};
+
+namespace sparsesmith {
+namespace {
+
+thread_local std::string last_error;
+
+sparsesmith_status status_of(Failure kind) {
+  switch (kind) {
+    case Failure::invalid_argument:
+      return SPARSESMITH_INVALID_ARGUMENT;
+    case Failure::workspace_too_small:
+      return SPARSESMITH_WORKSPACE_TOO_SMALL;
+    case Failure::bad_index:
+      return SPARSESMITH_BAD_INDEX;
+    case Failure::unavailable:
+      return SPARSESMITH_UNAVAILABLE;
+    case Failure::out_of_memory:
+      return SPARSESMITH_OUT_OF_MEMORY;
+    default:
+      return SPARSESMITH_FAILED;
+  }
+}
+
+template <class Work>
+sparsesmith_status guarded(Work work) {
+  try {
+    work();
+    return SPARSESMITH_OK;
+  } catch (const Error& error) {
+    last_error = error.what();
+    return status_of(error.kind());
+  } catch (const std::bad_alloc&) {
+    last_error = "out of memory";  // Short enough to need no allocation.
+    return SPARSESMITH_OUT_OF_MEMORY;
+  } catch (const std::exception& error) {
+    last_error = error.what();
+    return SPARSESMITH_FAILED;
+  }
+}
+
+template <class T>
+T& non_null(T* pointer, const char* name) {
+  require(pointer != nullptr, "{} is NULL", name);
+  return *pointer;
+}
+
+template <class Struct>
+sparsesmith_status saved_bytes(const Struct* args, std::int64_t* bytes) {
+  return guarded([&] {
+    const Call call = make_call(args, Direction::forward, Purpose::size_query);
+    non_null(bytes, "bytes") = operation_of(call.problem.op).saved_bytes(call.problem).at(call.args.rows);
+  });
+}
+
+template <class Struct>
+sparsesmith_status prepare(sparsesmith_runtime* runtime, const Struct* args, int direction,
+                           int indices_are_ready, sparsesmith_choice* choice) {
+  return guarded([&] {
+    require(direction == SPARSESMITH_FORWARD || direction == SPARSESMITH_BACKWARD,
+            "direction is {}; use SPARSESMITH_FORWARD or SPARSESMITH_BACKWARD", direction);
+    const std::uint64_t size = at_current_size(&non_null(choice, "choice")).struct_size;
+    const Call call = make_call(args, static_cast<Direction>(direction), Purpose::prepare);
+    const bool has_indices = call.args.data[slot::indices] != nullptr &&
+                             (call.problem.views() == 1 || call.args.data[slot::second_indices] != nullptr);
+    const Prepared& prepared =
+        non_null(runtime, "runtime").prepare(call, indices_are_ready != 0 && has_indices);
+    const sparsesmith_choice filled{size,
+                                    prepared.workspace_bytes(call.args),
+                                    prepared.config.c_str(),
+                                    prepared.reason.c_str(),
+                                    prepared.problem.c_str(),
+                                    prepared.choice.winner ? prepared.choice.winner->timing.time_us : 0,
+                                    static_cast<std::int32_t>(prepared.choice.route)};
+    std::memcpy(choice, &filled, std::min<std::size_t>(size, sizeof filled));
+  });
+}
+
+template <class Struct>
+sparsesmith_status launch(sparsesmith_runtime* runtime, const Struct* args, Direction direction) {
+  return guarded([&] {
+    Call call = make_call(args, direction, Purpose::launch);
+    non_null(runtime, "runtime").launch(call);
+  });
+}
+
+Settings settings_from(const sparsesmith_runtime_options* given) {
+  Settings settings;
+  if (given == nullptr) return settings;
+  const sparsesmith_runtime_options options = at_current_size(given);
+  require(options.mode >= 0 && options.mode <= SPARSESMITH_MODE_OFF,
+          "mode is {}, which is none of the SPARSESMITH_MODE_ values", options.mode);
+  if (options.mode != SPARSESMITH_MODE_FROM_ENVIRONMENT) settings.mode = static_cast<Mode>(options.mode - 1);
+  if (options.db_path != nullptr && *options.db_path != '\0') settings.db_path = options.db_path;
+  if (options.nvrtc_folders != nullptr) settings.prefer_nvrtc_in(options.nvrtc_folders);
+  return settings;
+}
+
+}  // namespace
+}  // namespace sparsesmith
+
+using sparsesmith::Direction;
+using sparsesmith::guarded;
+using sparsesmith::non_null;
+
+const char* sparsesmith_version(void) {
+  return SPARSESMITH_VERSION;
+}
+
+const char* sparsesmith_last_error(void) {
+  return sparsesmith::last_error.c_str();
+}
+
+sparsesmith_status sparsesmith_runtime_create(const sparsesmith_runtime_options* options,
+                                              sparsesmith_runtime** runtime) {
+  return guarded([&] {
+    non_null(runtime, "runtime") = nullptr;
+    const sparsesmith::Settings settings = sparsesmith::settings_from(options);
+    *runtime = new sparsesmith_runtime(settings, sparsesmith::real_platform(settings));
+  });
+}
+
+void sparsesmith_runtime_destroy(sparsesmith_runtime* runtime) {
+  delete runtime;
+}
+
+int32_t sparsesmith_runtime_mode(const sparsesmith_runtime* runtime) {
+  return runtime == nullptr ? SPARSESMITH_MODE_OFF : static_cast<int32_t>(runtime->settings().mode) + 1;
+}
+
+sparsesmith_status sparsesmith_runtime_reload(sparsesmith_runtime* runtime) {
+  return guarded([&] { non_null(runtime, "runtime").reload(); });
+}
+
+sparsesmith_status sparsesmith_check(sparsesmith_runtime* runtime, int32_t device) {
+  return guarded([&] { non_null(runtime, "runtime").check(device); });
+}
+
+sparsesmith_status sparsesmith_sparse_linear_saved_bytes(const sparsesmith_sparse_linear_args* args,
+                                                         int64_t* bytes) {
+  return sparsesmith::saved_bytes(args, bytes);
+}
+
+sparsesmith_status sparsesmith_sparse_linear_prepare(sparsesmith_runtime* runtime,
+                                                     const sparsesmith_sparse_linear_args* args,
+                                                     int32_t direction, int32_t indices_are_ready,
+                                                     sparsesmith_choice* choice) {
+  return sparsesmith::prepare(runtime, args, direction, indices_are_ready, choice);
+}
+
+sparsesmith_status sparsesmith_sparse_linear_forward(sparsesmith_runtime* runtime,
+                                                     const sparsesmith_sparse_linear_args* args) {
+  return sparsesmith::launch(runtime, args, Direction::forward);
+}
+
+sparsesmith_status sparsesmith_sparse_linear_backward(sparsesmith_runtime* runtime,
+                                                      const sparsesmith_sparse_linear_args* args) {
+  return sparsesmith::launch(runtime, args, Direction::backward);
+}
+
+sparsesmith_status sparsesmith_double_transformer_saved_bytes(const sparsesmith_double_transformer_args* args,
+                                                              int64_t* bytes) {
+  return sparsesmith::saved_bytes(args, bytes);
+}
+
+sparsesmith_status sparsesmith_double_transformer_prepare(sparsesmith_runtime* runtime,
+                                                          const sparsesmith_double_transformer_args* args,
+                                                          int32_t direction, int32_t indices_are_ready,
+                                                          sparsesmith_choice* choice) {
+  return sparsesmith::prepare(runtime, args, direction, indices_are_ready, choice);
+}
+
+sparsesmith_status sparsesmith_double_transformer_forward(sparsesmith_runtime* runtime,
+                                                          const sparsesmith_double_transformer_args* args) {
+  return sparsesmith::launch(runtime, args, Direction::forward);
+}
+
+sparsesmith_status sparsesmith_double_transformer_backward(sparsesmith_runtime* runtime,
+                                                           const sparsesmith_double_transformer_args* args) {
+  return sparsesmith::launch(runtime, args, Direction::backward);
+}

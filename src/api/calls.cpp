@@ -1,0 +1,163 @@
+#include "api/calls.hpp"
+
+#include <limits>
+
+#include "kernels/common/slots.h"
+#include "kernels/registry.hpp"
+
+namespace sparsesmith {
+namespace {
+
+class CallBuilder {
+ public:
+  /// Takes the fields that every operation's struct has.
+  template <class Struct>
+  CallBuilder(const Struct& given, Op op, Direction direction, Purpose purpose)
+      : purpose_(purpose), saved_bytes_(given.saved_bytes) {
+    require(given.device >= cpu_ordinal, "device is {}; use a CUDA ordinal or SPARSESMITH_CPU", given.device);
+    require(given.dtype == SPARSESMITH_FLOAT32, "dtype is {}; only SPARSESMITH_FLOAT32 is available",
+            given.dtype);
+    require(given.index_type == SPARSESMITH_INT32 || given.index_type == SPARSESMITH_INT64,
+            "index_type is {}; use SPARSESMITH_INT32 or SPARSESMITH_INT64", given.index_type);
+    require(given.max_activation >= 0, "max_activation is {}; it must be positive", given.max_activation);
+    call.ordinal = given.device;
+    call.stream = given.stream;
+    call.workspace = given.workspace;
+    call.workspace_bytes = given.workspace_bytes;
+    call.problem.op = op;
+    call.problem.direction = direction;
+    call.problem.index_type = static_cast<IndexType>(given.index_type);
+    call.problem.inputs = given.inputs;
+    call.problem.max_active = given.max_active;
+    call.args.data[slot::saved] = given.saved;
+    call.args.accumulate = given.accumulate != 0 ? 1 : 0;
+    call.args.max_activation = given.max_activation == 0 ? 1 : given.max_activation;
+  }
+
+  Call call;
+
+  void settle(std::int64_t batch) {
+    call.problem.settle(batch);
+    call.args.rows = static_cast<int>(batch) * call.problem.views();
+  }
+
+  /// An array that is read an element at a time.
+  void add_array(int slot, const char* name, const void* pointer, std::uintptr_t element_bytes,
+                 bool has_elements) {
+    require(pointer != nullptr || !has_elements || purpose_ != Purpose::launch, "{} is NULL", name);
+    require(reinterpret_cast<std::uintptr_t>(pointer) % element_bytes == 0,
+            "{} is not aligned to its {}-byte elements", name, element_bytes);
+    call.args.data[slot] = const_cast<void*>(pointer);
+  }
+
+  void add_indices(int slot, const char* name, const void* pointer) {
+    add_array(slot, name, pointer, call.problem.index_type == IndexType::int64 ? 8 : 4,
+              has_rows() && call.problem.max_active > 0);
+  }
+
+  /// Floats that are moved in vectors, so their alignment is part of the problem.
+  void add_matrix(int slot, const char* name, const void* pointer, std::int64_t columns, std::int64_t stride,
+                  bool has_elements) {
+    constexpr std::int64_t longest_stride = std::numeric_limits<unsigned>::max() / sizeof(float);
+    if (stride == 0) stride = columns;
+    require(stride >= columns && stride <= longest_stride,
+            "{}_stride is {}; it must be from the row's {} elements to {}", name, stride, columns,
+            longest_stride);
+    add_array(slot, name, pointer, sizeof(float), has_elements);
+    call.args.pitch[slot] = static_cast<unsigned>(stride * 4);
+    call.problem.align_to(reinterpret_cast<std::uintptr_t>(pointer) | call.args.pitch[slot]);
+  }
+
+  /// The table and its bias, or their gradients.
+  template <class Struct>
+  void add_table(const Struct& given) {
+    const std::int64_t width = call.problem.width;
+    if (is_forward()) {
+      add_matrix(slot::weight, "weight", given.weight, width, given.weight_stride, true);
+      add_matrix(slot::bias, "bias", given.bias, width, 0, false);
+    } else {
+      add_matrix(slot::grad_weight, "grad_weight", given.grad_weight, width, given.grad_weight_stride, true);
+      add_matrix(slot::grad_bias, "grad_bias", given.grad_bias, width, 0, false);
+    }
+    call.problem.bias = call.args.data[is_forward() ? slot::bias : slot::grad_bias] != nullptr;
+  }
+
+  bool is_forward() const { return call.problem.direction == Direction::forward; }
+  bool has_rows() const { return call.args.rows > 0; }
+
+  Call finish() {
+    if (purpose_ != Purpose::launch) return call;
+    const void* saved = call.args.data[slot::saved];
+    require(
+        (reinterpret_cast<std::uintptr_t>(saved) | reinterpret_cast<std::uintptr_t>(call.workspace)) % 16 ==
+            0,
+        "saved and workspace must be aligned to 16 bytes");
+    const std::int64_t needed =
+        has_rows() ? operation_of(call.problem.op).saved_bytes(call.problem).at(call.args.rows) : 0;
+    require(saved != nullptr || needed == 0 || is_forward(),
+            "saved is NULL, but backward needs the state that forward saved");
+    require(saved == nullptr || saved_bytes_ >= needed, "saved_bytes is {}, but the state takes {}",
+            saved_bytes_, needed);
+    return call;
+  }
+
+ private:
+  Purpose purpose_;
+  std::int64_t saved_bytes_;
+};
+
+}  // namespace
+
+Call make_call(const sparsesmith_sparse_linear_args* given, Direction direction, Purpose purpose) {
+  const auto a = at_current_size(given);
+  require(a.activation >= SPARSESMITH_NO_ACTIVATION && a.activation <= SPARSESMITH_SQUARED_CLIPPED_RELU,
+          "activation is {}, which is none of the SPARSESMITH_ activations", a.activation);
+  CallBuilder builder(a, Op::sparse_linear, direction, purpose);
+  builder.call.problem.width = a.width;
+  builder.call.problem.activation = static_cast<Activation>(a.activation);
+  builder.call.problem.values = a.values != nullptr;
+  builder.settle(a.rows);
+  if (purpose == Purpose::size_query) return builder.call;
+
+  builder.add_indices(slot::indices, "indices", a.indices);
+  builder.add_array(slot::values, "values", a.values, sizeof(float), false);
+  builder.add_table(a);
+  if (builder.is_forward()) {
+    builder.add_matrix(slot::out, "out", a.out, a.width, a.out_stride, builder.has_rows());
+  } else {
+    require(a.grad_values == nullptr, "grad_values is set, but the gradient of values is not available");
+    builder.add_matrix(slot::grad_out, "grad_out", a.grad_out, a.width, a.grad_out_stride,
+                       builder.has_rows());
+  }
+  return builder.finish();
+}
+
+Call make_call(const sparsesmith_double_transformer_args* given, Direction direction, Purpose purpose) {
+  const auto a = at_current_size(given);
+  require(a.l1 >= 2 && a.l1 <= largest_width, "l1 is {}; it must be from 2 to {}", a.l1, largest_width);
+  CallBuilder builder(a, Op::double_transformer, direction, purpose);
+  builder.call.problem.psqt = a.psqt;
+  builder.call.problem.width = a.l1 + std::clamp<std::int64_t>(a.psqt, 0, largest_width);
+  builder.settle(a.positions);
+  if (purpose == Purpose::size_query) return builder.call;
+
+  const bool has_rows = builder.has_rows();
+  builder.add_indices(slot::indices, "white_indices", a.white_indices);
+  builder.add_indices(slot::second_indices, "black_indices", a.black_indices);
+  builder.add_array(slot::us, "us", a.us, sizeof(float), has_rows);
+  builder.add_array(slot::them, "them", a.them, sizeof(float), has_rows);
+  builder.add_array(slot::psqt_indices, "psqt_indices", a.psqt_indices, sizeof(std::int64_t), has_rows);
+  builder.add_table(a);
+  if (builder.is_forward()) {
+    builder.add_matrix(slot::out, "l0", a.l0, a.l1, a.l0_stride, has_rows);
+    builder.add_array(slot::white_psqt, "white_psqt", a.white_psqt, sizeof(float), has_rows);
+    builder.add_array(slot::black_psqt, "black_psqt", a.black_psqt, sizeof(float), has_rows);
+  } else {
+    builder.add_matrix(slot::grad_out, "grad_l0", a.grad_l0, a.l1, a.grad_l0_stride, has_rows);
+    builder.add_array(slot::grad_white_psqt, "grad_white_psqt", a.grad_white_psqt, sizeof(float), has_rows);
+    builder.add_array(slot::grad_black_psqt, "grad_black_psqt", a.grad_black_psqt, sizeof(float), has_rows);
+  }
+  return builder.finish();
+}
+
+}  // namespace sparsesmith

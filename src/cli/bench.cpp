@@ -1,0 +1,82 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/selection.hpp"
+#include "core/error.hpp"
+#include "report/table.hpp"
+#include "runtime/inspection.hpp"
+
+namespace sparsesmith::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json json_of(const Measurement& measured) {
+  return {{"family", family_of(measured.config)},
+          {"config", measured.config},
+          {"time_us", measured.timing.time_us},
+          {"spread", measured.timing.spread},
+          {"samples", measured.timing.samples}};
+}
+
+/// By direction.
+std::array<std::vector<Candidate>, 2> admit_all(const Inspection& inspection,
+                                                const std::vector<std::string>& configs) {
+  std::array<std::vector<Candidate>, 2> admitted;
+  for (const std::string& config : configs) {
+    bool legal = false;
+    for (const Direction direction : both_directions) {
+      if (auto candidate = inspection.complete(Config::parse(config), direction)) {
+        admitted.at(static_cast<std::size_t>(direction)).push_back(std::move(*candidate));
+        legal = true;
+      }
+    }
+    require(legal, "{} is not a legal config for this problem and device", config);
+  }
+  return admitted;
+}
+
+}  // namespace
+
+int bench_command(const Invocation& invocation) {
+  Json results = Json::array();
+  for_each_selected(invocation, [&](Device& device, const std::vector<Winner>& winners,
+                                    const Workload& workload) {
+    Inspection inspection(invocation.platform, device, winners, workload);
+    const auto others = admit_all(inspection, invocation.options.configs);
+    Table table({"pass", "route", ">winner", ">default", ">classic", ">speed-up", "kernel"});
+    for (const Direction direction : both_directions) {
+      const auto [route, chosen, built_in, classic, asked_for] =
+          inspection.bench(direction, others.at(static_cast<std::size_t>(direction)));
+      const double classic_us = classic ? classic->timing.time_us : 0;
+      table.add({std::string(name_of(direction)), std::string(name_of(route)),
+                 time_text(chosen.timing.time_us), time_text(built_in.timing.time_us), time_text(classic_us),
+                 speedup_text(classic ? classic_us : built_in.timing.time_us, chosen.timing.time_us),
+                 chosen.config});
+      Json configs = Json::array();
+      for (const Measurement& other : asked_for) {
+        table.add({std::string(name_of(direction)), "--config", time_text(other.timing.time_us), "", "", "",
+                   other.config});
+        configs.push_back(json_of(other));
+      }
+      results.push_back({{"device", device.info().key()},
+                         {"preset", workload.preset},
+                         {"problem", workload.problem.facing(direction).key()},
+                         {"direction", name_of(direction)},
+                         {"batch", workload.batch},
+                         {"workload", workload.id()},
+                         {"route", name_of(route)},
+                         {"winner", json_of(chosen)},
+                         {"default", json_of(built_in)},
+                         {"classic", classic ? json_of(*classic) : Json()},
+                         {"configs", configs}});
+    }
+    if (!invocation.options.json)
+      print(text("{} on {}, {}\n{}\n", workload.title(), device.info().key(), workload.id(), table.text()));
+  });
+  if (invocation.options.json)
+    print(Json{{"version", 1}, {"results", results}}.dump(2, ' ', false, Json::error_handler_t::replace) +
+          '\n');
+  return 0;
+}
+
+}  // namespace sparsesmith::cli

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/options.hpp"
+#include "db/schema.hpp"
+#include "runtime/platform.hpp"
+#include "runtime/settings.hpp"
+
+namespace sparsesmith::cli {
+
+struct Invocation {
+  Options options;
+  Settings settings;  ///< With --db applied.
+  Platform platform;
+  Log log;
+  double started_at;
+
+  Access read_access() const { return settings.leaves_cache_alone() ? Access::frozen : Access::read; }
+  /// Throws in the modes that promise to leave the file as it is.
+  Access write_access() const;
+};
+
+/// A command gives its exit status, or throws.
+using Command = int(const Invocation&);
+
+Command tune_command, bench_command, verify_command, report_command, devices_command, presets_command,
+    doctor_command;
+Command source_command, db_list_command;
+
+/// Parses the arguments and runs the command. Tests pass a platform of their own.
+int run(const std::vector<std::string>& arguments,
+        const std::function<Platform(const Settings&)>& make_platform);
+
+/// Writes a result to standard output. Throws if that fails.
+void print(std::string_view result);
+
+}  // namespace sparsesmith::cli

@@ -1,0 +1,68 @@
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "cli/selection.hpp"
+#include "core/error.hpp"
+#include "cuda/cuda_device.hpp"
+#include "runtime/inspection.hpp"
+
+namespace sparsesmith::cli {
+namespace {
+
+/// Prints one finding. A failure counts against the exit status only if the part is `needed`.
+bool examine(std::string_view part, bool needed, const std::function<std::string()>& check) {
+  try {
+    print(text("{:7}  {:8}  {}\n", "ok", part, check()));
+    return true;
+  } catch (const Error& error) {
+    print(text("{:7}  {:8}  {}\n", needed ? "PROBLEM" : "absent", part, error.what()));
+    return !needed;
+  }
+}
+
+std::string describe_cache(const Invocation& invocation) {
+  const Store store(invocation.settings.db_path, invocation.read_access());
+  std::error_code ignored;
+  std::filesystem::path existing = std::filesystem::absolute(store.path(), ignored);
+  while (!std::filesystem::exists(existing, ignored) && existing.has_relative_path())
+    existing = existing.parent_path();
+  return text("{}: {} winners, {} misses, mode {}{}", store.path(), store.winners().size(),
+              store.misses().size(), name_of(invocation.settings.mode),
+              access(existing.c_str(), W_OK) == 0 ? "" : "; read-only, so tune cannot save here");
+}
+
+std::string run_small_problem(const Invocation& invocation, int ordinal) {
+  const std::unique_ptr<Device> device = invocation.platform.open_device(ordinal);
+  Problem problem{.inputs = 1000, .width = 72, .max_active = 16};
+  constexpr std::int64_t batch = 1000;
+  problem.settle(batch);
+  Inspection inspection(invocation.platform, *device, {}, workload_of(problem, batch));
+  if (const std::string wrong = inspection.verify(); !wrong.empty())
+    fail(Failure::device, "{}: {}", device->info().key(), wrong);
+  return text("{} ran a small problem correctly", device->info().key());
+}
+
+}  // namespace
+
+int doctor_command(const Invocation& invocation) {
+  print(text("sparsesmith {}\n", SPARSESMITH_VERSION));
+  std::vector<DeviceInfo> gpus;
+  bool well = examine("driver", false, [&] {
+    gpus = invocation.platform.list_gpus();
+    return text("{}, {} GPU(s)", gpus.front().driver, gpus.size());
+  });
+  well &= examine("nvrtc", !gpus.empty(), [&] {
+    const auto& places = invocation.settings.nvrtc_places;
+    const Nvrtc nvrtc(gpus.empty() ? NvrtcSearch{places} : nvrtc_search_for_driver(places),
+                      gpus.empty() ? 75 : gpus.front().architecture);
+    return text("{} at {}", nvrtc.version(), nvrtc.path());
+  });
+  well &= examine("cache", true, [&] { return describe_cache(invocation); });
+  for (int ordinal = cpu_ordinal; ordinal < std::ssize(gpus); ++ordinal) {
+    well &= examine(device_label(ordinal), true, [&] { return run_small_problem(invocation, ordinal); });
+  }
+  return well ? 0 : 1;
+}
+
+}  // namespace sparsesmith::cli

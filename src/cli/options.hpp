@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace sparsesmith::cli {
+
+struct ProblemOptions {
+  std::vector<std::string> presets;
+  std::string op, activation, dtype, index_type, sample;
+  std::optional<std::int64_t> inputs, width, max_active, batch, psqt;
+  bool values = false, no_bias = false;
+
+  bool operator==(const ProblemOptions&) const = default;
+  bool empty() const { return *this == ProblemOptions{}; }
+};
+
+/// Every flag of every command, as parsed.
+struct Options {
+  std::vector<std::string> arguments;  ///< As typed, without the program's name.
+  std::string db, device;
+  ProblemOptions problem;
+  std::string missed;  ///< The key of one noted miss.
+
+  std::string budget, timeout, max_memory, strategy, label;
+  std::uint64_t seed = 0;
+  bool force = false;
+
+  bool json = false;
+  std::string format, output;
+  std::vector<std::string> files, configs;
+
+  /// Set when `tune` starts a copy of itself to do one problem.
+  struct Worker {
+    std::string problem;
+    int ordinal = 0;
+    double seconds = 0;
+    bool one_at_a_time = false;
+  } worker;
+};
+
+}  // namespace sparsesmith::cli

@@ -1,0 +1,176 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "cli/commands.hpp"
+#include "core/error.hpp"
+#include "tuner/strategy.hpp"
+
+namespace sparsesmith::cli {
+namespace {
+
+class Parser {
+ public:
+  Parser() {
+    app_.require_subcommand(1);
+    app_.set_version_flag("--version", SPARSESMITH_VERSION);
+    add_tune();
+    add_bench();
+    add_problem(add("verify", "Check the winners against the float64 reference", verify_command));
+    add_report();
+    add_problem(add("source", "Print a winner's CUDA source and launch geometry", source_command));
+    add_db();
+    add("devices", "List the devices", devices_command);
+    add("presets", "List the built-in problems", presets_command);
+    add("doctor", "Check the driver, NVRTC and the cache", doctor_command);
+  }
+
+  Options options;
+  Command* command = nullptr;
+
+  /// Gives an exit status if there is nothing more to do.
+  std::optional<int> parse(const std::vector<std::string>& arguments) {
+    options.arguments = arguments;
+    try {
+      std::vector<std::string> reversed(arguments.rbegin(), arguments.rend());
+      app_.parse(reversed);
+      return std::nullopt;
+    } catch (const CLI::ParseError& error) {
+      if (arguments.empty()) std::fputs(app_.help().c_str(), stderr);
+      return arguments.empty() || app_.exit(error) != 0 ? 2 : 0;
+    }
+  }
+
+ private:
+  CLI::App& add(const char* name, const char* description, Command* handler, CLI::App* parent = nullptr) {
+    CLI::App& subcommand = *(parent == nullptr ? &app_ : parent)->add_subcommand(name, description);
+    subcommand.callback([this, handler] { command = handler; });
+    subcommand.add_option("--db", options.db,
+                          "The cache file (default: SPARSESMITH_DB, or the user's cache folder)");
+    return subcommand;
+  }
+
+  /// Decimal and range-checked, where CLI11 would read "010" as octal and wrap "-1" round.
+  static void add_number(CLI::App& app, const std::string& name, const std::string& description,
+                         std::function<void(std::int64_t)> store, std::int64_t least = 1) {
+    const auto convert = [name, least, store = std::move(store)](const std::string& digits) {
+      const auto value = parse_integer(digits);
+      if (!value || *value < least)
+        throw CLI::ValidationError(name, text("'{}' is not a whole number of {} or more", digits, least));
+      store(*value);
+    };
+    app.add_option_function<std::string>(name, convert, description)->type_name("N");
+  }
+
+  CLI::App& add_problem(CLI::App& app) {
+    ProblemOptions& problem = options.problem;
+    app.add_option("--device", options.device,
+                   "cuda[:N], cpu or all (default: the first GPU, or else the CPU)");
+    app.add_option("--preset", problem.presets, "A built-in problem; may be repeated")
+        ->allow_extra_args(false);
+    app.add_option("--op", problem.op, "sparse-linear or double-transformer");
+    add_number(app, "--inputs", "Rows of the table", [&](std::int64_t n) { problem.inputs = n; });
+    add_number(app, "--width", "Columns of the table, PSQT columns included",
+               [&](std::int64_t n) { problem.width = n; });
+    add_number(app, "--max-active", "Index slots in a row", [&](std::int64_t n) { problem.max_active = n; });
+    add_number(app, "--batch", "Index rows, or positions for double-transformer",
+               [&](std::int64_t n) { problem.batch = n; });
+    add_number(
+        app, "--psqt", "PSQT columns of double-transformer (default 8)",
+        [&](std::int64_t n) { problem.psqt = n; }, 0);
+    app.add_flag("--values", problem.values, "Each index has a value");
+    app.add_flag("--no-bias", problem.no_bias, "The layer has no bias");
+    app.add_option("--activation", problem.activation, "none, relu, clipped-relu or squared-clipped-relu");
+    app.add_option("--dtype", problem.dtype, "float32");
+    app.add_option("--index-type", problem.index_type, "int32 (default) or int64");
+    app.add_option("--sample", problem.sample, "A .npy or .npz file of real indices");
+    return app;
+  }
+
+  void add_search(CLI::App& app) {
+    add_number(
+        app, "--seed", "Makes the search repeatable (default 0)",
+        [this](std::int64_t n) { options.seed = static_cast<std::uint64_t>(n); }, 0);
+    options.strategy = default_strategy;
+    app.add_option("--strategy", options.strategy,
+                   text("{} (default {})", join(strategy_names(), ", "), default_strategy));
+  }
+
+  void add_tune() {
+    CLI::App& app = add_problem(add("tune", "Find and store the fastest kernels", tune_command));
+    add_search(app);
+    app.add_option("--budget", options.budget, "Time for each problem (default: SPARSESMITH_BUDGET, or 60s)");
+    app.add_option("--label", options.label, "A note stored with the results");
+    app.add_flag("--force", options.force, "Search even where there is a winner");
+    app.add_option("--max-memory", options.max_memory, "The most device memory to use, such as 4G");
+    app.add_option("--timeout", options.timeout,
+                   "Time allowed to one candidate (default 15s, or 120s on the CPU)");
+    app.add_option("--missed", options.missed, "Tune only the noted miss with this key");
+    app.add_option("--worker-problem", options.worker.problem)->group("");
+    app.add_option("--worker-device", options.worker.ordinal)->group("");
+    app.add_option("--worker-seconds", options.worker.seconds)->group("");
+    app.add_flag("--worker-one-at-a-time", options.worker.one_at_a_time)->group("");
+  }
+
+  void add_bench() {
+    CLI::App& app =
+        add_problem(add("bench", "Time the winner beside the default and the classic kernel", bench_command));
+    app.add_flag("--json", options.json, "Print JSON");
+    app.add_option("--config", options.configs, "Also check and time this config; may be repeated")
+        ->allow_extra_args(false);
+  }
+
+  void add_report() {
+    CLI::App& app = add("report", "Show the stored results", report_command);
+    app.add_option("--format", options.format, "text or json");
+    app.add_option("-o,--output", options.output, "Write to this file");
+  }
+
+  void add_db() {
+    CLI::App* db = app_.add_subcommand("db", "Look after the cache");
+    db->require_subcommand(1);
+    db->add_option("--db", options.db)->group("");
+    add("list", "List the winners and the noted misses", db_list_command, db);
+  }
+
+  CLI::App app_{"sparsesmith tunes and launches the sparse first layer of NNUE networks.", "sparsesmith"};
+};
+
+}  // namespace
+
+Access Invocation::write_access() const {
+  require(!settings.leaves_cache_alone(),
+          "SPARSESMITH_MODE is {}, which never writes the cache; unset it for this command",
+          name_of(settings.mode));
+  return Access::write;
+}
+
+void print(std::string_view result) {
+  if (std::fwrite(result.data(), 1, result.size(), stdout) != result.size() || std::fflush(stdout) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
+  }
+}
+
+int run(const std::vector<std::string>& arguments,
+        const std::function<Platform(const Settings&)>& make_platform) {
+  const double started_at = steady_seconds();
+  const Log errors(LogLevel::error);
+  try {
+    Parser parser;
+    if (const auto status = parser.parse(arguments)) return *status;
+    Settings settings;
+    if (!parser.options.db.empty()) settings.db_path = parser.options.db;
+    return parser.command(
+        {parser.options, settings, make_platform(settings), Log(settings.log_level), started_at});
+  } catch (const Error& error) {
+    errors(LogLevel::error, error.what());
+    return error.kind() == Failure::invalid_argument ? 2 : 1;
+  } catch (const std::bad_alloc&) {
+    errors(LogLevel::error, "out of memory");
+    return 1;
+  } catch (const std::exception& error) {
+    errors(LogLevel::error, error.what());
+    return 1;
+  }
+}
+
+}  // namespace sparsesmith::cli

@@ -1,0 +1,165 @@
+#include "cli/selection.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.hpp"
+#include "workload/presets.hpp"
+#include "workload/sample.hpp"
+
+namespace sparsesmith::cli {
+namespace {
+
+constexpr std::int64_t default_psqt = 8;
+
+/// Flags come first, then the sample, then the preset.
+Workload make_workload(const ProblemOptions& options, const Preset* preset,
+                       const std::shared_ptr<const IndexSample>& sample) {
+  Problem problem;
+  problem.op = !options.op.empty() ? parse_op(options.op)
+               : preset != nullptr ? preset->op
+                                   : Op::sparse_linear;
+  const bool fused = problem.op == Op::double_transformer;
+  const auto pick = [&](const char* flag, std::optional<std::int64_t> given,
+                        std::optional<std::int64_t> sampled, std::int64_t Preset::* field) {
+    require(given || sampled || preset != nullptr, "{} is missing; give it, or start from a --preset", flag);
+    return given ? *given : sampled ? *sampled : preset->*field;
+  };
+  problem.inputs = pick("--inputs", options.inputs, sample ? sample->inputs : std::nullopt, &Preset::inputs);
+  problem.max_active = pick("--max-active", options.max_active,
+                            sample ? std::optional(sample->max_active) : std::nullopt, &Preset::max_active);
+  problem.width = pick("--width", options.width, std::nullopt, &Preset::width);
+  std::int64_t batch = pick("--batch", options.batch,
+                            sample && preset == nullptr ? std::optional(sample->rows.rows()) : std::nullopt,
+                            &Preset::index_rows);
+  if (!options.batch) batch = ceil_div(batch, problem.views());
+
+  problem.psqt = fused ? options.psqt.value_or(default_psqt) : 0;
+  problem.values = options.values || (preset != nullptr && preset->values && !fused);
+  problem.bias = !options.no_bias;
+  if (!options.activation.empty()) problem.activation = parse_activation(options.activation);
+  if (!options.dtype.empty()) problem.dtype = parse_data_type(options.dtype);
+  if (!options.index_type.empty()) problem.index_type = parse_index_type(options.index_type);
+  problem.settle(batch);
+
+  Workload workload = workload_of(problem, batch);
+  if (preset != nullptr && preset->max_active == problem.max_active) workload.profile = preset->profile;
+  if (sample) {
+    require_rows_fit(sample->rows, problem.inputs, problem.max_active);
+    workload.sample = {sample, &sample->rows};
+  }
+  return workload;
+}
+
+}  // namespace
+
+Workload workload_of(const Problem& problem, std::int64_t batch) {
+  Workload workload{problem.facing(Direction::forward), batch, "", profile_for(problem.max_active), nullptr};
+  for (const Preset& preset : presets()) {
+    if (std::tuple(preset.inputs, preset.width, preset.max_active, preset.index_rows) ==
+        std::tuple(problem.inputs, problem.width, problem.max_active, batch * problem.views())) {
+      workload.preset = preset.name;
+      workload.profile = preset.profile;
+    }
+  }
+  return workload;
+}
+
+std::vector<int> selected_devices(const Invocation& invocation) {
+  const std::string& name = invocation.options.device;
+  if (name == "cpu") return {cpu_ordinal};
+  if (!name.empty() && name != "all") {
+    const auto ordinal = name == "cuda"              ? 0
+                         : name.starts_with("cuda:") ? parse_integer(name.substr(5)).value_or(-1)
+                                                     : -1;
+    require(ordinal >= 0 && ordinal < 1024, "--device is '{}'; use cuda, cuda:N, cpu or all", excerpt(name));
+    invocation.platform.describe(static_cast<int>(ordinal));
+    return {static_cast<int>(ordinal)};
+  }
+  std::vector<DeviceInfo> gpus;
+  try {
+    gpus = invocation.platform.list_gpus();
+  } catch (const Error& error) {
+    invocation.log(
+        LogLevel::warn,
+        text("No GPU: {}. Using the CPU instead; its results say nothing about a GPU.", error.what()));
+    return {cpu_ordinal};
+  }
+  std::vector<int> ordinals;
+  std::set<std::string> models;
+  for (std::size_t i = 0; i < (name == "all" ? gpus.size() : 1); ++i) {
+    if (models.insert(gpus[i].key()).second) ordinals.push_back(static_cast<int>(i));
+  }
+  return ordinals;
+}
+
+std::vector<Workload> named_workloads(const ProblemOptions& options) {
+  if (options.empty()) return {};
+  std::vector<const Preset*> bases(options.presets.size());
+  std::ranges::transform(options.presets, bases.begin(),
+                         [](const std::string& name) { return &find_preset(name); });
+  // Options that only vary a problem, such as --sample or --batch, vary the headline preset.
+  if (bases.empty())
+    bases.push_back(options.width || options.inputs || options.max_active ? nullptr
+                                                                          : &find_preset(headline_preset));
+  std::shared_ptr<const IndexSample> sample;
+  if (!options.sample.empty()) sample = std::make_shared<IndexSample>(read_sample(options.sample));
+  std::vector<Workload> workloads(bases.size());
+  std::ranges::transform(bases, workloads.begin(),
+                         [&](const Preset* base) { return make_workload(options, base, sample); });
+  return workloads;
+}
+
+Workload fallback_workload(const DeviceInfo& device) {
+  return make_workload({}, &find_preset(device.kind == DeviceKind::cuda ? headline_preset : small_preset),
+                       nullptr);
+}
+
+std::vector<Workload> missed_workloads(const Store& store, const DeviceInfo& device, const Log& log) {
+  std::vector<Workload> workloads;
+  for (const Miss& miss : store.misses()) {
+    if (miss.device != device.key() || miss.batch < 1 || batch_bucket(miss.batch) != miss.problem.bucket)
+      continue;
+    Workload& workload = workloads.emplace_back(workload_of(miss.problem, miss.batch));
+    if (!miss.has_sample) continue;
+    try {
+      auto rows = std::make_shared<IndexRows>(unpack_rows(store.sample_of(miss)));
+      require(rows->rows() > 0, "it is empty");
+      require_rows_fit(*rows, miss.problem.inputs, miss.problem.max_active);
+      workload.sample = rows;
+    } catch (const Error& error) {
+      log(LogLevel::warn, text("the sample kept for {} is damaged ({}); using generated indices",
+                               workload.title(), error.what()));
+    }
+  }
+  return workloads;
+}
+
+std::vector<Workload> tuned_workloads(const Store& store, const DeviceInfo& device) {
+  std::vector<Workload> workloads;
+  std::set<std::string> seen;
+  for (const Winner& winner : store.winners()) {
+    const Run& run = winner.run;
+    if (run.device == device.key() && seen.insert(run.problem.facing(Direction::forward).key()).second) {
+      workloads.push_back(
+          workload_of(run.problem, std::clamp<std::int64_t>(run.batch, 1, run.problem.bucket)));
+    }
+  }
+  return workloads;
+}
+
+void for_each_selected(
+    const Invocation& invocation,
+    const std::function<void(Device&, const std::vector<Winner>&, const Workload&)>& inspect) {
+  const std::vector<Workload> named = named_workloads(invocation.options.problem);
+  const Store store(invocation.settings.db_path, invocation.read_access());
+  for (const int ordinal : selected_devices(invocation)) {
+    const std::unique_ptr<Device> device = invocation.platform.open_device(ordinal);
+    device->require_compiler();
+    std::vector<Workload> workloads = named.empty() ? tuned_workloads(store, device->info()) : named;
+    if (workloads.empty()) workloads.push_back(fallback_workload(device->info()));
+    for (const Workload& workload : workloads) inspect(*device, store.winners(), workload);
+  }
+}
+
+}  // namespace sparsesmith::cli

@@ -1,0 +1,37 @@
+// From flags to the devices and workloads that a command works on.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "cli/commands.hpp"
+#include "db/store.hpp"
+#include "workload/workload.hpp"
+
+namespace sparsesmith::cli {
+
+/// `all` gives one GPU of each model. With no GPU and no demand for one, says so and gives the CPU.
+std::vector<int> selected_devices(const Invocation& invocation);
+
+/// With generated indices. If a preset has exactly this shape, takes its name and profile.
+Workload workload_of(const Problem& problem, std::int64_t batch);
+
+/// The problems that the flags name; none if they name none.
+std::vector<Workload> named_workloads(const ProblemOptions& options);
+
+/// The headline preset on a GPU, and a small one on the CPU.
+Workload fallback_workload(const DeviceInfo& device);
+
+/// The misses noted for a device, each with the sample that it kept.
+std::vector<Workload> missed_workloads(const Store& store, const DeviceInfo& device, const Log& log);
+
+/// The problems that have a winner on a device, with generated indices.
+std::vector<Workload> tuned_workloads(const Store& store, const DeviceInfo& device);
+
+/// Calls `inspect` for each selected device and each named workload; with none named, for each that has been
+/// tuned there, or else the fallback.
+void for_each_selected(
+    const Invocation& invocation,
+    const std::function<void(Device&, const std::vector<Winner>&, const Workload&)>& inspect);
+
+}  // namespace sparsesmith::cli

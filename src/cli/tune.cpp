@@ -1,0 +1,166 @@
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <csignal>
+#include <filesystem>
+
+#include "cli/progress.hpp"
+#include "cli/selection.hpp"
+#include "core/error.hpp"
+#include "report/results.hpp"
+#include "report/table.hpp"
+#include "runtime/supervisor.hpp"
+#include "runtime/worker.hpp"
+#include "tuner/strategy.hpp"
+
+namespace sparsesmith::cli {
+namespace {
+
+std::int64_t parse_bytes(std::string_view size) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), number);
+  std::string unit(end, size.data() + size.size());
+  std::erase_if(unit, [](char c) { return c == 'B' || c == 'b' || c == 'i' || c == ' '; });
+  const std::size_t power = unit.empty() ? 0 : std::string_view("..kKmMgGtT").find(unit) / 2;
+  require(error == std::errc{} && number > 0 && unit.size() <= 1 && power <= 4,
+          "--max-memory is '{}'; give a size such as 512M or 4G", excerpt(size));
+  return static_cast<std::int64_t>(std::min(0x1p62, std::ldexp(number, 10 * static_cast<int>(power))));
+}
+
+TuningRequest request_from(const Invocation& invocation) {
+  const Options& options = invocation.options;
+  require_strategy(options.strategy);
+  TuningRequest request;
+  request.budget_s =
+      options.budget.empty() ? invocation.settings.budget_s : parse_seconds(options.budget, "--budget");
+  request.seed = options.seed;
+  request.strategy = options.strategy;
+  request.label = options.label;
+  request.force = options.force;
+  if (!options.max_memory.empty()) request.max_bytes = parse_bytes(options.max_memory);
+  return request;
+}
+
+std::vector<Workload> workloads_for(const Invocation& invocation, const std::vector<Workload>& named,
+                                    const Store& store, const DeviceInfo& device) {
+  if (!named.empty()) return named;
+  std::vector<Workload> missed = missed_workloads(store, device, invocation.log);
+  if (const std::string& key = invocation.options.missed; !key.empty()) {
+    const Problem wanted = Problem::parse(key).facing(Direction::forward);
+    std::erase_if(missed, [&](const Workload& workload) { return workload.problem != wanted; });
+    return missed;
+  }
+  return missed.empty() ? std::vector{fallback_workload(device)} : missed;
+}
+
+int run_as_worker(const Invocation& invocation) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const Options::Worker& worker = invocation.options.worker;
+  const Problem problem = Problem::parse(worker.problem);
+  std::vector<Workload> workloads = named_workloads(invocation.options.problem);
+  if (workloads.empty()) {
+    const DeviceInfo device = invocation.platform.describe(worker.ordinal);
+    workloads =
+        missed_workloads(Store(invocation.settings.db_path, Access::read), device, Log(LogLevel::error));
+    workloads.push_back(fallback_workload(device));
+  }
+  // A miss may have been tuned and forgotten by another process since the supervisor saw it.
+  workloads.push_back(workload_of(problem, problem.bucket));
+  TuningRequest request = request_from(invocation);
+  request.workload = *std::ranges::find(workloads, problem, &Workload::problem);
+  request.spent_s = request.budget_s - worker.seconds + (steady_seconds() - invocation.started_at);
+  request.one_at_a_time = worker.one_at_a_time;
+  work(invocation.platform, worker.ordinal, invocation.settings.db_path, request, stdout);
+  return 0;
+}
+
+void say_interrupted(int signal) {
+  constexpr std::string_view message =
+      "\nsparsesmith: interrupted. The finished trials are saved; run the same command to resume.\n";
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, message.data(), message.size());
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+std::string summary_of(const TuningOutcome& outcome, const DeviceInfo& device) {
+  const auto& [forward, backward] = outcome.winners;
+  Table table({"pass", ">winner", ">default", ">classic", ">speed-up", "kernel"});
+  const auto add = [&](std::string_view pass, double winner, double built_in, double classic,
+                       const std::string& kernel) {
+    table.add({std::string(pass), time_text(winner), time_text(built_in), time_text(classic),
+               speedup_text(classic > 0 ? classic : built_in, winner), kernel});
+  };
+  std::string remarks;
+  for (const Winner& winner : outcome.winners) {
+    add(name_of(winner.run.problem.direction), winner.timing.time_us, winner.default_us, winner.classic_us,
+        winner.config);
+    if (!winner.noise.empty()) {
+      remarks += text("The {} result is noisy: {}. Tune again with --force when the device is quiet.\n",
+                      name_of(winner.run.problem.direction), printable(winner.noise));
+    }
+  }
+  const auto both = [](double a, double b) { return a > 0 && b > 0 ? a + b : 0; };
+  add("both", forward.timing.time_us + backward.timing.time_us, both(forward.default_us, backward.default_us),
+      both(forward.classic_us, backward.classic_us),
+      forward.classic_us > 0 ? "(speed-up over classic)" : "(speed-up over the default)");
+  if (!outcome.searched) remarks += "Already tuned; --force searches again.\n";
+  return text("{} on {}, {}\n{}{}\n", printable(title_of(forward.run)), device.key(),
+              forward.run.real_sample ? "real indices" : "generated indices", table.text(), remarks);
+}
+
+TuningOutcome tune_one(const Invocation& invocation, Store& store, int ordinal, const Workload& workload,
+                       double budget_s) {
+  const DeviceInfo device = invocation.platform.describe(ordinal);
+  const auto worker_command = [&](double seconds_left, bool one_at_a_time) {
+    std::vector<std::string> command{"/proc/self/exe"};
+    command.insert(command.end(), invocation.options.arguments.begin(), invocation.options.arguments.end());
+    command.insert(command.end(),
+                   {"--worker-problem=" + workload.problem.key(), text("--worker-device={}", ordinal),
+                    text("--worker-seconds={}", seconds_left)});
+    if (one_at_a_time) command.emplace_back("--worker-one-at-a-time");
+    return command;
+  };
+  const std::string& timeout = invocation.options.timeout;
+  const double timeout_s = !timeout.empty()         ? parse_seconds(timeout, "--timeout")
+                           : ordinal == cpu_ordinal ? 120
+                                                    : 15;
+  Progress progress(text("Tuning {} on {}", workload.title(), device.key()), budget_s,
+                    invocation.settings.log_level);
+  return supervise(invocation.platform, store,
+                   {worker_command, device, workload.problem, budget_s, timeout_s}, progress);
+}
+
+}  // namespace
+
+int tune_command(const Invocation& invocation) {
+  if (!invocation.options.worker.problem.empty()) return run_as_worker(invocation);
+  const double budget_s = request_from(invocation).budget_s;
+  if (!invocation.options.timeout.empty()) parse_seconds(invocation.options.timeout, "--timeout");
+  const std::vector<Workload> named = named_workloads(invocation.options.problem);
+  const std::vector<int> ordinals = selected_devices(invocation);
+  Store store(invocation.settings.db_path, invocation.write_access());
+  std::signal(SIGINT, say_interrupted);
+
+  int status = 0;
+  // Reading a sample and waking the driver count against the first problem's budget.
+  double spent_s = steady_seconds() - invocation.started_at;
+  for (const int ordinal : ordinals) {
+    const DeviceInfo device = invocation.platform.describe(ordinal);
+    for (const Workload& workload : workloads_for(invocation, named, store, device)) {
+      try {
+        print(summary_of(tune_one(invocation, store, ordinal, workload, budget_s - std::exchange(spent_s, 0)),
+                         device));
+      } catch (const Error& error) {
+        // One problem's failure is no reason to leave the others untuned.
+        invocation.log(LogLevel::error, text("{}: {}", workload.title(), error.what()));
+        status = std::max(status, error.kind() == Failure::invalid_argument ? 2 : 1);
+      }
+    }
+  }
+  return status;
+}
+
+}  // namespace sparsesmith::cli

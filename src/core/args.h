@@ -1,0 +1,47 @@
+// What every kernel receives. Compiled by the host compiler and by NVRTC, so it includes nothing.
+#pragma once
+
+#ifdef __CUDACC__
+#define SPARSESMITH_SHARED __device__ __forceinline__
+#else
+#define SPARSESMITH_SHARED inline
+#endif
+
+namespace sparsesmith {
+
+constexpr int max_slots = 20;
+constexpr int max_scratch_regions = 5;
+
+/// The slot of the state that a forward pass leaves for its backward pass. Operations name the others.
+constexpr int saved_slot = 0;
+
+enum FaultKind : unsigned { no_fault = 0, feature_fault = 1, psqt_fault = 2 };
+
+/// Where a kernel reports a bad index. It lives in host memory, so the host reads it without waiting.
+struct Fault {
+  long long value;
+  long long limit;
+  unsigned kind;  ///< Written last.
+};
+
+struct Args {
+  void* data[max_slots];
+  unsigned pitch[max_slots];  ///< Bytes from one row of a matrix to the next.
+  void* scratch[max_scratch_regions];
+  Fault* fault;
+  int rows;  ///< Index rows: twice the positions where there are two views.
+  int accumulate;
+  float max_activation;
+
+  template <class T>
+  SPARSESMITH_SHARED T* get(int slot) const {
+    return static_cast<T*>(data[slot]);
+  }
+
+  /// A 32 by 32-bit product into 64 bits: one instruction, and right for tables of any size.
+  SPARSESMITH_SHARED float* row(int slot, unsigned index) const {
+    return reinterpret_cast<float*>(get<char>(slot) + static_cast<unsigned long long>(index) * pitch[slot]);
+  }
+};
+
+}  // namespace sparsesmith

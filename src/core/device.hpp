@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/comparison.h"
+#include "core/plan.hpp"
+
+namespace sparsesmith {
+
+enum class DeviceKind { cpu, cuda };
+
+struct DeviceInfo {
+  DeviceKind kind = DeviceKind::cpu;
+  std::string name;
+  int processors = 1;    ///< Multiprocessors, or cores.
+  int architecture = 0;  ///< 90 for sm_90.
+  int threads_per_processor = 2048;
+  std::int64_t shared_bytes_per_block = 0;
+  std::int64_t l2_bytes = 0;
+  std::int64_t memory_bytes = 0;
+  std::string driver;
+
+  /// The model, as it stands in a winner's key.
+  std::string key() const;
+};
+
+struct Binary {
+  std::string image;
+  std::string compiler;
+};
+
+using Binaries = std::vector<std::shared_ptr<const Binary>>;
+
+/// The most that any step of a plan uses.
+struct Resources {
+  int registers = 0;
+  int local_bytes = 0;  ///< Above 0 when registers spill.
+  std::int64_t shared_bytes = 0;
+  double occupancy = 0;  ///< The least share of a multiprocessor's threads that any step can fill.
+};
+
+/// A plan that is loaded on a device.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+  /// Enqueues the steps with bound `args`. Neither allocates nor waits for a GPU.
+  virtual void launch(const Args& args, void* stream) const = 0;
+  virtual Resources resources() const = 0;
+};
+
+struct Launch {
+  const Executable* executable;
+  Args args;
+};
+
+/// Launches that are timed together.
+using Sample = std::vector<Launch>;
+
+/// Device memory, freed with its last owner.
+using Buffer = std::shared_ptr<void>;
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+
+  /// The compiler and its version, as in a winner's key; empty when there is none.
+  virtual std::string compiler() = 0;
+  /// Throws, saying what to install, when there is none.
+  virtual void require_compiler() {}
+  /// May be called from many threads at once.
+  virtual Binary compile(const Kernel& kernel) = 0;
+  /// Takes one binary for each step. Safe while a stream is being captured.
+  virtual std::unique_ptr<Executable> load(const Plan& plan, const Binaries& binaries) = 0;
+
+  /// Where kernels report bad indices; the same address on the host and on the device.
+  virtual Fault* fault() = 0;
+  virtual bool is_capturing(void* stream) = 0;
+
+  // The rest serve tuning and checking, and wait for the device.
+  virtual Buffer allocate(std::int64_t bytes) = 0;
+  virtual void upload(void* to, const void* from, std::int64_t bytes) = 0;
+  virtual void download(void* to, const void* from, std::int64_t bytes, void* stream) = 0;
+  virtual void fill(void* to, std::uint32_t word, std::int64_t words) = 0;
+  virtual Mismatches compare(const Comparison& comparison) = 0;
+  virtual void run(const Sample& launches) = 0;
+  /// Microseconds for each sample, run back to back, with no time spent waiting for the host.
+  virtual std::vector<double> time(std::span<const Sample> samples) = 0;
+  /// What would distort a timing right now, such as another process's load; empty if nothing would.
+  virtual std::string interference() { return {}; }
+};
+
+/// Throws, naming the index, if a kernel has reported one. Clears the report.
+void raise_if_faulted(Fault& fault);
+
+}  // namespace sparsesmith

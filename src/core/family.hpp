@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "core/config.hpp"
+#include "core/device.hpp"
+#include "core/plan.hpp"
+#include "core/problem.hpp"
+
+namespace sparsesmith {
+
+/// The family that speed-ups are quoted against.
+inline constexpr std::string_view yardstick_family = "classic";
+
+/// A problem on a device: all that a family may base its choices on.
+struct Target {
+  Problem problem;
+  DeviceInfo device;
+};
+
+/// One algorithm. Every function is pure and runs on the host.
+class Family {
+ public:
+  virtual ~Family() = default;
+
+  virtual std::string_view name() const = 0;
+  virtual bool supports(const Target& target) const = 0;
+  virtual Space space(const Target& target) const = 0;
+  /// The best guess without tuning. Numbers need only be near values of the space.
+  virtual Config guess(const Target& target) const = 0;
+  /// The built-in default is the legal guess of the family with the highest priority.
+  virtual int priority(const Target& target) const = 0;
+  /// `config` is in the space.
+  virtual Plan plan(const Target& target, const Config& config) const = 0;
+};
+
+struct Candidate {
+  Config config;
+  Plan plan;
+};
+
+/// The families that support a target, and the only way from a config to a plan: nothing outside a
+/// space, a device's limits or the scratch allowance gets through to a compiler.
+class Catalog {
+ public:
+  struct Entry {
+    const Family* family;
+    Space space;
+  };
+
+  Catalog(Target target, const std::vector<const Family*>& families);
+
+  const Target& target() const { return target_; }
+  /// In order of falling priority.
+  const std::vector<Entry>& entries() const { return entries_; }
+
+  std::optional<Candidate> admit(const Config& config) const;
+  /// As `admit`, for text from a store.
+  std::optional<Candidate> admit(std::string_view config) const;
+  /// Admits the config of the same family that is nearest to `wish`.
+  std::optional<Candidate> admit_nearest(const Config& wish) const;
+
+  /// Each family's legal guess; the first is the built-in default. Throws if there is none.
+  std::vector<Candidate> guesses() const;
+
+ private:
+  const Entry* find(std::string_view family) const;
+
+  Target target_;
+  std::vector<Entry> entries_;
+};
+
+/// 16 bytes for each index slot and table row, and a page for alignment.
+std::int64_t scratch_allowance(const Problem& problem, std::int64_t rows);
+
+}  // namespace sparsesmith

@@ -1,0 +1,22 @@
+#include "core/operation.hpp"
+
+#include <cstdlib>
+
+#include "core/error.hpp"
+
+namespace sparsesmith {
+
+HostTensor::HostTensor(int slot, std::int64_t rows, std::int64_t columns, int element_bytes)
+    : slot(slot),
+      rows(rows),
+      columns(columns),
+      element_bytes(element_bytes),
+      // calloc leaves pages untouched, and most rows of a table's gradient are never written.
+      data_(std::calloc(static_cast<std::size_t>(bytes()) + 1, 1), &std::free) {
+  if (!data_) {
+    fail(Failure::out_of_memory, "the host has no {} MB for a {} x {} matrix; try a smaller problem",
+         bytes() >> 20, rows, columns);
+  }
+}
+
+}  // namespace sparsesmith

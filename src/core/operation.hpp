@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/config.hpp"
+#include "core/index_rows.hpp"
+#include "core/plan.hpp"
+#include "core/problem.hpp"
+
+namespace sparsesmith {
+
+/// A contiguous matrix on the host, bound for one slot of Args.
+class HostTensor {
+ public:
+  /// Starts as zeros.
+  HostTensor(int slot, std::int64_t rows, std::int64_t columns, int element_bytes = sizeof(float));
+
+  int slot;
+  std::int64_t rows, columns;
+  int element_bytes;
+  bool strided = false;  ///< Whether callers may give it a row stride.
+
+  std::int64_t bytes() const { return rows * columns * element_bytes; }
+
+  template <class T = float>
+  T* row(std::int64_t index) const {
+    return static_cast<T*>(data_.get()) + index * columns;
+  }
+
+ private:
+  std::shared_ptr<void> data_;
+};
+
+/// One output as float64 arithmetic gives it, and how far from it each element may be.
+struct Expectation {
+  std::string name;
+  Direction direction;
+  HostTensor value;
+  HostTensor tolerance;
+};
+
+/// Seeded inputs for both directions, and the outputs that they must give.
+struct Example {
+  std::vector<HostTensor> inputs;
+  std::vector<Expectation> outputs;
+  float max_activation = 1;
+};
+
+/// What an operation means, apart from any way of computing it.
+class Operation {
+ public:
+  virtual ~Operation() = default;
+
+  /// The bytes of state from forward to backward. No config can change it.
+  virtual Extent saved_bytes(const Problem& problem) const = 0;
+
+  /// `indices` as the caller would pass them.
+  virtual std::vector<HostTensor> index_tensors(const Problem& problem, const IndexRows& indices) const = 0;
+
+  /// The other inputs, and the reference outputs for `indices`.
+  virtual Example example(const Problem& problem, const IndexRows& indices, std::uint64_t seed) const = 0;
+
+  /// The format in which a forward config leaves the saved state. Configs are paired by it.
+  virtual std::string saved_format(const Config& /*forward*/) const { return {}; }
+};
+
+}  // namespace sparsesmith

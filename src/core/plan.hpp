@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/args.h"
+#include "core/numbers.hpp"
+
+namespace sparsesmith {
+
+/// A count that grows with the batch: `fixed`, plus `each` for every started group of `group` index rows.
+struct Extent {
+  std::int64_t fixed = 0;
+  std::int64_t each = 0;
+  std::int64_t group = 1;
+
+  std::int64_t at(std::int64_t rows) const { return fixed + each * ceil_div(rows, group); }
+};
+
+using Constants = std::vector<std::pair<std::string, std::int64_t>>;
+
+/// One instance of a kernel template, called as `name<P, end>(args)`; P holds the constants.
+struct Kernel {
+  std::string name;
+  std::vector<std::string> headers;
+  Constants constants;
+  std::string end;  ///< A class template over P that adapts the kernel to an operation; may be empty.
+  int threads = 1;
+  int resident_blocks = 1;  ///< The compiler leaves registers for this many blocks on a multiprocessor.
+
+  std::string entry() const { return "sparsesmith_" + name; }
+  std::string includes() const;
+  /// The constants as a struct, and the kernel's entry point, under these names.
+  std::string instantiation(const std::string& constants_name, const std::string& entry_name) const;
+  std::string source() const { return includes() + instantiation("P", entry()); }
+};
+
+struct Step {
+  Kernel kernel;
+  Extent blocks;
+  std::int64_t shared_bytes = 0;
+  bool only_clears = false;  ///< Skipped when the caller accumulates.
+  /// On the CPU, runs one block.
+  std::function<void(const Args&, std::int64_t block)> host = nullptr;
+};
+
+/// The bytes that a plan is expected to move at its bucket's full batch, for the cost model.
+struct Traffic {
+  double memory = 0;   ///< To or from device memory.
+  double l2 = 0;       ///< Served by the L2 cache.
+  double on_chip = 0;  ///< Through L1 or shared memory, counting idle lanes.
+  double atomic = 0;   ///< Added atomically, counting each access as at least a sector.
+};
+
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<Extent> scratch;  ///< Bytes of each region in Args::scratch.
+  /// Set where the steps pass data through the saved state: its size, taken from the workspace when the
+  /// caller saves nothing.
+  Extent borrowed_state;
+  Traffic traffic;
+
+  std::int64_t workspace_bytes(std::int64_t rows, bool has_saved) const;
+
+  /// Points the scratch regions of `args`, whose rows are set, into `workspace`.
+  void bind(Args& args, void* workspace) const;
+};
+
+}  // namespace sparsesmith

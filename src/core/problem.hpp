@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace sparsesmith {
+
+enum class Op : std::uint8_t { sparse_linear, double_transformer };
+enum class Direction : std::uint8_t { forward, backward };
+enum class DataType : std::uint8_t { float32 };
+enum class IndexType : std::uint8_t { int32, int64 };
+enum class Activation : std::uint8_t { none, relu, clipped_relu, squared_clipped_relu };
+
+inline constexpr Direction both_directions[] = {Direction::forward, Direction::backward};
+
+std::string_view name_of(Op op);
+std::string_view name_of(Direction direction);
+std::string_view name_of(DataType type);
+std::string_view name_of(IndexType type);
+std::string_view name_of(Activation activation);
+
+/// Each throws on an unknown name, listing the known ones.
+Op parse_op(std::string_view name);
+DataType parse_data_type(std::string_view name);
+IndexType parse_index_type(std::string_view name);
+Activation parse_activation(std::string_view name);
+
+inline constexpr std::int64_t largest_inputs = (std::int64_t{1} << 31) - 2;
+inline constexpr std::int64_t largest_width = std::int64_t{1} << 24;
+inline constexpr std::int64_t largest_max_active = std::int64_t{1} << 20;
+inline constexpr std::int64_t largest_batch = std::int64_t{1} << 28;
+
+/// The power of two, at least 64, that stands for `batch` in a key.
+std::int64_t batch_bucket(std::int64_t batch);
+
+/// All that a launch knows without reading device memory.
+struct Problem {
+  Op op = Op::sparse_linear;
+  Direction direction = Direction::forward;
+  DataType dtype = DataType::float32;
+  IndexType index_type = IndexType::int32;
+  Activation activation = Activation::none;
+  bool values = false;
+  bool bias = true;
+  int alignment = 16;  ///< Bytes, 4 to 16, that divide every float pointer, stride and run of columns.
+  std::int64_t inputs = 0;
+  std::int64_t width = 0;  ///< PSQT columns included.
+  std::int64_t psqt = 0;
+  std::int64_t max_active = 0;
+  std::int64_t bucket = 0;
+
+  bool operator==(const Problem&) const = default;
+
+  /// Index rows for each unit of the batch.
+  int views() const { return op == Op::double_transformer ? 2 : 1; }
+  std::int64_t most_rows() const { return bucket * views(); }
+  /// The most floats that a kernel may move in one access.
+  int widest_vector() const { return alignment / 4; }
+
+  Problem facing(Direction other) const;
+
+  /// Lowers `alignment` until it divides `bytes`.
+  void align_to(std::uintptr_t bytes);
+
+  /// Checks the ranges, buckets `batch` and lowers the alignment to what the shape allows.
+  void settle(std::int64_t batch);
+
+  /// The canonical text without the batch. Winners of one shape stand in for each other.
+  std::string shape_key() const;
+  std::string key() const;
+  static Problem parse(std::string_view key);
+
+  /// A short description for people, without the direction.
+  std::string describe(std::int64_t batch) const;
+};
+
+struct ProblemHash {
+  std::size_t operator()(const Problem& problem) const;
+};
+
+}  // namespace sparsesmith

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sparsesmith {
+
+std::string format_erased(fmt::string_view pattern, fmt::format_args arguments);
+
+/// fmt::format, with fmt's implementation compiled into one file. Never depends on the locale.
+template <class... T>
+std::string text(fmt::format_string<T...> pattern, T&&... arguments) {
+  return format_erased(pattern, fmt::make_format_args(arguments...));
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+std::vector<std::string> split(std::string_view whole, char separator);
+
+/// Empty unless all of `digits` is one decimal integer.
+std::optional<std::int64_t> parse_integer(std::string_view digits);
+
+/// "500ms", "20s", "2m", "1h" or a bare number of seconds. Throws, naming `what`, on anything else.
+double parse_seconds(std::string_view duration, std::string_view what);
+
+/// A short, printable form of text that came from a file, for use in a message.
+std::string excerpt(std::string_view untrusted);
+
+/// 128-bit FNV-1a in hexadecimal. It tells versions apart and finds damage; it does not resist forgery.
+std::string digest(std::string_view bytes);
+
+}  // namespace sparsesmith

@@ -1,0 +1,26 @@
+#include "core/trial.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.hpp"
+
+namespace sparsesmith {
+namespace {
+
+constexpr std::array<std::string_view, 8> verdict_names{
+    "ok", "compile_error", "spills", "wrong", "launch_error", "out_of_memory", "crashed", "timeout"};
+
+}  // namespace
+
+std::string_view name_of(Verdict verdict) {
+  return verdict_names.at(static_cast<std::size_t>(verdict));
+}
+
+Verdict parse_verdict(std::string_view name) {
+  const auto* found = std::ranges::find(verdict_names, name);
+  if (found == verdict_names.end()) fail(Failure::store, "'{}' is not the status of a trial", excerpt(name));
+  return static_cast<Verdict>(found - verdict_names.begin());
+}
+
+}  // namespace sparsesmith

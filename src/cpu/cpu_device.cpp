@@ -1,0 +1,116 @@
+#include "cpu/cpu_device.hpp"
+
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <mutex>
+
+#include "core/clock.hpp"
+#include "core/error.hpp"
+#include "core/parallel.hpp"
+
+namespace sparsesmith {
+namespace {
+
+/// Arm's cpuinfo has no model name, only a part number.
+std::string processor_name() {
+  utsname system{};
+  uname(&system);
+  std::ifstream cpuinfo("/proc/cpuinfo");
+  for (std::string line; std::getline(cpuinfo, line);) {
+    const std::size_t colon = line.find(": ");
+    if (colon == std::string::npos) continue;
+    if (line.starts_with("model name")) return line.substr(colon + 2);
+    if (line.starts_with("CPU part"))
+      return text("{} part {}", std::string_view(system.machine), line.substr(colon + 2));
+  }
+  return system.machine;
+}
+
+class CpuExecutable final : public Executable {
+ public:
+  explicit CpuExecutable(std::vector<Step> steps) : steps_(std::move(steps)) {}
+
+  void launch(const Args& args, void*) const override {
+    for (const Step& step : steps_) {
+      parallel_for(step.blocks.at(args.rows), step.kernel.threads,
+                   [&](std::int64_t block) { step.host(args, block); });
+    }
+  }
+
+  Resources resources() const override { return {}; }
+
+ private:
+  std::vector<Step> steps_;
+};
+
+}  // namespace
+
+DeviceInfo describe_cpu() {
+  DeviceInfo info;
+  info.name = processor_name();
+  info.processors = usable_cores();
+  info.memory_bytes = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  return info;
+}
+
+std::unique_ptr<Executable> CpuDevice::load(const Plan& plan, const Binaries&) {
+  return std::make_unique<CpuExecutable>(plan.steps);
+}
+
+Buffer CpuDevice::allocate(std::int64_t bytes) {
+  void* memory = nullptr;
+  if (posix_memalign(&memory, 128, static_cast<std::size_t>(std::max<std::int64_t>(bytes, 1))) != 0) {
+    fail(Failure::out_of_memory, "the host has no {} MB to spare", bytes >> 20);
+  }
+  return {memory, &std::free};
+}
+
+void CpuDevice::upload(void* to, const void* from, std::int64_t bytes) {
+  std::memcpy(to, from, static_cast<std::size_t>(bytes));
+}
+
+void CpuDevice::download(void* to, const void* from, std::int64_t bytes, void*) {
+  upload(to, from, bytes);
+}
+
+void CpuDevice::fill(void* to, std::uint32_t word, std::int64_t words) {
+  std::fill_n(static_cast<std::uint32_t*>(to), words, word);
+}
+
+Mismatches CpuDevice::compare(const Comparison& comparison) {
+  constexpr std::int64_t piece = 1 << 18;
+  Mismatches all{0, ~0ULL};
+  std::mutex mutex;
+  parallel_for(ceil_div(comparison.word_count, piece), info_.processors, [&](std::int64_t task) {
+    Mismatches found{0, ~0ULL};
+    for (std::int64_t i = task * piece; i < std::min<std::int64_t>(comparison.word_count, (task + 1) * piece);
+         ++i) {
+      if (!word_is_right(comparison, i) && found.count++ == 0)
+        found.first = static_cast<unsigned long long>(i);
+    }
+    const std::scoped_lock lock(mutex);
+    all = {all.count + found.count, std::min(all.first, found.first)};
+  });
+  return all;
+}
+
+void CpuDevice::run(const Sample& launches) {
+  for (const Launch& launch : launches) launch.executable->launch(launch.args, nullptr);
+}
+
+std::vector<double> CpuDevice::time(std::span<const Sample> samples) {
+  std::vector<double> times;
+  for (const Sample& sample : samples) {
+    const double start = steady_seconds();
+    run(sample);
+    times.push_back((steady_seconds() - start) * 1e6);
+  }
+  return times;
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,274 @@
+#include "cuda/cuda_device.hpp"
+
+#include <mutex>
+#include <optional>
+
+#include "core/error.hpp"
+#include "cuda/executable.hpp"
+#include "cuda/nvml.hpp"
+#include "cuda/timer.hpp"
+
+namespace sparsesmith {
+namespace {
+
+using cuda::check;
+using cuda::Context;
+using cuda::driver;
+
+constexpr int oldest_architecture = 75;
+
+CUdeviceptr address_of(const void* pointer) {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+
+DeviceInfo describe_device(int ordinal) {
+  CUdevice device = 0;
+  check(driver().cuDeviceGet(&device, ordinal), "opening the GPU");
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, device), "reading the GPU's limits");
+    return value;
+  };
+  char name[256] = {};
+  std::size_t memory = 0;
+  check(driver().cuDeviceGetName(name, sizeof name, device), "reading the GPU's name");
+  check(driver().cuDeviceTotalMem(&memory, device), "reading the GPU's memory size");
+  return {.kind = DeviceKind::cuda,
+          .name = name,
+          .processors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          .architecture = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+                          attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+          .threads_per_processor = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+          .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+          .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+          .memory_bytes = static_cast<std::int64_t>(memory),
+          .driver = text("CUDA {}.{}", driver().version / 1000, driver().version % 1000 / 10)};
+}
+
+std::string pci_bus_id_of(int ordinal) {
+  CUdevice device = 0;
+  char id[32] = {};
+  if (driver().cuDeviceGet(&device, ordinal) == CUDA_SUCCESS)
+    driver().cuDeviceGetPCIBusId(id, sizeof id, device);
+  return id;
+}
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int ordinal, DeviceInfo info, const Sources& sources, NvrtcSearch search)
+      : info_(std::move(info)),
+        sources_(sources),
+        search_(std::move(search)),
+        context_(std::make_shared<Context>(ordinal)) {
+    const Context::Scope scope(*context_);
+    pci_bus_id_ = pci_bus_id_of(ordinal);
+    void* memory = nullptr;
+    check(
+        driver().cuMemHostAlloc(&memory, sizeof(Fault), CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE),
+        "allocating pinned memory");
+    fault_ = new (memory) Fault{};
+  }
+
+  ~CudaDevice() override {
+    const Context::Scope scope(*context_);
+    timer_.reset();
+    if (stream_ != nullptr) driver().cuStreamDestroy(stream_);
+    driver().cuMemFreeHost(fault_);
+  }
+
+  CudaDevice(const CudaDevice&) = delete;
+  CudaDevice& operator=(const CudaDevice&) = delete;
+
+  const DeviceInfo& info() const override { return info_; }
+  Fault* fault() override { return fault_; }
+
+  std::string compiler() override {
+    find_nvrtc();
+    return nvrtc_ ? nvrtc_->version() : "";
+  }
+
+  void require_compiler() override {
+    if (compiler().empty()) throw Error(Failure::unavailable, why_no_nvrtc_);
+  }
+
+  Binary compile(const Kernel& kernel) override {
+    require_compiler();
+    return {nvrtc_->compile(sources_.expand(kernel.source())), nvrtc_->version()};
+  }
+
+  std::unique_ptr<Executable> load(const Plan& plan, const Binaries& binaries) override {
+    return cuda::load_executable(context_, info_, plan, binaries);
+  }
+
+  bool is_capturing(void* stream) override {
+    const Context::Scope scope(*context_);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    // The legacy stream answers with an error while a blocking stream is being captured.
+    return driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &status) != CUDA_SUCCESS ||
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  Buffer allocate(std::int64_t bytes) override {
+    const Context::Scope scope(*context_);
+    CUdeviceptr address = 0;
+    check(driver().cuMemAlloc(&address, static_cast<std::size_t>(std::max<std::int64_t>(bytes, 1))),
+          text("allocating {} MB", bytes >> 20));
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
+    return {reinterpret_cast<void*>(address), [context = context_](void* memory) {
+              const Context::Scope inner(*context);
+              driver().cuMemFree(address_of(memory));
+            }};
+  }
+
+  void upload(void* to, const void* from, std::int64_t bytes) override {
+    const Context::Scope scope(*context_);
+    check(driver().cuMemcpyHtoDAsync(address_of(to), from, static_cast<std::size_t>(bytes), stream()),
+          "copying to the GPU");
+    wait();
+  }
+
+  void download(void* to, const void* from, std::int64_t bytes, void* stream) override {
+    const Context::Scope scope(*context_);
+    const cuda::RelaxedCapture relaxed;
+    auto* handle = static_cast<CUstream>(stream);
+    check(driver().cuMemcpyDtoHAsync(to, address_of(from), static_cast<std::size_t>(bytes), handle),
+          "copying from the GPU");
+    check(driver().cuStreamSynchronize(handle), "copying from the GPU");
+  }
+
+  void fill(void* to, std::uint32_t word, std::int64_t words) override {
+    const Context::Scope scope(*context_);
+    check(driver().cuMemsetD32Async(address_of(to), word, static_cast<std::size_t>(words), stream()),
+          "filling a buffer");
+    wait();
+  }
+
+  Mismatches compare(const Comparison& comparison) override {
+    struct Exchange {
+      Comparison comparison;
+      Mismatches mismatches;
+    } exchange{comparison, {0, ~0ULL}};
+    if (!compare_) {
+      exchange_ = allocate(sizeof exchange);
+      compare_ = load_tool("compare_words", 256, std::int64_t{info_.processors} * 8);
+    }
+    upload(exchange_.get(), &exchange, sizeof exchange);
+    Args args{};
+    args.data[0] = exchange_.get();
+    args.data[1] = static_cast<char*>(exchange_.get()) + offsetof(Exchange, mismatches);
+    compare_->launch(args, stream_);
+    download(&exchange, exchange_.get(), sizeof exchange, stream_);
+    return exchange.mismatches;
+  }
+
+  void run(const Sample& launches) override {
+    const Context::Scope scope(*context_);
+    for (const Launch& launch : launches) launch.executable->launch(launch.args, stream());
+    wait();
+  }
+
+  std::vector<double> time(std::span<const Sample> samples) override {
+    const Context::Scope scope(*context_);
+    if (!timer_) timer_.emplace(load_tool("hold_stream", 1, 1), stream());
+    return timer_->time(samples);
+  }
+
+  std::string interference() override {
+    // NVML shows who has a context but not who is busy, and a waiting trainer has one too. The GPU's own
+    // clock shows it: another process's time slices are gaps in what one running thread sees.
+    constexpr unsigned long long watch_us = 12'000, tolerated_ns = watch_us * 1000 / 50;
+    const Context::Scope scope(*context_);
+    if (!watch_) {
+      lost_ns_ = allocate(sizeof tolerated_ns);
+      watch_ = load_tool("hold_stream", 1, 1);
+    }
+    Args args{};
+    args.rows = watch_us;
+    args.data[0] = lost_ns_.get();
+    watch_->launch(args, stream());
+    unsigned long long lost_ns = 0;
+    download(&lost_ns, lost_ns_.get(), sizeof lost_ns, stream());
+    const cuda::GpuCondition condition = cuda::read_condition(pci_bus_id_);
+    if (lost_ns <= tolerated_ns) return condition.throttling;
+    return text("other work took {:.0f}% of the GPU's time{}",
+                std::min(100.0, static_cast<double>(lost_ns) / (watch_us * 10)),
+                condition.processes > 1 ? text(" ({} processes use it)", condition.processes) : "");
+  }
+
+ private:
+  void find_nvrtc() {
+    std::call_once(looked_for_nvrtc_, [this] {
+      try {
+        nvrtc_.emplace(search_, info_.architecture);
+      } catch (const Error& error) {
+        why_no_nvrtc_ = error.what();
+      }
+    });
+  }
+
+  CUstream stream() {
+    if (stream_ == nullptr)
+      check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "creating a stream");
+    return stream_;
+  }
+
+  void wait() { check(driver().cuStreamSynchronize(stream()), "running kernels"); }
+
+  std::unique_ptr<Executable> load_tool(const char* name, int threads, std::int64_t blocks) {
+    Plan plan;
+    plan.steps.push_back(
+        {{name, {"kernels/common/checking.cuh"}, {{"threads", threads}}, "", threads}, {blocks}});
+    return load(plan, {std::make_shared<Binary>(compile(plan.steps[0].kernel))});
+  }
+
+  DeviceInfo info_;
+  const Sources& sources_;
+  NvrtcSearch search_;
+  std::shared_ptr<const Context> context_;
+  std::string pci_bus_id_;
+  Fault* fault_ = nullptr;
+
+  std::once_flag looked_for_nvrtc_;
+  std::optional<Nvrtc> nvrtc_;
+  std::string why_no_nvrtc_;
+
+  CUstream stream_ = nullptr;
+  std::optional<cuda::Timer> timer_;
+  std::unique_ptr<Executable> compare_, watch_;
+  Buffer exchange_, lost_ns_;
+};
+
+}  // namespace
+
+std::vector<DeviceInfo> list_cuda_devices() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "counting GPUs");
+  if (count == 0)
+    fail(Failure::unavailable, "the NVIDIA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES");
+  std::vector<DeviceInfo> devices(static_cast<std::size_t>(count));
+  for (int ordinal = 0; ordinal < count; ++ordinal)
+    devices[static_cast<std::size_t>(ordinal)] = describe_device(ordinal);
+  return devices;
+}
+
+NvrtcSearch nvrtc_search_for_driver(std::vector<std::string> nvrtc_places) {
+  return {std::move(nvrtc_places), driver().version / 1000};
+}
+
+std::unique_ptr<Device> open_cuda_device(int ordinal, const Sources& sources,
+                                         std::vector<std::string> nvrtc_places) {
+  const std::vector<DeviceInfo> devices = list_cuda_devices();
+  if (ordinal < 0 || ordinal >= std::ssize(devices)) {
+    fail(Failure::unavailable, "there is no cuda:{}; the driver sees {} GPU(s)", ordinal, devices.size());
+  }
+  const DeviceInfo& info = devices[static_cast<std::size_t>(ordinal)];
+  if (info.architecture < oldest_architecture) {
+    fail(Failure::unavailable, "{} is sm_{}; sparsesmith needs sm_{} (Turing) or newer", info.name,
+         info.architecture, oldest_architecture);
+  }
+  const cuda::RelaxedCapture relaxed;
+  return std::make_unique<CudaDevice>(ordinal, info, sources,
+                                      nvrtc_search_for_driver(std::move(nvrtc_places)));
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,101 @@
+#include "cuda/driver.hpp"
+
+#include "core/shared_library.hpp"
+
+namespace sparsesmith::cuda {
+namespace {
+
+/// Asking for this version's functions gives one set of signatures, whatever the header and the driver.
+constexpr int interface_version = 12000;
+
+std::string describe(const Driver& functions, CUresult result) {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  functions.cuGetErrorName(result, &name);
+  functions.cuGetErrorString(result, &meaning);
+  return name != nullptr && meaning != nullptr ? text("{} ({})", meaning, name)
+                                               : text("error {}", static_cast<int>(result));
+}
+
+Driver load_driver() {
+  CUresult (*find)(const char*, void**, int, cuuint64_t, CUdriverProcAddressQueryResult*) = nullptr;
+  try {
+    SharedLibrary("libcuda.so.1").bind(find, "cuGetProcAddress_v2");
+  } catch (const Error& error) {
+    fail(Failure::unavailable, "no usable NVIDIA driver ({}). To use a GPU, install driver 525 or newer",
+         error.what());
+  }
+  const auto address_of = [&](const char* name) {
+    void* address = nullptr;
+    if (find(name, &address, interface_version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) != CUDA_SUCCESS ||
+        address == nullptr) {
+      fail(Failure::unavailable, "the NVIDIA driver has no {}. To use a GPU, install driver 525 or newer",
+           name);
+    }
+    return address;
+  };
+  Driver functions;
+#define X(name) functions.name = reinterpret_cast<decltype(functions.name)>(address_of(#name));
+  SPARSESMITH_DRIVER_FUNCTIONS(X)
+#undef X
+  if (const CUresult result = functions.cuInit(0); result != CUDA_SUCCESS) {
+    fail(Failure::unavailable,
+         "the NVIDIA driver did not start: {}. Check nvidia-smi and CUDA_VISIBLE_DEVICES",
+         describe(functions, result));
+  }
+  functions.cuDriverGetVersion(&functions.version);
+  return functions;
+}
+
+Failure kind_of(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY:
+      return Failure::out_of_memory;
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+      return Failure::device_lost;
+    default:
+      return Failure::device;
+  }
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver functions = load_driver();
+  return functions;
+}
+
+void throw_driver_error(CUresult result, std::string_view doing) {
+  fail(kind_of(result), "CUDA failed while {}: {}", doing, describe(driver(), result));
+}
+
+Context::Context(int ordinal) {
+  check(driver().cuDeviceGet(&device_, ordinal), "opening the GPU");
+  check(driver().cuDevicePrimaryCtxRetain(&handle_, device_), "creating a context");
+}
+
+Context::~Context() {
+  driver().cuDevicePrimaryCtxRelease(device_);
+}
+
+Context::Scope::Scope(const Context& context) {
+  CUcontext current = nullptr;
+  driver().cuCtxGetCurrent(&current);
+  pushed_ = current != context.handle_ && driver().cuCtxPushCurrent(context.handle_) == CUDA_SUCCESS;
+}
+
+Context::Scope::~Scope() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+}  // namespace sparsesmith::cuda

@@ -1,0 +1,88 @@
+#include "cuda/executable.hpp"
+
+#include <algorithm>
+
+namespace sparsesmith::cuda {
+namespace {
+
+class CudaExecutable final : public Executable {
+ public:
+  explicit CudaExecutable(std::shared_ptr<const Context> context) : context_(std::move(context)) {}
+
+  ~CudaExecutable() override {
+    const Context::Scope scope(*context_);
+    for (CUmodule module : modules_) driver().cuModuleUnload(module);
+  }
+
+  CudaExecutable(const CudaExecutable&) = delete;
+  CudaExecutable& operator=(const CudaExecutable&) = delete;
+
+  void add(const DeviceInfo& device, const Step& step, const Binary& binary) {
+    const Driver& cu = driver();
+    CUmodule module = nullptr;
+    check(cu.cuModuleLoadData(&module, binary.image.data()), "loading a kernel");
+    modules_.push_back(module);
+    // Fetching the function and its attributes forces lazy loading now, not in the middle of a stream.
+    CUfunction function = nullptr;
+    check(cu.cuModuleGetFunction(&function, module, step.kernel.entry().c_str()), "finding a kernel");
+    check(cu.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                static_cast<int>(step.shared_bytes)),
+          "reserving shared memory");
+    const auto at_least = [&](int& most, CUfunction_attribute attribute) {
+      int value = 0;
+      check(cu.cuFuncGetAttribute(&value, attribute, function), "reading a kernel's resources");
+      most = std::max(most, value);
+    };
+    at_least(resources_.registers, CU_FUNC_ATTRIBUTE_NUM_REGS);
+    at_least(resources_.local_bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
+    resources_.shared_bytes = std::max(resources_.shared_bytes, step.shared_bytes);
+    int blocks = 0;
+    check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function, step.kernel.threads,
+                                                         static_cast<std::size_t>(step.shared_bytes)),
+          "reading a kernel's occupancy");
+    const double occupancy = static_cast<double>(blocks * step.kernel.threads) / device.threads_per_processor;
+    resources_.occupancy = steps_.empty() ? occupancy : std::min(resources_.occupancy, occupancy);
+    steps_.push_back({function, step.blocks, static_cast<unsigned>(step.kernel.threads),
+                      static_cast<unsigned>(step.shared_bytes), step.only_clears});
+  }
+
+  void launch(const Args& args, void* stream) const override {
+    const Context::Scope scope(*context_);
+    void* parameters[] = {const_cast<Args*>(&args)};
+    for (const LoadedStep& step : steps_) {
+      const auto blocks = static_cast<unsigned>(step.blocks.at(args.rows));
+      if (blocks == 0 || (step.only_clears && args.accumulate != 0)) continue;
+      check(driver().cuLaunchKernel(step.function, blocks, 1, 1, step.threads, 1, 1, step.shared_bytes,
+                                    static_cast<CUstream>(stream), parameters, nullptr),
+            "launching a kernel");
+    }
+  }
+
+  Resources resources() const override { return resources_; }
+
+ private:
+  struct LoadedStep {
+    CUfunction function;
+    Extent blocks;
+    unsigned threads, shared_bytes;
+    bool only_clears;
+  };
+
+  std::shared_ptr<const Context> context_;
+  std::vector<CUmodule> modules_;
+  std::vector<LoadedStep> steps_;
+  Resources resources_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> load_executable(std::shared_ptr<const Context> context, const DeviceInfo& device,
+                                            const Plan& plan, const Binaries& binaries) {
+  const Context::Scope scope(*context);
+  const RelaxedCapture relaxed;
+  auto executable = std::make_unique<CudaExecutable>(std::move(context));
+  for (std::size_t i = 0; i < plan.steps.size(); ++i) executable->add(device, plan.steps[i], *binaries.at(i));
+  return executable;
+}
+
+}  // namespace sparsesmith::cuda

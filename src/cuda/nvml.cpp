@@ -1,0 +1,64 @@
+#include "cuda/nvml.hpp"
+
+#include <optional>
+
+#include "core/shared_library.hpp"
+
+namespace sparsesmith::cuda {
+namespace {
+
+// NVML's header comes with neither the driver nor the wheels that we build from. Each call gives 0 on
+// success.
+struct Nvml {
+  int (*init)();
+  int (*find)(const char*, void**);
+  int (*reasons)(void*, unsigned long long*);
+  int (*clock)(void*, int, unsigned*);
+  int (*top_clock)(void*, int, unsigned*);
+  int (*processes)(void*, unsigned*, void*);
+};
+
+std::optional<Nvml> load_nvml() {
+  try {
+    const SharedLibrary library("libnvidia-ml.so.1");
+    Nvml nvml{};
+    library.bind(nvml.init, "nvmlInit_v2");
+    library.bind(nvml.find, "nvmlDeviceGetHandleByPciBusId_v2");
+    library.bind(nvml.reasons, "nvmlDeviceGetCurrentClocksThrottleReasons");
+    library.bind(nvml.clock, "nvmlDeviceGetClockInfo");
+    library.bind(nvml.top_clock, "nvmlDeviceGetMaxClockInfo");
+    library.bind(nvml.processes, "nvmlDeviceGetComputeRunningProcesses_v3");
+    return nvml.init() == 0 ? std::optional(nvml) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::string describe_throttling(unsigned long long reasons, unsigned clock_mhz, unsigned top_mhz) {
+  constexpr unsigned long long power_cap = 0x4, software_heat = 0x20, hardware_slowdown = 0x8 | 0x40 | 0x80;
+  // Many cards sit at their power or heat limit under any real load, a trainer's too. Only a deep cut counts.
+  const bool deep = clock_mhz < top_mhz / 10 * 7;
+  const char* cause = (reasons & hardware_slowdown) != 0       ? "a hardware slowdown"
+                      : deep && (reasons & software_heat) != 0 ? "heat"
+                      : deep && (reasons & power_cap) != 0     ? "its power limit"
+                                                               : nullptr;
+  return cause == nullptr ? "" : text("the clock is held to {} of {} MHz by {}", clock_mhz, top_mhz, cause);
+}
+
+GpuCondition read_condition(const std::string& pci_bus_id) {
+  static const std::optional<Nvml> nvml = load_nvml();
+  void* gpu = nullptr;
+  if (!nvml || nvml->find(pci_bus_id.c_str(), &gpu) != 0) return {};
+  constexpr int multiprocessor_clock = 1;
+  unsigned long long reasons = 0;
+  unsigned clock = 0, top = 0, processes = 0;
+  nvml->reasons(gpu, &reasons);
+  nvml->clock(gpu, multiprocessor_clock, &clock);
+  nvml->top_clock(gpu, multiprocessor_clock, &top);
+  nvml->processes(gpu, &processes, nullptr);  // With no room for a list, it gives the count.
+  return {describe_throttling(reasons, clock, top), static_cast<int>(processes)};
+}
+
+}  // namespace sparsesmith::cuda

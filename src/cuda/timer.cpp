@@ -1,0 +1,45 @@
+#include "cuda/timer.hpp"
+
+namespace sparsesmith::cuda {
+
+Timer::~Timer() {
+  for (CUevent event : events_) driver().cuEventDestroy(event);
+}
+
+bool Timer::run_behind_hold(std::span<const Sample> samples, int hold_us) {
+  const Driver& cu = driver();
+  Args args{};
+  args.rows = hold_us;
+  hold_->launch(args, stream_);
+  check(cu.cuEventRecord(events_[0], stream_), "recording an event");
+  bool host_led = true;
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    for (const Launch& launch : samples[i]) launch.executable->launch(launch.args, stream_);
+    check(cu.cuEventRecord(events_[i + 1], stream_), "recording an event");
+    host_led = host_led && cu.cuEventQuery(events_[i]) == CUDA_ERROR_NOT_READY;
+  }
+  check(cu.cuStreamSynchronize(stream_), "timing kernels");
+  return host_led;
+}
+
+std::vector<double> Timer::time(std::span<const Sample> samples) {
+  while (events_.size() <= samples.size()) {
+    CUevent event = nullptr;
+    check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "creating an event");
+    events_.push_back(event);
+  }
+  // The retries are bounded because under a profiler, where launches block, the host can never lead.
+  constexpr int attempts = 4;
+  int hold_us = 60 + 40 * static_cast<int>(samples.size());
+  for (int attempt = 1; !run_behind_hold(samples, hold_us) && attempt < attempts; ++attempt) hold_us *= 4;
+
+  std::vector<double> times;
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    float milliseconds = 0;
+    check(driver().cuEventElapsedTime(&milliseconds, events_[i], events_[i + 1]), "reading an event");
+    times.push_back(1000.0 * milliseconds);
+  }
+  return times;
+}
+
+}  // namespace sparsesmith::cuda

@@ -1,0 +1,126 @@
+#include "jit/nvrtc.hpp"
+
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "core/shared_library.hpp"
+#include "core/sources.hpp"
+
+#define SPARSESMITH_NVRTC_FUNCTIONS(X) \
+  X(nvrtcVersion)                      \
+  X(nvrtcGetNumSupportedArchs)         \
+  X(nvrtcGetSupportedArchs)            \
+  X(nvrtcGetErrorString)               \
+  X(nvrtcCreateProgram)                \
+  X(nvrtcDestroyProgram)               \
+  X(nvrtcCompileProgram)               \
+  X(nvrtcGetProgramLogSize)            \
+  X(nvrtcGetProgramLog)                \
+  X(nvrtcGetCUBINSize)                 \
+  X(nvrtcGetCUBIN)
+
+namespace sparsesmith {
+
+struct Nvrtc::Functions {
+#define X(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  SPARSESMITH_NVRTC_FUNCTIONS(X)
+#undef X
+};
+
+namespace {
+
+constexpr int oldest_major = 12, latest_major = 13;
+
+std::vector<std::string> candidate_files(const NvrtcSearch& search) {
+  std::vector<std::string> files;
+  std::error_code ignored;
+  for (const std::string& place : search.places) {
+    if (std::filesystem::is_regular_file(place, ignored)) files.push_back(place);
+    for (int major = latest_major; major >= oldest_major; --major) {
+      const auto file = std::filesystem::path(place) / text("libnvrtc.so.{}", major);
+      if (place.empty() || std::filesystem::exists(file, ignored)) files.push_back(file);
+    }
+  }
+  return files;
+}
+
+/// NVRTC opens its builtins by bare name, which fails in a wheel's folder unless they are loaded already.
+void load_builtins(const std::filesystem::path& nvrtc, int major, int minor) {
+  const std::string name = text("libnvrtc-builtins.so.{}.{}", major, minor);
+  for (const std::string& file : {(nvrtc.parent_path() / name).string(), name}) {
+    if (dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr) return;
+  }
+  fail(Failure::unavailable, "{} lacks its companion {}", nvrtc.string(), name);
+}
+
+}  // namespace
+
+Nvrtc::Nvrtc(const NvrtcSearch& search, int architecture) : architecture_(architecture) {
+  std::vector<std::string> reasons;
+  for (const std::string& file : candidate_files(search)) {
+    try {
+      open(file, search.newest_major);
+      return;
+    } catch (const Error& error) {
+      reasons.emplace_back(error.what());
+    }
+  }
+  if (reasons.empty()) reasons.push_back("no libnvrtc in " + join(search.places, ", "));
+  fail(Failure::unavailable,
+       "no usable NVRTC ({}). Install it with `pip install {}` or the CUDA toolkit, or set SPARSESMITH_NVRTC "
+       "to "
+       "its folder",
+       join(reasons, "; "),
+       search.newest_major > oldest_major ? "nvidia-cuda-nvrtc" : "nvidia-cuda-nvrtc-cu12");
+}
+
+void Nvrtc::open(const std::string& file, int newest_major) {
+  const SharedLibrary library(file);
+  functions_ = std::make_shared<Functions>();
+#define X(name) library.bind(functions_->name, #name);
+  SPARSESMITH_NVRTC_FUNCTIONS(X)
+#undef X
+  path_ = file_of_address(reinterpret_cast<const void*>(functions_->nvrtcVersion));
+  int major = 0, minor = 0, count = 0;
+  functions_->nvrtcVersion(&major, &minor);
+  version_ = text("nvrtc {}.{}", major, minor);
+  if (major > newest_major)
+    fail(Failure::unavailable, "{} is {}, too new for a CUDA {} driver", path_, version_, newest_major);
+  functions_->nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> architectures(static_cast<std::size_t>(count));
+  functions_->nvrtcGetSupportedArchs(architectures.data());
+  if (std::ranges::count(architectures, architecture_) == 0) {
+    fail(Failure::unavailable, "{} is {}, which cannot target sm_{}", path_, version_, architecture_);
+  }
+  load_builtins(path_, major, minor);
+}
+
+std::string Nvrtc::compile(const std::string& source) const {
+  const Functions& f = *functions_;
+  const auto check = [&](nvrtcResult result) {
+    if (result != NVRTC_SUCCESS) fail(Failure::compile, "{}: {}", version_, f.nvrtcGetErrorString(result));
+  };
+  nvrtcProgram program = nullptr;
+  check(f.nvrtcCreateProgram(&program, source.c_str(), "sparsesmith.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(f.nvrtcDestroyProgram)> owner(&program, f.nvrtcDestroyProgram);
+
+  const std::string target = text("--gpu-architecture=sm_{}", architecture_);
+  std::vector<const char*> flags(std::begin(kernel_flags), std::end(kernel_flags));
+  flags.push_back(target.c_str());
+  const nvrtcResult result = f.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());
+  std::size_t size = 0;
+  if (result != NVRTC_SUCCESS) {
+    check(f.nvrtcGetProgramLogSize(program, &size));
+    std::string log(size, '\0');
+    check(f.nvrtcGetProgramLog(program, log.data()));
+    fail(Failure::compile, "{}: {}\n{}", version_, f.nvrtcGetErrorString(result), log.c_str());
+  }
+  check(f.nvrtcGetCUBINSize(program, &size));
+  std::string cubin(size, '\0');
+  check(f.nvrtcGetCUBIN(program, cubin.data()));
+  return cubin;
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,51 @@
+#include "runtime/choice.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "core/text.hpp"
+
+namespace sparsesmith {
+
+std::string_view name_of(Route route) {
+  constexpr std::array<std::string_view, 4> names{"winner", "nearest-batch", "older-source", "default"};
+  return names.at(static_cast<std::size_t>(route));
+}
+
+std::string Choice::reason() const {
+  if (!winner) return "the built-in default: this problem has not been tuned on this device";
+  const Run& run = winner->run;
+  const std::string indices = run.real_sample ? "a real sample" : "generated indices";
+  if (route == Route::winner)
+    return text("its winner, tuned on {} at {:.1f} us", indices, winner->timing.time_us);
+  if (route == Route::nearest_batch) return text("the winner of the nearest batch size, {}", run.batch);
+  return text("a winner from another kernel source or compiler ({}), not measured since", run.compiler);
+}
+
+std::vector<Choice> rank_choices(const Catalog& catalog, const Sources& sources, const std::string& compiler,
+                                 const std::vector<Winner>& winners) {
+  const std::int64_t bucket = catalog.target().problem.bucket;
+  const std::string device = catalog.target().device.key(), shape = catalog.target().problem.shape_key();
+  std::vector<Choice> choices;
+  for (const Winner& winner : winners) {
+    if (winner.run.device != device || winner.run.problem.shape_key() != shape) continue;
+    std::optional<Candidate> candidate = catalog.admit(std::string_view(winner.config));
+    if (!candidate) continue;
+    const bool current =
+        winner.run.compiler == compiler && winner.source == sources.fingerprint(candidate->plan);
+    const Route route = !current                              ? Route::older_source
+                        : winner.run.problem.bucket == bucket ? Route::winner
+                                                              : Route::nearest_batch;
+    choices.push_back({route, std::move(*candidate), winner});
+  }
+  std::ranges::stable_sort(choices, {}, [&](const Choice& choice) {
+    const double ratio = static_cast<double>(choice.winner->run.problem.bucket) / static_cast<double>(bucket);
+    return std::pair(choice.route, std::abs(std::log2(ratio)));
+  });
+  for (Candidate& guess : catalog.guesses())
+    choices.push_back({Route::built_in, std::move(guess), std::nullopt});
+  return choices;
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/family.hpp"
+#include "core/sources.hpp"
+#include "db/records.hpp"
+
+namespace sparsesmith {
+
+/// How a launch came by its kernels, the best way first.
+enum class Route { winner, nearest_batch, older_source, built_in };
+
+std::string_view name_of(Route route);
+
+struct Choice {
+  Route route;
+  Candidate candidate;
+  std::optional<Winner> winner;  ///< Empty for a built-in default.
+
+  /// One sentence: why this config.
+  std::string reason() const;
+};
+
+/// Everything that could run the catalog's problem, in order of preference. Winners of other shapes
+/// or devices are left out, as is any that is not legal now.
+std::vector<Choice> rank_choices(const Catalog& catalog, const Sources& sources, const std::string& compiler,
+                                 const std::vector<Winner>& winners);
+
+}  // namespace sparsesmith

@@ -1,0 +1,30 @@
+#include "runtime/platform.hpp"
+
+#include "core/error.hpp"
+#include "cpu/cpu_device.hpp"
+#include "cuda/cuda_device.hpp"
+#include "kernels/registry.hpp"
+
+namespace sparsesmith {
+
+std::string device_label(int ordinal) {
+  return ordinal == cpu_ordinal ? "cpu" : text("cuda:{}", ordinal);
+}
+
+DeviceInfo Platform::describe(int ordinal) const {
+  if (ordinal == cpu_ordinal) return open_device(ordinal)->info();
+  const std::vector<DeviceInfo> gpus = list_gpus();
+  if (ordinal >= std::ssize(gpus))
+    fail(Failure::unavailable, "there is no cuda:{}; the driver sees {} GPU(s)", ordinal, gpus.size());
+  return gpus[static_cast<std::size_t>(ordinal)];
+}
+
+Platform real_platform(const Settings& settings) {
+  const auto open_device = [places = settings.nvrtc_places](int ordinal) -> std::unique_ptr<Device> {
+    if (ordinal == cpu_ordinal) return std::make_unique<CpuDevice>();
+    return open_cuda_device(ordinal, kernel_sources(), places);
+  };
+  return {open_device, list_cuda_devices, all_families(), &kernel_sources()};
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sparsesmith {
+
+enum class Mode { cached, tune, frozen, off };
+enum class LogLevel { error, warn, info, debug };
+
+std::string_view name_of(Mode mode);
+
+/// Gives a variable's value, or nothing if it is unset or empty.
+using Environment = std::function<std::optional<std::string>(const char* name)>;
+
+std::optional<std::string> process_environment(const char* name);
+
+/// All that the environment decides. Nothing else reads it.
+struct Settings {
+  /// Throws, naming the variable, on a value that means nothing.
+  explicit Settings(const Environment& environment = process_environment);
+
+  std::string db_path;
+  Mode mode = Mode::cached;
+  double budget_s = 60;
+  LogLevel log_level = LogLevel::warn;
+  std::vector<std::string> nvrtc_places;
+  /// The `sparsesmith` program, which runs tuning in a process of its own. Empty if it was not found.
+  std::string program;
+
+  bool leaves_cache_alone() const { return mode == Mode::frozen || mode == Mode::off; }
+
+  /// Looks in `folders`, separated by colons, before the usual places, unless the user has named a place.
+  void prefer_nvrtc_in(std::string_view folders);
+  /// The variable that makes a child process find the same NVRTC.
+  std::string nvrtc_assignment() const;
+
+ private:
+  bool nvrtc_is_named_;
+};
+
+class Log {
+ public:
+  using Sink = std::function<void(const std::string& line)>;
+
+  /// By default, lines go to standard error.
+  explicit Log(LogLevel level, Sink sink = nullptr) : level_(level), sink_(std::move(sink)) {}
+
+  void operator()(LogLevel level, std::string_view message) const;
+
+ private:
+  LogLevel level_;
+  Sink sink_;
+};
+
+}  // namespace sparsesmith

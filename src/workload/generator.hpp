@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/index_rows.hpp"
+
+namespace sparsesmith {
+
+/// How long a workload's rows are and how skewed its features.
+struct Profile {
+  std::string name;
+  int shortest = 0;
+  int longest = 0;
+  double mean_length = 0;
+  double length_deviation = 0;
+  /// (rank, relative frequency), joined by power laws; the last law runs on to the end of the table.
+  std::vector<std::pair<double, double>> frequencies;
+  bool sorted = false;
+};
+
+Profile threats_profile();
+Profile halfka_profile();
+Profile uniform_profile(int length);
+
+/// The chess profile nearest to `max_active`, with its lengths scaled to fit.
+Profile profile_for(std::int64_t max_active);
+
+/// The two rows of a position are equally long. `stream` picks a batch; the hot features depend on `seed`
+/// alone.
+IndexRows generate_rows(const Profile& profile, std::int64_t inputs, std::int64_t rows, std::uint64_t seed,
+                        std::uint64_t stream);
+
+/// The figures by which a profile is compared with real data.
+struct Skew {
+  double mean_length = 0;
+  double length_deviation = 0;
+  std::int64_t longest = 0;
+  std::vector<std::int64_t> hits;  ///< Of each feature in use, the hottest first.
+
+  explicit Skew(const IndexRows& rows);
+  double share_of_top(std::size_t features) const;
+};
+
+}  // namespace sparsesmith

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/index_rows.hpp"
+
+namespace sparsesmith {
+
+inline constexpr std::int64_t most_sample_rows = 1 << 24;
+
+/// Real indices from a user's file.
+struct IndexSample {
+  IndexRows rows;
+  std::int64_t max_active = 0;
+  std::optional<std::int64_t> inputs;
+};
+
+/// Reads a .npy of shape [R, K], or a .npz with `indices` or with `white` and `black`. The kind is told by
+/// the content, not the name.
+IndexSample parse_sample(std::string_view bytes);
+/// Likewise; a failure names the file.
+IndexSample read_sample(const std::string& path);
+
+/// Throws, naming the first offender, unless every row fits such a table and such a K.
+void require_rows_fit(const IndexRows& rows, std::int64_t inputs, std::int64_t max_active);
+
+/// The form in which a store keeps a missed launch's batch: zlib over little-endian 32-bit words, each row
+/// as its length and then its indices.
+std::string pack_rows(const IndexRows& rows);
+IndexRows unpack_rows(std::string_view packed);
+
+}  // namespace sparsesmith

@@ -1,0 +1,65 @@
+#include "tuner/compile_pool.hpp"
+
+namespace sparsesmith {
+
+CompilePool::CompilePool(Device& device, int threads, ActivityLog& activity)
+    : device_(device), activity_(activity) {
+  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { work(); });
+}
+
+CompilePool::~CompilePool() {
+  {
+    const std::scoped_lock lock(mutex_);
+    closing_ = true;
+  }
+  posted_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void CompilePool::work() {
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    posted_.wait(lock, [this] { return closing_ || !waiting_.empty(); });
+    if (closing_) return;
+    Job job = std::move(waiting_.front());
+    waiting_.pop_front();
+    lock.unlock();
+    job.task();
+  }
+}
+
+void CompilePool::start(const Plan& plan, const Subject& subject) {
+  if (!threads_.empty()) enqueue(plan, subject);
+}
+
+void CompilePool::enqueue(const Plan& plan, const Subject& subject) {
+  for (const Step& step : plan.steps) {
+    std::string source = step.kernel.source();
+    if (results_.contains(source)) continue;
+    std::packaged_task<Result()> task([this, kernel = step.kernel, subject] {
+      activity_.begin(Activity::compile, subject);
+      const std::shared_ptr<void> ends(nullptr, [&](void*) { activity_.end(Activity::compile, subject); });
+      return std::make_shared<const Binary>(device_.compile(kernel));
+    });
+    results_[source] = task.get_future();
+    const std::scoped_lock lock(mutex_);
+    waiting_.push_back({std::move(source), std::move(task)});
+    posted_.notify_one();
+  }
+}
+
+Loaded CompilePool::load(const Plan& plan, const Subject& subject) {
+  enqueue(plan, subject);
+  for (; threads_.empty() && !waiting_.empty(); waiting_.pop_front()) waiting_.front().task();
+  Binaries binaries;
+  for (const Step& step : plan.steps) binaries.push_back(results_.at(step.kernel.source()).get());
+  return {plan, binaries, device_.load(plan, binaries)};
+}
+
+void CompilePool::cancel_waiting() {
+  const std::scoped_lock lock(mutex_);
+  for (const Job& job : waiting_) results_.erase(job.source);
+  waiting_.clear();
+}
+
+}  // namespace sparsesmith

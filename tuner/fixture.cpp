@@ -1,0 +1,178 @@
+#include "tuner/fixture.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/error.hpp"
+
+namespace sparsesmith {
+namespace {
+
+constexpr std::int64_t guard_words = 1024;
+
+}  // namespace
+
+Fixture::Fixture(Device& device, const Operation& operation, const Problem& problem,
+                 const std::vector<IndexRows>& batches, const FixtureOptions& options)
+    : device_(device),
+      misalignment_(problem.widest_vector() % 4),
+      row_gap_(options.row_gap),
+      max_bytes_(options.max_bytes) {
+  const Example example = operation.example(problem, batches.front(), options.seed);
+  Args shared{};
+  shared.fault = device.fault();
+  shared.rows = static_cast<int>(batches.front().rows());
+  shared.max_activation = example.max_activation;
+  for (const HostTensor& input : example.inputs) add_input(input, shared);
+  for (const Expectation& output : example.outputs) add_output(output, shared);
+  saved_ = allocate_guarded(operation.saved_bytes(problem).at(shared.rows));
+  if (has_saved_state()) shared.data[saved_slot] = saved_.buffer.get();
+  workspace_ = allocate_guarded(0);
+  for (const IndexRows& rows : batches) {
+    Args& args = batches_.emplace_back(shared);
+    for (const HostTensor& indices : operation.index_tensors(problem, rows)) add_input(indices, args);
+  }
+}
+
+Buffer Fixture::allocate(std::int64_t bytes) {
+  if (bytes > max_bytes_ - used_bytes_) {
+    fail(Failure::out_of_memory, "tuning needs more than the {} MB that it may use", max_bytes_ >> 20);
+  }
+  Buffer buffer = device_.allocate(bytes);
+  used_bytes_ += bytes;
+  return buffer;
+}
+
+void* Fixture::keep(std::int64_t bytes) {
+  return buffers_.emplace_back(allocate(bytes)).get();
+}
+
+void* Fixture::keep_copy(const HostTensor& tensor) {
+  void* copy = keep(tensor.bytes());
+  device_.upload(copy, tensor.row(0), tensor.bytes());
+  return copy;
+}
+
+void Fixture::add_input(const HostTensor& tensor, Args& args) {
+  const bool gapped = tensor.strided && row_gap_ > 0;
+  HostTensor laid_out = tensor;
+  if (gapped) {
+    laid_out = HostTensor(tensor.slot, tensor.rows, tensor.columns + row_gap_);
+    std::fill_n(laid_out.row<unsigned>(0), laid_out.rows * laid_out.columns, poison_word);
+    for (std::int64_t r = 0; r < tensor.rows; ++r)
+      std::copy_n(tensor.row(r), tensor.columns, laid_out.row(r));
+  }
+  const std::int64_t offset =
+      tensor.element_bytes == sizeof(float) ? misalignment_ * tensor.element_bytes : 0;
+  char* data = static_cast<char*>(keep(offset + laid_out.bytes())) + offset;
+  device_.upload(data, laid_out.row(0), laid_out.bytes());
+  args.data[tensor.slot] = data;
+  args.pitch[tensor.slot] = static_cast<unsigned>(laid_out.columns * laid_out.element_bytes);
+}
+
+void Fixture::add_output(const Expectation& expectation, Args& args) {
+  const HostTensor& value = expectation.value;
+  const std::int64_t stride = value.columns + (value.strided ? row_gap_ : 0),
+                     guard = guard_words + misalignment_;
+  const std::int64_t word_count = 2 * guard + value.rows * stride;
+  auto* words = static_cast<float*>(keep(word_count * 4));
+  outputs_.push_back({expectation.name,
+                      expectation.direction,
+                      {words, word_count, guard, value.rows, value.columns, stride,
+                       static_cast<const float*>(keep_copy(value)),
+                       static_cast<const float*>(keep_copy(expectation.tolerance)), 1}});
+  args.data[value.slot] = words + guard;
+  args.pitch[value.slot] = static_cast<unsigned>(stride * 4);
+}
+
+Fixture::Guarded Fixture::allocate_guarded(std::int64_t bytes) {
+  bytes = round_up(bytes, 4);
+  Guarded memory{allocate(bytes + guard_words * 4), bytes};
+  poison(memory);
+  return memory;
+}
+
+void Fixture::poison(const Guarded& memory) {
+  device_.fill(memory.buffer.get(), poison_word, memory.bytes / 4 + guard_words);
+}
+
+void Fixture::poison(Direction direction) {
+  if (direction == Direction::forward) poison(saved_);
+  for (const Output& output : outputs_) {
+    if (output.direction == direction) {
+      device_.fill(const_cast<void*>(output.comparison.words), poison_word, output.comparison.word_count);
+    }
+  }
+}
+
+bool Fixture::wrote_past(const Guarded& memory, std::int64_t bytes) {
+  const char* end = static_cast<const char*>(memory.buffer.get()) + bytes;
+  return device_.compare({end, guard_words, 0, 0, 0, 1, nullptr, nullptr, 1}).count > 0;
+}
+
+void Fixture::reserve(const Plan& plan) {
+  const std::int64_t bytes = plan.workspace_bytes(batches_.front().rows, true);
+  if (bytes <= workspace_.bytes) return;
+  // The old workspace goes only once the new one is there, so a failure here costs one candidate.
+  const std::int64_t freed = workspace_.bytes + guard_words * 4;
+  workspace_ = allocate_guarded(bytes);
+  used_bytes_ -= freed;
+}
+
+Launch Fixture::launch(const Loaded& loaded, int batch) const {
+  Launch launch{loaded.executable.get(), batches_[static_cast<std::size_t>(batch) % batches_.size()]};
+  loaded.plan.bind(launch.args, workspace_.buffer.get());
+  return launch;
+}
+
+std::string Fixture::describe_mismatch(const Output& output, const Mismatches& mismatches, float scale) {
+  const Comparison& c = output.comparison;
+  const auto read = [&](const void* floats, long long position) {
+    float value = 0;
+    device_.download(&value, static_cast<const float*>(floats) + position, sizeof value, nullptr);
+    return value;
+  };
+  const long long offset = static_cast<long long>(mismatches.first) - c.guard;
+  const long long row = offset / c.stride, column = offset % c.stride;
+  if (offset < 0 || row >= c.rows || column >= c.columns)
+    return text("wrote outside {}, at element {}", output.name, offset);
+  return text("{} has {} wrong element(s); [{}, {}] is {} but should be {} within {:.2g}", output.name,
+              mismatches.count, row, column, read(c.words, offset + c.guard),
+              scale * read(c.expected, row * c.columns + column),
+              scale * read(c.tolerance, row * c.columns + column));
+}
+
+std::string Fixture::run_and_compare(const Plan& plan, const Launch& launch, Direction direction,
+                                     float scale) {
+  poison(workspace_);
+  device_.run({launch});
+  try {
+    raise_if_faulted(*device_.fault());
+  } catch (const Error& error) {
+    return text("reported a bad index where there is none: {}", error.what());
+  }
+  for (const Output& output : outputs_) {
+    if (output.direction != direction) continue;
+    Comparison scaled = output.comparison;
+    scaled.scale = scale;
+    if (const Mismatches found = device_.compare(scaled); found.count > 0)
+      return describe_mismatch(output, found, scale);
+  }
+  if (wrote_past(workspace_, plan.workspace_bytes(launch.args.rows, true))) return "wrote past its workspace";
+  if (wrote_past(saved_, saved_.bytes)) return "wrote past the saved state";
+  return {};
+}
+
+std::string Fixture::verify(const Loaded* forward, const Loaded* backward) {
+  for (const Direction direction : both_directions) {
+    const Loaded* pass = direction == Direction::forward ? forward : backward;
+    if (pass == nullptr) continue;
+    reserve(pass->plan);
+    poison(direction);
+    if (std::string wrong = run_and_compare(pass->plan, launch(*pass, 0), direction); !wrong.empty())
+      return wrong;
+  }
+  return {};
+}
+
+}  // namespace sparsesmith

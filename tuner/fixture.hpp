@@ -1,0 +1,85 @@
+#pragma once
+
+#include <limits>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/device.hpp"
+#include "core/operation.hpp"
+
+namespace sparsesmith {
+
+/// A plan and its code on the device.
+struct Loaded {
+  Plan plan;
+  Binaries binaries;
+  std::shared_ptr<const Executable> executable;
+};
+
+struct FixtureOptions {
+  std::uint64_t seed = 0;
+  int row_gap = 0;  ///< Floats between the rows of each matrix that may have a stride.
+  std::int64_t max_bytes = std::numeric_limits<std::int64_t>::max();  ///< Of device memory.
+};
+
+/// One problem's inputs, outputs and float64 reference on a device, for both directions. Its buffers are
+/// its own, and exactly as aligned as the problem says.
+class Fixture {
+ public:
+  /// The batches are equally long; the first is the one that is checked.
+  Fixture(Device& device, const Operation& operation, const Problem& problem,
+          const std::vector<IndexRows>& batches, const FixtureOptions& options = {});
+
+  Device& device() const { return device_; }
+  bool has_saved_state() const { return saved_.bytes > 0; }
+
+  /// Makes room for the plan's scratch memory. Launches made earlier are no longer valid.
+  void reserve(const Plan& plan);
+
+  /// Batches rotate: any `batch` from 0 up is valid. The plan must have been reserved for.
+  Launch launch(const Loaded& loaded, int batch) const;
+
+  /// Poisons outputs, saved state and scratch memory, runs the passes and compares with the reference.
+  /// Gives what is wrong, or nothing. Either pass may be null, but a saved state needs the forward pass.
+  std::string verify(const Loaded* forward, const Loaded* backward);
+
+  /// Runs one launch, with scratch memory poisoned, and compares that direction's outputs with `scale`
+  /// times the reference.
+  std::string run_and_compare(const Plan& plan, const Launch& launch, Direction direction, float scale = 1);
+
+  void poison(Direction direction);
+
+ private:
+  struct Output {
+    std::string name;
+    Direction direction;
+    Comparison comparison;
+  };
+
+  /// Memory with guard words after it.
+  struct Guarded {
+    Buffer buffer;
+    std::int64_t bytes = 0;
+  };
+
+  Buffer allocate(std::int64_t bytes);
+  void* keep(std::int64_t bytes);
+  void* keep_copy(const HostTensor& tensor);
+  void add_input(const HostTensor& tensor, Args& args);
+  void add_output(const Expectation& expectation, Args& args);
+  Guarded allocate_guarded(std::int64_t bytes);
+  void poison(const Guarded& memory);
+  bool wrote_past(const Guarded& memory, std::int64_t bytes);
+  std::string describe_mismatch(const Output& output, const Mismatches& mismatches, float scale);
+
+  Device& device_;
+  int misalignment_, row_gap_;  ///< In floats.
+  std::int64_t max_bytes_, used_bytes_ = 0;
+  std::vector<Buffer> buffers_;
+  std::vector<Args> batches_;
+  std::vector<Output> outputs_;
+  Guarded saved_, workspace_;
+};
+
+}  // namespace sparsesmith
