@@ -9,7 +9,7 @@
 namespace sparsesmith {
 
 /// Flags that change the code of every GPU kernel.
-inline constexpr const char* kernel_flags[] = {"--std=c++17", "--fmad=true"};
+inline constexpr const char* kernel_flags[] = {"--std=c++17", "--device-as-default-execution-space"};
 
 /// The kernel headers, by the path that includes them.
 struct Sources {
