@@ -13,3 +13,11 @@ install(DIRECTORY include/sparsesmith TYPE INCLUDE)
 install(EXPORT sparsesmith NAMESPACE sparsesmith:: FILE sparsesmith-config.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(sparsesmith-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/sparsesmith-config-version.cmake DESTINATION ${package_folder})
+
+# The Python package as a wheel would hold it, for tests: put <build>/python on PYTHONPATH.
+set(staged ${PROJECT_BINARY_DIR}/python/sparsesmith)
+add_custom_target(sparsesmith_python ALL
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${staged}
+  COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_SOURCE_DIR}/python/sparsesmith ${staged}
+  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:sparsesmith> ${staged}/native/libsparsesmith.so
+  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:sparsesmith_program> ${staged}/native/sparsesmith)

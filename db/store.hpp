@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -53,6 +54,16 @@ class Store {
   std::string sample_of(const Miss& miss) const;
   std::vector<Miss> misses() const;
   void forget_miss(const std::string& device, const Problem& problem);
+
+  /// What SQLite finds wrong with the file, and the rows that cannot be read back.
+  std::vector<std::string> integrity_problems() const;
+  void remove_unreadable_rows();
+  void remove_winner(const Winner& winner);
+  /// Removes the runs behind no winner, and the cubins that no winner uses. What is under a month old stays
+  /// if it may still serve: an unfinished run, or the cubin of a default.
+  void remove_history(const std::set<std::string>& sources_in_use, std::int64_t now);
+  /// Gives the freed space back to the file system.
+  void compact();
 
  private:
   sql::Connection connection_;

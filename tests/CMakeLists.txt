@@ -10,8 +10,28 @@ target_compile_definitions(test_support PUBLIC
   SPARSESMITH_SOURCE_DIR="${PROJECT_SOURCE_DIR}" SPARSESMITH_TEST_COMPILER="${CMAKE_CXX_COMPILER}")
 
 file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cpp)
-add_executable(unit_tests ${test_sources})
+add_executable(unit_tests ${test_sources} api/plain_c.c)
 target_link_libraries(unit_tests PRIVATE test_support sparsesmith GTest::gtest_main)
+
+add_executable(faulty_sparsesmith cli/faulty_program.cpp)
+target_link_libraries(faulty_sparsesmith PRIVATE sparsesmith_cli)
+add_dependencies(unit_tests faulty_sparsesmith sparsesmith_program train)
+
+# The sanitizers of a fuzzing build cover every layer. An ordinary build only checks that the targets compile.
+add_executable(write_seeds fuzz/write_seeds.cpp)
+target_link_libraries(write_seeds PRIVATE test_support)
+add_library(fuzz_targets OBJECT fuzz/targets.cpp)
+target_link_libraries(fuzz_targets PRIVATE sparsesmith_runtime)
+target_compile_definitions(fuzz_targets PRIVATE SPARSESMITH_FUZZ_TARGET=npy)
+if(SPARSESMITH_FUZZ)
+  add_custom_target(fuzzers)
+  foreach(target npy npz config recording)
+    add_executable(fuzz_${target} fuzz/targets.cpp)
+    target_compile_definitions(fuzz_${target} PRIVATE SPARSESMITH_FUZZ_TARGET=${target})
+    target_link_libraries(fuzz_${target} PRIVATE sparsesmith_runtime -fsanitize=fuzzer)
+    add_dependencies(fuzzers fuzz_${target})
+  endforeach()
+endif()
 
 add_executable(emulated_tests kernels/shim/emulated_test.cpp kernels/shim/scheduler.cpp)
 target_link_libraries(emulated_tests PRIVATE test_support GTest::gtest_main)

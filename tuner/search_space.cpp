@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "tuner/cost_model.hpp"
+
 namespace sparsesmith {
 
 std::vector<Point> SearchSpace::sample(std::size_t branch, std::size_t count, Random& random) const {
@@ -57,6 +59,10 @@ std::vector<Point> SearchSpace::neighbours(const Point& point) const {
     }
   }
   return found;
+}
+
+double CatalogSpace::estimate(const Point& point) const {
+  return estimate_us(catalog_.admit(config_of(point)).value().plan, catalog_.target());
 }
 
 CatalogSpace::CatalogSpace(const Catalog& catalog) : catalog_(catalog) {

@@ -36,6 +36,12 @@ class SearchSpace {
   /// Up to `count` distinct legal points of a branch, drawn evenly, in random order.
   virtual std::vector<Point> sample(std::size_t branch, std::size_t count, Random& random) const;
 
+  /// The cost model's time for a legal point; 0 where there is no model.
+  virtual double estimate(const Point& /*point*/) const { return 0; }
+
+  /// How many points of a branch a strategy can afford to draw at the start.
+  virtual std::size_t pool_size() const { return 1000; }
+
   Config config_of(const Point& point) const;
   std::optional<Point> point_of(const Config& config) const;
 
@@ -52,6 +58,7 @@ class CatalogSpace final : public SearchSpace {
   explicit CatalogSpace(const Catalog& catalog);
 
   bool is_legal(const Point& point) const override { return catalog_.admit(config_of(point)).has_value(); }
+  double estimate(const Point& point) const override;
 
  private:
   const Catalog& catalog_;

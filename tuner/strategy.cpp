@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/error.hpp"
+#include "tuner/guided.hpp"
 #include "tuner/neighbourhood.hpp"
 
 namespace sparsesmith {
@@ -71,7 +72,7 @@ std::optional<Point> Strategy::draw() {
 }
 
 std::vector<std::string> strategy_names() {
-  return {"neighbourhood", "random", "exhaustive"};
+  return {"guided", "neighbourhood", "random", "exhaustive"};
 }
 
 void require_strategy(std::string_view name) {
@@ -82,6 +83,7 @@ void require_strategy(std::string_view name) {
 
 std::unique_ptr<Strategy> make_strategy(std::string_view name, const SearchSpace& space, std::uint64_t seed) {
   require_strategy(name);
+  if (name == "guided") return std::make_unique<GuidedSearch>(space, seed);
   if (name == "random") return std::make_unique<RandomSearch>(space, seed);
   if (name == "exhaustive") return std::make_unique<ExhaustiveSearch>(space, seed);
   return std::make_unique<NeighbourhoodSearch>(space, seed);

@@ -52,7 +52,7 @@ class Strategy {
   std::size_t next_branch_ = 0;
 };
 
-inline constexpr std::string_view default_strategy = "neighbourhood";
+inline constexpr std::string_view default_strategy = "guided";
 
 std::vector<std::string> strategy_names();
 

@@ -7,9 +7,6 @@ namespace sparsesmith {
 
 /// Each lane of a group sums `Chunks` vectors, at `column[c]` where `active[c]`, starting from the bias.
 /// `InFlight` table rows are loaded before the first is added.
-///
-/// Unless P::admit_all, only the first load of each such set may place its row in L1. A row that is
-/// used once then rarely evicts anything, while a hot row soon gets its turn.
 template <class P, int InFlight, int Chunks>
 SPARSESMITH_DEVICE void gather_row(const Args& args, int row, const int (&column)[Chunks],
                                    const bool (&active)[Chunks], Floats<P::vector> (&sum)[Chunks]) {
@@ -34,10 +31,7 @@ SPARSESMITH_DEVICE void gather_row(const Args& args, int row, const int (&column
 #pragma unroll
         for (int c = 0; c < Chunks; ++c) {
           terms[u][c] = {};
-          if (k + u < cursor.count && active[c]) {
-            const float* at = from + (column[c] - column[0]);
-            terms[u][c] = P::admit_all || u == 0 ? load<V, true>(at) : load<V, false>(at);
-          }
+          if (k + u < cursor.count && active[c]) terms[u][c] = load<V>(from + (column[c] - column[0]));
         }
       }
 #pragma unroll

@@ -61,53 +61,59 @@ Constants numbers_of(const Config& config, const std::vector<std::string>& names
 Step elementwise_step(const Problem& problem, std::string name, std::string header) {
   const std::int64_t rows = ceil_div(4096, problem.width);
   return {make_kernel(problem, std::move(name), std::move(header), helper_threads, {{"rows", rows}}),
-          {0, 1, rows}};
+          {0, 1, rows},
+          0,
+          {.memory = 2 * batch_bytes(problem)}};
 }
 
 void add_slice_choices(Space& space, const Problem& problem, std::int64_t columns, int most_lanes) {
   space.numbers("vector", powers_of_two(1, problem.widest_vector()))
       .numbers("lanes", powers_of_two(fewest_lanes, std::min(most_lanes, covering_power_of_two(columns))))
-      .numbers("chunks", {1, 2, 4})
-      .numbers("threads", powers_of_two(64, 1024), Level::fine)
+      .numbers("columns", powers_of_two(fewest_lanes, std::clamp(covering_power_of_two(columns),
+                                                                 fewest_lanes * problem.widest_vector(),
+                                                                 4 * most_lanes * problem.widest_vector())))
+      .numbers("threads", powers_of_two(32, 1024), Level::fine)
       .choices("order", {"slices", "rows"});
 }
 
 int slice_columns(const Config& config) {
-  return config.number("lanes") * config.number("chunks") * config.number("vector");
+  return config.number("columns");
 }
 
-bool slice_is_useful(const Config& config, std::int64_t columns) {
-  const bool is_least = config.number("lanes") == fewest_lanes && config.number("chunks") == 1;
-  return is_least || slice_columns(config) < 2 * columns;
+int slice_chunks(const Config& config) {
+  return slice_columns(config) / (config.number("lanes") * config.number("vector"));
+}
+
+bool slice_is_sound(const Config& config) {
+  return slice_chunks(config) >= 1 && slice_chunks(config) <= 4;
 }
 
 Config slice_guess(std::string family, const Problem& problem, std::int64_t columns, int wanted, int lanes) {
   const int vector = problem.widest_vector();
-  const int vectors = std::max(fewest_lanes, std::min(wanted, covering_power_of_two(columns)) / vector);
-  lanes = std::min(lanes, vectors);
+  const int vectors =
+      std::clamp(std::min(wanted, covering_power_of_two(columns)) / vector, fewest_lanes, 4 * lanes);
   Config config(std::move(family));
   config.set("vector", vector)
-      .set("lanes", lanes)
-      .set("chunks", std::min(4, vectors / lanes))
-      .set("threads", 256);
+      .set("lanes", std::min(lanes, vectors))
+      .set("columns", vectors * vector)
+      .set("threads", 128);
   return config;
 }
 
 Constants slice_constants(const Config& config) {
-  return numbers_of(config, {"vector", "lanes", "chunks"}) +
-         Constants{{"slice_major", config.is("order", "slices")}};
+  return numbers_of(config, {"vector", "lanes"}) +
+         Constants{{"chunks", slice_chunks(config)}, {"slice_major", config.is("order", "slices")}};
 }
 
-void add_gather_choices(Space& space, std::int64_t columns, int vectors_per_chunk) {
+void add_gather_choices(Space& space, int vectors_per_chunk) {
   space.numbers("in_flight", {1, 2, 4, 8})
       .numbers("rows", {1, 2, 4}, Level::fine)
-      .choices("admit", {"all", "some"})
+
       .choices("occupancy", {"free", "three_quarters", "full"}, Level::fine);
   space.restriction = [=](const Config& config) {
     const int in_flight = config.number("in_flight");
-    return slice_is_useful(config, columns) && in_flight <= config.number("lanes") &&
-           in_flight * config.number("chunks") * config.number("vector") * vectors_per_chunk <= 64 &&
-           (in_flight > 1 || config.is("admit", "all"));
+    return slice_is_sound(config) && in_flight <= config.number("lanes") &&
+           in_flight * slice_chunks(config) * config.number("vector") * vectors_per_chunk <= 64;
   };
 }
 
@@ -115,10 +121,9 @@ Kernel gather_kernel(const Target& target, const Config& config, std::string nam
                      const Constants& more) {
   const int threads = config.number("threads");
   Kernel kernel = make_kernel(target.problem, std::move(name), std::move(header), threads,
-                              slice_constants(config) + numbers_of(config, {"in_flight", "rows"}) +
-                                  Constants{{"admit_all", config.is("admit", "all")}} + more);
+                              slice_constants(config) + numbers_of(config, {"in_flight", "rows"}) + more);
   const int quarters = config.is("occupancy", "full") ? 4 : config.is("occupancy", "three_quarters") ? 3 : 0;
-  constexpr int most_blocks = 16;
+  const int most_blocks = target.device.threads_per_processor == 2048 ? 32 : 16;
   kernel.resident_blocks =
       std::clamp(target.device.threads_per_processor * quarters / 4 / threads, 1, most_blocks);
   return kernel;
@@ -139,7 +144,9 @@ Plan forward_plan(const Problem& problem, const Config& config, const Step& gath
     Step& step = plan.steps.emplace_back(gather);
     step.kernel = with_end(gather.kernel, ends, fused ? ends.fused_output : ends.plain_output);
     step.kernel.constants.emplace_back("view", view);
-    if (view >= 0) step.blocks.group *= 2;
+    if (view < 0) continue;
+    step.blocks.group *= 2;
+    for (double* bytes : {&step.traffic.memory, &step.traffic.l2, &step.traffic.on_chip}) *bytes /= 2;
   }
   if (!fused && ends.finish) {
     plan.steps.push_back(*ends.finish);
@@ -184,6 +191,7 @@ std::int64_t BackwardPlan::clear_pieces() const {
 void BackwardPlan::add_clearing() {
   add({.kernel = make_kernel(problem_, "clear_gradients", gradients_header, 512, clear_constants()),
        .blocks = {clear_pieces()},
+       .traffic = {.memory = table_bytes(problem_)},
        .only_clears = true});
 }
 
@@ -196,7 +204,9 @@ Plan BackwardPlan::finish() {
     add({reading_gradient(
              make_kernel(problem_, "sum_bias", gradients_header, helper_threads, {{"rows", bias_rows}})),
          {0, ceil_div(problem_.width, std::int64_t{32} * problem_.widest_vector()),
-          std::int64_t{helper_threads} / 32 * bias_rows}});
+          std::int64_t{helper_threads} / 32 * bias_rows},
+         0,
+         {.memory = batch_bytes(problem_)}});
   }
   return std::move(plan_);
 }

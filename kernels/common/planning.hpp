@@ -6,6 +6,7 @@
 
 #include "core/family.hpp"
 #include "kernels/common/ends.hpp"
+#include "kernels/common/traffic.hpp"
 
 namespace sparsesmith {
 
@@ -34,14 +35,15 @@ Constants operator+(Constants first, const Constants& second);
 /// A kernel that calls `for_each_vector`.
 Step elementwise_step(const Problem& problem, std::string name, std::string header);
 
-/// Adds vector, lanes, chunks, threads and order, for a group of lanes that covers up to `columns` columns.
+/// Adds vector, lanes, columns, threads and order, for a group of lanes that covers up to `columns` columns.
 void add_slice_choices(Space& space, const Problem& problem, std::int64_t columns, int most_lanes = 32);
 
-/// The columns that one group covers: lanes x chunks x vector.
+/// The columns that one group covers, and the vectors that this leaves to each lane.
 int slice_columns(const Config& config);
+int slice_chunks(const Config& config);
 
-/// False when half of such a slice would already cover `columns`, so that the config only wastes lanes.
-bool slice_is_useful(const Config& config, std::int64_t columns);
+/// Whether each lane gets from one to four vectors.
+bool slice_is_sound(const Config& config);
 
 /// A slice of about `wanted` columns, or fewer if `columns` is less, in the widest vectors.
 Config slice_guess(std::string family, const Problem& problem, std::int64_t columns, int wanted, int lanes);
@@ -49,8 +51,8 @@ Config slice_guess(std::string family, const Problem& problem, std::int64_t colu
 /// The constants for the choices of `add_slice_choices`.
 Constants slice_constants(const Config& config);
 
-/// Adds in_flight, rows, admit and occupancy, and a restriction that covers the slice's choices too.
-void add_gather_choices(Space& space, std::int64_t columns, int vectors_per_chunk);
+/// Adds in_flight, rows and occupancy, and a restriction that covers the slice's choices too.
+void add_gather_choices(Space& space, int vectors_per_chunk);
 
 /// A kernel that calls `gather_row`, from the choices of the two functions above.
 Kernel gather_kernel(const Target& target, const Config& config, std::string name, std::string header,

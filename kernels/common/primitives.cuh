@@ -165,12 +165,14 @@ SPARSESMITH_DEVICE void atomic_add(float* to, const Floats<V>& v) {
 #endif
 }
 
-SPARSESMITH_DEVICE void report(const Args& args, FaultKind kind, long long value, long long limit) {
-  volatile Fault* fault = args.fault;
-  fault->value = value;
-  fault->limit = limit;
-  __threadfence_system();
-  fault->kind = kind;
+/// It has no fence: one anywhere in a kernel makes the compiler wait for the result of every atomic add.
+SPARSESMITH_DEVICE void report(const Args& args, FaultKind kind, long long value, unsigned limit) {
+#ifdef __CUDA_ARCH__
+  const unsigned long long second_half = static_cast<unsigned long long>(kind) << 32 | limit;
+  asm volatile("st.volatile.global.v2.b64 [%0], {%1, %2};" ::"l"(args.fault), "l"(value), "l"(second_half));
+#else
+  *args.fault = {value, limit, kind};
+#endif
 }
 
 /// Sums over the lanes whose numbers differ only in the bits from `Low` up to, not including, `High`.

@@ -93,8 +93,9 @@ TableReference::TableReference(const Problem& problem, const IndexRows& indices,
       most_repeats = std::max(most_repeats, count);
     }
   }
-  // Rounding errors mostly cancel, but those of adding one number over and over do not.
-  relative_tolerance_ = std::max(8.0, most_repeats / 2.0) * std::numeric_limits<float>::epsilon();
+  // Rounding errors mostly cancel. Those of adding one number m times over do not: they grow as m times
+  // the sum, where the magnitude grows only as m.
+  relative_tolerance_ = std::max(8.0, 2.0 * most_repeats) * std::numeric_limits<float>::epsilon();
 }
 
 double TableReference::value_at(std::int64_t row, std::size_t position) const {

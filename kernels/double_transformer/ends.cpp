@@ -41,7 +41,7 @@ void write_sums(const Problem& problem, const Args& args, Segment at, const floa
 void multiply_halves(const Problem& problem, const Args& args, int first_row, int last_row) {
   const int l1 = l1_of(problem), half = l1 / 2;
   const float top = args.max_activation;
-  if (first_row == 0) transformer::saved_format(args) = transformer::factors_format;
+  if (first_row == 0) transformer::write_header(args, transformer::factors_format);
   for (int p = first_row / 2; p < last_row / 2; ++p) {
     const float us = args.get<float>(slot::us)[p], them = args.get<float>(slot::them)[p];
     float* white = transformer::saved_row(args, 2 * p, l1);

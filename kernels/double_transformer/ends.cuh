@@ -74,7 +74,7 @@ struct ViewSums {
 template <class P>
 SPARSESMITH_DEVICE void multiply_halves(const Args& args) {
   constexpr int V = P::widest_vector, half = l1_of<P> / 2;
-  if (blockIdx.x == 0 && threadIdx.x == 0) transformer::saved_format(args) = transformer::sums_format;
+  if (blockIdx.x == 0 && threadIdx.x == 0) transformer::write_header(args, transformer::sums_format);
   for_each_vector<P, half>(args, [&](int row, int offset) {
     write_products<P>(args, row, offset,
                       clamp_halves(args, row, read_saved_halves<P, V>(args, row, offset, half + offset),

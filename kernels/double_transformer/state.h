@@ -19,6 +19,12 @@ SPARSESMITH_SHARED int& saved_format(const Args& args) {
   return *args.get<int>(slot::saved);
 }
 
+/// All of the header is written, so that equal inputs give an equal state.
+SPARSESMITH_SHARED void write_header(const Args& args, int format) {
+  for (unsigned word = 0; word < header_bytes / sizeof format; ++word)
+    args.get<int>(slot::saved)[word] = format;
+}
+
 SPARSESMITH_SHARED float* saved_row(const Args& args, int row, int l1) {
   return args.get<float>(slot::saved) + header_bytes / sizeof(float) + static_cast<long long>(row) * l1;
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cli/options.hpp"
+#include "cli/output.hpp"
 #include "db/schema.hpp"
 #include "runtime/platform.hpp"
 #include "runtime/settings.hpp"
@@ -27,13 +28,10 @@ using Command = int(const Invocation&);
 
 Command tune_command, bench_command, verify_command, report_command, devices_command, presets_command,
     doctor_command;
-Command source_command, db_list_command;
+Command source_command, replay_command, record_command, db_list_command, db_check_command, db_prune_command;
 
 /// Parses the arguments and runs the command. Tests pass a platform of their own.
 int run(const std::vector<std::string>& arguments,
         const std::function<Platform(const Settings&)>& make_platform);
-
-/// Writes a result to standard output. Throws if that fails.
-void print(std::string_view result);
 
 }  // namespace sparsesmith::cli

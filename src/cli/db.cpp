@@ -1,9 +1,20 @@
+#include <ctime>
+#include <filesystem>
+
 #include "cli/commands.hpp"
-#include "core/text.hpp"
+#include "core/error.hpp"
 #include "report/results.hpp"
 #include "report/table.hpp"
 
 namespace sparsesmith::cli {
+namespace {
+
+/// Empty if the winner's config is no longer legal.
+std::optional<Candidate> candidate_of(const Winner& winner, const Platform& platform) {
+  return platform.catalog(winner.run.problem, device_of(winner.run)).admit(std::string_view(winner.config));
+}
+
+}  // namespace
 
 int db_list_command(const Invocation& invocation) {
   const Store store(invocation.settings.db_path, invocation.read_access());
@@ -24,6 +35,54 @@ int db_list_command(const Invocation& invocation) {
   if (!winners.empty()) print("\n" + won.text());
   if (!misses.empty()) print("\n" + missed.text());
   if (winners.empty() || !misses.empty()) print("\nRun `sparsesmith tune` to find winners.\n");
+  return 0;
+}
+
+int db_check_command(const Invocation& invocation) {
+  const Store store(invocation.settings.db_path, invocation.read_access());
+  std::vector<std::string> problems = store.integrity_problems();
+  try {
+    for (const Winner& winner : store.winners()) {
+      if (candidate_of(winner, invocation.platform)) continue;
+      problems.push_back(
+          text("the winner {} of {} is not a legal config", excerpt(winner.config), title_of(winner.run)));
+    }
+  } catch (const Error&) {
+    if (problems.empty()) throw;
+  }
+  for (const std::string& problem : problems) print(printable(problem) + '\n');
+  print(problems.empty() ? text("{}: ok\n", store.path())
+                         : text("{}: {} problem(s). `sparsesmith db prune` removes damaged rows; if SQLite "
+                                "itself complains, move the "
+                                "file away and tune again.\n",
+                                store.path(), problems.size()));
+  return problems.empty() ? 0 : 1;
+}
+
+int db_prune_command(const Invocation& invocation) {
+  const std::string& path = invocation.settings.db_path;
+  if (!std::filesystem::exists(path)) {
+    print(text("{}: nothing to prune\n", path));
+    return 0;
+  }
+  Store store(path, invocation.write_access());
+  const std::uintmax_t bytes = std::filesystem::file_size(path);
+  const std::int64_t trials = store.trial_count();
+  store.atomically([&] {
+    store.remove_unreadable_rows();
+    std::set<std::string> in_use;
+    for (const Winner& winner : store.winners()) {
+      const auto candidate = candidate_of(winner, invocation.platform);
+      if (!candidate) store.remove_winner(winner);
+      if (!candidate) continue;
+      for (const Step& step : candidate->plan.steps)
+        in_use.insert(invocation.platform.sources->fingerprint(step.kernel));
+    }
+    store.remove_history(in_use, std::time(nullptr));
+  });
+  store.compact();
+  print(text("{}: {} winners kept; {} trials removed; {} KB, from {}\n", path, store.winners().size(),
+             trials - store.trial_count(), std::filesystem::file_size(path) >> 10, bytes >> 10));
   return 0;
 }
 

@@ -32,6 +32,10 @@ struct Options {
   std::string format, output;
   std::vector<std::string> files, configs;
 
+  std::size_t evaluations = 100, seeds = 30, lookahead = 1;
+  bool keep_failures = false, noisy = false, backward = false;
+  std::vector<std::string> pins;
+
   /// Set when `tune` starts a copy of itself to do one problem.
   struct Worker {
     std::string problem;

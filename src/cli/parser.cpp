@@ -19,6 +19,8 @@ class Parser {
     add_report();
     add_problem(add("source", "Print a winner's CUDA source and launch geometry", source_command));
     add_db();
+    add_replay();
+    add_record();
     add("devices", "List the devices", devices_command);
     add("presets", "List the built-in problems", presets_command);
     add("doctor", "Check the driver, NVRTC and the cache", doctor_command);
@@ -125,11 +127,39 @@ class Parser {
     app.add_option("-o,--output", options.output, "Write to this file");
   }
 
+  void add_replay() {
+    CLI::App& app = add("replay", "Judge a search strategy on a recorded space", replay_command);
+    app.add_option("file", options.files, "A Kernel Tuner cache file, plain or gzipped")
+        ->required()
+        ->expected(1);
+    add_search(app);
+    const auto into = [](std::size_t& count) {
+      return [&count](std::int64_t n) { count = static_cast<std::size_t>(n); };
+    };
+    add_number(app, "--evals", "Evaluations in each search (default 100)", into(options.evaluations));
+    add_number(app, "--seeds", "Searches to average (default 30)", into(options.seeds));
+    add_number(app, "--lookahead", "Candidates chosen before their turn (default 1; a GPU tune uses 16)",
+               into(options.lookahead));
+    app.add_flag("--include-failed", options.keep_failures, "Let failed configs cost an evaluation");
+    app.add_flag("--noisy", options.noisy, "Race on the recorded samples");
+    app.add_flag("--json", options.json, "Print JSON");
+  }
+
+  void add_record() {
+    CLI::App& app = add_problem(add("record", "Time every config of one pass, for replay", record_command));
+    app.add_flag("--backward", options.backward, "The backward pass instead of the forward");
+    app.add_option("--fix", options.pins, "Hold a parameter at NAME=VALUE; may be repeated")
+        ->allow_extra_args(false);
+    app.add_option("-o,--output", options.output, "Write to this file");
+  }
+
   void add_db() {
     CLI::App* db = app_.add_subcommand("db", "Look after the cache");
     db->require_subcommand(1);
     db->add_option("--db", options.db)->group("");
     add("list", "List the winners and the noted misses", db_list_command, db);
+    add("check", "Look for damage", db_check_command, db);
+    add("prune", "Remove damaged rows, and history that no winner needs", db_prune_command, db);
   }
 
   CLI::App app_{"sparsesmith tunes and launches the sparse first layer of NNUE networks.", "sparsesmith"};
@@ -142,12 +172,6 @@ Access Invocation::write_access() const {
           "SPARSESMITH_MODE is {}, which never writes the cache; unset it for this command",
           name_of(settings.mode));
   return Access::write;
-}
-
-void print(std::string_view result) {
-  if (std::fwrite(result.data(), 1, result.size(), stdout) != result.size() || std::fflush(stdout) != 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
-  }
 }
 
 int run(const std::vector<std::string>& arguments,

@@ -18,10 +18,11 @@ constexpr int saved_slot = 0;
 enum FaultKind : unsigned { no_fault = 0, feature_fault = 1, psqt_fault = 2 };
 
 /// Where a kernel reports a bad index. It lives in host memory, so the host reads it without waiting.
-struct Fault {
+/// A GPU writes it whole, with one store.
+struct alignas(16) Fault {
   long long value;
-  long long limit;
-  unsigned kind;  ///< Written last.
+  unsigned limit;
+  unsigned kind;
 };
 
 struct Args {

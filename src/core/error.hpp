@@ -43,4 +43,14 @@ void require(bool condition, fmt::format_string<T...> pattern, T&&... arguments)
   }
 }
 
+/// Runs `read`, and puts `subject` before the message of any complaint.
+template <class Read>
+auto naming(const std::string& subject, Read read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", subject, error.what());
+  }
+}
+
 }  // namespace sparsesmith

@@ -38,21 +38,23 @@ struct Kernel {
   std::string source() const { return includes() + instantiation("P", entry()); }
 };
 
+/// The bytes that a step is expected to move at its bucket's full batch, for the cost model.
+struct Traffic {
+  double memory = 0;   ///< To or from device memory.
+  double l2 = 0;       ///< Served by the L2 cache.
+  double on_chip = 0;  ///< Through L1 or shared memory, counting conflicts and shuffles as lost bytes.
+  double atomic = 0;
+  int registers = 32;  ///< For each thread.
+};
+
 struct Step {
   Kernel kernel;
   Extent blocks;
   std::int64_t shared_bytes = 0;
+  Traffic traffic = {};
   bool only_clears = false;  ///< Skipped when the caller accumulates.
   /// On the CPU, runs one block.
   std::function<void(const Args&, std::int64_t block)> host = nullptr;
-};
-
-/// The bytes that a plan is expected to move at its bucket's full batch, for the cost model.
-struct Traffic {
-  double memory = 0;   ///< To or from device memory.
-  double l2 = 0;       ///< Served by the L2 cache.
-  double on_chip = 0;  ///< Through L1 or shared memory, counting idle lanes.
-  double atomic = 0;   ///< Added atomically, counting each access as at least a sector.
 };
 
 struct Plan {
@@ -61,7 +63,6 @@ struct Plan {
   /// Set where the steps pass data through the saved state: its size, taken from the workspace when the
   /// caller saves nothing.
   Extent borrowed_state;
-  Traffic traffic;
 
   std::int64_t workspace_bytes(std::int64_t rows, bool has_saved) const;
 

@@ -96,9 +96,9 @@ Settings::Settings(const Environment& environment) {
   const auto nvrtc = environment("SPARSESMITH_NVRTC");
   nvrtc_is_named_ = nvrtc.has_value();
   nvrtc_places = nvrtc ? split(*nvrtc, ':') : nvrtc_places_near(folder, environment);
+  prefer_nvrtc_in(environment("SPARSESMITH_NVRTC_FIRST").value_or(""));
   std::error_code ignored;
-  for (const char* relative :
-       {"sparsesmith", "../bin/sparsesmith", "../../bin/sparsesmith", "../sparsesmith"}) {
+  for (const char* relative : {"sparsesmith", "../bin/sparsesmith", "../../bin/sparsesmith"}) {
     if (program.empty() && fs::is_regular_file(folder / relative, ignored))
       program = (folder / relative).lexically_normal();
   }

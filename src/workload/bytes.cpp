@@ -8,6 +8,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <functional>
 #include <system_error>
 
 #include "core/error.hpp"
@@ -44,27 +45,42 @@ std::uint64_t little_endian_at(std::string_view bytes, std::uint64_t offset, int
   return value;
 }
 
-std::string inflate_up_to(std::string_view compressed, Wrapping wrapping, std::size_t limit) {
-  constexpr std::size_t piece = 1 << 20;
+namespace {
+
+void inflate_in_pieces(std::string_view compressed, Wrapping wrapping, std::size_t limit,
+                       const std::function<void(std::string_view)>& take) {
+  constexpr std::size_t piece = 1 << 16;
   z_stream stream{};
   const int window =
       wrapping == Wrapping::raw ? -MAX_WBITS : MAX_WBITS + (wrapping == Wrapping::gzip ? 16 : 0);
   if (inflateInit2(&stream, window) != Z_OK) throw std::bad_alloc();
   const std::unique_ptr<z_stream, int (*)(z_stream*)> closer(&stream, inflateEnd);
-  std::string plain;
-  for (int status = Z_OK; status != Z_STREAM_END && plain.size() < limit;) {
-    const std::size_t had = plain.size(), room = std::min({piece, limit - had, 4096 + had});
-    plain.resize(had + room);
+  std::string plain(std::min(piece, limit), '\0');
+  for (int status = Z_OK; status != Z_STREAM_END && stream.total_out < limit;) {
+    const std::size_t room = std::min<std::size_t>(piece, limit - stream.total_out);
     stream.next_in = reinterpret_cast<const Bytef*>(compressed.data()) + stream.total_in;
     stream.avail_in = static_cast<uInt>(std::min(piece, compressed.size() - stream.total_in));
-    stream.next_out = reinterpret_cast<Bytef*>(plain.data() + had);
+    stream.next_out = reinterpret_cast<Bytef*>(plain.data());
     stream.avail_out = static_cast<uInt>(room);
     status = inflate(&stream, Z_NO_FLUSH);
-    plain.resize(plain.size() - stream.avail_out);
+    take({plain.data(), room - stream.avail_out});
     require(status != Z_BUF_ERROR, "it is truncated: the compressed data ends early");
     require(status == Z_OK || status == Z_STREAM_END, "the compressed data is damaged");
   }
+}
+
+}  // namespace
+
+std::string inflate_up_to(std::string_view compressed, Wrapping wrapping, std::size_t limit) {
+  std::string plain;
+  inflate_in_pieces(compressed, wrapping, limit, [&](std::string_view piece) { plain.append(piece); });
   return plain;
+}
+
+std::size_t inflated_size(std::string_view gzipped, std::size_t limit) {
+  std::size_t size = 0;
+  inflate_in_pieces(gzipped, Wrapping::gzip, limit, [&](std::string_view piece) { size += piece.size(); });
+  return size;
 }
 
 std::string deflate_to_zlib(std::string_view plain) {

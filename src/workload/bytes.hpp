@@ -28,6 +28,9 @@ enum class Wrapping { raw, zlib, gzip };
 /// Stops after `limit` bytes of output. Memory grows with the real output alone. Throws on damaged input.
 std::string inflate_up_to(std::string_view compressed, Wrapping wrapping, std::size_t limit);
 
+/// The size of a gzip stream's content, or some size of at least `limit`. It keeps none of the content.
+std::size_t inflated_size(std::string_view gzipped, std::size_t limit);
+
 std::string deflate_to_zlib(std::string_view plain);
 
 }  // namespace sparsesmith

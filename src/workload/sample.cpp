@@ -11,16 +11,6 @@
 namespace sparsesmith {
 namespace {
 
-/// Runs `read`, and puts `subject` before the message of any complaint.
-template <class Read>
-auto naming(const std::string& subject, Read read) {
-  try {
-    return read();
-  } catch (const Error& error) {
-    fail(error.kind(), "{}: {}", subject, error.what());
-  }
-}
-
 IndexSample matrix_rows(std::string_view npy) {
   const NpyArray array(npy);
   require(array.shape().size() == 2, "the array has {} dimension(s); it must have 2, [rows, max_active]",

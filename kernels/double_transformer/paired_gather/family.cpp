@@ -25,13 +25,14 @@ class PairedGather final : public Family {
     space.choices("saves", {"factors", "sums"}, Level::fusion)
         .choices("psqt", {"fused", "apart"}, Level::fusion);
     add_slice_choices(space, target.problem, half_of(target.problem), most_lanes);
-    add_gather_choices(space, half_of(target.problem), 2);
+    add_gather_choices(space, 2);
     return space;
   }
 
   Config guess(const Target& target) const override {
     return slice_guess(std::string(name()), target.problem, half_of(target.problem), 64, most_lanes)
-        .set("in_flight", 2);
+        .set("in_flight", 2)
+        .set("threads", 64);
   }
 
   Plan plan(const Target& target, const Config& config) const override {
@@ -42,7 +43,9 @@ class PairedGather final : public Family {
         {gather_kernel(target, config, "paired_gather", header,
                        {{"fused_psqt", fused_psqt}, {"format", format}}),
          {0, ceil_div(half_of(target.problem), slice_columns(config)) + (fused_psqt ? 1 : 0),
-          std::int64_t{config.number("threads")} / config.number("lanes") * config.number("rows")}});
+          std::int64_t{config.number("threads")} / config.number("lanes") * config.number("rows")},
+         0,
+         gather_traffic(target.problem, config, config.is("order", "slices") ? 0.6 : 0.85, 2)});
     if (!fused_psqt) {
       constexpr int threads = 256, lanes = 16;
       plan.steps.push_back({make_kernel(target.problem, "gather_psqt", header, threads, {{"lanes", lanes}}),

@@ -68,7 +68,7 @@ SPARSESMITH_DEVICE void paired_gather(const Args& args) {
   const Place place =
       place_of_block<P::slice_major>(slices + P::fused_psqt, groups_of(args.rows, groups * P::rows));
   if (blockIdx.x == 0 && threadIdx.x == 0 && args.data[slot::saved] != nullptr) {
-    transformer::saved_format(args) = P::format;
+    transformer::write_header(args, P::format);
   }
   int column[2 * P::chunks];
   bool active[2 * P::chunks];

@@ -18,9 +18,7 @@ class AtomicScatter final : public Family {
     BackwardPlan::add_choices(space, target.problem);
     add_slice_choices(space, target.problem, target.problem.width);
     space.numbers("rows", {1, 2, 4, 8, 16}, Level::fine).choices("zeros", {"skip", "add"}, Level::fine);
-    space.restriction = [width = target.problem.width](const Config& config) {
-      return slice_is_useful(config, width);
-    };
+    space.restriction = slice_is_sound;
     return space;
   }
 
@@ -39,7 +37,10 @@ class AtomicScatter final : public Family {
                                                 "kernels/sparse_linear/atomic_scatter/kernel.cuh", threads,
                                                 slice_constants(config) + constants)),
               {0, ceil_div(target.problem.width, slice_columns(config)),
-               std::int64_t{threads} / config.number("lanes") * rows}});
+               std::int64_t{threads} / config.number("lanes") * rows},
+              0,
+              {.memory = batch_bytes(target.problem),
+               .atomic = gathered_bytes(target.problem) * narrowness(config, 64)}});
     return plan.finish();
   }
 };

@@ -21,7 +21,7 @@ class SlicedGather final : public Family {
     Space space;
     add_epilogue_choices(space, target.problem);
     add_slice_choices(space, target.problem, width);
-    add_gather_choices(space, width, 1);
+    add_gather_choices(space, 1);
     space.choices("tail", {"apart", "folded"});
     space.restriction = [width, shared = space.restriction](const Config& config) {
       return shared(config) && (config.is("tail", "apart") || can_fold_tail(config, width));
@@ -30,7 +30,8 @@ class SlicedGather final : public Family {
   }
 
   Config guess(const Target& target) const override {
-    Config config = slice_guess(std::string(name()), target.problem, target.problem.width, 128, 32);
+    Config config = slice_guess(std::string(name()), target.problem, target.problem.width,
+                                target.problem.width > 256 ? 64 : 128, target.problem.width > 256 ? 16 : 32);
     config.set("in_flight", std::min(4, config.number("lanes")));
     return config.set("tail", can_fold_tail(config, target.problem.width) ? "folded" : "apart");
   }
@@ -43,7 +44,9 @@ class SlicedGather final : public Family {
         target.problem, config,
         {gather_kernel(target, config, "sliced_gather", "kernels/sparse_linear/sliced_gather/kernel.cuh",
                        {{"slices", slices}}),
-         {0, slices, rows_per_block}});
+         {0, slices, rows_per_block},
+         0,
+         gather_traffic(target.problem, config, config.is("order", "slices") ? 0.6 : 0.85)});
   }
 };
 

@@ -15,7 +15,9 @@ void add_sort(BackwardPlan& plan, const Problem& problem, bool clears) {
             {ceil_div(problem.inputs + 1, scan_threads)}});
   plan.add({make_kernel(problem, "count_features", header, threads,
                         Constants{{"rows", rows}} + plan.clear_constants()),
-            {clears ? plan.clear_pieces() : 0, 1, rows}});
+            {clears ? plan.clear_pieces() : 0, 1, rows},
+            0,
+            {.memory = clears ? table_bytes(problem) : 0}});
   plan.add({make_kernel(problem, "allot_runs", header, scan_threads),
             {ceil_div(problem.inputs, scan_threads)},
             33 * sizeof(unsigned)});
@@ -40,9 +42,9 @@ class SortedReduce final : public Family {
     space.choices("clear", {"fused", "apart"}, Level::fusion)
         .numbers("in_flight", {2, 4, 8})
         .numbers("rows", {1, 2, 4, 8, 16}, Level::fine);
-    space.restriction = [width = target.problem.width](const Config& config) {
-      return slice_is_useful(config, width) &&
-             config.number("in_flight") * config.number("chunks") * config.number("vector") <= 64;
+    space.restriction = [](const Config& config) {
+      return slice_is_sound(config) &&
+             config.number("in_flight") * slice_chunks(config) * config.number("vector") <= 64;
     };
     return space;
   }
@@ -50,7 +52,7 @@ class SortedReduce final : public Family {
   Config guess(const Target& target) const override {
     return slice_guess(std::string(name()), target.problem, target.problem.width, 128, 32)
         .set("in_flight", 4)
-        .set("rows", 2)
+        .set("rows", 1)
         .set("bias", "apart");
   }
 
@@ -64,7 +66,9 @@ class SortedReduce final : public Family {
                                 Constants{{"feature_bits", 32}, {"fused_bias", plan.bias_is_fused()}};
     plan.add({plan.reading_gradient(make_kernel(problem, "sorted_reduce", header, threads, constants)),
               {0, ceil_div(problem.width, slice_columns(config)),
-               std::int64_t{threads} / config.number("lanes") * config.number("rows")}});
+               std::int64_t{threads} / config.number("lanes") * config.number("rows")},
+              0,
+              gather_traffic(problem, config, 1)});
     return plan.finish();
   }
 };

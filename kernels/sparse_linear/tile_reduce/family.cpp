@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "kernels/common/planning.hpp"
 
@@ -40,6 +41,17 @@ int fewest_parts(const Target& target) {
   return parts;
 }
 
+Traffic reduce_traffic(const Problem& problem, const Config& config) {
+  const double bytes = gathered_bytes(problem), run_length = 0.2 * std::sqrt(config.number("tile"));
+  const double conflicts =
+      std::max(1.0, narrowness(config, 128) / (config.is("layout", "swizzled") ? slice_chunks(config) : 1));
+  return {.memory = batch_bytes(problem),
+          .l2 = config.is("layout", "none") ? bytes / 2 : 0,
+          .on_chip = bytes * conflicts * shuffle_overhead(config),
+          .atomic = bytes / run_length * narrowness(config, 32),
+          .registers = 56};
+}
+
 class TileReduce final : public Family {
  public:
   std::string_view name() const override { return "tile_reduce"; }
@@ -59,12 +71,11 @@ class TileReduce final : public Family {
         .numbers("tile", tile_sizes(target.problem))
         .numbers("in_flight", {2, 4, 8}, Level::fine)
         .numbers("parts", powers_of_two(fewest_parts(target), most_parts), Level::fine);
-    space.restriction = [width = target.problem.width](const Config& config) {
-      const int chunks = config.number("chunks");
-      return slice_is_useful(config, width) && config.number("threads") >= 256 &&
-             slice_columns(config) <= 128 &&
+    space.restriction = [](const Config& config) {
+      const int chunks = slice_chunks(config);
+      return slice_is_sound(config) && config.number("threads") >= 256 && slice_columns(config) <= 128 &&
              config.number("in_flight") * chunks * config.number("vector") <= 32 &&
-             (chunks > 1 || !config.is("layout", "swizzled")) &&
+
              !(config.is("layout", "none") && config.is("bias", "fused"));
     };
     return space;
@@ -74,20 +85,26 @@ class TileReduce final : public Family {
     const Problem& problem = target.problem;
     Config config = slice_guess(std::string(name()), problem, problem.width, 32, 8);
     const std::int64_t slices = ceil_div(problem.width, slice_columns(config));
-    // The largest tile that fits and still gives most multiprocessors a block.
+    // A block's time grows with its rows, plus a part for the atomics that a larger tile would have saved.
+    const auto cost = [&](int size) {
+      constexpr int atomics_in_rows = 500;
+      return ceil_div(ceil_div(problem.most_rows(), size) * slices, target.device.processors) *
+             (size + atomics_in_rows);
+    };
     int tile = smallest_tile;
     for (const int size : tile_sizes(problem)) {
-      if (std::int64_t{size} * slice_columns(config) * 4 <= target.device.shared_bytes_per_block &&
-          (size <= 256 ||
-           ceil_div(problem.most_rows(), size) * slices * 4 >= std::int64_t{target.device.processors} * 3)) {
-        tile = size;
-      }
+      const bool fits =
+          std::int64_t{size} * slice_columns(config) * 4 <= target.device.shared_bytes_per_block;
+      if (fits && cost(size) < cost(tile)) tile = size;
     }
+    int parts = fewest_parts(target);
+    while (parts < 4 && ceil_div(problem.most_rows(), tile) * parts * 2 <= target.device.processors)
+      parts *= 2;
     return config.set("tile", tile)
         .set("threads", tile > 512 ? 1024 : 512)
-        .set("layout", config.number("chunks") > 1 ? "swizzled" : "plain")
-        .set("in_flight", 4)
-        .set("parts", fewest_parts(target));
+        .set("layout", "swizzled")
+        .set("in_flight", slice_chunks(config) > 1 ? 2 : 4)
+        .set("parts", parts);
   }
 
   Plan plan(const Target& target, const Config& config) const override {
@@ -103,9 +120,13 @@ class TileReduce final : public Family {
     plan.add({make_kernel(problem, "tile_sort", "kernels/sparse_linear/tile_reduce/sort.cuh", 1024,
                           tiling + Constants{{"parts", parts}} + plan.clear_constants()),
               {config.is("clear", "fused") ? plan.clear_pieces() : 0, parts, tile},
-              counter_bytes(problem, parts)});
+              counter_bytes(problem, parts),
+              {.memory = config.is("clear", "fused") ? table_bytes(problem) : 0}});
 
-    const auto layout = std::ranges::find(layouts, config.values().at("layout")) - layouts.begin();
+    // With one vector a lane there is nothing to swizzle, and the two layouts share a kernel.
+    const bool as_plain = config.is("layout", "swizzled") && slice_chunks(config) == 1;
+    const auto layout =
+        std::ranges::find(layouts, as_plain ? "plain" : config.values().at("layout")) - layouts.begin();
     const int pitch = slice_columns(config) + (config.is("layout", "padded") ? config.number("vector") : 0);
     const Constants constants{
         {"in_flight", config.number("in_flight")}, {"layout", layout}, {"fused_bias", plan.bias_is_fused()}};
@@ -113,7 +134,8 @@ class TileReduce final : public Family {
                   make_kernel(problem, "tile_reduce", "kernels/sparse_linear/tile_reduce/kernel.cuh",
                               config.number("threads"), tiling + slice_constants(config) + constants)),
               {0, ceil_div(problem.width, slice_columns(config)), tile},
-              config.is("layout", "none") ? 0 : std::int64_t{tile} * pitch * 4});
+              config.is("layout", "none") ? 0 : std::int64_t{tile} * pitch * 4,
+              reduce_traffic(problem, config)});
     return plan.finish();
   }
 };

@@ -56,7 +56,7 @@ inline void __syncwarp(int site = __builtin_LINE()) {
 inline void __syncthreads() {
   shim_barrier();
 }
-inline void __threadfence_system() {}
+
 inline int __ffs(int bits) {
   return __builtin_ffs(bits);
 }

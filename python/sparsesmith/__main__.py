@@ -1,0 +1,53 @@
+"""The `sparsesmith` command: `run` is handled here, and everything else by the native program."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from ._paths import PROGRAM
+from ._program import environment
+
+RUN_USAGE = """\
+usage: sparsesmith run SCRIPT [ARGS...]
+       sparsesmith run torchrun [ARGS...]
+
+Runs nnue-pytorch with sparsesmith's kernels in place of its own. The patch also reaches every Python
+process that the script starts."""
+
+
+def run(arguments: list[str]) -> NoReturn:
+    if arguments[:1] in (["-h"], ["--help"]):
+        print(RUN_USAGE)
+        sys.exit(0)
+    if not arguments:
+        print(RUN_USAGE, file=sys.stderr)
+        sys.exit(2)
+    target = arguments[0]
+    if target.startswith("-") or (Path(target).is_file() and not _is_other_program(Path(target))):
+        command = [sys.executable, *arguments]
+    elif program := shutil.which(
+        target, path=os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+    ):
+        command = [program, *arguments[1:]]
+    else:
+        print(f"sparsesmith: there is no script or program '{target}'", file=sys.stderr)
+        sys.exit(2)
+    # Python imports `sitecustomize` at start-up, so the environment carries the patch across exec and spawn.
+    folders = [str(Path(__file__).parent / "_bootstrap"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    os.execve(command[0], command, {**os.environ, "PYTHONPATH": os.pathsep.join(folders)})
+
+
+def _is_other_program(path: Path) -> bool:
+    return path.suffix != ".py" and os.access(path, os.X_OK)
+
+
+def main() -> NoReturn:
+    if sys.argv[1:2] == ["run"]:
+        run(sys.argv[2:])
+    os.execve(PROGRAM, [str(PROGRAM), *sys.argv[1:]], environment())
+
+
+if __name__ == "__main__":
+    main()

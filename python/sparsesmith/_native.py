@@ -1,0 +1,181 @@
+"""The C interface, through ctypes. Argument structs are packed as bytes, the cheapest way to build them."""
+
+import ctypes
+import os
+import struct
+import threading
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from ._paths import LIBRARY, nvrtc_folders
+
+CPU = -1
+FORWARD, BACKWARD = 0, 1
+
+_INVALID_ARGUMENT, _WORKSPACE_TOO_SMALL, _BAD_INDEX, _OUT_OF_MEMORY = 1, 2, 3, 5
+_MODES = (None, "cached", "tune", "frozen", "off")
+_ROUTES = ("winner", "nearest-batch", "older-source", "default")
+
+
+class SparsesmithError(RuntimeError):
+    """The library or the program failed."""
+
+
+class BadIndexError(SparsesmithError, IndexError):
+    """An index was past the table. On a GPU, this is raised by a call after the one that met it."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The kernels that one pass of one problem runs, and why."""
+
+    device: str
+    direction: str
+    problem: str
+    config: str
+    route: str
+    reason: str
+    tuned_time_us: float | None
+    workspace_bytes: int
+
+
+class _Options(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("db_path", ctypes.c_char_p),
+        ("nvrtc_folders", ctypes.c_char_p),
+        ("mode", ctypes.c_int32),
+    )
+
+
+class _Choice(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("workspace_bytes", ctypes.c_int64),
+        ("config", ctypes.c_char_p),
+        ("reason", ctypes.c_char_p),
+        ("problem", ctypes.c_char_p),
+        ("tuned_time_us", ctypes.c_double),
+        ("route", ctypes.c_int32),
+    )
+
+
+_library = ctypes.CDLL(str(LIBRARY))
+_library.sparsesmith_version.restype = ctypes.c_char_p
+_library.sparsesmith_last_error.restype = ctypes.c_char_p
+
+
+class _Process:
+    """One runtime and what has been prepared in it. It is never destroyed: graphs may hold its kernels."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.runtime: ctypes.c_void_p | None = None
+        self.workspaces: dict[Hashable, int] = {}
+        self.choices: dict[tuple[str, str], Choice] = {}
+
+
+_process = _Process()
+
+
+def _start_afresh() -> None:
+    # Another thread may have held the old runtime's locks at the fork.
+    global _process
+    _process = _Process()
+
+
+os.register_at_fork(after_in_child=_start_afresh)
+
+
+def _raise_if_failed(status: int) -> None:
+    if status != 0:
+        kinds = {_INVALID_ARGUMENT: ValueError, _BAD_INDEX: BadIndexError, _OUT_OF_MEMORY: MemoryError}
+        raise kinds.get(status, SparsesmithError)(_library.sparsesmith_last_error().decode(errors="replace"))
+
+
+def _runtime() -> ctypes.c_void_p:
+    if _process.runtime is None:
+        with _process.lock:
+            if _process.runtime is None:
+                options = _Options(ctypes.sizeof(_Options), None, os.fsencode(nvrtc_folders()))
+                created = ctypes.c_void_p()
+                _raise_if_failed(
+                    _library.sparsesmith_runtime_create(ctypes.byref(options), ctypes.byref(created))
+                )
+                _process.runtime = created
+    return _process.runtime
+
+
+def version() -> str:
+    return str(_library.sparsesmith_version().decode())
+
+
+def mode() -> str | None:
+    return _MODES[int(_library.sparsesmith_runtime_mode(_runtime()))]
+
+
+def reload() -> None:
+    """Makes launches look for their winners again, as after a tune in another process."""
+    _raise_if_failed(_library.sparsesmith_runtime_reload(_runtime()))
+    _process.workspaces.clear()
+    _process.choices.clear()
+
+
+def check(device: int) -> None:
+    _raise_if_failed(_library.sparsesmith_check(_runtime(), device))
+
+
+def choices() -> list[Choice]:
+    return list(_process.choices.values())
+
+
+def known_workspace(key: Hashable) -> int | None:
+    return _process.workspaces.get(key)
+
+
+class Operation:
+    """One operation of the C interface.
+
+    Every argument struct starts with the same fields. `head` is device, dtype, index_type, accumulate and
+    stream; then come the workspace and its size; `tail` is the rest, from `saved` on.
+    """
+
+    def __init__(self, name: str, tail_layout: str) -> None:
+        self._layout = struct.Struct("@QiiiiPPq" + tail_layout)
+        self._prepare = _library[f"sparsesmith_{name}_prepare"]
+        self._passes = (_library[f"sparsesmith_{name}_forward"], _library[f"sparsesmith_{name}_backward"])
+
+    def prepare(self, direction: int, head: Sequence[int], tail: Sequence[float], key: Hashable) -> Choice:
+        """The indices must be ready. Remembers the workspace size under `key`."""
+        found = _Choice(ctypes.sizeof(_Choice))
+        packed = self._layout.pack(self._layout.size, *head, 0, 0, *tail)
+        _raise_if_failed(self._prepare(_runtime(), packed, direction, 1, ctypes.byref(found)))
+        choice = Choice(
+            device="cpu" if head[0] == CPU else f"cuda:{head[0]}",
+            direction=("forward", "backward")[direction],
+            problem=found.problem.decode(),
+            config=found.config.decode(),
+            route=_ROUTES[found.route],
+            reason=found.reason.decode(errors="replace"),
+            tuned_time_us=found.tuned_time_us or None,
+            workspace_bytes=found.workspace_bytes,
+        )
+        _process.choices[choice.device, choice.problem] = choice
+        _process.workspaces[key] = choice.workspace_bytes
+        return choice
+
+    def launch(
+        self, direction: int, head: Sequence[int], workspace: int, size: int, tail: Sequence[float]
+    ) -> bool:
+        """False, with nothing launched, if the workspace is too small."""
+        status = self._passes[direction](
+            _runtime(), self._layout.pack(self._layout.size, *head, workspace, size, *tail)
+        )
+        if status == _WORKSPACE_TOO_SMALL:
+            return False
+        _raise_if_failed(status)
+        return True
+
+
+SPARSE_LINEAR = Operation("sparse_linear", "Pq qqqq if PP PqPPq PqPqPP")
+DOUBLE_TRANSFORMER = Operation("double_transformer", "Pq qqqqq fi PPPPP PqPPqPP PqPPPqP")

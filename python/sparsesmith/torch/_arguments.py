@@ -1,0 +1,77 @@
+"""Checks of tensor arguments. Each message names the argument."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+FLOATS = (torch.float32,)
+INDICES = (torch.int32, torch.int64)
+
+
+def is_supported(device: torch.device) -> bool:
+    # ROCm builds call their devices "cuda" too.
+    return device.type == "cpu" or (device.type == "cuda" and torch.version.hip is None)
+
+
+def require_tensors(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None and not isinstance(value, Tensor):
+            raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
+
+
+def require_matrix(
+    name: str, tensor: Tensor, dtypes: Sequence[torch.dtype], device: torch.device, meaning: str
+) -> None:
+    require_like(name, tensor, dtypes, device)
+    if tensor.dim() != 2:
+        raise ValueError(f"{name} must be {meaning}, but its shape is {list(tensor.shape)}")
+
+
+def require_table(weight: Tensor) -> torch.device:
+    device = weight.device
+    if not is_supported(device) and device.type != "meta":
+        raise ValueError(f"weight is on {device}; sparsesmith runs on NVIDIA GPUs and on the CPU")
+    require_matrix("weight", weight, FLOATS, device, "[inputs, width]")
+    return device
+
+
+def require_like(name: str, tensor: Tensor, dtypes: Sequence[torch.dtype], device: torch.device) -> None:
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+    if tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device}, but the table is on {device}")
+
+
+def require_shape(
+    name: str,
+    tensor: Tensor | None,
+    dtypes: Sequence[torch.dtype],
+    device: torch.device,
+    *shapes: Sequence[int],
+) -> None:
+    """Passes None, and a tensor of any of the shapes."""
+    if tensor is None:
+        return
+    require_like(name, tensor, dtypes, device)
+    given = tensor.shape
+    for shape in shapes:
+        if len(given) == len(shape) and given == shape:
+            return
+    raise ValueError(f"{name} must have shape {list(shapes[0])}, not {list(given)}")
+
+
+def require_positive(name: str, value: float) -> None:
+    if not value >= torch.finfo(torch.float32).tiny:
+        raise ValueError(f"{name} must be positive, not {value}")
+
+
+def refuse_gradient(name: str, needed: bool) -> None:
+    if needed:
+        raise NotImplementedError(
+            f"{name} requires a gradient, which sparsesmith does not compute; detach it"
+        )
+
+
+def wants_gradient(weight: Tensor, bias: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and (weight.requires_grad or (bias is not None and bias.requires_grad))

@@ -1,0 +1,58 @@
+"""Preparing, tuning and asking what runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .. import _native, _program
+from .._native import Choice
+from . import _launch
+
+
+def prepare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Choice]:
+    """Calls `function` once, and makes ready every sparsesmith kernel that it and its backward pass need.
+
+    No backward pass is run, so no gradient changes. Use it before capturing a CUDA graph.
+    """
+    recording: list[Choice] = []
+    _launch.recordings.append(recording)
+    try:
+        function(*args, **kwargs)
+    finally:
+        _launch.recordings[:] = [other for other in _launch.recordings if other is not recording]
+    return list(dict.fromkeys(recording))
+
+
+def tune(
+    function: Callable[..., Any], /, *args: Any, budget: str | float | None = None, **kwargs: Any
+) -> list[Choice]:
+    """Tunes each problem that `function` launches without a winner, on its real indices, in a child process.
+
+    `budget` is the time for each problem. Gives the choices afterwards.
+    """
+    _native.reload()
+    missed = {
+        (choice.device, choice.problem.replace("direction=backward", "direction=forward"))
+        for choice in prepare(function, *args, **kwargs)
+        if choice.route != "winner"
+    }
+    for device, problem in sorted(missed):
+        _program.tune(missed=problem, device=device, budget=budget)
+    return prepare(function, *args, **kwargs)
+
+
+def explain() -> list[Choice]:
+    """The kernels in use for every problem that this process has launched, and why."""
+    return _native.choices()
+
+
+def check(device: torch.device | str | int | None = None) -> None:
+    """Waits for a GPU (by default the current one), and raises BadIndexError if a launch there met a bad index.
+
+    A later launch would raise it too; on the CPU, the launch itself does.
+    """
+    if torch.cuda.is_initialized() and (device is None or torch.device(device).type == "cuda"):
+        with torch.cuda.device(device):
+            torch.cuda.synchronize()
+            _native.check(torch.cuda.current_device())

@@ -1,0 +1,111 @@
+"""From tensors to launches on the current stream, and from functions to custom ops."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _native
+
+_LIBRARY = torch.library.Library("sparsesmith", "DEF")
+
+# While `prepare` runs a function, it puts a list here, and forward passes add their choices to it.
+recordings: list[list[_native.Choice]] = []
+
+# Stands for a tensor that a prepared backward pass will have: never read, and aligned as PyTorch's are.
+FUTURE_TENSOR = 256
+
+
+def address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def dense(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()
+
+
+def with_row_stride(matrix: Tensor) -> tuple[Tensor, int]:
+    """The matrix itself if its rows are dense and apart, and otherwise a copy. A stride of 0 means contiguous."""
+    if matrix.is_contiguous():
+        return matrix, 0
+    row_stride, column_stride = matrix.stride()
+    if column_stride == 1 and matrix.shape[1] <= row_stride < 1 << 30:
+        return matrix, row_stride
+    return matrix.contiguous(), 0
+
+
+def _head(indices: Tensor, accumulate: bool) -> tuple[int, int, int, int, int]:
+    ordinal = indices.get_device()
+    stream = 0 if ordinal < 0 else torch._C._cuda_getCurrentRawStream(ordinal)
+    return ordinal, 0, indices.dtype is torch.int64, accumulate, stream
+
+
+def launch(
+    operation: _native.Operation,
+    direction: int,
+    indices: Tensor,
+    shape: Hashable,
+    tail: Sequence[float],
+    accumulate: bool = False,
+) -> None:
+    """`shape` holds what selects the kernels besides `indices`. It only saves asking for the workspace size."""
+    head = _head(indices, accumulate)
+    rows, max_active = indices.shape
+    key = (operation, direction, head[0], head[2], (rows - 1).bit_length(), max_active, shape)
+    size = _native.known_workspace(key)
+    while True:
+        if size is None or recordings:
+            choice = operation.prepare(direction, head, tail, key)
+            size = choice.workspace_bytes
+            for recording in recordings:
+                recording.append(choice)
+        workspace = indices.new_empty(size, dtype=torch.uint8) if size else None
+        if operation.launch(direction, head, address(workspace), size, tail):
+            return
+        size = None
+
+
+def prepare_backward(operation: _native.Operation, indices: Tensor, tail: Sequence[float]) -> None:
+    choice = operation.prepare(_native.BACKWARD, _head(indices, False), tail, None)
+    for recording in recordings:
+        recording.append(choice)
+
+
+def is_plain_eager(*tensors: Tensor | None) -> bool:
+    """Whether nothing is tracing or intercepting, so that a call may skip the dispatcher, which would take
+    longer than the kernels of a small net."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+        return False
+    for tensor in tensors:
+        if tensor is not None and (type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_meta):
+            return False
+    return not torch._C._are_functorch_transforms_active()
+
+
+def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    name = schema[: schema.index("(")]
+    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"sparsesmith::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.sparsesmith, name).default
+
+
+def define_backward_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a function that goes through the op only where it must."""
+    op = define_op(schema, run, fake)
+
+    def refuse(ctx: Any, *gradients: Tensor) -> None:
+        raise NotImplementedError("sparsesmith's operations have no second derivative")
+
+    torch.library.register_autograd(op, refuse, lib=_LIBRARY)
+
+    def call(gradient: Tensor, *rest: Any) -> Any:
+        return (run if is_plain_eager(gradient) and not torch.is_grad_enabled() else op)(gradient, *rest)
+
+    return call
+
+
+def table_gradients(like: Tensor, inputs: int, width: int, has_bias: bool) -> tuple[Tensor, Tensor]:
+    """An op cannot return None, so a layer without a bias gets an empty gradient."""
+    return like.new_empty(inputs, width), like.new_empty(width if has_bias else 0)

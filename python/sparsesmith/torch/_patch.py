@@ -1,0 +1,155 @@
+"""The one line that puts sparsesmith's kernels into nnue-pytorch."""
+
+import functools
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from ._arguments import is_supported
+from ._double_transformer import double_feature_transform
+from ._sparse_linear import sparse_linear, sparse_linear_pair
+
+_PACKAGE = "model.modules.feature_transformer"
+_MARK = "_patched_by_sparsesmith"
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    if os.environ.get("SPARSESMITH_LOG", "").lower() != "error":
+        print(f"sparsesmith: {message}", file=sys.stderr)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _say_unsupported(kind: str) -> bool:
+    _say_once(
+        f"the tensors are on {'ROCm' if kind == 'cuda' else kind}, so the trainer keeps its own kernels"
+    )
+    return False
+
+
+def _can_run(weight: Tensor) -> bool:
+    return is_supported(weight.device) or bool(_say_unsupported(weight.device.type))
+
+
+def _find(name: str) -> ModuleType | None:
+    """None if the trainer has no such module. A module that fails for another reason is the user's to see."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name is not None and f"{name}.".startswith(f"{error.name}."):
+            return None
+        raise
+
+
+def _takes(function: Callable[..., Any] | None, *names: str) -> bool:
+    return callable(function) and tuple(inspect.signature(function).parameters) == names
+
+
+def _patch_fused_layout(module: Any) -> str | None:
+    """The name is rebound where it is called; rebinding it where it is defined would change nothing."""
+    original: Any = getattr(module, "double_feature_transform", None)
+    if not _takes(original, *inspect.signature(double_feature_transform).parameters):
+        return None
+
+    def transform(
+        us: Tensor,
+        them: Tensor,
+        white_indices: Tensor,
+        black_indices: Tensor,
+        psqt_indices: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        max_ft_activation: float,
+        l1_size: int,
+        backend: str = "auto",
+    ) -> Any:
+        run = double_feature_transform if backend != "torch" and _can_run(weight) else original
+        return run(
+            us,
+            them,
+            white_indices,
+            black_indices,
+            psqt_indices,
+            weight,
+            bias,
+            max_ft_activation,
+            l1_size,
+            backend,
+        )
+
+    module.double_feature_transform = transform
+    return "double_feature_transform"
+
+
+def _patch_older_layout(module: Any) -> str | None:
+    """The classes stay, so checkpoints and pickled models are the same with and without the patch."""
+    single: Any = getattr(module, "FeatureTransformer", None)
+    double: Any = getattr(module, "DoubleFeatureTransformer", None)
+    single_forward: Any = getattr(single, "forward", None)
+    double_forward: Any = getattr(double, "forward", None)
+    views = ("feature_indices_0", "feature_values_0", "feature_indices_1", "feature_values_1")
+    known = _takes(single_forward, "self", "feature_indices", "feature_values") and _takes(
+        double_forward, "self", *views
+    )
+    # A fork may have put more into these methods, which replacing them would silently drop.
+    plain = {"SparseLinearFunction", "apply", "weight", "bias"}
+    if not known or any(
+        set(forward.__code__.co_names) != plain for forward in (single_forward, double_forward)
+    ):
+        return None
+
+    def one_view(self: Any, feature_indices: Tensor, feature_values: Tensor) -> Any:
+        if not _can_run(self.weight):
+            return single_forward(self, feature_indices, feature_values)
+        return sparse_linear(feature_indices, self.weight, self.bias, values=feature_values)
+
+    def two_views(
+        self: Any,
+        feature_indices_0: Tensor,
+        feature_values_0: Tensor,
+        feature_indices_1: Tensor,
+        feature_values_1: Tensor,
+    ) -> Any:
+        given = (feature_indices_0, feature_values_0, feature_indices_1, feature_values_1)
+        return (
+            sparse_linear_pair(*given, self.weight, self.bias)
+            if _can_run(self.weight)
+            else double_forward(self, *given)
+        )
+
+    single.forward, double.forward = one_view, two_views
+    return "FeatureTransformer.forward and DoubleFeatureTransformer.forward"
+
+
+def patch_nnue_pytorch() -> None:
+    """Makes the nnue-pytorch checkout on `sys.path` run sparsesmith's kernels. Calling it again does nothing.
+
+    Raises RuntimeError, having changed nothing, if the trainer's layout is not one that it knows.
+    """
+    if _native.mode() == "off":
+        return _say_once("SPARSESMITH_MODE is off, so the trainer keeps its own kernels")
+    for name, patch in (
+        ("composed_feature_transformer", _patch_fused_layout),
+        ("module", _patch_older_layout),
+    ):
+        module = _find(f"{_PACKAGE}.{name}")
+        if module is None:
+            continue
+        if getattr(module, _MARK, False):
+            return None
+        if replaced := patch(module):
+            setattr(module, _MARK, True)
+            return _say_once(f"replaced {replaced} in {module.__name__}")
+    raise RuntimeError(
+        f"sparsesmith does not know this trainer's layout. It looked in {_PACKAGE} for "
+        "composed_feature_transformer.double_feature_transform and for module.DoubleFeatureTransformer, as "
+        "nnue-pytorch defines them. Run from the trainer's folder, or call sparsesmith.torch's operations directly."
+    )

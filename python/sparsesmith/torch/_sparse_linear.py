@@ -1,0 +1,289 @@
+"""sparse-linear, for one view or for several that share a table and its gradient."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._native import BACKWARD, FORWARD, SPARSE_LINEAR
+from . import _arguments as arguments
+from . import _launch
+from ._arguments import FLOATS, INDICES
+from ._launch import FUTURE_TENSOR, address, dense
+
+_ACTIVATIONS = {
+    None: 0,
+    "none": 0,
+    "relu": 1,
+    "clipped_relu": 2,
+    "crelu": 2,
+    "squared_clipped_relu": 3,
+    "screlu": 3,
+}
+_SAVED_BYTES_PER_OUTPUT = (0, 1, 1, 4)
+
+
+def _allocate(
+    indices: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    values: Tensor | None,
+    activation: int,
+    top: float,
+    save: bool,
+) -> tuple[Tensor, Tensor]:
+    device = arguments.require_table(weight)
+    arguments.require_matrix("indices", indices, INDICES, device, "[rows, max_active]")
+    rows, width = indices.shape[0], weight.shape[1]
+    arguments.require_shape("bias", bias, FLOATS, device, (width,))
+    arguments.require_shape("values", values, FLOATS, device, indices.shape)
+    saved_bytes = rows * width * _SAVED_BYTES_PER_OUTPUT[activation] if save else 0
+    return weight.new_empty(rows, width), weight.new_empty(saved_bytes, dtype=torch.uint8)
+
+
+def _inputs(
+    saved: Tensor, indices: Tensor, values: Tensor | None, table: Tensor, activation: int, top: float
+) -> tuple[float, ...]:
+    return (
+        address(saved),
+        saved.numel(),
+        *indices.shape,
+        *table.shape,
+        activation,
+        top,
+        address(indices),
+        address(values),
+    )
+
+
+def _forward(
+    indices: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    values: Tensor | None,
+    activation: int,
+    top: float,
+    save: bool,
+) -> tuple[Tensor, Tensor]:
+    out, saved = _allocate(indices, weight, bias, values, activation, top, save)
+    indices, bias, values = indices.contiguous(), dense(bias), dense(values)
+    weight, stride = _launch.with_row_stride(weight)
+    inputs = _inputs(saved, indices, values, weight, activation, top)
+    tail = (*inputs, address(weight), stride, address(bias), address(out), 0, 0, 0, 0, 0, 0, 0)
+    _launch.launch(
+        SPARSE_LINEAR, FORWARD, indices, (weight.shape, activation, bias is None, values is None), tail
+    )
+    if _launch.recordings and save:
+        gradients = (FUTURE_TENSOR, 0, FUTURE_TENSOR, 0, 0 if bias is None else FUTURE_TENSOR, 0)
+        _launch.prepare_backward(SPARSE_LINEAR, indices, (*inputs, 0, 0, 0, 0, 0, *gradients))
+    return out, saved
+
+
+def _allocate_gradients(
+    grad_out: Tensor,
+    indices: Tensor,
+    values: Tensor | None,
+    saved: Tensor,
+    inputs: int,
+    has_bias: bool,
+    *_: Any,
+) -> tuple[Tensor, Tensor]:
+    device = grad_out.device
+    arguments.require_matrix("indices", indices, INDICES, device, "[rows, max_active]")
+    arguments.require_shape("grad_out", grad_out, FLOATS, device, (indices.shape[0], grad_out.shape[-1]))
+    arguments.require_shape("values", values, FLOATS, device, indices.shape)
+    arguments.require_like("saved", saved, (torch.uint8,), device)
+    return _launch.table_gradients(grad_out, inputs, grad_out.shape[1], has_bias)
+
+
+def _scatter(
+    gradients: tuple[Tensor, Tensor],
+    grad_out: Tensor,
+    indices: Tensor,
+    values: Tensor | None,
+    saved: Tensor,
+    activation: int,
+    top: float,
+    accumulate: bool,
+) -> None:
+    grad_weight, grad_bias = gradients
+    indices, values, saved = indices.contiguous(), dense(values), saved.contiguous()
+    grad_out, stride = _launch.with_row_stride(grad_out)
+    inputs = _inputs(saved, indices, values, grad_weight, activation, top)
+    tail = (*inputs, 0, 0, 0, 0, 0, address(grad_out), stride, address(grad_weight), 0, address(grad_bias), 0)
+    shape = (grad_weight.shape, activation, grad_bias.numel(), values is None)
+    _launch.launch(SPARSE_LINEAR, BACKWARD, indices, shape, tail, accumulate)
+
+
+def _backward(
+    grad_out: Tensor,
+    indices: Tensor,
+    values: Tensor | None,
+    saved: Tensor,
+    inputs: int,
+    has_bias: bool,
+    activation: int,
+    top: float,
+) -> tuple[Tensor, Tensor]:
+    gradients = _allocate_gradients(grad_out, indices, values, saved, inputs, has_bias)
+    _scatter(gradients, grad_out, indices, values, saved, activation, top, accumulate=False)
+    return gradients
+
+
+_forward_op = _launch.define_op(
+    "sparse_linear(Tensor indices, Tensor weight, Tensor? bias, Tensor? values, int activation, "
+    "float max_activation, bool save) -> (Tensor, Tensor)",
+    _forward,
+    _allocate,
+)
+_run_backward = _launch.define_backward_op(
+    "sparse_linear_backward(Tensor grad_out, Tensor indices, Tensor? values, Tensor saved, SymInt inputs, "
+    "bool has_bias, int activation, float max_activation) -> (Tensor, Tensor)",
+    _backward,
+    _allocate_gradients,
+)
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    indices, weight, bias, values, activation, top, _ = inputs
+    ctx.save_for_backward(indices, values, output[1])
+    ctx.settings = (weight.shape[0], bias is not None, activation, top)
+    ctx.set_materialize_grads(False)
+
+
+def _differentiate(ctx: Any, grad_out: Tensor | None, _: None = None) -> tuple[Tensor | None, ...]:
+    if grad_out is None:
+        return (None,) * 7
+    grad_weight, grad_bias = _run_backward(grad_out, *ctx.saved_tensors, *ctx.settings)
+    return None, grad_weight, grad_bias if ctx.settings[1] else None, None, None, None, None
+
+
+torch.library.register_autograd(_forward_op, _differentiate, setup_context=_remember)
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        output = _forward(*inputs)
+        _remember(ctx, inputs, output)
+        return output[0]
+
+    backward = staticmethod(_differentiate)
+
+
+def sparse_linear(
+    indices: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    values: Tensor | None = None,
+    activation: str | None = None,
+    max_activation: float = 1.0,
+) -> Tensor:
+    """out[r] = activation(bias + sum over k of values[r, k] * weight[indices[r, k]]).
+
+    The first negative index ends its row. `activation` is None, "relu", "clipped_relu" or
+    "squared_clipped_relu"; its gradient is zero at 0 and at `max_activation`.
+    """
+    arguments.require_tensors(indices=indices, weight=weight, bias=bias, values=values)
+    arguments.require_positive("max_activation", max_activation)
+    arguments.refuse_gradient(
+        "values", values is not None and values.requires_grad and torch.is_grad_enabled()
+    )
+    kind = _ACTIVATIONS.get(activation.replace("-", "_") if isinstance(activation, str) else activation)
+    if kind is None:
+        raise ValueError(
+            f"activation is {activation!r}; use None, 'relu', 'clipped_relu' or 'squared_clipped_relu'"
+        )
+    inputs = (
+        indices,
+        weight,
+        bias,
+        values,
+        kind,
+        float(max_activation),
+        arguments.wants_gradient(weight, bias),
+    )
+    eager = _launch.is_plain_eager(indices, weight, bias, values)
+    out: Tensor = _Eager.apply(*inputs) if eager else _forward_op(*inputs)[0]
+    return out
+
+
+def _pair_backward(
+    grad_first: Tensor,
+    grad_second: Tensor,
+    first: Tensor,
+    first_values: Tensor | None,
+    second: Tensor,
+    second_values: Tensor | None,
+    inputs: int,
+    has_bias: bool,
+) -> tuple[Tensor, Tensor]:
+    nothing = grad_first.new_empty(0, dtype=torch.uint8)
+    gradients = _backward(grad_first, first, first_values, nothing, inputs, has_bias, 0, 1.0)
+    _scatter(gradients, grad_second, second, second_values, nothing, 0, 1.0, accumulate=True)
+    return gradients
+
+
+def _allocate_pair_gradients(grad_first: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    return _launch.table_gradients(grad_first, rest[-2], grad_first.shape[1], rest[-1])
+
+
+_run_pair_backward = _launch.define_backward_op(
+    "sparse_linear_pair_backward(Tensor grad_first, Tensor grad_second, Tensor first, Tensor? first_values, "
+    "Tensor second, Tensor? second_values, SymInt inputs, bool has_bias) -> (Tensor, Tensor)",
+    _pair_backward,
+    _allocate_pair_gradients,
+)
+
+
+class _Pair(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        first: Tensor,
+        first_values: Tensor | None,
+        second: Tensor,
+        second_values: Tensor | None,
+        weight: Tensor,
+        bias: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(first, first_values, second, second_values)
+        ctx.inputs, ctx.has_bias = weight.shape[0], bias is not None
+        run = (
+            _forward
+            if _launch.is_plain_eager(first, first_values, second, second_values, weight, bias)
+            else _forward_op
+        )
+        return run(first, weight, bias, first_values, 0, 1.0, True)[0], run(
+            second, weight, bias, second_values, 0, 1.0, True
+        )[0]
+
+    @staticmethod
+    def backward(ctx: Any, grad_first: Tensor, grad_second: Tensor) -> tuple[Tensor | None, ...]:
+        grad_weight, grad_bias = _run_pair_backward(
+            grad_first, grad_second, *ctx.saved_tensors, ctx.inputs, ctx.has_bias
+        )
+        return None, None, None, None, grad_weight, grad_bias if ctx.has_bias else None
+
+
+def sparse_linear_pair(
+    first: Tensor,
+    first_values: Tensor | None,
+    second: Tensor,
+    second_values: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """Two views of one table. Backward adds both into one gradient, where autograd would make two and sum them."""
+    for indices, values in ((first, first_values), (second, second_values)):
+        arguments.require_tensors(indices=indices, values=values, weight=weight, bias=bias)
+        arguments.refuse_gradient(
+            "values", values is not None and values.requires_grad and torch.is_grad_enabled()
+        )
+    if second is first or (second_values is first_values and first_values is not None):
+        # torch.compile cannot trace a Function that is given one tensor twice.
+        second = second.view_as(second)
+        second_values = None if second_values is None else second_values.view_as(second_values)
+    outputs: tuple[Tensor, Tensor] = _Pair.apply(first, first_values, second, second_values, weight, bias)
+    return outputs

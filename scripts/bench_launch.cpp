@@ -1,0 +1,110 @@
+// Host costs: a warm launch beside the same kernels launched through the driver alone, and a first launch's
+// lookup in caches of 1,000 and 100,000 trials.
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+
+#include "core/error.hpp"
+#include "cuda/driver.hpp"
+#include "db/store.hpp"
+#include "kernels/common/slots.h"
+#include "runtime/platform.hpp"
+#include "sparsesmith/sparsesmith.hpp"
+#include "tuner/compile_pool.hpp"
+#include "tuner/statistics.hpp"
+
+namespace sparsesmith {
+namespace {
+
+double microseconds_each(int calls, const std::function<void()>& call) {
+  const double start = steady_seconds();
+  for (int i = 0; i < calls; ++i) call();
+  return (steady_seconds() - start) * 1e6 / calls;
+}
+
+void time_lookups() {
+  const std::string path =
+      std::filesystem::temp_directory_path() / text("sparsesmith-bench-{}.db", steady_seconds());
+  Problem problem{.inputs = 1, .width = 64, .max_active = 16};
+  problem.settle(4096);
+  for (const int trials : {1'000, 100'000}) {
+    Store store(path, Access::write);
+    store.atomically([&] {
+      for (; store.trial_count() < trials; ++problem.inputs) {
+        Winner winner{.run = {.device = "gpu", .problem = problem}};
+        store.begin_run(winner.run);
+        for (int i = 0; i < 500; ++i) store.add_trial(winner.run.id, {.config = std::string(120, 'c')});
+        store.put_winner(winner);
+      }
+    });
+    Problem wanted = problem;
+    wanted.inputs = 1;
+    std::vector<double> times(15);
+    for (double& time : times)
+      time = microseconds_each(100, [&] { Store(path, Access::read).winners_like("gpu", wanted).at(0); });
+    std::printf("open and look up among %6d trials: %.0f us\n", trials, summarise(times).time_us);
+  }
+  std::filesystem::remove(path);
+}
+
+void time_launches() {
+  const Platform platform = real_platform(Settings());
+  const auto device = platform.open_device(0);
+  const cuda::Context context(0);
+  const cuda::Context::Scope current(context);
+  const Buffer zeros = device->allocate(1 << 24), output = device->allocate(1 << 24),
+               workspace = device->allocate(1 << 24);
+  device->fill(zeros.get(), 0, 1 << 22);
+  SparseLinear layer;
+  layer.rows = layer.inputs = 1024;
+  layer.width = layer.max_active = 32;
+  layer.indices = layer.weight = layer.grad_out = zeros.get();
+  layer.out = layer.grad_weight = output.get();
+  layer.workspace = workspace.get();
+  layer.workspace_bytes = 1 << 24;
+  Problem problem{
+      .bias = false, .inputs = layer.inputs, .width = layer.width, .max_active = layer.max_active};
+  problem.settle(layer.rows);
+  Args args{.fault = device->fault(), .rows = static_cast<int>(layer.rows)};
+  std::ranges::fill(args.pitch, layer.width * 4);
+  args.data[slot::indices] = args.data[slot::weight] = args.data[slot::grad_out] = zeros.get();
+  args.data[slot::out] = args.data[slot::grad_weight] = output.get();
+
+  Options options;
+  options.mode = SPARSESMITH_MODE_OFF;
+  const Launcher launcher(options);
+  ActivityLog no_log;
+  CompilePool pool(*device, 0, no_log);
+  for (const Direction direction : both_directions) {
+    const Loaded bare =
+        pool.load(platform.catalog(problem.facing(direction), device->info()).guesses().front().plan, {});
+    bare.plan.bind(args, workspace.get());
+    std::vector<double> ours, driver_alone;
+    for (int round = 0; round < 51; ++round) {
+      // Few enough calls that the queue never fills.
+      ours.push_back(microseconds_each(100, [&] {
+        direction == Direction::forward ? launcher.forward(layer) : launcher.backward(layer);
+      }));
+      cuda::driver().cuStreamSynchronize(nullptr);
+      driver_alone.push_back(microseconds_each(100, [&] { bare.executable->launch(args, nullptr); }));
+      cuda::driver().cuStreamSynchronize(nullptr);
+    }
+    std::printf("%s on %s: %.2f us a call, %.2f us for its %zu kernel launch(es) alone\n",
+                std::string(name_of(direction)).c_str(), device->info().name.c_str(), summarise(ours).time_us,
+                summarise(driver_alone).time_us, bare.plan.steps.size());
+  }
+}
+
+}  // namespace
+}  // namespace sparsesmith
+
+int main() {
+  try {
+    sparsesmith::time_lookups();
+    sparsesmith::time_launches();
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}

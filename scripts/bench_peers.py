@@ -1,0 +1,66 @@
+"""Times sparsesmith beside its peers on one GPU, forward plus backward, in one run.
+
+    python scripts/bench_peers.py --data FOLDER --tune 30s
+    python scripts/bench_peers.py --data FOLDER --nnue-pytorch CHECKOUT --step 16384 --step 65536
+
+FOLDER holds threats.npz and halfka.npz, with `white` and `black` indices. docs/benchmarks.md has the method.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import torch
+from peers import layers, step
+from peers.workloads import PRESETS, load_batches
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--data", type=Path, help="real batches; without them the indices follow a Zipf law")
+    parser.add_argument(
+        "--preset", action="append", choices=PRESETS, help="default: all, unless --step is given"
+    )
+    parser.add_argument("--op", choices=["sparse-linear", "double-transformer"], help="default: both")
+    parser.add_argument("--tune", metavar="BUDGET", help="first tune each problem that has no winner")
+    parser.add_argument(
+        "--nnue-pytorch", type=Path, metavar="CHECKOUT", help="also time this trainer's kernels"
+    )
+    parser.add_argument(
+        "--step", type=int, action="append", default=[], metavar="POSITIONS", help="time its whole step"
+    )
+    parser.add_argument("--json", type=Path, help="also write the figures here")
+    args = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("there is no GPU, and CPU times say nothing about one")
+    if args.step and not args.nnue_pytorch:
+        parser.error("--step needs --nnue-pytorch")
+    if args.nnue_pytorch:
+        sys.path.insert(0, str(args.nnue_pytorch.resolve()))
+
+    print(
+        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {'real' if args.data else 'made-up'} indices"
+    )
+    figures: dict[str, object] = {"device": torch.cuda.get_device_name()}
+    for name in args.preset or ([] if args.step else list(PRESETS)):
+        preset = PRESETS[name]
+        batches = load_batches(preset, args.data)
+        for op, compare in (
+            ("sparse-linear", layers.sparse_linear),
+            ("double-transformer", layers.double_transformer),
+        ):
+            if args.op in (None, op) and (op == "sparse-linear" or preset.fused):
+                times = compare(preset, batches, args.tune, args.nnue_pytorch is not None)
+                figures[f"{name} {op}"] = times
+                layers.show(f"{name} {op}", times)
+    for positions in args.step:
+        figures[f"step {positions}"] = step.compare(positions, args.data, args.tune)
+    if args.json:
+        args.json.write_text(json.dumps(figures, indent=2))
+
+
+if __name__ == "__main__":
+    main()

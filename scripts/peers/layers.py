@@ -1,0 +1,168 @@
+"""One layer's forward and backward pass, by sparsesmith and by each peer."""
+
+import importlib
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import sparsesmith.torch as sst
+
+from .workloads import BATCHES, Preset, Views
+
+Pass = Callable[[int], Sequence[Tensor]]
+Times = dict[str, dict[str, float]]
+
+ROUNDS = 7
+
+
+def _time_on_gpu(run: Pass) -> float:
+    """The GPU sleeps while the host queues the work, so no launch gap is counted."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(8_000_000)
+    start.record()
+    for batch in range(BATCHES):
+        run(batch)
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / BATCHES
+
+
+def _time_in_loop(run: Pass, calls: int) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for call in range(calls):
+        run(call % BATCHES)
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 1000 / calls
+
+
+def _compare(passes: dict[str, Pass]) -> Times:
+    """Milliseconds for each pass, alternating among them. Each must first agree with the first."""
+    expected = next(iter(passes.values()))(0)
+    for name, run in passes.items():
+        for result, answer in zip(run(0), expected, strict=False):
+            error = float((result - answer).detach().norm() / answer.detach().norm())
+            if not error < 1e-4:
+                raise RuntimeError(f"{name} differs from sparsesmith by {error:.1e}")
+    samples: dict[str, list[tuple[float, float]]] = {name: [] for name in passes}
+    for round_number in range(ROUNDS):
+        for name, run in passes.items():
+            if round_number < 3 or samples[name][0][0] < 8:
+                on_gpu = _time_on_gpu(run)
+                samples[name].append((on_gpu, _time_in_loop(run, BATCHES * max(1, min(16, int(5 / on_gpu))))))
+    return {
+        name: {
+            "gpu_ms": statistics.median(s[0] for s in pairs),
+            "loop_ms": statistics.median(s[1] for s in pairs),
+        }
+        for name, pairs in samples.items()
+    }
+
+
+def show(title: str, times: Times) -> None:
+    ours = times["sparsesmith"]
+    print(f"{title:40}   GPU ms         in a loop")
+    for name, peer in times.items():
+        columns = (f"{peer[kind]:8.3f} {peer[kind] / ours[kind]:5.2f}x" for kind in ("gpu_ms", "loop_ms"))
+        print(f"  {name:38}", *columns, flush=True)
+
+
+def _table(preset: Preset) -> tuple[Tensor, Tensor]:
+    # On the trainer's grid, where sums are exact and so no peer can disagree about a clamp's bound.
+    weight = torch.randint(-32, 33, (preset.inputs, preset.width), device="cuda") / 256
+    bias = torch.randint(-32, 33, (preset.width,), device="cuda") / 256
+    return weight.requires_grad_(), bias.requires_grad_()
+
+
+def _with_gradients(
+    forward: Callable[[int], Any], parameters: Sequence[Tensor], upstream: Sequence[Tensor]
+) -> Pass:
+    def run(batch: int) -> Sequence[Tensor]:
+        return torch.autograd.grad(forward(batch), parameters, upstream)
+
+    return run
+
+
+def _csr(indices: Tensor, values: Tensor, inputs: int) -> tuple[Tensor, Tensor]:
+    """The batch as a sparse matrix with 32-bit indices, and its transpose."""
+    rows, slots = (indices >= 0).nonzero(as_tuple=True)
+    places = torch.stack([rows, indices[rows, slots].long()])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        matrix = torch.sparse_coo_tensor(places, values[rows, slots], (len(indices), inputs))
+        both = [m.coalesce().to_sparse_csr() for m in (matrix, matrix.t())]
+        first, second = (
+            torch.sparse_csr_tensor(m.crow_indices().int(), m.col_indices().int(), m.values(), m.shape)
+            for m in both
+        )
+    return first, second
+
+
+def sparse_linear(preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool) -> Times:
+    weight, bias = _table(preset)
+    indices = [torch.cat(views) for views in batches]
+    values = torch.rand(indices[0].shape, device="cuda") if preset.source == "uniform" else None
+    scales = torch.ones(indices[0].shape, device="cuda") if values is None else values
+    upstream = torch.randn(len(indices[0]), preset.width, device="cuda")
+
+    def ours(batch: int) -> Tensor:
+        return sst.sparse_linear(indices[batch], weight, bias, values=values)
+
+    if budget:
+        sst.tune(ours, 0, budget=budget)
+    matrices = [_csr(batch, scales, preset.inputs) for batch in indices]
+    table = weight.detach()
+
+    def cusparse(batch: int) -> Sequence[Tensor]:
+        torch.mm(matrices[batch][0], table)
+        return [torch.mm(matrices[batch][1], upstream)]
+
+    bags = [(batch[batch >= 0], (batch >= 0).sum(1).cumsum(0).int(), scales[batch >= 0]) for batch in indices]
+    bags = [(flat, torch.nn.functional.pad(ends, (1, -1)), bag_scales) for flat, ends, bag_scales in bags]
+
+    def embedding_bag(batch: int) -> Tensor:
+        flat, offsets, bag_scales = bags[batch]
+        return torch.nn.functional.embedding_bag(
+            flat, weight, offsets, mode="sum", per_sample_weights=None if values is None else bag_scales
+        )
+
+    passes = {
+        "sparsesmith": _with_gradients(ours, [weight, bias], [upstream]),
+        "cuSPARSE": cusparse,
+        "embedding_bag": _with_gradients(embedding_bag, [weight], [upstream]),
+    }
+    if with_trainer and values is None:
+        theirs = importlib.import_module("model.modules.feature_transformer").SparseLinearFunction.apply
+        passes["nnue-pytorch sparse"] = _with_gradients(
+            lambda batch: theirs(indices[batch], weight, bias), [weight, bias], [upstream]
+        )
+    return _compare(passes)
+
+
+def double_transformer(preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool) -> Times:
+    weight, bias = _table(preset)
+    l1 = preset.width - 8
+    us = torch.randint(2, (preset.positions, 1), device="cuda").float()
+    them, buckets = 1 - us, torch.randint(8, (preset.positions,), device="cuda")
+    upstream = [torch.randn(preset.positions, columns, device="cuda") for columns in (l1, 1, 1)]
+
+    def forward_with(transform: Callable[..., Any]) -> Callable[[int], Any]:
+        return lambda batch: transform(
+            us, them, *batches[batch], buckets, weight, bias, 255 / 256, l1, "fused"
+        )
+
+    if budget:
+        sst.tune(forward_with(sst.double_feature_transform), 0, budget=budget)
+    transforms = {"sparsesmith": sst.double_feature_transform}
+    if with_trainer:
+        transforms["nnue-pytorch fused"] = importlib.import_module(
+            "model.modules.feature_transformer"
+        ).double_feature_transform
+    return _compare(
+        {name: _with_gradients(forward_with(f), [weight, bias], upstream) for name, f in transforms.items()}
+    )

@@ -1,0 +1,169 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "tests/support/devices.hpp"
+#include "tests/support/errors.hpp"
+#include "tests/support/files.hpp"
+#include "tests/support/records.hpp"
+
+namespace sparsesmith {
+namespace {
+
+using testing::IsEmpty;
+
+class StoreTest : public testing::Test {
+ protected:
+  sql::Connection raw() const { return {path_, sql::Connection::Mode::create, 1000}; }
+
+  /// Runs `work` in a child process, which exits with 1 if it throws.
+  static pid_t spawn(const std::function<void()>& work) {
+    const pid_t pid = fork();
+    if (pid != 0) return pid;
+    try {
+      work();
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "%s\n", error.what());
+      _exit(1);
+    }
+    _exit(0);
+  }
+
+  static int status_of(pid_t pid) {
+    int status = 0;
+    waitpid(pid, &status, 0);
+    return status;
+  }
+
+  TemporaryFolder folder_;
+  std::string path_ = folder_.path("tuning.db");
+  DeviceInfo gpu_ = paper_gpu(90);
+};
+
+TEST_F(StoreTest, WhatIsWrittenComesBack) {
+  const Trial failed{"f(a=1)",           "print", Verdict::compile_error, {1.5, 0.25, 3},
+                     {40, 8, 1024, 0.5}, 2.5,     "line 1\nit's \"bad\""};
+  Winner written;
+  {
+    Store store(path_, Access::write);
+    written = store_winner(store, gpu_, small_linear(),
+                           [](Winner& w) { w.run.label = "'); DROP TABLE runs; --", w.run.seed = ~0ULL; });
+    store.add_trial(written.run.id, failed);
+  }
+  const Store store(path_, Access::frozen);
+  const Winner winner = store.winners_like(gpu_.key(), small_linear(70000)).at(0);
+  EXPECT_EQ(std::tie(winner.config, winner.source, winner.run.problem, winner.run.label, winner.run.seed,
+                     winner.classic_us),
+            std::tie(written.config, written.source, written.run.problem, written.run.label, written.run.seed,
+                     written.classic_us));
+  EXPECT_EQ(device_of(winner.run).key(), gpu_.key());
+  const Trial trial = store.trials(winner.run.id).at(1);
+  EXPECT_EQ(
+      std::tie(trial.verdict, trial.timing.spread, trial.resources.shared_bytes, trial.elapsed_s, trial.log),
+      std::tie(failed.verdict, failed.timing.spread, failed.resources.shared_bytes, failed.elapsed_s,
+               failed.log));
+  EXPECT_THAT(store.winners_like(paper_gpu(86).key(), small_linear()), IsEmpty());
+}
+
+TEST_F(StoreTest, ADamagedCubinIsNeverHandedOut) {
+  Store store(path_, Access::write);
+  store.put_binary("print", 90, {std::string("cu\0bin", 6), "nvrtc 13.0"});
+  EXPECT_EQ(store.binaries("print", 90).at(0).image.size(), 6U);
+  EXPECT_THAT(store.binaries("print", 86), IsEmpty());
+  raw().run("UPDATE cubins SET image = x'00'");
+  EXPECT_THAT(store.binaries("print", 90), IsEmpty());
+}
+
+TEST_F(StoreTest, MissesAreBoundedAndKeepTheirFirstSample) {
+  Store store(path_, Access::write);
+  Miss miss{"gpu", small_linear(), 600};
+  for (miss.problem.inputs = 1; miss.problem.inputs <= Store::most_misses + 5; ++miss.problem.inputs)
+    store.note_miss(miss);
+  EXPECT_EQ(std::ssize(store.misses()), Store::most_misses);
+  EXPECT_FALSE(store.note_miss(miss).has_sample);
+  store.put_sample(miss, "first");
+  store.put_sample(miss, "second");
+  miss.batch = 550;
+  EXPECT_EQ(store.note_miss(miss).batch, 600);
+  EXPECT_EQ(store.sample_of(miss), "first");
+}
+
+TEST_F(StoreTest, MigrationsKeepTheRowsAndAreAtomic) {
+  {
+    Store store(path_, Access::write);
+    store_winner(store, gpu_, small_linear());
+  }
+  const std::string before = read_file(path_);
+  Migrations later = cache_migrations();
+  later.emplace_back("ALTER TABLE trials ADD COLUMN note TEXT NOT NULL DEFAULT 'new'");
+  const std::string count = "SELECT count(*) FROM trials WHERE note = 'new'";
+  EXPECT_EQ(open_cache(path_, Access::frozen, 0, later).scalar(count), 1);
+  Migrations broken = later;
+  broken.emplace_back("not SQL");
+  EXPECT_THROW(open_cache(path_, Access::write, 0, broken), Error);
+  EXPECT_EQ(read_file(path_), before);
+
+  EXPECT_EQ(open_cache(path_, Access::write, 0, later).scalar(count), 1);
+  EXPECT_COMPLAINT(Store(path_, Access::write), "upgrade sparsesmith");
+}
+
+TEST_F(StoreTest, SixteenProcessesCreateAndWriteOneFile) {
+  constexpr int writers = 16, rows = 10;
+  std::vector<pid_t> children(writers);
+  for (int i = 0; i < writers; ++i) {
+    children[static_cast<std::size_t>(i)] = spawn([&] {
+      Store store(path_, Access::write);
+      const Winner winner = store_winner(store, gpu_, small_linear(64 << i));
+      for (int row = 1; row < rows; ++row) store.add_trial(winner.run.id, {});
+    });
+  }
+  for (const pid_t child : children) EXPECT_EQ(status_of(child), 0);
+  const Store store(path_, Access::read);
+  EXPECT_EQ(std::ssize(store.winners()), writers);
+  EXPECT_EQ(store.trial_count(), writers * rows);
+  EXPECT_THAT(store.integrity_problems(), IsEmpty());
+}
+
+TEST_F(StoreTest, EveryCommittedRowSurvivesAKill) {
+  Random random(1);
+  std::int64_t committed = 0;
+  for (int round = 0; round < 12; ++round) {
+    int ends[2];
+    ASSERT_EQ(pipe(ends), 0);
+    const pid_t writer = spawn([&] {
+      Store store(path_, Access::write);
+      sparsesmith::Run run{.problem = small_linear()};
+      store.begin_run(run);
+      do {
+        store.add_trial(run.id, {.log = std::string(4000, 'x')});
+      } while (write(ends[1], "+", 1) == 1);
+    });
+    close(ends[1]);
+    char sign = 0;
+    committed += read(ends[0], &sign, 1);
+    std::this_thread::sleep_for(std::chrono::microseconds(random.below(20000)));
+    kill(writer, SIGKILL);
+    EXPECT_TRUE(WIFSIGNALED(status_of(writer)));
+    while (read(ends[0], &sign, 1) == 1) ++committed;
+    close(ends[0]);
+    const Store store(path_, Access::read);
+    EXPECT_GE(store.trial_count(), committed);
+    EXPECT_THAT(store.integrity_problems(), IsEmpty());
+    committed = store.trial_count();
+  }
+}
+
+TEST_F(StoreTest, ALookupReadsAnIndexAndNoTrials) {
+  const Store store(path_, Access::write);
+  const sql::Connection connection = raw();
+  connection.run("DROP TABLE trials");
+  EXPECT_THAT(store.winners_like(gpu_.key(), small_linear()), IsEmpty());
+  auto plan = connection.query("EXPLAIN QUERY PLAN SELECT * FROM winners WHERE device = 'd' AND shape = 's'");
+  ASSERT_TRUE(plan.next());
+  EXPECT_THAT(plan.bytes(3), testing::HasSubstr("USING INDEX"));
+}
+
+}  // namespace
+}  // namespace sparsesmith

@@ -1,0 +1,56 @@
+// libFuzzer targets for the readers; SPARSESMITH_FUZZ_TARGET names one. A reader may refuse its input with an
+// Error. Anything else, and any accepted input that breaks what its users rely on, is a finding.
+#include <cstdlib>
+
+#include "core/error.hpp"
+#include "kernels/registry.hpp"
+#include "runtime/recording_file.hpp"
+#include "workload/sample.hpp"
+
+namespace sparsesmith::fuzz {
+
+void must(bool condition) {
+  if (!condition) std::abort();
+}
+
+void sample(std::string_view bytes) {
+  const IndexSample read = parse_sample(bytes);
+  require_rows_fit(read.rows, read.inputs.value_or(largest_inputs), read.max_active);
+  must(unpack_rows(pack_rows(read.rows)) == read.rows);
+}
+
+void npy(std::string_view bytes) {
+  if (!bytes.starts_with("PK")) sample(bytes);
+}
+
+void npz(std::string_view bytes) {
+  if (bytes.starts_with("PK")) sample(bytes);
+}
+
+/// A problem's key, a line break, and a config.
+void config(std::string_view bytes) {
+  const std::size_t end = std::min(bytes.find('\n'), bytes.size());
+  const Config parsed = Config::parse(bytes.substr(std::min(end + 1, bytes.size())));
+  must(Config::parse(parsed.text()) == parsed);
+  const DeviceInfo gpu{DeviceKind::cuda, "gpu", 132, 90, 2048, 232448};
+  const Catalog catalog({Problem::parse(bytes.substr(0, end)), gpu}, all_families());
+  for (const auto& candidate : {catalog.admit(parsed), catalog.admit_nearest(parsed)}) {
+    if (candidate) must(!kernel_sources().fingerprint(candidate->plan).empty());
+  }
+}
+
+void recording(std::string_view bytes) {
+  const Replay result = replay(parse_recording(bytes, true), {std::string(default_strategy), 12, 2, true}, 0);
+  must(!result.fractions.empty() && result.fractions.back() >= 0 && result.fractions.back() <= 1);
+}
+
+}  // namespace sparsesmith::fuzz
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  try {
+    sparsesmith::fuzz::SPARSESMITH_FUZZ_TARGET({data, size});
+  } catch (const sparsesmith::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer.
+  }
+  return 0;
+}

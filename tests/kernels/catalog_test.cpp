@@ -1,0 +1,50 @@
+#include "tests/kernels/contract.hpp"
+#include "tests/support/devices.hpp"
+#include "tests/support/records.hpp"
+
+namespace sparsesmith {
+namespace {
+
+TEST(Catalog, EveryShapeHasADefaultWithinTheLimits) {
+  Random random(1);
+  const auto up_to = [&](int bits) {
+    return static_cast<std::int64_t>(
+        1 + random.below(std::size_t{1} << random.below(static_cast<std::size_t>(bits) + 1)));
+  };
+  for (int round = 0; round < 400; ++round) {
+    Problem problem{.direction = both_directions[round % 2],
+                    .values = round % 3 == 1,
+                    .alignment = 4 << random.below(3),
+                    .inputs = up_to(30),
+                    .width = up_to(17),
+                    .max_active = up_to(12) - 1};
+    if (round % 3 == 0) {
+      problem.op = Op::double_transformer;
+      problem.psqt = up_to(5);
+      problem.width = 2 * problem.width + problem.psqt;
+    }
+    problem.settle(up_to(20));
+    for (const DeviceInfo& device : {paper_gpu(75), paper_gpu(90), test_platform().describe(cpu_ordinal)}) {
+      const Candidate guess = test_platform().catalog(problem, device).guesses().front();
+      EXPECT_NE(guess.config.family(), yardstick_family) << problem.key();
+      const std::int64_t rows = problem.most_rows() / 2 + 2;
+      EXPECT_LE(guess.plan.workspace_bytes(rows, true),
+                16 * (rows * problem.max_active + problem.inputs) + 4096)
+          << problem.key();
+      for (const Step& step : guess.plan.steps) EXPECT_LE(step.shared_bytes, device.shared_bytes_per_block);
+    }
+  }
+}
+
+TEST(Catalog, RefusesWhatTheDeviceCannotRun) {
+  const Problem problem = small_linear(32768).facing(Direction::backward);
+  const Catalog hopper = test_platform().catalog(problem, paper_gpu(90));
+  Config large = hopper.guesses().front().config;
+  ASSERT_EQ(large.family(), "tile_reduce");
+  large.set("tile", 1640);
+  EXPECT_TRUE(hopper.admit(large));
+  EXPECT_FALSE(test_platform().catalog(problem, paper_gpu(75)).admit(large));
+}
+
+}  // namespace
+}  // namespace sparsesmith

@@ -1,0 +1,76 @@
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+
+import pytest
+import torch
+
+# Set before the runtime exists, so that no test touches the user's cache.
+_cache_folder = tempfile.TemporaryDirectory(prefix="sparsesmith-test-")
+os.environ["SPARSESMITH_DB"] = os.path.join(_cache_folder.name, "tuning.db")
+os.environ.pop("SPARSESMITH_MODE", None)
+os.environ.pop("SPARSESMITH_LOG", None)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    torch.manual_seed(0)
+    return request.param
+
+
+class Scripts:
+    """Runs Python in fresh processes that share a cold cache."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.db = folder / "cache" / "tuning.db"
+
+    def write(self, name, source):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(source))
+        return str(path)
+
+    def start(self, *arguments, **variables):
+        folders = [
+            os.path.dirname(__file__),
+            *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)),
+        ]
+        path = os.pathsep.join(map(os.path.abspath, folders))
+        environment = {**os.environ, "SPARSESMITH_DB": str(self.db), "PYTHONPATH": path, **variables}
+        return subprocess.Popen(
+            [sys.executable, *arguments],
+            cwd=self.folder,
+            env=environment,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+
+    def run(self, *arguments, status=0, **variables):
+        process = self.start(*arguments, **variables)
+        try:
+            out, err = process.communicate(timeout=400)
+        finally:
+            process.kill()
+        assert process.returncode == status, out + err
+        return subprocess.CompletedProcess(arguments, status, out, err)
+
+    def run_source(self, source, *arguments, **variables):
+        return self.run(self.write("script.py", source), *arguments, **variables)
+
+
+@pytest.fixture
+def scripts(tmp_path):
+    return Scripts(tmp_path)

@@ -1,0 +1,70 @@
+"""Inputs on a coarse grid, where float32 sums are exact, and float64 answers from the definitions."""
+
+import torch
+
+
+def on_grid(*shape, bound=0.5, device="cpu"):
+    steps = int(bound * 256)
+    return (torch.randint(-steps, steps + 1, shape) / 256).to(device)
+
+
+def table(inputs, width, device="cpu"):
+    return on_grid(inputs, width, device=device).requires_grad_(), on_grid(
+        width, device=device
+    ).requires_grad_()
+
+
+def ragged_indices(rows, max_active, inputs, device="cpu", dtype=torch.int32):
+    """After a row's first -1 come stale indices that look valid."""
+    indices = torch.randint(inputs, (rows, max_active), dtype=dtype)
+    return indices.masked_fill(torch.arange(max_active) == torch.randint(max_active + 1, (rows, 1)), -1).to(
+        device
+    )
+
+
+def positions(batch, max_active, inputs, psqt=8, device="cpu"):
+    us = torch.tensor([0.0, 1.0, 0.25, -0.5])[torch.randint(4, (batch, 1))].to(device)
+    views = [ragged_indices(batch, max_active, inputs, device) for _ in range(2)]
+    return us, 1 - us, *views, torch.randint(psqt, (batch,)).to(device)
+
+
+def clip(x, top):
+    inside = (x > 0) & (x < top)
+    return x.detach().clamp(0, top) + (x - x.detach()) * inside
+
+
+def sparse_linear(indices, weight, bias=None, *, values=None, activation=None, max_activation=1.0):
+    live = (indices >= 0).cumprod(1)
+    scale = live.double() if values is None else values.double() * live
+    out = (weight.double()[indices.long() * live] * scale.unsqueeze(2)).sum(1)
+    out = out if bias is None else out + bias.double()
+    if activation is None:
+        return out
+    clipped = clip(out, float("inf") if activation == "relu" else max_activation)
+    return clipped**2 if activation == "squared_clipped_relu" else clipped
+
+
+def double_feature_transform(us, them, white, black, psqt, weight, bias, top, l1):
+    w, b = sparse_linear(white, weight, bias), sparse_linear(black, weight, bias)
+    ours, theirs = clip(us * w + them * b, top), clip(us * b + them * w, top)
+    l0 = torch.cat([x[:, : l1 // 2] * x[:, l1 // 2 : l1] for x in (ours, theirs)], 1)
+    rows = torch.arange(len(psqt), device=psqt.device)
+    return l0, w[rows, l1 + psqt].unsqueeze(1), b[rows, l1 + psqt].unsqueeze(1)
+
+
+def assert_close(actual, expected):
+    torch.testing.assert_close(actual.double(), expected.double(), atol=2e-5, rtol=2e-6)
+
+
+def assert_same(outputs, expected, parameters):
+    """Compares the outputs, and the gradients of a random loss over them."""
+    outputs, expected = ([x] if isinstance(x, torch.Tensor) else x for x in (outputs, expected))
+    upstream = [on_grid(*output.shape, device=output.device) for output in outputs]
+    for output, answer in zip(outputs, expected, strict=True):
+        assert_close(output, answer)
+    gradients = torch.autograd.grad(outputs, parameters, upstream)
+    answers = torch.autograd.grad(
+        expected, parameters, [u.to(e.dtype) for u, e in zip(upstream, expected, strict=True)]
+    )
+    for gradient, answer in zip(gradients, answers, strict=True):
+        assert_close(gradient, answer)

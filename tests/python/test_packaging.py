@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+def test_a_wheel_from_a_git_url_works_elsewhere_with_pytorchs_nvrtc(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+    def run(*command, **variables):
+        result = subprocess.run(
+            command, cwd=tmp_path, env={**environment, **variables}, text=True, capture_output=True
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "--no-deps",
+        "-w",
+        "wheels",
+        f"git+file://{ROOT}",
+        CCACHE_BASEDIR=str(tmp_path),
+        TMPDIR=str(tmp_path),
+    )
+    (wheel,) = (tmp_path / "wheels").iterdir()
+    assert "-py3-none-" in wheel.name
+    assert "sparsesmith/py.typed" in zipfile.ZipFile(wheel).namelist()
+
+    # A new environment that sees this one's PyTorch.
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
+    site = Path(torch.__file__).parents[1]
+    (next(tmp_path.glob("env/lib/*/site-packages")) / "outer.pth").write_text(str(site))
+    run(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-deps", str(wheel))
+    doctor = run("env/bin/sparsesmith", "doctor")
+    if (site / "nvidia").exists():
+        assert f"at {site}/nvidia/" in doctor
+    assert "step 1 loss" in run("env/bin/python", str(ROOT / "examples/train.py"), "--steps", "2")

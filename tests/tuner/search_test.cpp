@@ -1,0 +1,174 @@
+#include <set>
+
+#include "core/parallel.hpp"
+#include "runtime/recording_file.hpp"
+#include "tests/support/devices.hpp"
+#include "tests/support/errors.hpp"
+#include "tests/support/files.hpp"
+#include "tuner/cost_model.hpp"
+
+namespace sparsesmith {
+namespace {
+
+/// Two families over a grid. "good" has its optimum, 100, at x=7, y=2; "poor" is ten times as slow.
+Recording bowl() {
+  Space grid;
+  grid.numbers("x", {0, 1, 2, 3, 4, 5, 6, 7, 8, 9})
+      .numbers("y", {0, 1, 2, 3, 4, 5, 6, 7, 8, 9})
+      .choices("z", {"a", "b"}, Level::fine);
+  std::map<Point, Recorded> entries;
+  for (std::uint16_t i = 0; i < 400; ++i) {
+    const Point point{i / 200U,
+                      {static_cast<std::uint16_t>(i % 10), static_cast<std::uint16_t>(i / 10 % 10),
+                       static_cast<std::uint16_t>(i / 100 % 2)}};
+    const double x = point.ranks[0] - 7, y = point.ranks[1] - 2;
+    entries[point].time_us = point.ranks[0] == 3 ? 0
+                                                 : (100 + 4 * x * x + 4 * y * y + 2 * point.ranks[2]) *
+                                                       (point.branch == 0 ? 10 : 1);
+  }
+  return {{{"poor", grid.parameters}, {"good", grid.parameters}}, entries};
+}
+
+class ScriptedBench final : public Bench {
+ public:
+  explicit ScriptedBench(const Recording& recording) : recording_(recording) {}
+
+  Trial admit(const Config& config) override {
+    ++admitted;
+    time_us_ = recording_.entries().at(recording_.point_of(config).value()).time_us;
+    return {.config = config.text(), .verdict = time_us_ > 0 ? Verdict::ok : Verdict::wrong};
+  }
+  std::vector<double> time(int, int count) override {
+    return std::vector(static_cast<std::size_t>(count), time_us_);
+  }
+
+  int admitted = 0;
+
+ private:
+  const Recording& recording_;
+  double time_us_ = 0;
+};
+
+std::vector<std::string> configs_of(const std::vector<Trial>& trials) {
+  std::vector<std::string> configs(trials.size());
+  std::ranges::transform(trials, configs.begin(), &Trial::config);
+  return configs;
+}
+
+class EveryStrategy : public testing::TestWithParam<std::string> {
+ protected:
+  std::vector<Trial> run(const SearchOptions& options, std::uint64_t seed = 1) {
+    return search(space_, *make_strategy(GetParam(), space_, seed), bench_, options);
+  }
+
+  Recording space_ = bowl();
+  ScriptedBench bench_{space_};
+};
+
+TEST_P(EveryStrategy, TriesEachConfigExactlyOnce) {
+  const auto configs = configs_of(run({.lookahead = 16}));
+  EXPECT_EQ(configs.size(), 400U);
+  EXPECT_EQ(std::set(configs.begin(), configs.end()).size(), 400U);
+}
+
+TEST_P(EveryStrategy, TheSameSeedAndTimingsGiveTheSameTrials) {
+  const SearchOptions options{.evaluations = 60, .lookahead = 16};
+  EXPECT_EQ(configs_of(run(options)), configs_of(run(options)));
+  EXPECT_EQ(configs_of(run(options)) == configs_of(run(options, 2)), GetParam() == "exhaustive");
+}
+
+TEST_P(EveryStrategy, ResumingRepeatsNoTrialAndChangesNoChoice) {
+  const auto whole = run({.evaluations = 60, .lookahead = 16});
+  bench_.admitted = 0;
+  EXPECT_EQ(
+      configs_of(run({.known = {whole.begin(), whole.begin() + 25}, .evaluations = 60, .lookahead = 16})),
+      configs_of(whole));
+  EXPECT_EQ(bench_.admitted, 35);
+}
+
+TEST_P(EveryStrategy, StopsAtItsDeadlineOrWhenItGainsNoMore) {
+  const std::vector<Config> required{Config::parse("good(x=7,y=2,z=a)"), Config::parse("poor(x=0,y=0,z=a)")};
+  const Clock one_second_a_trial = [&] { return bench_.admitted; };
+  EXPECT_EQ(run({.required = required, .clock = one_second_a_trial, .deadline = 10}).size(), 10U);
+  EXPECT_EQ(run({.required = required, .clock = one_second_a_trial, .deadline = 0}).size(), 2U);
+  EXPECT_EQ(run({.required = required, .patience = 30}).size(), 31U);
+}
+
+INSTANTIATE_TEST_SUITE_P(Search, EveryStrategy, testing::ValuesIn(strategy_names()),
+                         [](const auto& strategy) { return strategy.param; });
+
+TEST(Search, TheBudgetMovesToTheFamilyWithPromise) {
+  for (const char* strategy : {"guided", "neighbourhood"}) {
+    const Replay result = replay(bowl(), {strategy, 100}, 1);
+    EXPECT_EQ(result.fractions.back(), 1) << strategy;
+    EXPECT_LT(
+        std::ranges::count(result.trials, "poor", [](const Trial& trial) { return family_of(trial.config); }),
+        15)
+        << strategy;
+  }
+}
+
+std::vector<Replay> thirty_replays(const Recording& recording, const ReplayOptions& options) {
+  std::vector<Replay> replays(30);
+  parallel_for(30, usable_cores(), [&](std::int64_t seed) {
+    replays[static_cast<std::size_t>(seed)] = replay(recording, options, static_cast<std::uint64_t>(seed));
+  });
+  return replays;
+}
+
+TEST(Search, GuidedSearchMeetsItsBarsOnPublishedSpaces) {
+  double after[3] = {};
+  for (const char* name : {"convolution-a100", "convolution-a4000", "gemm-rtx3090", "pnpoly-rtx3090"}) {
+    REQUIRE_TEST_DATA(path, text("spaces/{}.json.gz", name));
+    for (const Replay& result :
+         thirty_replays(read_recording(path, false), {std::string(default_strategy), 200})) {
+      for (int i = 0; i < 3; ++i) after[i] += result.fractions.at((std::size_t{50} << i) - 1) / 120;
+    }
+  }
+  EXPECT_GE(after[0], 0.87);
+  EXPECT_GE(after[1], 0.94);
+  EXPECT_GE(after[2], 0.98);
+}
+
+Recording own_space() {
+  return read_recording(SPARSESMITH_SOURCE_DIR "/tests/tuner/halfka-128-backward-h200.json.gz", true);
+}
+
+TEST(Search, OnOurOwnSpaceRacingIsCheapAndLosesNothing) {
+  double fraction = 0, with_repeats = 0, share = 0;
+  for (const Replay& result : thirty_replays(own_space(), {std::string(default_strategy), 100, 16, true})) {
+    fraction += result.fractions.back() / 30;
+    with_repeats += result.fraction_with_32_repeats / 30;
+    share += result.share_of_32_repeats / 30;
+  }
+  EXPECT_GE(fraction, 0.97);
+  EXPECT_GE(fraction, 0.99 * with_repeats);
+  EXPECT_LE(share, 0.25);
+}
+
+TEST(CostModel, PrunesSlowConfigsAndNoFastOne) {
+  const Recording recording = own_space();
+  Problem problem{.direction = Direction::backward, .inputs = 24576, .width = 136, .max_active = 32};
+  problem.settle(32768);
+  const Catalog catalog = test_platform().catalog(problem, paper_gpu(90));
+  std::vector<std::pair<double, double>> estimate_and_time;
+  for (const auto& [point, entry] : recording.entries()) {
+    const auto candidate = catalog.admit_nearest(recording.config_of(point));
+    if (candidate && entry.time_us > 0)
+      estimate_and_time.emplace_back(estimate_us(candidate->plan, catalog.target()), entry.time_us);
+  }
+  std::erase_if(estimate_and_time, [](const auto& pair) { return pair.first == 0; });
+  const double least_estimate = std::ranges::min(estimate_and_time).first;
+  const double least_time =
+      std::ranges::min(estimate_and_time, {}, &std::pair<double, double>::second).second;
+  std::size_t pruned = 0;
+  for (const auto& [estimate, time] : estimate_and_time) {
+    if (estimate <= hopeless_estimate * least_estimate) continue;
+    ++pruned;
+    EXPECT_GT(time, 1.5 * least_time);
+  }
+  EXPECT_GT(pruned, estimate_and_time.size() / 10);
+}
+
+}  // namespace
+}  // namespace sparsesmith

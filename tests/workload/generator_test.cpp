@@ -1,0 +1,66 @@
+#include <algorithm>
+
+#include "tests/support/files.hpp"
+#include "workload/presets.hpp"
+#include "workload/sample.hpp"
+
+namespace sparsesmith {
+namespace {
+
+struct Figures {
+  const char* preset;
+  const char* file;
+  double mean, deviation, longest, touched, hottest, shares[4];
+
+  void expect_in(const IndexRows& rows) const {
+    const Skew skew(rows);
+    EXPECT_NEAR(skew.mean_length, mean, 0.02 * mean);
+    EXPECT_NEAR(skew.length_deviation, deviation, 0.04 * deviation);
+    EXPECT_NEAR(static_cast<double>(skew.longest), longest, 1);
+    EXPECT_NEAR(static_cast<double>(skew.hits.size()), touched, 0.05 * touched);
+    EXPECT_NEAR(static_cast<double>(skew.hits[0]), hottest, 0.05 * hottest);
+    for (int i = 0; i < 4; ++i)
+      EXPECT_NEAR(skew.share_of_top(std::size_t{64} << (2 * i)), shares[i], 0.015) << i;
+  }
+};
+
+const Figures stockfish[] = {
+    {"threats-1024", "data/threats.npz", 52.0, 25.6, 112, 37754, 12293, {0.21, 0.43, 0.68, 0.86}},
+    {"halfka-1024", "data/halfka.npz", 19.8, 7.1, 32, 12318, 12293, {0.36, 0.61, 0.83, 0.96}}};
+
+TEST(Generator, HasTheSkewOfStockfishBatches) {
+  for (const Figures& figures : stockfish) {
+    SCOPED_TRACE(figures.preset);
+    const Preset& preset = find_preset(figures.preset);
+    figures.expect_in(generate_rows(preset.profile, preset.inputs, preset.index_rows, 1, 0));
+  }
+}
+
+TEST(Generator, ThoseFiguresAreTheRealBatches) {
+  for (const Figures& figures : stockfish) {
+    REQUIRE_TEST_DATA(path, figures.file);
+    const IndexSample sample = read_sample(path);
+    EXPECT_EQ(sample.inputs, find_preset(figures.preset).inputs);
+    EXPECT_EQ(sample.max_active, find_preset(figures.preset).max_active);
+    figures.expect_in(sample.rows.cut(0, 32768));
+  }
+}
+
+TEST(Generator, FitsAnyShapeAndFollowsItsSeed) {
+  for (const std::int64_t max_active : {0, 1, 2, 31, 49, 128, 1000}) {
+    for (const std::int64_t inputs : {1, 7, 100000}) {
+      const IndexRows rows = generate_rows(profile_for(max_active), inputs, 51, 3, 0);
+      EXPECT_EQ(rows.rows(), 51);
+      EXPECT_EQ(rows.entries().empty(), max_active == 0);
+      EXPECT_NO_THROW(require_rows_fit(rows, inputs, max_active));
+      EXPECT_EQ(rows, generate_rows(profile_for(max_active), inputs, 51, 3, 0));
+    }
+  }
+  const IndexRows uniform = generate_rows(uniform_profile(48), 40960, 2, 1, 0);
+  EXPECT_EQ(uniform.row(1).size(), 48U);
+  EXPECT_TRUE(std::ranges::is_sorted(uniform.row(1)));
+  EXPECT_NE(uniform, generate_rows(uniform_profile(48), 40960, 2, 1, 1));
+}
+
+}  // namespace
+}  // namespace sparsesmith
