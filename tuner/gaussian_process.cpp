@@ -5,17 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include <cstdlib>
 #include "core/text.hpp"
-double knob(const char* n, double d) {
-  const char* v = getenv(n);
-  return v ? atof(v) : d;
-}
-#define KNOB(n, d)                \
-  ([] {                           \
-    static double v = knob(n, d); \
-    return v;                     \
-  }())
 
 namespace sparsesmith {
 namespace {
@@ -61,19 +51,17 @@ GaussianProcess::GaussianProcess(const Branch& branch) : ranks_(branch.parameter
       if (std::ranges::max(distance.table) > 0) distances_.push_back(std::move(distance));
     };
     const bool ordered = size > 2 && parse_integer(values.back().substr(0, 1)).has_value();
-    add(ordered ? KNOB("WA", 0.1) : KNOB("WC", 0.3), [](std::size_t a, std::size_t b) { return a != b; });
+    add(ordered ? 0.1 : 0.3, [](std::size_t a, std::size_t b) { return a != b; });
     if (!ordered) continue;
-    add(KNOB("WB", 0.3), [&](std::size_t a, std::size_t b) {
-      const double span =
-          std::abs(static_cast<double>(a) - static_cast<double>(b)) / static_cast<double>(size - 1);
-      return std::pow(span, KNOB("RP", 1));
-    });
-    add(KNOB("WP", 0.1), [&](std::size_t a, std::size_t b) {
+    add(0.15, [&](std::size_t a, std::size_t b) {
+      return std::abs(static_cast<double>(a) - static_cast<double>(b)) / static_cast<double>(size - 1);
+});
+    add(0.2, [&](std::size_t a, std::size_t b) {
       return is_power_of_two(values[a]) != is_power_of_two(values[b]);
     });
   }
   for (const Distance& distance : distances_) priors_.push_back(distance.prior);
-  priors_.insert(priors_.end(), {std::log(0.5), std::log(KNOB("NZ", 0.003))});
+  priors_.insert(priors_.end(), {std::log(0.5), std::log(0.003)});
   log_weights_ = priors_;
   tabulate();
 }
@@ -188,8 +176,8 @@ std::vector<double> GaussianProcess::likelihood_gradient(const std::vector<std::
 void GaussianProcess::refit(const std::vector<std::size_t>& measured, const std::vector<double>& values,
                             const std::vector<std::size_t>& keep) {
   // Resilient propagation from the last weights: it needs only the gradient's signs, and no line search.
-  const int steps = KNOB("ST", 8);
-  const double prior_variance = KNOB("PV", 1);
+  constexpr int steps = 8;
+  constexpr double prior_variance = 2.5;
   std::vector<double> strides(log_weights_.size(), 0.25), last(log_weights_.size());
   for (int step = 0; step < steps; ++step) {
     const std::vector<double> gradient = likelihood_gradient(measured, values);
@@ -227,7 +215,7 @@ GaussianProcess::Prediction GaussianProcess::predict(const std::vector<double>& 
   const double mean = known == 0 ? 0 : dot(ones, whitened) / dot(ones, ones);
   for (std::size_t i = 0; i < n; ++i) whitened[i] -= mean * ones[i];
   // With few values, their own scatter says little; one imagined observation keeps the scale from vanishing.
-  const double scale = std::sqrt((dot(whitened, whitened) + KNOB("S0", 0.04)) / (known + 1));
+  const double scale = std::sqrt((dot(whitened, whitened) + 0.04) / (known + 1));
 
   Prediction prediction{std::vector<float>(variances_.size(), static_cast<float>(mean)), variances_};
   for (std::size_t i = 0; i < n; ++i) {

@@ -4,18 +4,14 @@
 #include <numbers>
 
 #include "tuner/cost_model.hpp"
-double knob(const char* n, double d);
-#define KNOB(n, d)                \
-  ([] {                           \
-    static double v = knob(n, d); \
-    return v;                     \
-  }())
 
 namespace sparsesmith {
 namespace {
 
 constexpr std::size_t most_observed = 256, kept_when_full = 192;
 constexpr std::size_t tiling_picks = 24;
+/// Fitted weights make a model surer than it should be, so its deviations are widened.
+constexpr double boldness = 1.2;
 
 double expected_improvement(double mean, double deviation, double best) {
   const double z = (mean - best) / deviation;
@@ -84,10 +80,10 @@ void GuidedSearch::observe(const Point& point, std::optional<double> time_us) {
   if (*time_us < 1.03 * family_best) explore_around(point, *time_us < family_best ? 200 : 0);
 }
 
-/// Speed rather than time, so that the many slow points lie close together and the model spends its effort
+/// Speed squared rather than time, so that the many slow points lie close together and the model spends its effort
 /// on the fast ones. A failure, mostly a spill, says little about its neighbours and is left unknown.
 double GuidedSearch::value_of(const Option& option) const {
-  return std::isfinite(option.time_us) ? std::pow(best_us_ / option.time_us, KNOB("PW", 1)) : NAN;
+  return std::isfinite(option.time_us) ? std::pow(best_us_ / option.time_us, 2) : NAN;
 }
 
 void GuidedSearch::refit(Model& model) {
@@ -139,7 +135,7 @@ const GuidedSearch::Option* GuidedSearch::opening_pick(const Model& model) {
 }
 
 GuidedSearch::Pick GuidedSearch::best_pick(Model& model) {
-  const std::size_t interval = std::clamp<std::size_t>(model.results_at_fit / KNOB("RI", 5), 2, 48);
+  const std::size_t interval = std::clamp<std::size_t>(model.results_at_fit / 5, 2, 48);
   if (model.results >= model.results_at_fit + interval || model.process.observed().size() > most_observed)
     refit(model);
   std::vector<double> values;
@@ -158,7 +154,7 @@ GuidedSearch::Pick GuidedSearch::best_pick(Model& model) {
       if ((mean[i] <= best_mean && deviation[i] <= best_deviation) ||
           !is_open(model, model.options[i], level))
         continue;
-      const double gain = expected_improvement(mean[i], deviation[i] * KNOB("EX", 1), 1 + KNOB("XI", 0));
+      const double gain = expected_improvement(mean[i], boldness * deviation[i], 1);
       if (gain <= pick.gain) continue;
       pick = {gain, &model.options[i]};
       std::tie(best_mean, best_deviation) = std::pair(mean[i], deviation[i]);
@@ -168,7 +164,7 @@ GuidedSearch::Pick GuidedSearch::best_pick(Model& model) {
 }
 
 std::optional<Point> GuidedSearch::choose() {
-  const std::size_t opening = models_.size() == 1 ? KNOB("OP", 6) : 2;
+  const std::size_t opening = models_.size() == 1 ? 10 : 2;
   for (std::size_t branch = 0; branch < models_.size(); ++branch) fill_pool(branch);
   for (const Model& model : models_) {
     if (model.taken.size() >= opening && best_us_ < HUGE_VAL) continue;

@@ -18,7 +18,7 @@ double median(std::vector<double> values) {
 /// The standard error of the median, as a fraction of it. A few samples say little about their own spread,
 /// so they are taken to be at least as noisy as a busy GPU.
 double relative_error(const Timing& timing) {
-  const double floor = timing.samples < 4 ? 0.04 : timing.samples < 8 ? 0.01 : 0;
+  const double floor = timing.samples < 4 ? 0.04 : timing.samples < 8 ? 0.03 : 0;
   return 1.25 * std::max(timing.spread, floor) / std::sqrt(std::max(1, timing.samples));
 }
 

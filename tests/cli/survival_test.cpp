@@ -63,7 +63,7 @@ TEST_F(Survival, OnTheGpuAnIllegalAccessAndAHangCostOneTrialEach) {
   REQUIRE_GPU();
   using enum Verdict;
   expect_one_trial_each(
-      {{"crash", crashed}, {"hang", timeout}, {"idle", wrong}, {"undefined", compile_error}}, "cuda", "30s");
+      {{"crash", crashed}, {"hang", timeout}, {"idle", wrong}, {"undefined", compile_error}}, "cuda", "20s");
 }
 
 TEST_F(Survival, AnInterruptedTuneLosesNoTrialAndResumes) {
