@@ -41,7 +41,10 @@ void time_lookups() {
     wanted.inputs = 1;
     std::vector<double> times(15);
     for (double& time : times)
-      time = microseconds_each(100, [&] { Store(path, Access::read).winners_like("gpu", wanted).at(0); });
+      time = microseconds_each(100, [&] {
+        require(Store(path, Access::read).winners_like("gpu", wanted).size() == 1,
+                "the winner was not found");
+      });
     std::printf("open and look up among %6d trials: %.0f us\n", trials, summarise(times).time_us);
   }
   std::filesystem::remove(path);

@@ -41,9 +41,8 @@ def main() -> None:
     if args.nnue_pytorch:
         sys.path.insert(0, str(args.nnue_pytorch.resolve()))
 
-    print(
-        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {'real' if args.data else 'made-up'} indices"
-    )
+    indices = "real" if args.data else "made-up"
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {indices} indices")
     figures: dict[str, object] = {"device": torch.cuda.get_device_name()}
     for name in args.preset or ([] if args.step else list(PRESETS)):
         preset = PRESETS[name]

@@ -55,7 +55,7 @@ GaussianProcess::GaussianProcess(const Branch& branch) : ranks_(branch.parameter
     if (!ordered) continue;
     add(0.15, [&](std::size_t a, std::size_t b) {
       return std::abs(static_cast<double>(a) - static_cast<double>(b)) / static_cast<double>(size - 1);
-});
+    });
     add(0.2, [&](std::size_t a, std::size_t b) {
       return is_power_of_two(values[a]) != is_power_of_two(values[b]);
     });

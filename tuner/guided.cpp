@@ -32,7 +32,7 @@ std::size_t GuidedSearch::add_option(const Point& point) {
   const auto [found, is_new] = model.numbers.emplace(point, model.options.size());
   if (is_new) {
     const double estimate = space_.estimate(point);
-    if (estimate > 0) best_estimate_ = std::min(best_estimate_, estimate);
+    if (estimate > 0) model.best_estimate = std::min(model.best_estimate, estimate);
     model.options.push_back({point, estimate});
     model.process.add_candidate(point, estimate > 0 ? std::log(estimate) : 0);
   }
@@ -80,8 +80,8 @@ void GuidedSearch::observe(const Point& point, std::optional<double> time_us) {
   if (*time_us < 1.03 * family_best) explore_around(point, *time_us < family_best ? 200 : 0);
 }
 
-/// Speed squared rather than time, so that the many slow points lie close together and the model spends its effort
-/// on the fast ones. A failure, mostly a spill, says little about its neighbours and is left unknown.
+/// Speed squared rather than time, so that the many slow points lie close together and the model spends its
+/// effort on the fast ones. A failure, mostly a spill, says little about its neighbours and is left unknown.
 double GuidedSearch::value_of(const Option& option) const {
   return std::isfinite(option.time_us) ? std::pow(best_us_ / option.time_us, 2) : NAN;
 }
@@ -110,7 +110,7 @@ void GuidedSearch::refit(Model& model) {
 }
 
 bool GuidedSearch::is_open(const Model& model, const Option& option, Level level) const {
-  if (option.taken || option.estimate > hopeless_estimate * best_estimate_) return false;
+  if (option.taken || option.estimate > hopeless_estimate * model.best_estimate) return false;
   if (level == Level::fine || model.taken.empty()) return true;
   const Point& anchor = model.options[model.best.value_or(model.taken.front())].point;
   const std::vector<Parameter>& parameters = space_.branches()[anchor.branch].parameters;

@@ -34,6 +34,7 @@ class GuidedSearch final : public Strategy {
     std::vector<std::size_t> taken;
     std::optional<std::size_t> best;
     std::size_t results = 0, results_at_fit = 0;
+    double best_estimate = HUGE_VAL;
     bool sampled = false;
   };
 
@@ -55,7 +56,7 @@ class GuidedSearch final : public Strategy {
   const Option* opening_pick(const Model& model);
 
   std::vector<Model> models_;
-  double best_us_ = HUGE_VAL, best_estimate_ = HUGE_VAL;
+  double best_us_ = HUGE_VAL;
   std::size_t turn_ = 0;
 };
 

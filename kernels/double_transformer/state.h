@@ -26,7 +26,8 @@ SPARSESMITH_SHARED void write_header(const Args& args, int format) {
 }
 
 SPARSESMITH_SHARED float* saved_row(const Args& args, int row, int l1) {
-  return args.get<float>(slot::saved) + header_bytes / sizeof(float) + static_cast<long long>(row) * l1;
+  return reinterpret_cast<float*>(args.get<char>(slot::saved) + header_bytes) +
+         static_cast<long long>(row) * l1;
 }
 
 /// Forward and backward must round alike, or they could disagree about a bound: hence the explicit fma.

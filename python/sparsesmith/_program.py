@@ -9,7 +9,7 @@ from ._paths import PROGRAM, nvrtc_folders
 
 
 def environment() -> dict[str, str]:
-    """Makes the program compile with the same NVRTC as this process, so that its winners are exact hits here."""
+    """Gives the program the same NVRTC as this process, so that its winners are exact hits here."""
     return {**os.environ, "SPARSESMITH_NVRTC_FIRST": nvrtc_folders()}
 
 

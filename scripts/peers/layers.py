@@ -18,6 +18,20 @@ Pass = Callable[[int], Sequence[Tensor]]
 Times = dict[str, dict[str, float]]
 
 ROUNDS = 7
+NO_WORK = "an op that only allocates"
+
+
+class _NoWork(torch.autograd.Function):
+    """What PyTorch alone costs the host: the floor of any op's time in a loop."""
+
+    @staticmethod
+    def forward(ctx: Any, us: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+        ctx.parameters = rest[4:6]
+        return us.new_empty(len(us), rest[7]), torch.empty_like(us), torch.empty_like(us)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return (*[None] * 5, *map(torch.empty_like, ctx.parameters), None, None, None)
 
 
 def _time_on_gpu(run: Pass) -> float:
@@ -47,7 +61,7 @@ def _compare(passes: dict[str, Pass]) -> Times:
     for name, run in passes.items():
         for result, answer in zip(run(0), expected, strict=False):
             error = float((result - answer).detach().norm() / answer.detach().norm())
-            if not error < 1e-4:
+            if name != NO_WORK and not error < 1e-4:
                 raise RuntimeError(f"{name} differs from sparsesmith by {error:.1e}")
     samples: dict[str, list[tuple[float, float]]] = {name: [] for name in passes}
     for round_number in range(ROUNDS):
@@ -163,6 +177,7 @@ def double_transformer(preset: Preset, batches: list[Views], budget: str | None,
         transforms["nnue-pytorch fused"] = importlib.import_module(
             "model.modules.feature_transformer"
         ).double_feature_transform
+    transforms[NO_WORK] = _NoWork.apply
     return _compare(
         {name: _with_gradients(forward_with(f), [weight, bias], upstream) for name, f in transforms.items()}
     )

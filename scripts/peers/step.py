@@ -21,7 +21,7 @@ ROUNDS, STEPS = 9, 12
 
 
 def _training_batches(positions: int, data: Path | None) -> list[tuple[Tensor, ...]]:
-    batches = []
+    batches: list[tuple[Tensor, ...]] = []
     for white, black in load_batches(dataclasses.replace(PRESETS["threats-1024"], positions=positions), data):
         us = torch.randint(2, (positions, 1), device="cuda").float()
         outcome, score = (
@@ -116,7 +116,8 @@ def compare(positions: int, data: Path | None, budget: str | None) -> dict[str, 
     print(f"whole step, {positions} positions")
     for name, own in figures.items():
         print(
-            f"  {name:14} {own['step_ms']:6.2f} ms {own['step_ms'] / figures['sparsesmith']['step_ms']:5.2f}x  "
+            f"  {name:14} {own['step_ms']:6.2f} ms "
+            f"{own['step_ms'] / figures['sparsesmith']['step_ms']:5.2f}x  "
             f"peak {own['peak_mb']:.0f} MB, {own['graph_breaks']} graph breaks, {own['untuned']} untuned",
             flush=True,
         )

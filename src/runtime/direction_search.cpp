@@ -139,8 +139,8 @@ std::vector<Config> DirectionSearch::related_winners() const {
     try {
       if (const auto fitted = catalog_.admit_nearest(Config::parse(winner.config)))
         seeds.push_back(fitted->config);
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): a damaged row is no seed, and no reason to stop.
+    } catch (const Error&) {
+      continue;  // A damaged row is no seed, and no reason to stop.
     }
   }
   return seeds;

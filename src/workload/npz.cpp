@@ -78,6 +78,7 @@ NpzArchive::NpzArchive(std::string_view bytes) : bytes_(bytes) {
 
 std::vector<std::string> NpzArchive::names() const {
   std::vector<std::string> names;
+  names.reserve(members_.size());
   for (const auto& [name, member] : members_) names.push_back(name);
   return names;
 }

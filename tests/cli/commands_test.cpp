@@ -209,7 +209,7 @@ TEST_F(Commands, ARecordedSpaceReplays) {
       Json::parse(sparsesmith({"replay", file, "--json", "--evals", "1000", "--seeds", "2"}).out);
   EXPECT_EQ(all["configs"], 11);
   EXPECT_EQ(all["fraction_of_optimum"], 1);
-  const std::string small = SPARSESMITH_SOURCE_DIR "/tests/tuner/small_cache.json";
+  const std::string small = source_path("tests/tuner/small_cache.json");
   EXPECT_EQ(Json::parse(sparsesmith({"replay", small, "--json", "--evals", "1", "--strategy", "exhaustive"})
                             .out)["fraction_of_optimum"],
             1.25 / 4);
@@ -232,7 +232,7 @@ TEST_F(Commands, TheInstalledPackageBuildsTheExample) {
   const std::string prefix = folder_.path("prefix"), out = folder_.path("out");
   for (const Words& command :
        {Words{"cmake", "--install", built(""), "--prefix", prefix},
-        Words{"cmake", "-S", SPARSESMITH_SOURCE_DIR "/examples", "-B", out, "-DCMAKE_PREFIX_PATH=" + prefix},
+        Words{"cmake", "-S", source_path("examples"), "-B", out, "-DCMAKE_PREFIX_PATH=" + prefix},
         Words{"cmake", "--build", out}}) {
     const Outcome outcome = run(command);
     ASSERT_EQ(outcome.status, 0) << outcome.out << outcome.err;

@@ -26,7 +26,7 @@ int main(int argc, char** argv) {
     const Problem problem = small_linear().facing(other ? Direction::backward : Direction::forward);
     for (const Candidate& guess : test_platform().catalog(problem, paper_gpu(90)).guesses())
       seed("config", problem.key() + '\n' + guess.config.text());
-    const std::string cache = read_file(SPARSESMITH_SOURCE_DIR "/tests/tuner/small_cache.json");
+    const std::string cache = read_file(source_path("tests/tuner/small_cache.json"));
     seed("recording", other ? gzip_bytes(cache) : cache);
   }
   return 0;

@@ -1,6 +1,5 @@
 import oracle
 import pytest
-import torch
 
 import sparsesmith.torch as sst
 

@@ -49,10 +49,11 @@ OLDER_LAYOUT = {
 
         class DoubleFeatureTransformer(FeatureTransformer):
             def forward(self, feature_indices_0, feature_values_0, feature_indices_1, feature_values_1):
-                return SparseLinearFunction.apply(feature_indices_0, feature_indices_1, self.weight, self.bias)
+                return SparseLinearFunction.apply(feature_indices_0, self.weight, self.bias)
 
             def expected(self, *batch):
-                return [oracle.sparse_linear(batch[i], self.weight, self.bias, values=batch[i + 1]) for i in (0, 2)]
+                table = self.weight, self.bias
+                return [oracle.sparse_linear(batch[i], *table, values=batch[i + 1]) for i in (0, 2)]
 
         def make_batch():
             return [x for _ in range(2) for x in (oracle.ragged_indices(5, 12, 60), oracle.on_grid(5, 12))]
@@ -156,7 +157,7 @@ def test_mode_off_leaves_the_trainer_alone(scripts):
     ("layout", "module", "old", "new"),
     [
         (FUSED_LAYOUT, "definition", 'backend="auto"', 'backend="auto", scale=1'),
-        (OLDER_LAYOUT, "module", "feature_indices_1, self.weight", "feature_indices_1, self.weight.round()"),
+        (OLDER_LAYOUT, "module", "feature_indices_0, self.weight", "feature_indices_0, self.weight.round()"),
     ],
     ids=["another-argument", "more-in-forward"],
 )

@@ -19,7 +19,8 @@ TRAINER = """
 
     def check():
         before = [tensor.clone() for tensor in inputs[:7]]
-        oracle.assert_same(sst.double_feature_transform(*inputs), oracle.double_feature_transform(*inputs), [weight, bias])
+        outputs = sst.double_feature_transform(*inputs)
+        oracle.assert_same(outputs, oracle.double_feature_transform(*inputs), [weight, bias])
         assert all(torch.equal(old, new) for old, new in zip(before, inputs))
         print(*[choice.route for choice in sst.explain()])
 """
@@ -98,7 +99,8 @@ RANK = """
             return sum(output.sum() for output in layer(*batch, self.weight, self.bias, 1.0, 128))
 
     net = Net()
-    answers = torch.autograd.grad(net(*batch, layer=oracle.double_feature_transform) / 2, list(net.parameters()))
+    alone = net(*batch, layer=oracle.double_feature_transform)
+    answers = torch.autograd.grad(alone / 2, list(net.parameters()))
     parallel = torch.nn.parallel.DistributedDataParallel(net)
     parallel(*(tensor.chunk(2)[rank] for tensor in batch)).backward()
     for parameter, answer in zip(net.parameters(), answers):

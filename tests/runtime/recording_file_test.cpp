@@ -8,7 +8,7 @@ namespace sparsesmith {
 namespace {
 
 std::string small_cache() {
-  return read_file(SPARSESMITH_SOURCE_DIR "/tests/tuner/small_cache.json");
+  return read_file(source_path("tests/tuner/small_cache.json"));
 }
 
 std::string replaced(std::string whole, const std::string& old, const std::string& with) {

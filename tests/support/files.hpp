@@ -16,6 +16,10 @@ namespace sparsesmith {
 /// Empty if the file is not there.
 std::string test_data_path(const std::string& relative);
 
+inline std::string source_path(const std::string& relative) {
+  return SPARSESMITH_SOURCE_DIR "/" + relative;
+}
+
 class TemporaryFolder {
  public:
   TemporaryFolder();

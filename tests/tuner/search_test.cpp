@@ -131,7 +131,7 @@ TEST(Search, GuidedSearchMeetsItsBarsOnPublishedSpaces) {
 }
 
 Recording own_space() {
-  return read_recording(SPARSESMITH_SOURCE_DIR "/tests/tuner/halfka-128-backward-h200.json.gz", true);
+  return read_recording(source_path("tests/tuner/halfka-128-backward-h200.json.gz"), true);
 }
 
 TEST(Search, OnOurOwnSpaceRacingIsCheapAndLosesNothing) {
@@ -151,23 +151,23 @@ TEST(CostModel, PrunesSlowConfigsAndNoFastOne) {
   Problem problem{.direction = Direction::backward, .inputs = 24576, .width = 136, .max_active = 32};
   problem.settle(32768);
   const Catalog catalog = test_platform().catalog(problem, paper_gpu(90));
-  std::vector<std::pair<double, double>> estimate_and_time;
+  std::map<Point, double> estimates;
+  std::vector<double> least_estimates(recording.branches().size(), HUGE_VAL);
+  double least_time = HUGE_VAL;
   for (const auto& [point, entry] : recording.entries()) {
     const auto candidate = catalog.admit_nearest(recording.config_of(point));
-    if (candidate && entry.time_us > 0)
-      estimate_and_time.emplace_back(estimate_us(candidate->plan, catalog.target()), entry.time_us);
+    if (!candidate || entry.time_us == 0) continue;
+    estimates[point] = estimate_us(candidate->plan, catalog.target());
+    least_estimates[point.branch] = std::min(least_estimates[point.branch], estimates[point]);
+    least_time = std::min(least_time, entry.time_us);
   }
-  std::erase_if(estimate_and_time, [](const auto& pair) { return pair.first == 0; });
-  const double least_estimate = std::ranges::min(estimate_and_time).first;
-  const double least_time =
-      std::ranges::min(estimate_and_time, {}, &std::pair<double, double>::second).second;
   std::size_t pruned = 0;
-  for (const auto& [estimate, time] : estimate_and_time) {
-    if (estimate <= hopeless_estimate * least_estimate) continue;
+  for (const auto& [point, estimate] : estimates) {
+    if (estimate <= hopeless_estimate * least_estimates[point.branch]) continue;
     ++pruned;
-    EXPECT_GT(time, 1.5 * least_time);
+    EXPECT_GT(recording.entries().at(point).time_us, 1.5 * least_time) << recording.config_of(point).text();
   }
-  EXPECT_GT(pruned, estimate_and_time.size() / 10);
+  EXPECT_GT(pruned, estimates.size() / 10);
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ class Classic final : public Family {
                           divisor_nearest_512(problem.width)),
               {0, 1},
               problem.width * 4};
+    (forward ? step.traffic.l2 : step.traffic.atomic) = gathered_bytes(problem);
     if (forward) return forward_plan(problem, config, step);
     BackwardPlan plan(problem, config);
     plan.add_clearing();

@@ -8,6 +8,8 @@ from torch import Tensor
 FLOATS = (torch.float32,)
 INDICES = (torch.int32, torch.int64)
 
+_LEAST_FLOAT = torch.finfo(torch.float32).tiny
+
 
 def is_supported(device: torch.device) -> bool:
     # ROCm builds call their devices "cuda" too.
@@ -62,7 +64,7 @@ def require_shape(
 
 
 def require_positive(name: str, value: float) -> None:
-    if not value >= torch.finfo(torch.float32).tiny:
+    if not value >= _LEAST_FLOAT:
         raise ValueError(f"{name} must be positive, not {value}")
 
 

@@ -48,7 +48,7 @@ def explain() -> list[Choice]:
 
 
 def check(device: torch.device | str | int | None = None) -> None:
-    """Waits for a GPU (by default the current one), and raises BadIndexError if a launch there met a bad index.
+    """Waits for a GPU (by default the current one); raises BadIndexError if a launch there met one.
 
     A later launch would raise it too; on the CPU, the launch itself does.
     """

@@ -27,18 +27,7 @@ def _require_positions(positions: Positions, device: torch.device) -> int:
     return batch
 
 
-def _require_inputs(positions: Positions, weight: Tensor, bias: Tensor | None, l1: int) -> int:
-    device = arguments.require_table(weight)
-    width = weight.shape[1]
-    arguments.require_shape("bias", bias, FLOATS, device, (width,))
-    if l1 % 2 != 0 or not 0 < l1 < width:
-        raise ValueError(
-            f"l1_size is {l1}; it must be even, and leave some of weight's {width} columns for PSQT"
-        )
-    return _require_positions(positions, device)
-
-
-def _allocate(
+def _require_inputs(
     us: Tensor,
     them: Tensor,
     white: Tensor,
@@ -46,13 +35,28 @@ def _allocate(
     psqt: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    top: float,
     l1: int,
-    save: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    batch = _require_inputs((us, them, white, black, psqt), weight, bias, l1)
+) -> None:
+    device = arguments.require_table(weight)
+    width = weight.shape[1]
+    arguments.require_shape("bias", bias, FLOATS, device, (width,))
+    if l1 % 2 != 0 or not 0 < l1 < width:
+        raise ValueError(
+            f"l1_size is {l1}; it must be even, and leave some of weight's {width} columns for PSQT"
+        )
+    _require_positions((us, them, white, black, psqt), device)
+
+
+def _allocate(weight: Tensor, batch: int, l1: int, save: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     saved = weight.new_empty(_SAVED_HEADER_BYTES + 8 * batch * l1 if save else 0, dtype=torch.uint8)
-    return weight.new_empty(batch, l1), weight.new_empty(batch, 1), weight.new_empty(batch, 1), saved
+    white_psqt = weight.new_empty((batch, 1))
+    return weight.new_empty((batch, l1)), white_psqt, torch.empty_like(white_psqt), saved
+
+
+def _fake_forward(*inputs: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    us, them, white, black, psqt, weight, bias, _, l1, save = inputs
+    _require_inputs(us, them, white, black, psqt, weight, bias, l1)
+    return _allocate(weight, white.shape[0], l1, save)
 
 
 def _inputs(saved: Tensor, positions: list[Tensor], table: Tensor, top: float, l1: int) -> tuple[float, ...]:
@@ -82,9 +86,8 @@ def _forward(
     l1: int,
     save: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    outputs = l0, white_psqt, black_psqt, saved = _allocate(
-        us, them, white, black, psqt, weight, bias, top, l1, save
-    )
+    _launch.check_once(_require_inputs, (us, them, white, black, psqt, weight, bias), l1)
+    outputs = l0, white_psqt, black_psqt, saved = _allocate(weight, white.shape[0], l1, save)
     positions = [tensor.contiguous() for tensor in (us, them, white, black, psqt)]
     bias = dense(bias)
     weight, stride = _launch.with_row_stride(weight)
@@ -145,9 +148,7 @@ def _backward(
     has_bias: bool,
     top: float,
 ) -> tuple[Tensor, Tensor]:
-    grad_weight, grad_bias = _allocate_gradients(
-        grad_l0, grad_white, grad_black, us, them, white, black, psqt, saved, inputs, width, has_bias, top
-    )
+    grad_weight, grad_bias = _launch.table_gradients(grad_l0, inputs, width, has_bias)
     positions = [tensor.contiguous() for tensor in (us, them, white, black, psqt)]
     grad_white, grad_black, saved = grad_white.contiguous(), grad_black.contiguous(), saved.contiguous()
     grad_l0, stride = _launch.with_row_stride(grad_l0)
@@ -172,15 +173,16 @@ def _backward(
 
 
 _forward_op = _launch.define_op(
-    "double_transformer(Tensor us, Tensor them, Tensor white_indices, Tensor black_indices, Tensor psqt_indices, "
-    "Tensor weight, Tensor? bias, float max_activation, SymInt l1, bool save) -> (Tensor, Tensor, Tensor, Tensor)",
+    "double_transformer(Tensor us, Tensor them, Tensor white_indices, Tensor black_indices, "
+    "Tensor psqt_indices, Tensor weight, Tensor? bias, float max_activation, SymInt l1, bool save) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
     _forward,
-    _allocate,
+    _fake_forward,
 )
 _run_backward = _launch.define_backward_op(
     "double_transformer_backward(Tensor grad_l0, Tensor grad_white_psqt, Tensor grad_black_psqt, Tensor us, "
-    "Tensor them, Tensor white_indices, Tensor black_indices, Tensor psqt_indices, Tensor saved, SymInt inputs, "
-    "SymInt width, bool has_bias, float max_activation) -> (Tensor, Tensor)",
+    "Tensor them, Tensor white_indices, Tensor black_indices, Tensor psqt_indices, Tensor saved, "
+    "SymInt inputs, SymInt width, bool has_bias, float max_activation) -> (Tensor, Tensor)",
     _backward,
     _allocate_gradients,
 )
@@ -215,6 +217,9 @@ class _Eager(torch.autograd.Function):
         return output[:3]
 
     backward = staticmethod(_differentiate)
+
+
+_apply_eagerly = _launch.bare_apply(_Eager)
 
 
 def _with_plain_operations(
@@ -257,7 +262,7 @@ def double_feature_transform(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gives l0 [batch, l1_size] and each side's PSQT sum [batch, 1], as docs/operations.md defines them.
 
-    The back ends "auto", "fused" and "sparse" all run the tuned kernels; "torch" runs plain PyTorch operations.
+    The back ends "auto", "fused" and "sparse" run the tuned kernels; "torch" runs plain PyTorch operations.
     """
     arguments.require_tensors(
         us=us,
@@ -286,6 +291,6 @@ def double_feature_transform(
         arguments.wants_gradient(weight, bias),
     )
     outputs = (
-        _Eager.apply(*inputs) if _launch.is_plain_eager(*positions, weight, bias) else _forward_op(*inputs)
+        _apply_eagerly(*inputs) if _launch.is_plain_eager(*positions, weight, bias) else _forward_op(*inputs)
     )
     return outputs[0], outputs[1], outputs[2]

@@ -10,6 +10,9 @@ from .. import _native
 
 _LIBRARY = torch.library.Library("sparsesmith", "DEF")
 
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
+_passed: set[Hashable] = set()
+
 # While `prepare` runs a function, it puts a list here, and forward passes add their choices to it.
 recordings: list[list[_native.Choice]] = []
 
@@ -26,7 +29,7 @@ def dense(tensor: Tensor | None) -> Tensor | None:
 
 
 def with_row_stride(matrix: Tensor) -> tuple[Tensor, int]:
-    """The matrix itself if its rows are dense and apart, and otherwise a copy. A stride of 0 means contiguous."""
+    """The matrix itself if its rows are dense and apart, or else a copy. Stride 0 means contiguous."""
     if matrix.is_contiguous():
         return matrix, 0
     row_stride, column_stride = matrix.stride()
@@ -49,7 +52,7 @@ def launch(
     tail: Sequence[float],
     accumulate: bool = False,
 ) -> None:
-    """`shape` holds what selects the kernels besides `indices`. It only saves asking for the workspace size."""
+    """`shape` is what else selects the kernels. It only saves asking for the workspace size."""
     head = _head(indices, accumulate)
     rows, max_active = indices.shape
     key = (operation, direction, head[0], head[2], (rows - 1).bit_length(), max_active, shape)
@@ -75,12 +78,27 @@ def prepare_backward(operation: _native.Operation, indices: Tensor, tail: Sequen
 def is_plain_eager(*tensors: Tensor | None) -> bool:
     """Whether nothing is tracing or intercepting, so that a call may skip the dispatcher, which would take
     longer than the kernels of a small net."""
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+    if torch.compiler.is_compiling() or not _PLAIN_TYPES.issuperset(map(type, tensors)):
         return False
-    for tensor in tensors:
-        if tensor is not None and (type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_meta):
-            return False
-    return not torch._C._are_functorch_transforms_active()
+    core = torch._C
+    intercepted = core._len_torch_dispatch_stack() or core._are_functorch_transforms_active()
+    return not (intercepted or core._is_tracing() or (tensors[0] is not None and tensors[0].is_meta))
+
+
+def bare_apply(function: Any) -> Callable[..., Any]:
+    """`function.apply` without its Python wrapper, which only serves the transforms ruled out above."""
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
+    return apply
+
+
+def check_once(check: Callable[..., Any], tensors: Sequence[Tensor | None], *settings: Hashable) -> None:
+    """Calls `check(*tensors, *settings)`, unless tensors just like these have passed it."""
+    key = (check, settings, *[None if t is None else (t.shape, t.dtype, t.device) for t in tensors])
+    if key not in _passed:
+        check(*tensors, *settings)
+        if len(_passed) > 4096:
+            _passed.clear()
+        _passed.add(key)
 
 
 def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
@@ -91,13 +109,19 @@ def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) ->
     return getattr(torch.ops.sparsesmith, name).default
 
 
-def define_backward_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives a function that goes through the op only where it must."""
-    op = define_op(schema, run, fake)
+def define_backward_op(
+    schema: str, run: Callable[..., Any], check_and_allocate: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Gives a function for autograd, which skips the op and its checks wherever it can."""
+
+    def check_and_run(*arguments: Any) -> Any:
+        check_and_allocate(*arguments)
+        return run(*arguments)
 
     def refuse(ctx: Any, *gradients: Tensor) -> None:
         raise NotImplementedError("sparsesmith's operations have no second derivative")
 
+    op = define_op(schema, check_and_run, check_and_allocate)
     torch.library.register_autograd(op, refuse, lib=_LIBRARY)
 
     def call(gradient: Tensor, *rest: Any) -> Any:

@@ -130,7 +130,7 @@ def _patch_older_layout(module: Any) -> str | None:
 
 
 def patch_nnue_pytorch() -> None:
-    """Makes the nnue-pytorch checkout on `sys.path` run sparsesmith's kernels. Calling it again does nothing.
+    """Makes the nnue-pytorch on `sys.path` run sparsesmith's kernels. A second call does nothing.
 
     Raises RuntimeError, having changed nothing, if the trainer's layout is not one that it knows.
     """

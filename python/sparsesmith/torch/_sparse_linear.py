@@ -23,22 +23,23 @@ _ACTIVATIONS = {
 _SAVED_BYTES_PER_OUTPUT = (0, 1, 1, 4)
 
 
-def _allocate(
-    indices: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    values: Tensor | None,
-    activation: int,
-    top: float,
-    save: bool,
-) -> tuple[Tensor, Tensor]:
+def _require_inputs(indices: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor | None) -> None:
     device = arguments.require_table(weight)
     arguments.require_matrix("indices", indices, INDICES, device, "[rows, max_active]")
-    rows, width = indices.shape[0], weight.shape[1]
-    arguments.require_shape("bias", bias, FLOATS, device, (width,))
+    arguments.require_shape("bias", bias, FLOATS, device, (weight.shape[1],))
     arguments.require_shape("values", values, FLOATS, device, indices.shape)
+
+
+def _allocate(indices: Tensor, weight: Tensor, activation: int, save: bool) -> tuple[Tensor, Tensor]:
+    rows, width = indices.shape[0], weight.shape[1]
     saved_bytes = rows * width * _SAVED_BYTES_PER_OUTPUT[activation] if save else 0
-    return weight.new_empty(rows, width), weight.new_empty(saved_bytes, dtype=torch.uint8)
+    return weight.new_empty((rows, width)), weight.new_empty(saved_bytes, dtype=torch.uint8)
+
+
+def _fake_forward(*inputs: Any) -> tuple[Tensor, Tensor]:
+    indices, weight, bias, values, activation, _, save = inputs
+    _require_inputs(indices, weight, bias, values)
+    return _allocate(indices, weight, activation, save)
 
 
 def _inputs(
@@ -65,7 +66,8 @@ def _forward(
     top: float,
     save: bool,
 ) -> tuple[Tensor, Tensor]:
-    out, saved = _allocate(indices, weight, bias, values, activation, top, save)
+    _launch.check_once(_require_inputs, (indices, weight, bias, values))
+    out, saved = _allocate(indices, weight, activation, save)
     indices, bias, values = indices.contiguous(), dense(bias), dense(values)
     weight, stride = _launch.with_row_stride(weight)
     inputs = _inputs(saved, indices, values, weight, activation, top)
@@ -79,6 +81,16 @@ def _forward(
     return out, saved
 
 
+def _require_gradient(
+    grad_out: Tensor, indices: Tensor, values: Tensor | None, saved: Tensor, width: int
+) -> None:
+    device = saved.device
+    arguments.require_matrix("indices", indices, INDICES, device, "[rows, max_active]")
+    arguments.require_shape("grad_out", grad_out, FLOATS, device, (indices.shape[0], width))
+    arguments.require_shape("values", values, FLOATS, device, indices.shape)
+    arguments.require_like("saved", saved, (torch.uint8,), device)
+
+
 def _allocate_gradients(
     grad_out: Tensor,
     indices: Tensor,
@@ -88,11 +100,7 @@ def _allocate_gradients(
     has_bias: bool,
     *_: Any,
 ) -> tuple[Tensor, Tensor]:
-    device = grad_out.device
-    arguments.require_matrix("indices", indices, INDICES, device, "[rows, max_active]")
-    arguments.require_shape("grad_out", grad_out, FLOATS, device, (indices.shape[0], grad_out.shape[-1]))
-    arguments.require_shape("values", values, FLOATS, device, indices.shape)
-    arguments.require_like("saved", saved, (torch.uint8,), device)
+    _require_gradient(grad_out, indices, values, saved, grad_out.shape[-1])
     return _launch.table_gradients(grad_out, inputs, grad_out.shape[1], has_bias)
 
 
@@ -125,7 +133,7 @@ def _backward(
     activation: int,
     top: float,
 ) -> tuple[Tensor, Tensor]:
-    gradients = _allocate_gradients(grad_out, indices, values, saved, inputs, has_bias)
+    gradients = _launch.table_gradients(grad_out, inputs, grad_out.shape[1], has_bias)
     _scatter(gradients, grad_out, indices, values, saved, activation, top, accumulate=False)
     return gradients
 
@@ -134,7 +142,7 @@ _forward_op = _launch.define_op(
     "sparse_linear(Tensor indices, Tensor weight, Tensor? bias, Tensor? values, int activation, "
     "float max_activation, bool save) -> (Tensor, Tensor)",
     _forward,
-    _allocate,
+    _fake_forward,
 )
 _run_backward = _launch.define_backward_op(
     "sparse_linear_backward(Tensor grad_out, Tensor indices, Tensor? values, Tensor saved, SymInt inputs, "
@@ -171,6 +179,9 @@ class _Eager(torch.autograd.Function):
     backward = staticmethod(_differentiate)
 
 
+_apply_eagerly = _launch.bare_apply(_Eager)
+
+
 def sparse_linear(
     indices: Tensor,
     weight: Tensor,
@@ -205,7 +216,7 @@ def sparse_linear(
         arguments.wants_gradient(weight, bias),
     )
     eager = _launch.is_plain_eager(indices, weight, bias, values)
-    out: Tensor = _Eager.apply(*inputs) if eager else _forward_op(*inputs)[0]
+    out: Tensor = _apply_eagerly(*inputs) if eager else _forward_op(*inputs)[0]
     return out
 
 
@@ -225,8 +236,11 @@ def _pair_backward(
     return gradients
 
 
-def _allocate_pair_gradients(grad_first: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    return _launch.table_gradients(grad_first, rest[-2], grad_first.shape[1], rest[-1])
+def _allocate_pair_gradients(*given: Any) -> tuple[Tensor, Tensor]:
+    grad_first, grad_second, first, first_values, second, second_values, inputs, has_bias = given
+    nothing = grad_first.new_empty(0, dtype=torch.uint8)
+    _require_gradient(grad_second, second, second_values, nothing, grad_first.shape[-1])
+    return _allocate_gradients(grad_first, first, first_values, nothing, inputs, has_bias)
 
 
 _run_pair_backward = _launch.define_backward_op(
@@ -275,7 +289,7 @@ def sparse_linear_pair(
     weight: Tensor,
     bias: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    """Two views of one table. Backward adds both into one gradient, where autograd would make two and sum them."""
+    """Two views of one table. Backward adds both into one gradient, where autograd would make two."""
     for indices, values in ((first, first_values), (second, second_values)):
         arguments.require_tensors(indices=indices, values=values, weight=weight, bias=bias)
         arguments.refuse_gradient(
@@ -285,5 +299,5 @@ def sparse_linear_pair(
         # torch.compile cannot trace a Function that is given one tensor twice.
         second = second.view_as(second)
         second_values = None if second_values is None else second_values.view_as(second_values)
-    outputs: tuple[Tensor, Tensor] = _Pair.apply(first, first_values, second, second_values, weight, bias)
-    return outputs
+    outputs = _Pair.apply(first, first_values, second, second_values, weight, bias)  # type: ignore[no-untyped-call]
+    return outputs[0], outputs[1]
