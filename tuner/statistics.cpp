@@ -71,7 +71,7 @@ std::vector<Timing> time_side_by_side(std::size_t contenders, int rounds, const 
       const double time = timings[contender].time_us;
       return time > far_behind * best && (round + 1 >= fewest_rounds || (round > 0 && time > very_slow_us));
     });
-    std::ranges::rotate(racing, racing.begin() + 1);
+    std::rotate(racing.begin(), racing.begin() + 1, racing.end());
   }
   return timings;
 }

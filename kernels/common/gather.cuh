@@ -5,7 +5,8 @@
 
 namespace sparsesmith {
 
-/// Each lane of a group sums `Chunks` vectors, at `column[c]` where `active[c]`, starting from the bias.
+/// Each lane of a group sums `Chunks` vectors, at `column[c]` where `active[c]`. It adds in
+/// index order and the bias last, and so rounds as PyTorch's own operations do.
 /// `InFlight` table rows are loaded before the first is added.
 template <class P, int InFlight, int Chunks>
 SPARSESMITH_DEVICE void gather_row(const Args& args, int row, const int (&column)[Chunks],
@@ -14,9 +15,7 @@ SPARSESMITH_DEVICE void gather_row(const Args& args, int row, const int (&column
   RowCursor<P, P::lanes> cursor;
   cursor.start(args, row);
 #pragma unroll
-  for (int c = 0; c < Chunks; ++c) {
-    sum[c] = P::has_bias && active[c] ? load<V>(args.get<float>(slot::bias) + column[c]) : Floats<V>{};
-  }
+  for (int c = 0; c < Chunks; ++c) sum[c] = {};
   const char* table = settled(args.get<char>(slot::weight) + column[0] * sizeof(float));
   while (cursor.advance(args)) {
 #pragma unroll 1
@@ -46,6 +45,10 @@ SPARSESMITH_DEVICE void gather_row(const Args& args, int row, const int (&column
         }
       }
     }
+  }
+#pragma unroll
+  for (int c = 0; c < Chunks; ++c) {
+    if (P::has_bias && active[c]) add(sum[c], load<V>(args.get<float>(slot::bias) + column[c]));
   }
 }
 

@@ -89,19 +89,21 @@ void* shared_memory();
 #endif
 
 /// Reads memory that no thread of this kernel writes. Unless `Keep`, a miss leaves L1 as it was.
+/// The loads are volatile, or the compiler would take them for arithmetic and hoist them out of bounds
+/// checks.
 template <int V, bool Keep = true>
 SPARSESMITH_DEVICE Floats<V> load(const float* from) {
 #ifdef __CUDA_ARCH__
   Floats<V> v;
-#define SPARSESMITH_LOAD(op)                                                      \
-  if constexpr (V == 4) {                                                         \
-    asm(op ".v4.f32 {%0, %1, %2, %3}, [%4];"                                      \
-        : "=f"(v.at[0]), "=f"(v.at[1]), "=f"(v.at[2]), "=f"(v.at[3])              \
-        : "l"(from));                                                             \
-  } else if constexpr (V == 2) {                                                  \
-    asm(op ".v2.f32 {%0, %1}, [%2];" : "=f"(v.at[0]), "=f"(v.at[1]) : "l"(from)); \
-  } else {                                                                        \
-    asm(op ".f32 %0, [%1];" : "=f"(v.at[0]) : "l"(from));                         \
+#define SPARSESMITH_LOAD(op)                                                               \
+  if constexpr (V == 4) {                                                                  \
+    asm volatile(op ".v4.f32 {%0, %1, %2, %3}, [%4];"                                      \
+                 : "=f"(v.at[0]), "=f"(v.at[1]), "=f"(v.at[2]), "=f"(v.at[3])              \
+                 : "l"(from));                                                             \
+  } else if constexpr (V == 2) {                                                           \
+    asm volatile(op ".v2.f32 {%0, %1}, [%2];" : "=f"(v.at[0]), "=f"(v.at[1]) : "l"(from)); \
+  } else {                                                                                 \
+    asm volatile(op ".f32 %0, [%1];" : "=f"(v.at[0]) : "l"(from));                         \
   }
   if constexpr (Keep) {
     SPARSESMITH_LOAD("ld.global.nc")
@@ -121,9 +123,9 @@ SPARSESMITH_DEVICE T load_once(const T* from) {
 #ifdef __CUDA_ARCH__
   T value;
   if constexpr (sizeof(T) == 8) {
-    asm("ld.global.nc.L1::no_allocate.b64 %0, [%1];" : "=l"(value) : "l"(from));
+    asm volatile("ld.global.nc.L1::no_allocate.b64 %0, [%1];" : "=l"(value) : "l"(from));
   } else {
-    asm("ld.global.nc.L1::no_allocate.b32 %0, [%1];" : "=r"(value) : "l"(from));
+    asm volatile("ld.global.nc.L1::no_allocate.b32 %0, [%1];" : "=r"(value) : "l"(from));
   }
   return value;
 #else

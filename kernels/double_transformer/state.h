@@ -30,12 +30,13 @@ SPARSESMITH_SHARED float* saved_row(const Args& args, int row, int l1) {
          static_cast<long long>(row) * l1;
 }
 
-/// Forward and backward must round alike, or they could disagree about a bound: hence the explicit fma.
+/// Forward and backward must round alike, or they could disagree about a bound. So no product is left for
+/// the compiler to fuse; each is rounded, as in PyTorch.
 SPARSESMITH_SHARED float mix_and_clamp(float us, float own, float them, float other, float top) {
-#ifdef __CUDACC__
-  const float mixed = fmaf(us, own, them * other);
+#ifdef __CUDA_ARCH__
+  const float mixed = __fadd_rn(__fmul_rn(us, own), __fmul_rn(them, other));
 #else
-  const auto mixed = static_cast<float>(static_cast<double>(us) * own + static_cast<double>(them) * other);
+  const float mixed = us * own + them * other;
 #endif
   return mixed < 0 ? 0 : (mixed > top ? top : mixed);
 }

@@ -77,11 +77,10 @@ Binaries Runtime::binaries_for(Device& device, const Choice& choice) {
 Prepared& Runtime::load_first(Device& device, const Problem& problem, std::vector<Choice> choices) {
   std::exception_ptr first_failure;
   for (Choice& choice : choices) {
-    const std::string config = choice.candidate.config.text(), reason = choice.reason();
+    const std::string config = choice.candidate.config.text();
     try {
       auto executable = device.load(choice.candidate.plan, binaries_for(device, choice));
-      return prepared_.emplace_back(std::move(choice), problem.key(), config, reason, std::move(executable),
-                                    device.fault());
+      return prepared_.emplace_back(problem, std::move(choice), std::move(executable), device.fault());
     } catch (const Error& error) {
       if (error.kind() == Failure::device_lost) throw;
       log_(error.kind() == Failure::unavailable ? LogLevel::debug : LogLevel::warn,

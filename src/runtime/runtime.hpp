@@ -27,6 +27,14 @@ struct Call {
 
 /// The kernels that one key launches. It lives as long as its runtime, since captured graphs may hold them.
 struct Prepared {
+  Prepared(const Problem& for_problem, Choice chosen, std::unique_ptr<Executable> loaded, Fault* device_fault)
+      : choice(std::move(chosen)),
+        problem(for_problem.key()),
+        config(choice.candidate.config.text()),
+        reason(choice.reason()),
+        executable(std::move(loaded)),
+        fault(device_fault) {}
+
   Choice choice;
   std::string problem, config, reason;
   std::unique_ptr<Executable> executable;

@@ -112,3 +112,11 @@ def test_a_wrong_argument_is_named(name, value):
     arguments = dict(zip(names, (*oracle.positions(5, 32, 60), *oracle.table(60, 40)), strict=True))
     with pytest.raises((TypeError, ValueError), match=f"^{name} "):
         sst.double_feature_transform(**{**arguments, "max_ft_activation": TOP, "l1_size": 32, name: value})
+
+
+def test_off_the_grid_it_rounds_as_plain_pytorch_does(device):
+    weight, bias = torch.randn(100, 264, device=device), torch.randn(264, device=device)
+    _, _, *indices = oracle.positions(16, 32, 100, device=device)
+    inputs = (*torch.randn(2, 16, 1, device=device), *indices, weight, bias, 127.0, 256)
+    ours, plain = sst.double_feature_transform(*inputs), sst.double_feature_transform(*inputs, "torch")
+    torch.testing.assert_close(ours, plain, atol=1e-5, rtol=1e-4)

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "kernels/common/planning.hpp"
 #include "kernels/sparse_linear/cpu_slices/loops.h"
 

@@ -2,7 +2,6 @@
 // and backward needs no atomics. `Vector` floats are summed at a time, in registers.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "kernels/common/host_fault.h"
@@ -42,14 +41,15 @@ void gather(const Args& args, const Row<Index>& row, int column, int count, floa
   int done = 0;
   for (; done + Vector <= count; done += Vector) {
     float sum[Vector] = {};
-    if (bias != nullptr) std::copy_n(bias + column + done, Vector, sum);
+
     for (int k = 0; k < row.count; ++k) {
       const float* weights = args.row(slot::weight, static_cast<unsigned>(row.features[k])) + column + done;
       const float value = row.value(k);
 #pragma omp simd
       for (int i = 0; i < Vector; ++i) sum[i] += value * weights[i];
     }
-    std::copy_n(sum, Vector, sums + done);
+    for (int i = 0; i < Vector; ++i)
+      sums[done + i] = sum[i] + (bias == nullptr ? 0 : bias[column + done + i]);
   }
   if constexpr (Vector > 1) {
     if (done < count) gather<(Vector > 4 ? 4 : 1)>(args, row, column + done, count - done, sums + done);

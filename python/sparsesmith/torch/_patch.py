@@ -151,5 +151,6 @@ def patch_nnue_pytorch() -> None:
     raise RuntimeError(
         f"sparsesmith does not know this trainer's layout. It looked in {_PACKAGE} for "
         "composed_feature_transformer.double_feature_transform and for module.DoubleFeatureTransformer, as "
-        "nnue-pytorch defines them. Run from the trainer's folder, or call sparsesmith.torch's operations directly."
+        "nnue-pytorch defines them. Run from the trainer's folder, or call sparsesmith.torch's "
+        "operations directly."
     )

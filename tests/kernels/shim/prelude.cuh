@@ -50,21 +50,13 @@ inline unsigned __ballot_sync(unsigned, bool vote, int site = __builtin_LINE()) 
 inline bool __any_sync(unsigned mask, bool vote, int site = __builtin_LINE()) {
   return __ballot_sync(mask, vote, site) != 0;
 }
-inline void __syncwarp(int site = __builtin_LINE()) {
-  shim_exchange(0, site);
-}
+
 inline void __syncthreads() {
   shim_barrier();
 }
 
 inline int __ffs(int bits) {
   return __builtin_ffs(bits);
-}
-inline int __popc(unsigned bits) {
-  return __builtin_popcount(bits);
-}
-inline float fmaf(float a, float b, float c) {
-  return __builtin_fmaf(a, b, c);
 }
 
 template <class T>
