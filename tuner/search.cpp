@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <deque>
+#include <future>
 #include <map>
+#include <utility>
 
 #include "tuner/statistics.hpp"
 
@@ -51,11 +53,27 @@ std::vector<Trial> search(const SearchSpace& space, Strategy& strategy, Bench& b
   std::vector<Trial> trials;
   double best_us = HUGE_VAL, last_gain_us = HUGE_VAL;
   std::size_t since_gain = 0;
-  while (trials.size() < std::max(required, options.evaluations)) {
-    while (queue.size() < options.lookahead) {
-      const std::optional<Point> point = strategy.propose();
+  std::optional<std::pair<Point, std::optional<double>>>
+      untold;  // The last result, until the strategy has it.
+  const auto choose = [&](std::size_t queued) {
+    if (const auto result = std::exchange(untold, std::nullopt))
+      strategy.observe(result->first, result->second);
+    std::vector<Point> points;
+    while (queued + points.size() < options.lookahead) {
+      std::optional<Point> point = strategy.propose();
       if (!point) break;
-      enqueue(*point);
+      points.push_back(std::move(*point));
+    }
+    return points;
+  };
+  while (trials.size() < std::max(required, options.evaluations)) {
+    // With a candidate waiting, the strategy thinks while the device works. Its choices are the same either
+    // way.
+    std::future<std::vector<Point>> chosen;
+    if (queue.empty()) {
+      std::ranges::for_each(choose(0), enqueue);
+    } else {
+      chosen = std::async(std::launch::async, choose, queue.size());
     }
     if (queue.empty()) break;
     const auto [point, config] = std::move(queue.front());
@@ -72,8 +90,9 @@ std::vector<Trial> search(const SearchSpace& space, Strategy& strategy, Bench& b
       options.on_trial(trials.back());
     }
 
+    if (chosen.valid()) std::ranges::for_each(chosen.get(), enqueue);
     const Trial& trial = trials.back();
-    strategy.observe(point, trial.ok() ? std::optional(trial.timing.time_us) : std::nullopt);
+    untold.emplace(point, trial.ok() ? std::optional(trial.timing.time_us) : std::nullopt);
     if (trial.ok()) best_us = std::min(best_us, trial.timing.time_us);
     ++since_gain;
     if (best_us < 0.995 * last_gain_us) {

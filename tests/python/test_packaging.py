@@ -14,25 +14,12 @@ ROOT = Path(__file__).parents[2]
 def test_a_wheel_from_a_git_url_works_elsewhere_with_pytorchs_nvrtc(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
-    def run(*command, **variables):
-        result = subprocess.run(
-            command, cwd=tmp_path, env={**environment, **variables}, text=True, capture_output=True
-        )
+    def run(*command):
+        result = subprocess.run(command, cwd=tmp_path, env=environment, text=True, capture_output=True)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "wheel",
-        "--no-deps",
-        "-w",
-        "wheels",
-        f"git+file://{ROOT}",
-        CCACHE_BASEDIR=str(tmp_path),
-        TMPDIR=str(tmp_path),
-    )
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", "wheels", f"git+file://{ROOT}")
     (wheel,) = (tmp_path / "wheels").iterdir()
     assert "-py3-none-" in wheel.name
     assert "sparsesmith/py.typed" in zipfile.ZipFile(wheel).namelist()

@@ -27,7 +27,6 @@ def _say_once(message: str) -> None:
         print(f"sparsesmith: {message}", file=sys.stderr)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _say_unsupported(kind: str) -> bool:
     _say_once(
         f"the tensors are on {'ROCm' if kind == 'cuda' else kind}, so the trainer keeps its own kernels"
@@ -146,6 +145,8 @@ def patch_nnue_pytorch() -> None:
         if getattr(module, _MARK, False):
             return None
         if replaced := patch(module):
+            # Lets torch.compile call it while tracing. A decorator would add seconds to our import.
+            torch.compiler.assume_constant_result(_say_unsupported)
             setattr(module, _MARK, True)
             return _say_once(f"replaced {replaced} in {module.__name__}")
     raise RuntimeError(
