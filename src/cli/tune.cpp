@@ -97,6 +97,10 @@ std::string summary_of(const TuningOutcome& outcome, const DeviceInfo& device) {
   for (const Winner& winner : outcome.winners) {
     add(name_of(winner.run.problem.direction), winner.timing.time_us, winner.default_us, winner.classic_us,
         winner.config);
+    if (winner.default_us > 0 && winner.timing.time_us > 1.01 * winner.default_us) {
+      remarks += text("The {} winner is slower than the default alone, but faster with its partner.\n",
+                      name_of(winner.run.problem.direction));
+    }
     if (!winner.noise.empty()) {
       remarks += text("The {} result is noisy: {}. Tune again with --force when the device is quiet.\n",
                       name_of(winner.run.problem.direction), printable(winner.noise));
