@@ -30,12 +30,19 @@ std::int64_t parse_bytes(std::string_view size) {
   return static_cast<std::int64_t>(std::min(0x1p62, std::ldexp(number, 10 * static_cast<int>(power))));
 }
 
-TuningRequest request_from(const Invocation& invocation) {
+/// A bare tune on the CPU is mostly a first try on a machine without a GPU, and should be over soon.
+double budget_on(int ordinal, const Invocation& invocation) {
+  const Options& options = invocation.options;
+  if (!options.budget.empty()) return parse_seconds(options.budget, "--budget");
+  const bool first_try = ordinal == cpu_ordinal && options.problem.empty() && options.missed.empty();
+  return invocation.settings.budget_s.value_or(first_try ? default_budget_s / 2 : default_budget_s);
+}
+
+TuningRequest request_from(const Invocation& invocation, int ordinal) {
   const Options& options = invocation.options;
   require_strategy(options.strategy);
   TuningRequest request;
-  request.budget_s =
-      options.budget.empty() ? invocation.settings.budget_s : parse_seconds(options.budget, "--budget");
+  request.budget_s = budget_on(ordinal, invocation);
   request.seed = options.seed;
   request.strategy = options.strategy;
   request.label = options.label;
@@ -69,7 +76,7 @@ int run_as_worker(const Invocation& invocation) {
   }
   // A miss may have been tuned and forgotten by another process since the supervisor saw it.
   workloads.push_back(workload_of(problem, problem.bucket));
-  TuningRequest request = request_from(invocation);
+  TuningRequest request = request_from(invocation, worker.ordinal);
   request.workload = *std::ranges::find(workloads, problem, &Workload::problem);
   request.spent_s = request.budget_s - worker.seconds + (steady_seconds() - invocation.started_at);
   request.one_at_a_time = worker.one_at_a_time;
@@ -141,7 +148,8 @@ TuningOutcome tune_one(const Invocation& invocation, Store& store, int ordinal, 
 
 int tune_command(const Invocation& invocation) {
   if (!invocation.options.worker.problem.empty()) return run_as_worker(invocation);
-  const double budget_s = request_from(invocation).budget_s;
+  // Bad flags are refused here, before a file is made or a worker started.
+  request_from(invocation, cpu_ordinal);
   if (!invocation.options.timeout.empty()) parse_seconds(invocation.options.timeout, "--timeout");
   const std::vector<Workload> named = named_workloads(invocation.options.problem);
   const std::vector<int> ordinals = selected_devices(invocation);
@@ -153,6 +161,7 @@ int tune_command(const Invocation& invocation) {
   double spent_s = steady_seconds() - invocation.started_at;
   for (const int ordinal : ordinals) {
     const DeviceInfo device = invocation.platform.describe(ordinal);
+    const double budget_s = budget_on(ordinal, invocation);
     for (const Workload& workload : workloads_for(invocation, named, store, device)) {
       try {
         print(summary_of(tune_one(invocation, store, ordinal, workload, budget_s - std::exchange(spent_s, 0)),

@@ -118,9 +118,9 @@ void Runtime::tune_in_child(const Call& call) {
     if (settings_.program.empty())
       fail(Failure::unavailable, "the sparsesmith program is not beside the library");
     // The child may first wait for another rank's tune, and then have to do the work itself.
-    const double limit_s = 3 * settings_.budget_s + 180;
+    const double budget_s = settings_.budget_s.value_or(default_budget_s), limit_s = 3 * budget_s + 180;
     run_to_completion({settings_.program, "tune", "--missed", key, "--db", settings_.db_path, "--device",
-                       device_label(call.ordinal), "--budget", text("{}s", settings_.budget_s)},
+                       device_label(call.ordinal), "--budget", text("{}s", budget_s)},
                       {"SPARSESMITH_MODE=cached", settings_.nvrtc_assignment()}, limit_s);
   } catch (const Error& error) {
     log_(LogLevel::warn, text("could not tune {}: {}. It runs untuned", key, error.what()));

@@ -11,6 +11,8 @@ namespace sparsesmith {
 enum class Mode { cached, tune, frozen, off };
 enum class LogLevel { error, warn, info, debug };
 
+inline constexpr double default_budget_s = 60;
+
 std::string_view name_of(Mode mode);
 
 /// Gives a variable's value, or nothing if it is unset or empty.
@@ -25,7 +27,7 @@ struct Settings {
 
   std::string db_path;
   Mode mode = Mode::cached;
-  double budget_s = 60;
+  std::optional<double> budget_s;
   LogLevel log_level = LogLevel::warn;
   std::vector<std::string> nvrtc_places;
   /// The `sparsesmith` program, which runs tuning in a process of its own. Empty if it was not found.
