@@ -109,7 +109,7 @@ def _forward(
     return outputs
 
 
-def _allocate_gradients(
+def _check_backward(
     grad_l0: Tensor,
     grad_white: Tensor,
     grad_black: Tensor,
@@ -123,14 +123,14 @@ def _allocate_gradients(
     width: int,
     has_bias: bool,
     top: float,
-) -> tuple[Tensor, Tensor]:
+) -> _launch.Table:
     device = grad_l0.device
     batch = _require_positions((us, them, white, black, psqt), device)
     arguments.require_shape("grad_l0", grad_l0, FLOATS, device, (batch, grad_l0.shape[-1]))
     arguments.require_shape("grad_white_psqt", grad_white, FLOATS, device, (batch, 1))
     arguments.require_shape("grad_black_psqt", grad_black, FLOATS, device, (batch, 1))
     arguments.require_like("saved", saved, (torch.uint8,), device)
-    return _launch.table_gradients(grad_l0, inputs, width, has_bias)
+    return inputs, width, has_bias
 
 
 def _backward(
@@ -184,7 +184,7 @@ _run_backward = _launch.define_backward_op(
     "Tensor them, Tensor white_indices, Tensor black_indices, Tensor psqt_indices, Tensor saved, "
     "SymInt inputs, SymInt width, bool has_bias, float max_activation) -> (Tensor, Tensor)",
     _backward,
-    _allocate_gradients,
+    _check_backward,
 )
 
 

@@ -19,6 +19,9 @@ recordings: list[list[_native.Choice]] = []
 # Stands for a tensor that a prepared backward pass will have: never read, and aligned as PyTorch's are.
 FUTURE_TENSOR = 256
 
+# Inputs, width, and whether there is a bias.
+Table = tuple[int, int, bool]
+
 
 def address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
@@ -110,18 +113,24 @@ def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) ->
 
 
 def define_backward_op(
-    schema: str, run: Callable[..., Any], check_and_allocate: Callable[..., Any]
+    schema: str, run: Callable[..., Any], check: Callable[..., Table]
 ) -> Callable[..., Any]:
-    """Gives a function for autograd, which skips the op and its checks wherever it can."""
+    """Gives a function for autograd, which skips the op and its checks wherever it can.
+
+    `check` takes the op's arguments, and gives the table that they describe.
+    """
 
     def check_and_run(*arguments: Any) -> Any:
-        check_and_allocate(*arguments)
+        check(*arguments)
         return run(*arguments)
+
+    def fake(gradient: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+        return table_gradients(gradient, *check(gradient, *rest))
 
     def refuse(ctx: Any, *gradients: Tensor) -> None:
         raise NotImplementedError("sparsesmith's operations have no second derivative")
 
-    op = define_op(schema, check_and_run, check_and_allocate)
+    op = define_op(schema, check_and_run, fake)
     torch.library.register_autograd(op, refuse, lib=_LIBRARY)
 
     def call(gradient: Tensor, *rest: Any) -> Any:

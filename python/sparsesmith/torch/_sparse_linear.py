@@ -91,7 +91,7 @@ def _require_gradient(
     arguments.require_like("saved", saved, (torch.uint8,), device)
 
 
-def _allocate_gradients(
+def _check_backward(
     grad_out: Tensor,
     indices: Tensor,
     values: Tensor | None,
@@ -99,9 +99,9 @@ def _allocate_gradients(
     inputs: int,
     has_bias: bool,
     *_: Any,
-) -> tuple[Tensor, Tensor]:
+) -> _launch.Table:
     _require_gradient(grad_out, indices, values, saved, grad_out.shape[-1])
-    return _launch.table_gradients(grad_out, inputs, grad_out.shape[1], has_bias)
+    return inputs, grad_out.shape[1], has_bias
 
 
 def _scatter(
@@ -148,7 +148,7 @@ _run_backward = _launch.define_backward_op(
     "sparse_linear_backward(Tensor grad_out, Tensor indices, Tensor? values, Tensor saved, SymInt inputs, "
     "bool has_bias, int activation, float max_activation) -> (Tensor, Tensor)",
     _backward,
-    _allocate_gradients,
+    _check_backward,
 )
 
 
@@ -236,18 +236,18 @@ def _pair_backward(
     return gradients
 
 
-def _allocate_pair_gradients(*given: Any) -> tuple[Tensor, Tensor]:
+def _check_pair_backward(*given: Any) -> _launch.Table:
     grad_first, grad_second, first, first_values, second, second_values, inputs, has_bias = given
     nothing = grad_first.new_empty(0, dtype=torch.uint8)
     _require_gradient(grad_second, second, second_values, nothing, grad_first.shape[-1])
-    return _allocate_gradients(grad_first, first, first_values, nothing, inputs, has_bias)
+    return _check_backward(grad_first, first, first_values, nothing, inputs, has_bias)
 
 
 _run_pair_backward = _launch.define_backward_op(
     "sparse_linear_pair_backward(Tensor grad_first, Tensor grad_second, Tensor first, Tensor? first_values, "
     "Tensor second, Tensor? second_values, SymInt inputs, bool has_bias) -> (Tensor, Tensor)",
     _pair_backward,
-    _allocate_pair_gradients,
+    _check_pair_backward,
 )
 
 
