@@ -1,21 +1,14 @@
-#include <nlohmann/json.hpp>
-
 #include "cli/selection.hpp"
 #include "core/error.hpp"
+#include "report/json.hpp"
 #include "report/table.hpp"
 #include "runtime/inspection.hpp"
 
 namespace sparsesmith::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 Json json_of(const Measurement& measured) {
-  return {{"family", family_of(measured.config)},
-          {"config", measured.config},
-          {"time_us", measured.timing.time_us},
-          {"spread", measured.timing.spread},
-          {"samples", measured.timing.samples}};
+  return timed_config(measured.config, measured.timing);
 }
 
 /// By direction.
@@ -73,9 +66,7 @@ int bench_command(const Invocation& invocation) {
     if (!invocation.options.json)
       print(text("{} on {}, {}\n{}\n", workload.title(), device.info().key(), workload.id(), table.text()));
   });
-  if (invocation.options.json)
-    print(Json{{"version", 1}, {"results", results}}.dump(2, ' ', false, Json::error_handler_t::replace) +
-          '\n');
+  if (invocation.options.json) print(document_text({{"version", 1}, {"results", results}}));
   return 0;
 }
 

@@ -1,23 +1,8 @@
-#include <nlohmann/json.hpp>
-
 #include "report/formats.hpp"
+#include "report/json.hpp"
 
 namespace sparsesmith {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-Json time_or_null(double time_us) {
-  return time_us > 0 ? Json(time_us) : Json();
-}
-
-Json timed_config(const std::string& config, const Timing& timing) {
-  return {{"family", family_of(config)},
-          {"config", config},
-          {"time_us", time_or_null(timing.time_us)},
-          {"spread", timing.spread},
-          {"samples", timing.samples}};
-}
 
 Json problem_json(const Run& run) {
   const Problem& problem = run.problem;
@@ -76,7 +61,7 @@ Json result_json(const Result& result) {
 std::string json_report(const std::vector<Result>& results) {
   Json report{{"version", 1}, {"results", Json::array()}};
   for (const Result& result : results) report["results"].push_back(result_json(result));
-  return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  return document_text(report);
 }
 
 }  // namespace sparsesmith
