@@ -168,7 +168,7 @@ std::optional<Point> GuidedSearch::choose() {
   for (std::size_t branch = 0; branch < models_.size(); ++branch) fill_pool(branch);
   for (const Model& model : models_) {
     if (model.taken.size() >= opening && best_us_ < HUGE_VAL) continue;
-    // With no result in yet, the family that the cost model favours goes on filling the queue.
+    // With no result in yet, the first family, which has the highest priority, goes on filling the queue.
     if (model.taken.size() >= opening && &model != &models_.front()) continue;
     if (const Option* option = opening_pick(model)) return option->point;
   }

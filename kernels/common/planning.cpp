@@ -108,7 +108,6 @@ Constants slice_constants(const Config& config) {
 void add_gather_choices(Space& space, int vectors_per_chunk) {
   space.numbers("in_flight", {1, 2, 4, 8})
       .numbers("rows", {1, 2, 4}, Level::fine)
-
       .choices("occupancy", {"free", "three_quarters", "full"}, Level::fine);
   space.restriction = [=](const Config& config) {
     const int in_flight = config.number("in_flight");

@@ -73,8 +73,10 @@ int db_prune_command(const Invocation& invocation) {
     std::set<std::string> in_use;
     for (const Winner& winner : store.winners()) {
       const auto candidate = candidate_of(winner, invocation.platform);
-      if (!candidate) store.remove_winner(winner);
-      if (!candidate) continue;
+      if (!candidate) {
+        store.remove_winner(winner);
+        continue;
+      }
       for (const Step& step : candidate->plan.steps)
         in_use.insert(invocation.platform.sources->fingerprint(step.kernel));
     }
