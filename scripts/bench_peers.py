@@ -7,6 +7,7 @@ FOLDER holds threats.npz and halfka.npz, with `white` and `black` indices. docs/
 """
 
 import argparse
+import dataclasses
 import json
 import sys
 from pathlib import Path
@@ -14,6 +15,12 @@ from pathlib import Path
 import torch
 from peers import layers, step
 from peers.workloads import PRESETS, load_batches
+
+COMPARISONS = {
+    "sparse-linear": layers.sparse_linear,
+    "double-transformer": layers.double_transformer,
+    "composed-transformer": layers.composed_transformer,
+}
 
 
 def main() -> None:
@@ -24,7 +31,9 @@ def main() -> None:
     parser.add_argument(
         "--preset", action="append", choices=PRESETS, help="default: all, unless --step is given"
     )
-    parser.add_argument("--op", choices=["sparse-linear", "double-transformer"], help="default: both")
+    parser.add_argument("--op", action="append", choices=COMPARISONS, help="default: the first two")
+    parser.add_argument("--width", type=int, help="change the presets' width")
+    parser.add_argument("--positions", type=int, help="change their batch")
     parser.add_argument("--tune", metavar="BUDGET", help="first tune each problem that has no winner")
     parser.add_argument(
         "--nnue-pytorch", type=Path, metavar="CHECKOUT", help="also time this trainer's kernels"
@@ -45,14 +54,12 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {indices} indices")
     figures: dict[str, object] = {"device": torch.cuda.get_device_name()}
     for name in args.preset or ([] if args.step else list(PRESETS)):
-        preset = PRESETS[name]
+        changes = {key: value for key in ("width", "positions") if (value := getattr(args, key))}
+        preset = dataclasses.replace(PRESETS[name], **changes)
         batches = load_batches(preset, args.data)
-        for op, compare in (
-            ("sparse-linear", layers.sparse_linear),
-            ("double-transformer", layers.double_transformer),
-        ):
-            if args.op in (None, op) and (op == "sparse-linear" or preset.fused):
-                times = compare(preset, batches, args.tune, args.nnue_pytorch is not None)
+        for op in args.op or list(COMPARISONS)[:2]:
+            if op == "sparse-linear" or preset.fused:
+                times = COMPARISONS[op](preset, batches, args.tune, args.nnue_pytorch is not None)
                 figures[f"{name} {op}"] = times
                 layers.show(f"{name} {op}", times)
     for positions in args.step:

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/error.hpp"
+#include "core/parallel.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -15,14 +16,18 @@ constexpr std::int64_t guard_words = 1024;
 Fixture::Fixture(Device& device, const Operation& operation, const Problem& problem,
                  const std::vector<IndexRows>& batches, const FixtureOptions& options)
     : device_(device),
-      misalignment_(problem.widest_vector() % 4),
+      type_(static_cast<int>(problem.dtype)),
+      misalignment_(problem.alignment % 16),
       row_gap_(options.row_gap),
       max_bytes_(options.max_bytes) {
-  const Example example = operation.example(problem, batches.front(), options.seed);
+  const Example example = operation.example(problem, batches.front(), {options.seed, options.awkward});
   Args shared{};
   shared.fault = device.fault();
   shared.rows = static_cast<int>(batches.front().rows());
   shared.max_activation = example.max_activation;
+  shared.weight_scale = example.weight_scale;
+  shared.psqt_scale = example.psqt_scale;
+  shared.bias_scale = example.bias_scale;
   for (const HostTensor& input : example.inputs) add_input(input, shared);
   for (const Expectation& output : example.outputs) add_output(output, shared);
   saved_ = allocate_guarded(operation.saved_bytes(problem).at(shared.rows));
@@ -54,16 +59,17 @@ void* Fixture::keep_copy(const HostTensor& tensor) {
 }
 
 void Fixture::add_input(const HostTensor& tensor, Args& args) {
-  const bool gapped = tensor.strided && row_gap_ > 0;
+  const int gap = tensor.strided ? row_gap_ : 0;
   HostTensor laid_out = tensor;
-  if (gapped) {
-    laid_out = HostTensor(tensor.slot, tensor.rows, tensor.columns + row_gap_);
-    std::fill_n(laid_out.row<unsigned>(0), laid_out.rows * laid_out.columns, poison_word);
-    for (std::int64_t r = 0; r < tensor.rows; ++r)
-      std::copy_n(tensor.row(r), tensor.columns, laid_out.row(r));
+  if (tensor.typed && (gap > 0 || type_ != element::float32)) {
+    laid_out = HostTensor(tensor.slot, tensor.rows, tensor.columns + gap, element::bytes(type_));
+    std::fill_n(laid_out.row<std::uint16_t>(0), laid_out.bytes() / 2, poison_word >> 16);
+    parallel_for(tensor.rows, usable_cores(), [&](std::int64_t r) {
+      for (std::int64_t c = 0; c < tensor.columns; ++c)
+        element::write(type_, laid_out.row<char>(0), r * laid_out.columns + c, tensor.row(r)[c]);
+    });
   }
-  const std::int64_t offset =
-      tensor.element_bytes == sizeof(float) ? misalignment_ * tensor.element_bytes : 0;
+  const int offset = tensor.typed ? misalignment_ : misalignment_ == 0 ? 0 : tensor.element_bytes;
   char* data = static_cast<char*>(keep(offset + laid_out.bytes())) + offset;
   device_.upload(data, laid_out.row(0), laid_out.bytes());
   args.data[tensor.slot] = data;
@@ -72,17 +78,18 @@ void Fixture::add_input(const HostTensor& tensor, Args& args) {
 
 void Fixture::add_output(const Expectation& expectation, Args& args) {
   const HostTensor& value = expectation.value;
+  const int type = value.typed ? type_ : element::float32, size = element::bytes(type);
   const std::int64_t stride = value.columns + (value.strided ? row_gap_ : 0),
-                     guard = guard_words + misalignment_;
-  const std::int64_t word_count = 2 * guard + value.rows * stride;
-  auto* words = static_cast<float*>(keep(word_count * 4));
+                     guard = guard_words + misalignment_ / size;
+  const std::int64_t count = round_up(2 * guard + value.rows * stride, 2);
+  auto* elements = static_cast<char*>(keep(count * size));
   outputs_.push_back({expectation.name,
                       expectation.direction,
-                      {words, word_count, guard, value.rows, value.columns, stride,
+                      {elements, count, guard, value.rows, value.columns, stride,
                        static_cast<const float*>(keep_copy(value)),
-                       static_cast<const float*>(keep_copy(expectation.tolerance)), 1}});
-  args.data[value.slot] = words + guard;
-  args.pitch[value.slot] = static_cast<unsigned>(stride * 4);
+                       static_cast<const float*>(keep_copy(expectation.tolerance)), 1, type}});
+  args.data[value.slot] = elements + guard * size;
+  args.pitch[value.slot] = static_cast<unsigned>(stride * size);
 }
 
 Fixture::Guarded Fixture::allocate_guarded(std::int64_t bytes) {
@@ -99,15 +106,15 @@ void Fixture::poison(const Guarded& memory) {
 void Fixture::poison(Direction direction) {
   if (direction == Direction::forward) poison(saved_);
   for (const Output& output : outputs_) {
-    if (output.direction == direction) {
-      device_.fill(const_cast<void*>(output.comparison.words), poison_word, output.comparison.word_count);
-    }
+    const Comparison& c = output.comparison;
+    if (output.direction == direction)
+      device_.fill(const_cast<void*>(c.elements), poison_word, c.count * element::bytes(c.type) / 4);
   }
 }
 
 bool Fixture::wrote_past(const Guarded& memory, std::int64_t bytes) {
   const char* end = static_cast<const char*>(memory.buffer.get()) + bytes;
-  return device_.compare({end, guard_words, 0, 0, 0, 1, nullptr, nullptr, 1}).count > 0;
+  return device_.compare({end, guard_words, 0, 0, 0, 1, nullptr, nullptr, 1, element::float32}).count > 0;
 }
 
 void Fixture::reserve(const Plan& plan) {
@@ -127,17 +134,20 @@ Launch Fixture::launch(const Loaded& loaded, int batch) const {
 
 std::string Fixture::describe_mismatch(const Output& output, const Mismatches& mismatches, float scale) {
   const Comparison& c = output.comparison;
-  const auto read = [&](const void* floats, long long position) {
+  const auto read = [&](const void* array, long long position, int type = element::float32) {
     float value = 0;
-    device_.download(&value, static_cast<const float*>(floats) + position, sizeof value, nullptr);
-    return value;
+    std::uint16_t bits = 0;
+    const int size = element::bytes(type);
+    device_.download(size == 4 ? static_cast<void*>(&value) : &bits,
+                     static_cast<const char*>(array) + position * size, size, nullptr);
+    return size == 4 ? value : element::widen(type, bits);
   };
   const long long offset = static_cast<long long>(mismatches.first) - c.guard;
   const long long row = offset / c.stride, column = offset % c.stride;
   if (offset < 0 || row >= c.rows || column >= c.columns)
     return text("wrote outside {}, at element {}", output.name, offset);
   return text("{} has {} wrong element(s); [{}, {}] is {} but should be {} within {:.2g}", output.name,
-              mismatches.count, row, column, read(c.words, offset + c.guard),
+              mismatches.count, row, column, read(c.elements, offset + c.guard, c.type),
               scale * read(c.expected, row * c.columns + column),
               scale * read(c.tolerance, row * c.columns + column));
 }

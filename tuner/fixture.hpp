@@ -19,8 +19,9 @@ struct Loaded {
 
 struct FixtureOptions {
   std::uint64_t seed = 0;
-  int row_gap = 0;  ///< Floats between the rows of each matrix that may have a stride.
+  int row_gap = 0;  ///< Elements between the rows of each matrix that may have a stride.
   std::int64_t max_bytes = std::numeric_limits<std::int64_t>::max();  ///< Of device memory.
+  bool awkward = false;
 };
 
 /// One problem's inputs, outputs and float64 reference on a device, for both directions. Its buffers are
@@ -74,7 +75,9 @@ class Fixture {
   std::string describe_mismatch(const Output& output, const Mismatches& mismatches, float scale);
 
   Device& device_;
-  int misalignment_, row_gap_;  ///< In floats.
+  int type_;
+  int misalignment_;  ///< In bytes.
+  int row_gap_;
   std::int64_t max_bytes_, used_bytes_ = 0;
   std::vector<Buffer> buffers_;
   std::vector<Args> batches_;

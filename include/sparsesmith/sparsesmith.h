@@ -27,7 +27,7 @@ typedef enum sparsesmith_status {
 
 enum { SPARSESMITH_CPU = -1 }; /* A device; GPUs count from 0, as in CUDA. */
 enum { SPARSESMITH_FORWARD = 0, SPARSESMITH_BACKWARD = 1 };
-enum { SPARSESMITH_FLOAT32 = 0 };
+enum { SPARSESMITH_FLOAT32 = 0, SPARSESMITH_FLOAT16 = 1, SPARSESMITH_BFLOAT16 = 2 };
 enum { SPARSESMITH_INT32 = 0, SPARSESMITH_INT64 = 1 };
 enum {
   SPARSESMITH_NO_ACTIVATION = 0,
@@ -94,11 +94,12 @@ typedef struct sparsesmith_choice {
 typedef struct sparsesmith_sparse_linear_args {
   uint64_t struct_size;
   int32_t device;
-  int32_t dtype;
+  int32_t dtype; /* Of every array that is declared void but the indices. */
   int32_t index_type;
-  int32_t accumulate; /* Backward adds to the gradients instead of overwriting them. */
-  void* stream;       /* A CUstream or cudaStream_t of the device's primary context. */
-  void* workspace;    /* Aligned to 16 bytes. Its content does not matter and is not kept. */
+  int32_t accumulate;    /* Backward adds to the gradients instead of overwriting them. */
+  int64_t deterministic; /* Equal inputs give equal bits, for as long as the winner stays. */
+  void* stream;          /* A CUstream or cudaStream_t of the device's primary context. */
+  void* workspace;       /* Aligned to 16 bytes. Its content does not matter and is not kept. */
   int64_t workspace_bytes;
   void* saved; /* Aligned to 16 bytes. Forward fills it for backward; NULL if there will be no backward. */
   int64_t saved_bytes;
@@ -148,6 +149,7 @@ typedef struct sparsesmith_double_transformer_args {
   int32_t dtype;
   int32_t index_type;
   int32_t accumulate;
+  int64_t deterministic;
   void* stream;
   void* workspace;
   int64_t workspace_bytes;
@@ -193,6 +195,73 @@ SPARSESMITH_API sparsesmith_status sparsesmith_double_transformer_forward(
     sparsesmith_runtime* runtime, const sparsesmith_double_transformer_args* args);
 SPARSESMITH_API sparsesmith_status sparsesmith_double_transformer_backward(
     sparsesmith_runtime* runtime, const sparsesmith_double_transformer_args* args);
+
+enum { SPARSESMITH_MAX_TABLES = 4 };
+
+/* One of the tables that a composed transformer joins. Its matrices are contiguous. */
+typedef struct sparsesmith_table {
+  int64_t rows;
+  int64_t virtual_rows;        /* Row i has virtual row i modulo this added. 0 for none. */
+  const float* weight;         /* [rows, l1 + psqt] */
+  const float* virtual_weight; /* [virtual_rows, l1 + psqt] */
+  float* grad_weight;
+  float* grad_virtual_weight;
+} sparsesmith_table;
+
+/* The double transformer over the tables laid end to end, with virtual rows added and weights rounded. The
+ * PSQT part of the bias counts as zero. `dtype` must be float32, and `accumulate` 0. */
+typedef struct sparsesmith_composed_transformer_args {
+  uint64_t struct_size;
+  int32_t device;
+  int32_t dtype;
+  int32_t index_type;
+  int32_t accumulate;
+  int64_t deterministic;
+  void* stream;
+  void* workspace;
+  int64_t workspace_bytes;
+  void* saved;
+  int64_t saved_bytes;
+
+  int64_t positions;
+  int64_t max_active;
+  int64_t table_count;
+  int64_t l1;
+  int64_t psqt;
+  float max_activation;
+  float weight_scale; /* The first l1 columns round to multiples of 1 / this, ties to even. 0: no rounding. */
+  float psqt_scale;   /* The same for the other columns, */
+  float bias_scale;   /* and for the bias. */
+  const float* us;
+  const float* them;
+  const void* white_indices;
+  const void* black_indices;
+  const int64_t* psqt_indices;
+
+  const void* bias;
+  void* l0;
+  int64_t l0_stride;
+  void* white_psqt;
+  void* black_psqt;
+
+  const void* grad_l0;
+  int64_t grad_l0_stride;
+  const void* grad_white_psqt;
+  const void* grad_black_psqt;
+  void* grad_bias;
+
+  sparsesmith_table tables[SPARSESMITH_MAX_TABLES];
+} sparsesmith_composed_transformer_args;
+
+SPARSESMITH_API sparsesmith_status sparsesmith_composed_transformer_saved_bytes(
+    const sparsesmith_composed_transformer_args* args, int64_t* bytes);
+SPARSESMITH_API sparsesmith_status sparsesmith_composed_transformer_prepare(
+    sparsesmith_runtime* runtime, const sparsesmith_composed_transformer_args* args, int32_t direction,
+    int32_t indices_are_ready, sparsesmith_choice* choice);
+SPARSESMITH_API sparsesmith_status sparsesmith_composed_transformer_forward(
+    sparsesmith_runtime* runtime, const sparsesmith_composed_transformer_args* args);
+SPARSESMITH_API sparsesmith_status sparsesmith_composed_transformer_backward(
+    sparsesmith_runtime* runtime, const sparsesmith_composed_transformer_args* args);
 
 #ifdef __cplusplus
 }

@@ -34,18 +34,28 @@ struct Sized : Struct {
 
 using Options = Sized<sparsesmith_runtime_options>;
 using Kernels = Sized<sparsesmith_choice>;
-using SparseLinear = Sized<sparsesmith_sparse_linear_args>;
-using DoubleTransformer = Sized<sparsesmith_double_transformer_args>;
 
-inline std::int64_t saved_bytes(const SparseLinear& args) {
-  std::int64_t bytes = 0;
-  throw_if_failed(sparsesmith_sparse_linear_saved_bytes(&args, &bytes));
-  return bytes;
-}
+/// An operation's arguments, with the four C functions that take them.
+template <class Struct, auto SavedBytes, auto Prepare, auto Forward, auto Backward>
+struct Arguments : Sized<Struct> {
+  static constexpr auto saved_bytes_function = SavedBytes;
+  static constexpr auto prepare_function = Prepare;
+  static constexpr auto forward_function = Forward;
+  static constexpr auto backward_function = Backward;
+};
 
-inline std::int64_t saved_bytes(const DoubleTransformer& args) {
+#define SPARSESMITH_ARGUMENTS(name)                                                                    \
+  Arguments<sparsesmith_##name##_args, sparsesmith_##name##_saved_bytes, sparsesmith_##name##_prepare, \
+            sparsesmith_##name##_forward, sparsesmith_##name##_backward>
+using SparseLinear = SPARSESMITH_ARGUMENTS(sparse_linear);
+using DoubleTransformer = SPARSESMITH_ARGUMENTS(double_transformer);
+using ComposedTransformer = SPARSESMITH_ARGUMENTS(composed_transformer);
+#undef SPARSESMITH_ARGUMENTS
+
+template <class Operation>
+std::int64_t saved_bytes(const Operation& args) {
   std::int64_t bytes = 0;
-  throw_if_failed(sparsesmith_double_transformer_saved_bytes(&args, &bytes));
+  throw_if_failed(Operation::saved_bytes_function(&args, &bytes));
   return bytes;
 }
 
@@ -58,31 +68,21 @@ class Launcher {
     runtime_.reset(created);
   }
 
-  Kernels prepare(const SparseLinear& args, int direction, bool indices_are_ready = false) const {
+  template <class Operation>
+  Kernels prepare(const Operation& args, int direction, bool indices_are_ready = false) const {
     Kernels choice;
-    throw_if_failed(
-        sparsesmith_sparse_linear_prepare(get(), &args, direction, indices_are_ready ? 1 : 0, &choice));
+    throw_if_failed(Operation::prepare_function(get(), &args, direction, indices_are_ready ? 1 : 0, &choice));
     return choice;
   }
 
-  Kernels prepare(const DoubleTransformer& args, int direction, bool indices_are_ready = false) const {
-    Kernels choice;
-    throw_if_failed(
-        sparsesmith_double_transformer_prepare(get(), &args, direction, indices_are_ready ? 1 : 0, &choice));
-    return choice;
+  template <class Operation>
+  void forward(const Operation& args) const {
+    throw_if_failed(Operation::forward_function(get(), &args));
   }
 
-  void forward(const SparseLinear& args) const {
-    throw_if_failed(sparsesmith_sparse_linear_forward(get(), &args));
-  }
-  void backward(const SparseLinear& args) const {
-    throw_if_failed(sparsesmith_sparse_linear_backward(get(), &args));
-  }
-  void forward(const DoubleTransformer& args) const {
-    throw_if_failed(sparsesmith_double_transformer_forward(get(), &args));
-  }
-  void backward(const DoubleTransformer& args) const {
-    throw_if_failed(sparsesmith_double_transformer_backward(get(), &args));
+  template <class Operation>
+  void backward(const Operation& args) const {
+    throw_if_failed(Operation::backward_function(get(), &args));
   }
 
   void check(int device) const { throw_if_failed(sparsesmith_check(get(), device)); }

@@ -8,12 +8,12 @@ namespace sparsesmith {
 
 /// Slot 0 points to a Comparison and slot 1 to its Mismatches, which start at {0, the largest value}.
 template <class P>
-SPARSESMITH_DEVICE void compare_words(const Args& args) {
+SPARSESMITH_DEVICE void compare_elements(const Args& args) {
   const Comparison comparison = *args.get<Comparison>(0);
   unsigned long long count = 0, first = 0;
-  for (long long position = blockIdx.x * P::threads + threadIdx.x; position < comparison.word_count;
+  for (long long position = blockIdx.x * P::threads + threadIdx.x; position < comparison.count;
        position += gridDim.x * P::threads) {
-    if (!word_is_right(comparison, position) && count++ == 0) first = position;
+    if (!element_is_right(comparison, position) && count++ == 0) first = position;
   }
   if (count == 0) return;
   atomicAdd(&args.get<Mismatches>(1)->count, count);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/common/indices.cuh"
+#include "kernels/common/table.cuh"
 
 namespace sparsesmith {
 
@@ -14,41 +15,43 @@ SPARSESMITH_DEVICE void gather_row(const Args& args, int row, const int (&column
   constexpr int V = P::vector;
   RowCursor<P, P::lanes> cursor;
   cursor.start(args, row);
+  using Sum = RowSum<P, V>;
+  Sum sums[Chunks];
+  const char* starts[Chunks];
 #pragma unroll
-  for (int c = 0; c < Chunks; ++c) sum[c] = {};
-  const char* table = settled(args.get<char>(slot::weight) + column[0] * sizeof(float));
+  for (int c = 0; c < Chunks; ++c) {
+    // In the caller's table the chunks lie at constant distances, which cost no register.
+    starts[c] = c == 0 || Table<P>::packed ? settled(Table<P>::column(args, column[c]))
+                                           : starts[0] + (column[c] - column[0]) * Table<P>::element_bytes;
+  }
   while (cursor.advance(args)) {
 #pragma unroll 1
     for (int k = 0; k < P::lanes && __any_sync(whole_warp, k < cursor.count); k += InFlight) {
-      Floats<V> terms[InFlight][Chunks];
+      Words<Sum::bytes> terms[InFlight][Chunks];
       float scales[InFlight];
 #pragma unroll
       for (int u = 0; u < InFlight; ++u) {
-        const unsigned long long feature = __shfl_sync(whole_warp, cursor.feature, k + u, P::lanes);
-        if constexpr (P::has_values) scales[u] = __shfl_sync(whole_warp, cursor.value, k + u, P::lanes);
-        const auto* from = reinterpret_cast<const float*>(table + feature * args.pitch[slot::weight]);
+        const auto offset = Table<P>::offset(args, __shfl_sync(whole_warp, cursor.feature, k + u, P::lanes));
+        scales[u] = P::has_values ? __shfl_sync(whole_warp, cursor.value, k + u, P::lanes) : 1;
 #pragma unroll
         for (int c = 0; c < Chunks; ++c) {
+          const char* from =
+              Table<P>::packed ? starts[c] + offset : starts[0] + offset + (starts[c] - starts[0]);
           terms[u][c] = {};
-          if (k + u < cursor.count && active[c]) terms[u][c] = load<V>(from + (column[c] - column[0]));
+          if (k + u < cursor.count && active[c]) terms[u][c] = load_words<Sum::bytes>(from);
         }
       }
 #pragma unroll
       for (int u = 0; u < InFlight; ++u) {
 #pragma unroll
-        for (int c = 0; c < Chunks; ++c) {
-          if constexpr (P::has_values) {
-            add_scaled(sum[c], terms[u][c], scales[u]);
-          } else {
-            add(sum[c], terms[u][c]);
-          }
-        }
+        for (int c = 0; c < Chunks; ++c) sums[c].add(terms[u][c], scales[u]);
       }
     }
   }
 #pragma unroll
   for (int c = 0; c < Chunks; ++c) {
-    if (P::has_bias && active[c]) add(sum[c], load<V>(args.get<float>(slot::bias) + column[c]));
+    sum[c] = sums[c].total(args);
+    if (P::has_bias && active[c]) add(sum[c], Table<P>::template bias<V>(args, column[c]));
   }
 }
 

@@ -1,10 +1,17 @@
 // The parts of a backward pass that families share. Each is a kernel alone, or a piece of another.
 #pragma once
 
-#include "kernels/common/primitives.cuh"
-#include "kernels/common/slots.h"
+#include "kernels/common/parts.cuh"
 
 namespace sparsesmith {
+
+/// The block calls it. Atomic adds are float32's alone, and so is what they need cleared.
+template <class P>
+SPARSESMITH_DEVICE void clear_bias(const Args& args) {
+  if (!P::has_bias || P::dtype != element::float32 || args.accumulate) return;
+  for (int i = static_cast<int>(threadIdx.x); i < P::width; i += P::threads)
+    args.get<float>(slot::grad_bias)[i] = 0;
+}
 
 /// Zeroes piece `piece`, of P::clear_floats floats, of the weight gradient. Piece 0 has the bias gradient
 /// too.
@@ -15,18 +22,20 @@ SPARSESMITH_DEVICE void clear_piece(const Args& args, unsigned piece) {
   constexpr long long floats = static_cast<long long>(P::inputs) * P::width;
   const long long first = static_cast<long long>(piece) * P::clear_floats;
   const int count = static_cast<int>(smaller<long long>(P::clear_floats, floats - first));
-  const bool contiguous = args.pitch[slot::grad_weight] == P::width * sizeof(float);
+  const auto first_row = static_cast<unsigned>(first / P::width);
+  const auto first_column = static_cast<unsigned>(first % P::width);
   for (int i = static_cast<int>(threadIdx.x) * V; i < count; i += P::threads * V) {
-    const long long at = first + i;
-    float* to = contiguous
-                    ? args.get<float>(slot::grad_weight) + at
-                    : args.row(slot::grad_weight, static_cast<unsigned>(at / P::width)) + at % P::width;
-    *reinterpret_cast<Floats<V>*>(to) = {};
+    const unsigned at = first_column + i;
+    *reinterpret_cast<Floats<V>*>(weight_gradient<P>(args, first_row + at / P::width, at % P::width)) = {};
   }
-  if (P::has_bias && piece == 0) {
-    for (int i = static_cast<int>(threadIdx.x); i < P::width; i += P::threads)
-      args.get<float>(slot::grad_bias)[i] = 0;
-  }
+  if (piece == 0) clear_bias<P>(args);
+}
+
+/// For the one thread that has the whole of these elements' gradient.
+template <class P, int V>
+SPARSESMITH_DEVICE void write_gradient(const Args& args, char* to, Floats<V> sum) {
+  if (args.accumulate) add(sum, widen<P::dtype, V>(read_words<V * element::bytes(P::dtype)>(to)));
+  store_streaming<P::dtype>(to, sum);
 }
 
 template <class P>
@@ -36,11 +45,45 @@ SPARSESMITH_DEVICE void clear_gradients(const Args& args) {
 
 /// The whole warp calls it. Lanes that are a multiple of `Lanes` apart hold the same columns.
 template <class P, int Lanes, int V>
-SPARSESMITH_DEVICE void add_to_bias(const Args& args, int column, Floats<V> sum) {
+SPARSESMITH_DEVICE void add_to_bias(float* bias, int column, Floats<V> sum) {
 #pragma unroll
   for (int i = 0; i < V; ++i) sum.at[i] = sum_across_lanes<Lanes, 32>(sum.at[i]);
-  if (threadIdx.x % 32 < Lanes && column < P::width)
-    atomic_add(args.get<float>(slot::grad_bias) + column, sum);
+  if (threadIdx.x % 32 < Lanes && column < P::width) atomic_add(bias + column, sum);
+}
+
+/// The whole block calls it, with room for a vector a thread in `shared`. Threads that are a multiple of
+/// `Lanes` apart hold the same columns. The first `Lanes` threads get the sums, made in a fixed order.
+template <class P, int Lanes, int V>
+SPARSESMITH_DEVICE Floats<V> sum_down_block(Floats<V> sum, void* shared) {
+  auto* sums = static_cast<Floats<V>*>(shared);
+  sums[threadIdx.x] = sum;
+  for (int distance = power_of_two_from(P::threads) / 2; distance >= Lanes; distance /= 2) {
+    __syncthreads();
+    if (static_cast<int>(threadIdx.x) < smaller(distance, P::threads - distance)) {
+      add(sum, sums[threadIdx.x + distance]);
+      sums[threadIdx.x] = sum;
+    }
+  }
+  return sum;
+}
+
+/// A block sums P::lanes vectors down the whole batch, and so needs no atomics.
+template <class P, class Gradient>
+SPARSESMITH_DEVICE void sum_bias_in_order(const Args& args) {
+  constexpr int V = P::widest_vector;
+  const int column = static_cast<int>(blockIdx.x * P::lanes + threadIdx.x % P::lanes) * V;
+  Floats<V> sum{};
+  if (column < P::width) {
+    Gradient::template down_column<V>(args, column, [&](auto in_flight, auto read_row) {
+      constexpr int together = decltype(in_flight)::value;
+#pragma unroll together
+      for (int row = static_cast<int>(threadIdx.x / P::lanes); row < args.rows; row += P::threads / P::lanes)
+        add(sum, read_row(row));
+    });
+  }
+  sum = sum_down_block<P, P::lanes>(sum, shared_memory());
+  if (threadIdx.x < P::lanes && column < P::width)
+    write_gradient<P>(args, element_at<P>(args, slot::grad_bias, 0, column), sum);
 }
 
 /// Each warp adds P::rows rows of 32 vectors to the bias gradient.
@@ -57,20 +100,31 @@ SPARSESMITH_DEVICE void sum_bias(const Args& args) {
   atomic_add(args.get<float>(slot::grad_bias) + column, sum);
 }
 
-template <int Count>
-struct RowsInFlight {
-  static constexpr int count = Count;
-};
+/// A gradient may give each row a tag, which a sort stores above the row's number, so that reading the row
+/// later takes one trip to memory. One `irregular_row` in a batch makes the whole batch be read without tags.
+enum RowTag : unsigned { plain_row = 0, swapped_row = 1U << 30, irregular_row = 1U << 31 };
 
 /// The base of a gradient whose `read` has no branches and whose inputs cannot be bad.
 template <class Gradient, int InFlight>
 struct SimpleGradient {
   static SPARSESMITH_DEVICE void check(const Args&, int) {}
+  static SPARSESMITH_DEVICE unsigned tag(const Args&, int) { return plain_row; }
+
+  /// The whole warp calls it, for columns before `end_column`. Calls `use(read)`, and
+  /// `read(tagged_row, column, wanted)` has as few branches as the warp's columns allow. It gives zeros
+  /// unless `wanted`.
+  template <int V, class Use>
+  static SPARSESMITH_DEVICE void across_rows(const Args& args, bool /*regular*/, int /*end_column*/,
+                                             Use use) {
+    use([&](unsigned row, int column, bool wanted) {
+      return Gradient::template read<V>(args, static_cast<int>(row), column, wanted);
+    });
+  }
 
   /// Calls `use(rows_in_flight, read_row)`. `read_row(row)` has no branches, so its loads can overlap.
   template <int V, class Use>
   static SPARSESMITH_DEVICE void down_column(const Args& args, int column, Use use) {
-    use(RowsInFlight<InFlight>{}, [&](int row) { return Gradient::template read<V>(args, row, column); });
+    use(Constant<InFlight>{}, [&](int row) { return Gradient::template read<V>(args, row, column); });
   }
 };
 
@@ -87,13 +141,13 @@ SPARSESMITH_DEVICE void check_rows(const Args& args, int first, int count) {
 template <class P>
 struct StoredGradient : SimpleGradient<StoredGradient<P>, 8> {
   static SPARSESMITH_DEVICE float* address(const Args& args, int row, int column) {
-    return static_cast<float*>(args.scratch[slot::stored_gradient_region]) +
-           static_cast<long long>(row) * P::width + column;
+    return static_cast<float*>(args.scratch[region::staged]) + static_cast<long long>(row) * P::width +
+           column;
   }
 
   template <int V>
-  static SPARSESMITH_DEVICE Floats<V> read(const Args& args, int row, int column) {
-    return load<V>(address(args, row, column));
+  static SPARSESMITH_DEVICE Floats<V> read(const Args& args, int row, int column, bool wanted = true) {
+    return load_if<element::float32, V>(wanted, address(args, row, column));
   }
 };
 

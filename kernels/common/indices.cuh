@@ -91,7 +91,13 @@ class RowCursor {
   bool open_ = false;
 };
 
-/// The block calls `visit(row, feature, value)` once for each entry of the rows [first, first + count),
+struct Entry {
+  int row, slot;
+  unsigned feature;
+  float value;
+};
+
+/// The block calls `visit(entry)` once for each entry of the rows [first, first + count),
 /// where both are multiples of `Together`. A warp reads that many rows at once, to hide their latency.
 template <class P, int Together, class Visit>
 SPARSESMITH_DEVICE void for_each_entry(const Args& args, int first, int count, Visit visit) {
@@ -119,7 +125,8 @@ SPARSESMITH_DEVICE void for_each_entry(const Args& args, int first, int count, V
       for (int i = 0; i < Together; ++i) {
         const unsigned enders = __ballot_sync(whole_warp, !is_table_row<P>(features[i]));
         const unsigned enders_through_me = enders << (31 - lane);
-        if (enders_through_me == 0) visit(row + i, static_cast<unsigned>(features[i]), scales[i]);
+        if (enders_through_me == 0)
+          visit(Entry{row + i, slot, static_cast<unsigned>(features[i]), scales[i]});
         if (enders_through_me == 1U << 31 && features[i] >= 0) bad = features[i];
         if (enders != 0) open &= ~(1U << i);
       }

@@ -1,7 +1,7 @@
 // Memory and warp primitives. Each has a portable form beside its PTX.
 #pragma once
 
-#include "core/args.h"
+#include "core/elements.h"
 
 #define SPARSESMITH_DEVICE __device__ __forceinline__
 
@@ -12,6 +12,11 @@ constexpr unsigned whole_warp = 0xffffffffU;
 template <class T>
 SPARSESMITH_DEVICE constexpr T smaller(T a, T b) {
   return a < b ? a : b;
+}
+
+template <class T>
+SPARSESMITH_DEVICE constexpr T larger(T a, T b) {
+  return a < b ? b : a;
 }
 
 SPARSESMITH_DEVICE constexpr int groups_of(int count, int size) {
@@ -88,22 +93,63 @@ SPARSESMITH_DEVICE void* shared_memory() {
 void* shared_memory();
 #endif
 
+/// A lane's place in shared memory, in one register. From a pointer, an inner loop would work out the block's
+/// own base again at every turn.
+class SharedPlace {
+ public:
+#ifdef __CUDA_ARCH__
+  SPARSESMITH_DEVICE explicit SharedPlace(unsigned offset)
+      : address_(settled(static_cast<unsigned>(__cvta_generic_to_shared(shared_memory())) + offset)) {}
+  SPARSESMITH_DEVICE void* operator+(unsigned bytes) const {
+    return __cvta_shared_to_generic(address_ + bytes);
+  }
+#else
+  explicit SharedPlace(unsigned offset) : address_(offset) {}
+  void* operator+(unsigned bytes) const { return static_cast<char*>(shared_memory()) + (address_ + bytes); }
+#endif
+
+ private:
+  unsigned address_;
+};
+
+/// `Bytes` bytes, from 2 to 16, as they lie in memory.
+template <int Bytes>
+using Words = Pack<unsigned, (Bytes + 3) / 4>;
+
+/// A plain read, for shared memory and for what this kernel also writes.
+template <int Bytes>
+SPARSESMITH_DEVICE Words<Bytes> read_words(const void* from) {
+  if constexpr (Bytes == 2) return {{*static_cast<const unsigned short*>(from)}};
+  return *static_cast<const Words<Bytes>*>(from);
+}
+
+template <int Bytes>
+SPARSESMITH_DEVICE void write_words(void* to, const Words<Bytes>& words) {
+  if constexpr (Bytes == 2) {
+    *static_cast<unsigned short*>(to) = static_cast<unsigned short>(words.at[0]);
+  } else {
+    *static_cast<Words<Bytes>*>(to) = words;
+  }
+}
+
 /// Reads memory that no thread of this kernel writes. Unless `Keep`, a miss leaves L1 as it was.
 /// The loads are volatile, or the compiler would take them for arithmetic and hoist them out of bounds
 /// checks.
-template <int V, bool Keep = true>
-SPARSESMITH_DEVICE Floats<V> load(const float* from) {
+template <int Bytes, bool Keep = true>
+SPARSESMITH_DEVICE Words<Bytes> load_words(const void* from) {
 #ifdef __CUDA_ARCH__
-  Floats<V> v;
+  Words<Bytes> v;
 #define SPARSESMITH_LOAD(op)                                                               \
-  if constexpr (V == 4) {                                                                  \
-    asm volatile(op ".v4.f32 {%0, %1, %2, %3}, [%4];"                                      \
-                 : "=f"(v.at[0]), "=f"(v.at[1]), "=f"(v.at[2]), "=f"(v.at[3])              \
+  if constexpr (Bytes == 16) {                                                             \
+    asm volatile(op ".v4.b32 {%0, %1, %2, %3}, [%4];"                                      \
+                 : "=r"(v.at[0]), "=r"(v.at[1]), "=r"(v.at[2]), "=r"(v.at[3])              \
                  : "l"(from));                                                             \
-  } else if constexpr (V == 2) {                                                           \
-    asm volatile(op ".v2.f32 {%0, %1}, [%2];" : "=f"(v.at[0]), "=f"(v.at[1]) : "l"(from)); \
+  } else if constexpr (Bytes == 8) {                                                       \
+    asm volatile(op ".v2.b32 {%0, %1}, [%2];" : "=r"(v.at[0]), "=r"(v.at[1]) : "l"(from)); \
+  } else if constexpr (Bytes == 4) {                                                       \
+    asm volatile(op ".b32 %0, [%1];" : "=r"(v.at[0]) : "l"(from));                         \
   } else {                                                                                 \
-    asm volatile(op ".f32 %0, [%1];" : "=f"(v.at[0]) : "l"(from));                         \
+    asm volatile(op ".u16 %0, [%1];" : "=r"(v.at[0]) : "l"(from));                         \
   }
   if constexpr (Keep) {
     SPARSESMITH_LOAD("ld.global.nc")
@@ -113,8 +159,50 @@ SPARSESMITH_DEVICE Floats<V> load(const float* from) {
 #undef SPARSESMITH_LOAD
   return v;
 #else
-  return *reinterpret_cast<const Floats<V>*>(from);
+  return read_words<Bytes>(from);
 #endif
+}
+
+/// `V` elements of a floating type.
+template <int Type, int V>
+SPARSESMITH_DEVICE Floats<V> widen(const Words<V * element::bytes(Type)>& words) {
+  Floats<V> v;
+#pragma unroll
+  for (int i = 0; i < V; ++i) {
+    if constexpr (Type == element::float32) {
+      v.at[i] = element::from_bits(words.at[i]);
+    } else {
+      v.at[i] = element::widen(Type, static_cast<unsigned short>(words.at[i / 2] >> i % 2 * 16));
+    }
+  }
+  return v;
+}
+
+template <int Type, int V, bool Keep = true>
+SPARSESMITH_DEVICE Floats<V> load_as(const void* from) {
+  if constexpr (V * element::bytes(Type) > 16) {
+    const Floats<4> halves[] = {load_as<Type, 4, Keep>(from),
+                                load_as<Type, 4, Keep>(static_cast<const float*>(from) + 4)};
+    Floats<V> v;
+#pragma unroll
+    for (int i = 0; i < V; ++i) v.at[i] = halves[i / 4].at[i % 4];
+    return v;
+  } else {
+    return widen<Type, V>(load_words<V * element::bytes(Type), Keep>(from));
+  }
+}
+
+/// Zeros unless `wanted`. Only the load is conditional, so that several can be in flight.
+template <int Type, int V>
+SPARSESMITH_DEVICE Floats<V> load_if(bool wanted, const void* from) {
+  Words<V * element::bytes(Type)> words{};
+  if (wanted) words = load_words<V * element::bytes(Type)>(from);
+  return widen<Type, V>(words);
+}
+
+template <int V, bool Keep = true>
+SPARSESMITH_DEVICE Floats<V> load(const float* from) {
+  return load_as<element::float32, V, Keep>(from);
 }
 
 /// Reads one integer past L1, which is better spent on table rows.
@@ -134,25 +222,47 @@ SPARSESMITH_DEVICE T load_once(const T* from) {
 }
 
 /// Writes a result that this kernel will not read, so that it is the first to leave the caches.
-template <int V>
-SPARSESMITH_DEVICE void store_streaming(float* to, const Floats<V>& v) {
+template <int Type = element::float32, int V>
+SPARSESMITH_DEVICE void store_streaming(void* to, const Floats<V>& v) {
+  constexpr int bytes = V * element::bytes(Type);
+  Words<bytes> words{};
+#pragma unroll
+  for (int i = 0; i < V; ++i) {
+    if constexpr (Type == element::float32) {
+      words.at[i] = element::bits_of(v.at[i]);
+    } else {
+      words.at[i / 2] |= unsigned{element::narrow(Type, v.at[i])} << i % 2 * 16;
+    }
+  }
 #ifdef __CUDA_ARCH__
-  if constexpr (V == 4) {
-    __stcs(reinterpret_cast<float4*>(to), float4{v.at[0], v.at[1], v.at[2], v.at[3]});
-  } else if constexpr (V == 2) {
-    __stcs(reinterpret_cast<float2*>(to), float2{v.at[0], v.at[1]});
+  if constexpr (bytes >= 16) {
+#pragma unroll
+    for (int i = 0; i < bytes / 4; i += 4)
+      __stcs(static_cast<uint4*>(to) + i / 4,
+             uint4{words.at[i], words.at[i + 1], words.at[i + 2], words.at[i + 3]});
+  } else if constexpr (bytes == 8) {
+    __stcs(static_cast<uint2*>(to), uint2{words.at[0], words.at[1]});
+  } else if constexpr (bytes == 4) {
+    __stcs(static_cast<unsigned*>(to), words.at[0]);
   } else {
-    __stcs(to, v.at[0]);
+    write_words<bytes>(to, words);
   }
 #else
-  *reinterpret_cast<Floats<V>*>(to) = v;
+  write_words<bytes>(to, words);
 #endif
+}
+
+/// An element of one of the caller's matrices, which have the type P::dtype.
+template <class P>
+SPARSESMITH_DEVICE char* element_at(const Args& args, int slot, unsigned row, int column) {
+  return args.row(slot, row) + column * element::bytes(P::dtype);
 }
 
 /// One instruction from sm_90 on, and one for each float before.
 template <int V>
-SPARSESMITH_DEVICE void atomic_add(float* to, const Floats<V>& v) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 1)
+SPARSESMITH_DEVICE void atomic_add(void* to, const Floats<V>& v) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && !defined(SPARSESMITH_PORTABLE) && \
+    (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 1)
   if constexpr (V == 4) {
     asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(v.at[0]), "f"(v.at[1]),
                  "f"(v.at[2]), "f"(v.at[3]));
@@ -163,7 +273,7 @@ SPARSESMITH_DEVICE void atomic_add(float* to, const Floats<V>& v) {
   }
 #else
 #pragma unroll
-  for (int i = 0; i < V; ++i) atomicAdd(to + i, v.at[i]);
+  for (int i = 0; i < V; ++i) atomicAdd(static_cast<float*>(to) + i, v.at[i]);
 #endif
 }
 
@@ -185,6 +295,20 @@ SPARSESMITH_DEVICE T sum_across_lanes(T value) {
     value += __shfl_xor_sync(whole_warp, value, distance);
   return value;
 }
+
+template <int Low>
+SPARSESMITH_DEVICE unsigned largest_across_lanes(unsigned value) {
+#pragma unroll
+  for (int distance = Low; distance < 32; distance *= 2)
+    value = larger(value, __shfl_xor_sync(whole_warp, value, distance));
+  return value;
+}
+
+/// Passes a number to a generic lambda as a constant.
+template <int Value>
+struct Constant {
+  static constexpr int value = Value;
+};
 
 struct Scan {
   unsigned before;  ///< The sum over the lower threads.

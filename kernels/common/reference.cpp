@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/elements.h"
 #include "core/parallel.hpp"
 #include "kernels/common/slots.h"
 
@@ -42,6 +43,7 @@ Expectation make_expectation(std::string name, Direction direction, int slot, st
                              std::int64_t columns, bool strided) {
   Expectation output{std::move(name), direction, {slot, rows, columns}, {slot, rows, columns}};
   output.value.strided = strided;
+  output.value.typed = true;
   return output;
 }
 
@@ -56,9 +58,10 @@ std::vector<HostTensor> padded_indices(const Problem& problem, const IndexRows& 
   return tensors;
 }
 
-TableReference::TableReference(const Problem& problem, const IndexRows& indices, std::uint64_t seed,
+TableReference::TableReference(const Problem& problem, const IndexRows& indices, ExampleOptions options,
                                bool on_grid)
     : problem_(problem),
+      seed_(options.seed),
       indices_(indices),
       weight_(slot::weight, problem.inputs, problem.width),
       bias_(slot::bias, 1, problem.width),
@@ -73,9 +76,13 @@ TableReference::TableReference(const Problem& problem, const IndexRows& indices,
       static_cast<double>(indices.entries().size()) / std::max(1.0, static_cast<double>(indices.rows()));
   const double bound = std::max(1.0 / 64, 1 / std::sqrt(std::max(1.0, mean_length)));
   weight_.strided = true;
-  fill_uniform(weight_, seed, bound, on_grid ? 1.0 / 256 : 0);
-  fill_uniform(bias_, seed, 0.5, on_grid ? 1.0 / 256 : 0);
-  fill_uniform(values_, seed, 2, on_grid ? 0.25 : 0);
+  if (problem.is_composed()) {
+    composed_.emplace(problem, indices, options, bound, weight_, bias_);
+  } else {
+    fill_typed(weight_, bound, on_grid ? 1.0 / 256 : 0);
+    fill_typed(bias_, 0.5, on_grid ? 1.0 / 256 : 0);
+  }
+  fill_uniform(values_, seed_, 2, on_grid ? 0.25 : 0);
 
   std::vector<std::pair<std::int64_t, int>> repeats;  // The last row that named a feature, and how often.
   int most_repeats = 1;
@@ -98,6 +105,17 @@ TableReference::TableReference(const Problem& problem, const IndexRows& indices,
   relative_tolerance_ = std::max(8.0, 2.0 * most_repeats) * std::numeric_limits<float>::epsilon();
 }
 
+void TableReference::fill_typed(HostTensor& tensor, double bound, double grid) const {
+  tensor.typed = true;
+  fill_uniform(tensor, seed_, bound, grid);
+  const auto type = static_cast<int>(problem_.dtype);
+  if (type == element::float32) return;
+  parallel_for(tensor.rows, usable_cores(), [&](std::int64_t r) {
+    for (float& value : std::span(tensor.row(r), static_cast<std::size_t>(tensor.columns)))
+      value = element::widen(type, element::narrow(type, value));
+  });
+}
+
 double TableReference::value_at(std::int64_t row, std::size_t position) const {
   return problem_.values ? values_.row(row)[position] : 1.0;
 }
@@ -105,10 +123,16 @@ double TableReference::value_at(std::int64_t row, std::size_t position) const {
 void TableReference::expect(const Expectation& output, std::int64_t row, std::int64_t column,
                             Exact exact) const {
   output.value.row(row)[column] = static_cast<float>(exact.value);
-  output.tolerance.row(row)[column] = static_cast<float>(relative_tolerance_ * exact.magnitude);
+  double tolerance = relative_tolerance_ * exact.magnitude;
+  if (problem_.dtype != DataType::float32 && exact.magnitude > 0) {
+    const bool half = problem_.dtype == DataType::float16;
+    tolerance += half ? 0x1p-10 * std::max(std::abs(exact.value), 0x1p-14) : 0x1p-7 * std::abs(exact.value);
+  }
+  output.tolerance.row(row)[column] = static_cast<float>(tolerance);
 }
 
 void TableReference::add_to(Example& example) const {
+  if (composed_) return composed_->add_to(example, grad_weight_, grad_bias_);
   example.inputs.push_back(weight_);
   example.outputs.push_back(grad_weight_);
   if (problem_.values) example.inputs.push_back(values_);

@@ -3,9 +3,11 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "core/operation.hpp"
+#include "kernels/composed_transformer/reference.hpp"
 
 namespace sparsesmith {
 
@@ -31,7 +33,10 @@ class TableReference {
   using Block = std::array<Exact, block>;
 
   /// With `on_grid`, every sum is exact in float32, so that no rounding can cross an activation's bound.
-  TableReference(const Problem& problem, const IndexRows& indices, std::uint64_t seed, bool on_grid);
+  TableReference(const Problem& problem, const IndexRows& indices, ExampleOptions options, bool on_grid);
+
+  /// As `fill_uniform`, with values that the problem's type holds.
+  void fill_typed(HostTensor& tensor, double bound, double grid = 0) const;
 
   /// Works on up to `block` columns. Objects with different columns may be used from different threads.
   class Columns {
@@ -50,7 +55,7 @@ class TableReference {
     Block bias_{}, bias_gradient_{};
   };
 
-  /// Allows a small multiple of float32's epsilon times the magnitude.
+  /// Allows a small multiple of float32's epsilon times the magnitude, and one rounding to a 16-bit type.
   void expect(const Expectation& output, std::int64_t row, std::int64_t column, Exact exact) const;
 
   void add_to(Example& example) const;
@@ -59,6 +64,8 @@ class TableReference {
   double value_at(std::int64_t row, std::size_t position) const;
 
   Problem problem_;
+  std::uint64_t seed_;
+  std::optional<ComposedReference> composed_;
   const IndexRows& indices_;
   HostTensor weight_, bias_, values_;
   Expectation grad_weight_, grad_bias_;

@@ -1,4 +1,4 @@
-// The tensors of the sparse layers, as positions in Args.
+// The tensors of the sparse layers and their scratch regions, as positions in Args.
 #pragma once
 
 #include "core/args.h"
@@ -10,11 +10,9 @@ enum : int {
   indices,         // With two views, White's.
   second_indices,  // Black's.
   values,
-  weight,
   bias,
   out,
   grad_out,
-  grad_weight,
   grad_bias,
   us,
   them,
@@ -23,12 +21,38 @@ enum : int {
   black_psqt,
   grad_white_psqt,
   grad_black_psqt,
-  count,
+  weight,  // This and the next three have a slot for each table.
+  grad_weight = weight + max_tables,
+  virtual_weight = grad_weight + max_tables,
+  grad_virtual_weight = virtual_weight + max_tables,
+  count = grad_virtual_weight + max_tables,
 };
 
 static_assert(count <= max_slots);
 
-/// The scratch region of an output gradient that was worked out apart. Families use the later regions.
-constexpr int stored_gradient_region = 0;
-
 }  // namespace sparsesmith::slot
+
+namespace sparsesmith::region {
+
+enum : int {
+  staged,    // Forward's packed table, or backward's output gradient where it is worked out apart.
+  counters,  // One for each table row.
+  slots,     // Each table row's place among the hot rows,
+  hot_rows,  // and the row in each place.
+  keys,      // These three have an element for each entry.
+  rows,
+  values,
+  tile_starts,  // The backward sorts' own.
+  piece_offsets,
+  hot_sums,
+  count,
+
+  // Forward's lists of each index row's entries. The cold ones use `keys` and `values`.
+  list_lengths = rows,
+  hot_list = tile_starts,
+  hot_values = piece_offsets,
+};
+
+static_assert(count <= max_scratch_regions);
+
+}  // namespace sparsesmith::region

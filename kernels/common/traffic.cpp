@@ -28,9 +28,10 @@ double shuffle_overhead(const Config& config, int vectors_per_chunk) {
 }
 
 Traffic gather_traffic(const Problem& problem, const Config& config, double missed, int vectors_per_chunk) {
-  const double bytes = gathered_bytes(problem);
-  const int floats_in_flight =
-      config.number("in_flight") * slice_chunks(config) * config.number("vector") * vectors_per_chunk;
+  const double bytes =
+      gathered_bytes(problem) * (config.is("table", "int16") ? 2 : problem.element_bytes()) / 4;
+  const int floats_in_flight = config.number("in_flight") * slice_chunks(config) *
+                               std::min(4, config.number("vector")) * vectors_per_chunk;
   return {.memory = batch_bytes(problem) + std::min(bytes, table_bytes(problem)) / 2,
           .l2 = bytes * missed * narrowness(config, 32),
           .on_chip = bytes * narrowness(config, 128) * shuffle_overhead(config, vectors_per_chunk),

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/common/host_elements.h"
 #include "kernels/common/host_fault.h"
 #include "kernels/common/planning.hpp"
 #include "kernels/double_transformer/operation.hpp"
@@ -33,7 +34,8 @@ void write_sums(const Problem& problem, const Args& args, Segment at, const floa
   if (at.column < l1)
     std::copy_n(sums, count_before(at, l1), transformer::saved_row(args, at.row, l1) + at.column);
   if (const int offset = psqt_offset(problem, args, at); offset >= 0) {
-    args.get<float>(slot::white_psqt + at.row % 2)[at.row / 2] = sums[offset];
+    element::write(static_cast<int>(problem.dtype), args.data[slot::white_psqt + at.row % 2], at.row / 2,
+                   sums[offset]);
   }
 }
 
@@ -51,15 +53,15 @@ void multiply_halves(const Problem& problem, const Args& args, int first_row, in
       white[j] = transformer::mix_and_clamp(us, w, them, b, top);
       black[j] = transformer::mix_and_clamp(us, b, them, w, top);
     }
-    float* out = args.row(slot::out, static_cast<unsigned>(p));
-    for (float* x : {white, black}) {
+    for (const int side : {0, 1}) {
+      float* x = side == 0 ? white : black;
+      write_elements(problem, args.row(slot::out, static_cast<unsigned>(p)), side * half, half,
+                     [&](int j) { return x[j] * x[half + j]; });
       for (int j = 0; j < half; ++j) {
         const float low = x[j], high = x[half + j];
-        out[j] = low * high;
         x[j] = transformer::factor(low, high, top);
         x[half + j] = transformer::factor(high, low, top);
       }
-      out += half;
     }
   }
 }
@@ -69,18 +71,23 @@ void read_gradient(const Problem& problem, const Args& args, Segment at, float* 
   const float us = args.get<float>(slot::us)[p], them = args.get<float>(slot::them)[p];
   const float* own = transformer::saved_row(args, at.row, l1);
   const float* other = transformer::saved_row(args, at.row ^ 1, l1);
-  const float* grad_l0 = args.row(slot::grad_out, static_cast<unsigned>(p));
+  const char* grad_l0 = args.row(slot::grad_out, static_cast<unsigned>(p));
+  float other_half[widest_segment];
   int i = 0;
   for (const int start : {0, half}) {
-    for (const int end = count_before(at, start + half); i < end; ++i) {
-      const int column = at.column + i;
-      gradient[i] = us * transformer::pass_back(grad_l0[side * half + column - start], own[column]) +
-                    them * transformer::pass_back(grad_l0[(1 - side) * half + column - start], other[column]);
+    const int end = std::max(i, count_before(at, start + half)), offset = at.column + i - start;
+    if (i == end) continue;
+    read_elements(problem, grad_l0, side * half + offset, end - i, gradient + i);
+    read_elements(problem, grad_l0, (1 - side) * half + offset, end - i, other_half + i);
+    for (; i < end; ++i) {
+      gradient[i] = us * transformer::pass_back(gradient[i], own[at.column + i]) +
+                    them * transformer::pass_back(other_half[i], other[at.column + i]);
     }
   }
   std::fill(gradient + i, gradient + at.count, 0.0F);
   if (const int offset = psqt_offset(problem, args, at); offset >= 0) {
-    gradient[offset] = args.get<float>(slot::grad_white_psqt + side)[p];
+    gradient[offset] =
+        element::read(static_cast<int>(problem.dtype), args.data[slot::grad_white_psqt + side], p);
   }
 }
 
@@ -91,6 +98,10 @@ Ends double_transformer_ends(const Problem& problem) {
   ends.header = "kernels/double_transformer/ends.cuh";
   ends.plain_output = "ViewSums";
   ends.finish = elementwise_step(problem, "multiply_halves", ends.header);
+  ends.sliced_output = "PairedSlices";
+  ends.sides = 2;
+  ends.span = l1_of(problem) / 2;
+  ends.gradient_header = "kernels/double_transformer/gradient.cuh";
   ends.gradient = "TransformerGradient";
   ends.borrowed_state = double_transformer_operation().saved_bytes(problem);
   ends.write_on_host = write_sums;

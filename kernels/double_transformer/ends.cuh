@@ -1,7 +1,8 @@
-// The epilogue and prologue of the double transformer on the GPU.
+// The epilogues of the double transformer on the GPU.
 #pragma once
 
 #include "kernels/common/gradients.cuh"
+#include "kernels/common/table.cuh"
 #include "kernels/double_transformer/state.h"
 
 namespace sparsesmith {
@@ -18,9 +19,35 @@ SPARSESMITH_DEVICE int psqt_bucket(const Args& args, int row) {
   return -1;
 }
 
-SPARSESMITH_DEVICE float& psqt_of_row(const Args& args, int row, int white_slot, int black_slot) {
-  return ((row & 1) == 0 ? args.get<float>(white_slot) : args.get<float>(black_slot))[row >> 1];
+template <class P>
+SPARSESMITH_DEVICE void write_psqt(const Args& args, int row, float sum) {
+  element::write(P::dtype, (row & 1) == 0 ? args.data[slot::white_psqt] : args.data[slot::black_psqt],
+                 row >> 1, sum);
 }
+
+/// One column is wanted, so the lanes that step through the row take an entry each.
+template <class P>
+class PsqtSum {
+ public:
+  SPARSESMITH_DEVICE PsqtSum(const Args& args, int row)
+      : bucket_(row < args.rows ? psqt_bucket<P>(args, row) : -1) {}
+
+  template <class Cursor>
+  SPARSESMITH_DEVICE void add(const Args& args, const Cursor& cursor) {
+    if (cursor.holds_entry() && bucket_ >= 0) sum_ += Table<P>::psqt(args, cursor.feature, bucket_);
+  }
+
+  template <int Lanes>
+  SPARSESMITH_DEVICE void finish(const Args& args, int row) {
+    const float sum = sum_across_lanes<1, Lanes>(sum_);
+    if (bucket_ >= 0 && threadIdx.x % Lanes == 0)
+      write_psqt<P>(args, row, sum + Table<P>::template bias<1>(args, l1_of<P> + bucket_).at[0]);
+  }
+
+ private:
+  int bucket_;
+  float sum_ = 0;
+};
 
 /// Both halves of one view's sums, or of what is made from them, at the same offset into each half.
 template <int V>
@@ -48,7 +75,8 @@ SPARSESMITH_DEVICE void write_products(const Args& args, int row, int offset, co
   Floats<V> products;
 #pragma unroll
   for (int i = 0; i < V; ++i) products.at[i] = x.low.at[i] * x.high.at[i];
-  store_streaming(args.row(slot::out, row >> 1) + (row & 1) * (l1_of<P> / 2) + offset, products);
+  store_streaming<P::dtype>(element_at<P>(args, slot::out, row >> 1, (row & 1) * (l1_of<P> / 2) + offset),
+                            products);
 }
 
 template <class P, int V>
@@ -66,8 +94,43 @@ struct ViewSums {
     const int wanted = l1_of<P> + psqt_bucket<P>(args, row);
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      if (column + i == wanted) psqt_of_row(args, row, slot::white_psqt, slot::black_psqt) = sums.at[i];
+      if (column + i == wanted) write_psqt<P>(args, row, sums.at[i]);
     }
+  }
+};
+
+/// For groups whose lower lanes hold a slice of the low half and whose upper lanes hold the same of the high
+/// half, with the other view in the next group. The state is saved in P::format.
+template <class P>
+struct PairedSlices {
+  static constexpr int sides = 2, span = l1_of<P> / 2;
+  using RowExtra = PsqtSum<P>;
+
+  static SPARSESMITH_DEVICE void begin(const Args& args) {
+    if (args.data[slot::saved] != nullptr) transformer::write_header(args, P::format);
+  }
+
+  /// The whole warp calls it.
+  template <int Lanes, int V>
+  static SPARSESMITH_DEVICE void finish(const Args& args, int row, int column, bool active, Floats<V> sums) {
+    const float us = load_if<element::float32, 1>(active, args.get<float>(slot::us) + (row >> 1)).at[0];
+    const float them = load_if<element::float32, 1>(active, args.get<float>(slot::them) + (row >> 1)).at[0];
+    Floats<V> products;
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      const float other = __shfl_xor_sync(whole_warp, sums.at[i], Lanes);
+      const float x = transformer::mix_and_clamp(us, sums.at[i], them, other, args.max_activation);
+      const float partner = __shfl_xor_sync(whole_warp, x, Lanes / 2);
+      products.at[i] = x * partner;
+      if constexpr (P::format == transformer::factors_format)
+        sums.at[i] = transformer::factor(x, partner, args.max_activation);
+    }
+    if (!active) return;
+    if (column < span)
+      store_streaming<P::dtype>(element_at<P>(args, slot::out, row >> 1, (row & 1) * span + column),
+                                products);
+    if (args.data[slot::saved] != nullptr)
+      store_streaming(transformer::saved_row(args, row, l1_of<P>) + column, sums);
   }
 };
 
@@ -81,72 +144,5 @@ SPARSESMITH_DEVICE void multiply_halves(const Args& args) {
                                    read_saved_halves<P, V>(args, row ^ 1, offset, half + offset)));
   });
 }
-
-/// The gradient of one view's sums, PSQT columns included, so that the scatter families need know no more.
-template <class P>
-struct TransformerGradient {
-  static SPARSESMITH_DEVICE void check(const Args& args, int row) { psqt_bucket<P>(args, row); }
-
-  template <int V, class Use>
-  static SPARSESMITH_DEVICE void down_column(const Args& args, int column, Use use) {
-    if (column >= l1_of<P>) {
-      use(RowsInFlight<1>{}, [&](int row) { return read_psqt<V>(args, row, column); });
-    } else if (load_once(&transformer::saved_format(args)) == transformer::sums_format) {
-      use(RowsInFlight<1>{}, [&](int row) { return read_product<V, true>(args, row, column); });
-    } else {
-      use(RowsInFlight<2>{}, [&](int row) { return read_product<V, false>(args, row, column); });
-    }
-  }
-
-  template <int V>
-  static SPARSESMITH_DEVICE Floats<V> read(const Args& args, int row, int column) {
-    Floats<V> gradient;
-    down_column<V>(args, column, [&](auto, auto read_row) { gradient = read_row(row); });
-    return gradient;
-  }
-
- private:
-  template <int V>
-  static SPARSESMITH_DEVICE Floats<V> read_psqt(const Args& args, int row, int column) {
-    const float psqt = psqt_of_row(args, row, slot::grad_white_psqt, slot::grad_black_psqt);
-    const int wanted = l1_of<P> + psqt_bucket<P>(args, row);
-    Floats<V> gradient;
-#pragma unroll
-    for (int i = 0; i < V; ++i) gradient.at[i] = column + i == wanted ? psqt : 0.0F;
-    return gradient;
-  }
-
-  /// Both views of a position read the same addresses in the same order, and so share their loads.
-  template <int V, bool FromSums>
-  static SPARSESMITH_DEVICE Floats<V> read_product(const Args& args, int row, int column) {
-    constexpr int half = l1_of<P> / 2;
-    const int white = row & ~1, offset = column < half ? column : column - half;
-    const float* saved = transformer::saved_row(args, white, l1_of<P>);
-    Floats<V> first_factors = load<V>(saved + column), second_factors = load<V>(saved + l1_of<P> + column);
-    if constexpr (FromSums) {
-      const int partner = column < half ? column + half : offset;
-      const Halves<V> w{first_factors, load<V>(saved + partner)},
-          b{second_factors, load<V>(saved + l1_of<P> + partner)};
-      const Halves<V> x = clamp_halves(args, row, w, b), y = clamp_halves(args, row, b, w);
-#pragma unroll
-      for (int i = 0; i < V; ++i) {
-        first_factors.at[i] = transformer::factor(x.low.at[i], x.high.at[i], args.max_activation);
-        second_factors.at[i] = transformer::factor(y.low.at[i], y.high.at[i], args.max_activation);
-      }
-    }
-    const float* grad_l0 = args.row(slot::grad_out, row >> 1) + offset;
-    const Floats<V> first = load<V>(grad_l0), second = load<V>(grad_l0 + half);
-    const float us = load<1>(args.get<float>(slot::us) + (row >> 1)).at[0];
-    const float them = load<1>(args.get<float>(slot::them) + (row >> 1)).at[0];
-    const float first_share = row == white ? us : them, second_share = row == white ? them : us;
-    Floats<V> gradient;
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-      gradient.at[i] = first_share * transformer::pass_back(first.at[i], first_factors.at[i]) +
-                       second_share * transformer::pass_back(second.at[i], second_factors.at[i]);
-    }
-    return gradient;
-  }
-};
 
 }  // namespace sparsesmith

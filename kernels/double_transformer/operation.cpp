@@ -14,11 +14,11 @@ namespace {
 
 class TransformerReference {
  public:
-  TransformerReference(const Problem& problem, const IndexRows& indices, std::uint64_t seed)
+  TransformerReference(const Problem& problem, const IndexRows& indices, ExampleOptions options)
       : positions_(indices.rows() / 2),
         half_((problem.width - problem.psqt) / 2),
         psqt_(problem.psqt),
-        table_(problem, indices, seed, true),
+        table_(problem, indices, options, true),
         us_(slot::us, positions_, 1),
         them_(slot::them, positions_, 1),
         buckets_(slot::psqt_indices, positions_, 1, sizeof(std::int64_t)),
@@ -28,17 +28,18 @@ class TransformerReference {
         psqt_out_{
             make_expectation("white_psqt", Direction::forward, slot::white_psqt, positions_, 1, false),
             make_expectation("black_psqt", Direction::forward, slot::black_psqt, positions_, 1, false)} {
-    Random random(seed);
+    Random random(options.seed);
     for (std::int64_t p = 0; p < positions_; ++p) {
-      // Mostly a side to move, as in training; every fourth position is a general mix.
+      // A side to move, as in training. Kernels have a slower way for a general mix.
+      const bool mixed = options.awkward && p % 4 == 3;
       const auto side = static_cast<float>(random.below(2));
-      *us_.row(p) = p % 4 == 3 ? 0.75F - side : side;
-      *them_.row(p) = p % 4 == 3 ? 0.5F : 1 - side;
+      *us_.row(p) = mixed ? 0.75F - side : side;
+      *them_.row(p) = mixed ? 0.5F : 1 - side;
       *buckets_.row<std::int64_t>(p) =
           static_cast<std::int64_t>(random.below(static_cast<std::size_t>(psqt_)));
     }
     grad_l0_.strided = true;
-    for (HostTensor* gradient : {&grad_l0_, &grad_psqt_[0], &grad_psqt_[1]}) fill_uniform(*gradient, seed, 1);
+    for (HostTensor* gradient : {&grad_l0_, &grad_psqt_[0], &grad_psqt_[1]}) table_.fill_typed(*gradient, 1);
   }
 
   Example build() const {
@@ -123,8 +124,8 @@ class DoubleTransformer final : public Operation {
     return padded_indices(problem, indices);
   }
 
-  Example example(const Problem& problem, const IndexRows& indices, std::uint64_t seed) const override {
-    return TransformerReference(problem, indices, seed).build();
+  Example example(const Problem& problem, const IndexRows& indices, ExampleOptions options) const override {
+    return TransformerReference(problem, indices, options).build();
   }
 
   std::string saved_format(const Config& forward) const override {

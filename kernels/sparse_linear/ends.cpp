@@ -1,5 +1,4 @@
-#include <algorithm>
-
+#include "kernels/common/host_elements.h"
 #include "kernels/common/planning.hpp"
 #include "kernels/common/slots.h"
 #include "kernels/sparse_linear/activation.h"
@@ -18,8 +17,8 @@ Slope* saved_slopes(const Problem& problem, const Args& args, Segment at) {
 template <int Kind, class Slope>
 void write_activated(const Problem& problem, const Args& args, Segment at, const float* sums) {
   const float top = args.max_activation;
-  float* out = args.row(slot::out, static_cast<unsigned>(at.row)) + at.column;
-  for (int i = 0; i < at.count; ++i) out[i] = activation::apply(Kind, sums[i], top);
+  write_elements(problem, args.row(slot::out, static_cast<unsigned>(at.row)), at.column, at.count,
+                 [&](int i) { return activation::apply(Kind, sums[i], top); });
   if (Kind == activation::none || args.data[slot::saved] == nullptr) return;
   auto* slopes = saved_slopes<Slope>(problem, args, at);
   for (int i = 0; i < at.count; ++i) slopes[i] = static_cast<Slope>(activation::slope(Kind, sums[i], top));
@@ -27,12 +26,11 @@ void write_activated(const Problem& problem, const Args& args, Segment at, const
 
 template <int Kind, class Slope>
 void read_activated(const Problem& problem, const Args& args, Segment at, float* gradient) {
-  const float* grad_out = args.row(slot::grad_out, static_cast<unsigned>(at.row)) + at.column;
-  if constexpr (Kind == activation::none) {
-    std::copy_n(grad_out, at.count, gradient);
-  } else {
+  read_elements(problem, args.row(slot::grad_out, static_cast<unsigned>(at.row)), at.column, at.count,
+                gradient);
+  if constexpr (Kind != activation::none) {
     const auto* slopes = saved_slopes<Slope>(problem, args, at);
-    for (int i = 0; i < at.count; ++i) gradient[i] = activation::pass_back(grad_out[i], slopes[i]);
+    for (int i = 0; i < at.count; ++i) gradient[i] = activation::pass_back(gradient[i], slopes[i]);
   }
 }
 
@@ -49,6 +47,9 @@ Ends sparse_linear_ends(const Problem& problem) {
   ends.header = "kernels/sparse_linear/ends.cuh";
   ends.fused_output = "ActivatedOutput";
   ends.plain_output = "PlainOutput";
+  ends.sliced_output = "ActivatedSlices";
+  ends.span = problem.width;
+  ends.gradient_header = ends.header;
   ends.gradient = "ActivatedGradient";
   if (problem.activation != Activation::none)
     ends.finish = elementwise_step(problem, "activate_in_place", ends.header);

@@ -29,7 +29,7 @@ template <class P>
 struct PlainOutput {
   template <int V>
   static SPARSESMITH_DEVICE void write(const Args& args, int row, int column, const Floats<V>& sums) {
-    store_streaming(args.row(slot::out, row) + column, sums);
+    store_streaming<P::dtype>(element_at<P>(args, slot::out, row, column), sums);
   }
 };
 
@@ -52,9 +52,32 @@ struct ActivatedOutput {
 };
 
 template <class P>
+struct ActivatedSlices {
+  static constexpr int sides = 1, span = P::width;
+
+  struct RowExtra {
+    SPARSESMITH_DEVICE RowExtra(const Args&, int) {}
+    template <class Cursor>
+    SPARSESMITH_DEVICE void add(const Args&, const Cursor&) {}
+    template <int Lanes>
+    SPARSESMITH_DEVICE void finish(const Args&, int) {}
+  };
+
+  static SPARSESMITH_DEVICE void begin(const Args&) {}
+
+  template <int Lanes, int V>
+  static SPARSESMITH_DEVICE void finish(const Args& args, int row, int column, bool active,
+                                        const Floats<V>& sums) {
+    if (active) ActivatedOutput<P>::write(args, row, column, sums);
+  }
+};
+
+/// Only for float32: a narrower output would have rounded the sums.
+template <class P>
 SPARSESMITH_DEVICE void activate_in_place(const Args& args) {
   for_each_vector<P, P::width>(args, [&](int row, int column) {
-    const auto sums = *reinterpret_cast<const Floats<P::widest_vector>*>(args.row(slot::out, row) + column);
+    const auto sums =
+        *reinterpret_cast<const Floats<P::widest_vector>*>(element_at<P>(args, slot::out, row, column));
     ActivatedOutput<P>::write(args, row, column, sums);
   });
 }
@@ -62,10 +85,11 @@ SPARSESMITH_DEVICE void activate_in_place(const Args& args) {
 template <class P>
 struct ActivatedGradient : SimpleGradient<ActivatedGradient<P>, P::activation == activation::none ? 8 : 4> {
   template <int V>
-  static SPARSESMITH_DEVICE Floats<V> read(const Args& args, int row, int column) {
-    Floats<V> gradient = load<V>(args.row(slot::grad_out, row) + column);
+  static SPARSESMITH_DEVICE Floats<V> read(const Args& args, int row, int column, bool wanted = true) {
+    Floats<V> gradient = load_if<P::dtype, V>(wanted, element_at<P>(args, slot::grad_out, row, column));
     if constexpr (P::activation != activation::none) {
-      const Pack<Slope<P>, V> slopes = saved_slopes<P, V>(args, row, column);
+      Pack<Slope<P>, V> slopes{};
+      if (wanted) slopes = saved_slopes<P, V>(args, row, column);
 #pragma unroll
       for (int i = 0; i < V; ++i) gradient.at[i] = activation::pass_back(gradient.at[i], slopes.at[i]);
     }

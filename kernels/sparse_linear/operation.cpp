@@ -36,12 +36,12 @@ class SparseLinear final : public Operation {
     return padded_indices(problem, indices);
   }
 
-  Example example(const Problem& problem, const IndexRows& indices, std::uint64_t seed) const override {
+  Example example(const Problem& problem, const IndexRows& indices, ExampleOptions options) const override {
     Example example;
-    const TableReference table(problem, indices, seed, problem.activation != Activation::none);
+    const TableReference table(problem, indices, options, problem.activation != Activation::none);
     HostTensor grad_out(slot::grad_out, indices.rows(), problem.width);
     grad_out.strided = true;
-    fill_uniform(grad_out, seed, 1);
+    table.fill_typed(grad_out, 1);
     const Expectation out =
         make_expectation("out", Direction::forward, slot::out, indices.rows(), problem.width, true);
 

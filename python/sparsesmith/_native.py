@@ -136,12 +136,12 @@ def known_workspace(key: Hashable) -> int | None:
 class Operation:
     """One operation of the C interface.
 
-    Every argument struct starts with the same fields. `head` is device, dtype, index_type, accumulate and
-    stream; then come the workspace and its size; `tail` is the rest, from `saved` on.
+    Every argument struct starts with the same fields. `head` is device, dtype, index_type, accumulate,
+    deterministic and stream; then come the workspace and its size; `tail` is the rest, from `saved` on.
     """
 
     def __init__(self, name: str, tail_layout: str) -> None:
-        self._layout = struct.Struct("@QiiiiPPq" + tail_layout)
+        self._layout = struct.Struct("@QiiiiqPPq" + tail_layout)
         self._prepare = _library[f"sparsesmith_{name}_prepare"]
         self._passes = (_library[f"sparsesmith_{name}_forward"], _library[f"sparsesmith_{name}_backward"])
 
@@ -179,3 +179,7 @@ class Operation:
 
 SPARSE_LINEAR = Operation("sparse_linear", "Pq qqqq if PP PqPPq PqPqPP")
 DOUBLE_TRANSFORMER = Operation("double_transformer", "Pq qqqqq fi PPPPP PqPPqPP PqPPPqP")
+MAX_TABLES = 4
+COMPOSED_TRANSFORMER = Operation(
+    "composed_transformer", "Pq qqqqq ffff PPPPP PPqPP PqPPP" + " qqPPPP" * MAX_TABLES
+)

@@ -158,12 +158,17 @@ def sparse_linear(preset: Preset, batches: list[Views], budget: str | None, with
     return _compare(passes)
 
 
+def _positions(preset: Preset) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
+    """us, them, PSQT buckets, and the gradients of a transformer's outputs."""
+    us = torch.randint(2, (preset.positions, 1), device="cuda").float()
+    upstream = [torch.randn(preset.positions, columns, device="cuda") for columns in (preset.width - 8, 1, 1)]
+    return us, 1 - us, torch.randint(8, (preset.positions,), device="cuda"), upstream
+
+
 def double_transformer(preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool) -> Times:
     weight, bias = _table(preset)
     l1 = preset.width - 8
-    us = torch.randint(2, (preset.positions, 1), device="cuda").float()
-    them, buckets = 1 - us, torch.randint(8, (preset.positions,), device="cuda")
-    upstream = [torch.randn(preset.positions, columns, device="cuda") for columns in (l1, 1, 1)]
+    us, them, buckets, upstream = _positions(preset)
 
     def forward_with(transform: Callable[..., Any]) -> Callable[[int], Any]:
         return lambda batch: transform(
@@ -181,3 +186,52 @@ def double_transformer(preset: Preset, batches: list[Views], budget: str | None,
     return _compare(
         {name: _with_gradients(forward_with(f), [weight, bias], upstream) for name, f in transforms.items()}
     )
+
+
+def composed_transformer(
+    preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool
+) -> Times:
+    """The trainer's own tables, which it joins and rounds under torch.compile before its fused kernels."""
+    if not with_trainer:
+        raise SystemExit("composed-transformer needs --nnue-pytorch, whose tables it takes")
+    modules, quantize = (importlib.import_module(f"model.{name}") for name in ("modules", "quantize"))
+    trainer = importlib.import_module("model.modules.feature_transformer.composed_feature_transformer")
+    l1, quantization = preset.width - 8, quantize.QuantizationManager(quantize.QuantizationConfig())
+    layer = trainer.ComposedFeatureTransformer(
+        modules.get_feature_cls(preset.features), l1, 8, quantization
+    ).cuda()
+    parameters = list(layer.parameters())
+    for parameter in parameters:
+        torch.nn.init.uniform_(parameter, -1 / 8, 1 / 8)
+    weights = [feature.weight for feature in layer.features]
+    virtual = [getattr(feature, "virtual_weight", None) for feature in layer.features]
+    us, them, buckets, upstream = _positions(preset)
+    join = torch.compile(lambda: layer.merged_weight_and_bias(True), dynamic=False)
+
+    def ours(batch: int) -> Any:
+        white, black = batches[batch]
+        return sst.composed_feature_transform(
+            us,
+            them,
+            white,
+            black,
+            buckets,
+            weights,
+            layer.bias,
+            255 / 256,
+            l1,
+            virtual_weights=virtual,
+            weight_scale=256,
+            psqt_scale=9600,
+            bias_scale=256,
+        )
+
+    def theirs(batch: int) -> Any:
+        return trainer.double_feature_transform(
+            us, them, *batches[batch], buckets, *join(), 255 / 256, l1, "fused"
+        )
+
+    if budget:
+        sst.tune(ours, 0, budget=budget)
+    layers = {"sparsesmith": ours, "nnue-pytorch fused, with its tables": theirs}
+    return _compare({name: _with_gradients(f, parameters, upstream) for name, f in layers.items()})

@@ -18,6 +18,11 @@ class Preset:
     positions: int
     fused: bool = True
 
+    @property
+    def features(self) -> str:
+        """nnue-pytorch's name for them."""
+        return "Full_Threats+PP_3Wide+HalfKAv2_hm^" if self.source == "threats" else "HalfKAv2_hm^"
+
 
 PRESETS = {
     "threats-1024": Preset("threats", 88944, 1032, 288, 16384),

@@ -144,46 +144,26 @@ sparsesmith_status sparsesmith_check(sparsesmith_runtime* runtime, int32_t devic
   return guarded([&] { non_null(runtime, "runtime").check(device); });
 }
 
-sparsesmith_status sparsesmith_sparse_linear_saved_bytes(const sparsesmith_sparse_linear_args* args,
-                                                         int64_t* bytes) {
-  return sparsesmith::saved_bytes(args, bytes);
-}
+// Every operation has the same four functions.
+#define SPARSESMITH_DEFINE_OPERATION(name)                                                                  \
+  sparsesmith_status sparsesmith_##name##_saved_bytes(const sparsesmith_##name##_args* args,                \
+                                                      int64_t* bytes) {                                     \
+    return sparsesmith::saved_bytes(args, bytes);                                                           \
+  }                                                                                                         \
+  sparsesmith_status sparsesmith_##name##_prepare(sparsesmith_runtime* runtime,                             \
+                                                  const sparsesmith_##name##_args* args, int32_t direction, \
+                                                  int32_t indices_are_ready, sparsesmith_choice* choice) {  \
+    return sparsesmith::prepare(runtime, args, direction, indices_are_ready, choice);                       \
+  }                                                                                                         \
+  sparsesmith_status sparsesmith_##name##_forward(sparsesmith_runtime* runtime,                             \
+                                                  const sparsesmith_##name##_args* args) {                  \
+    return sparsesmith::launch(runtime, args, Direction::forward);                                          \
+  }                                                                                                         \
+  sparsesmith_status sparsesmith_##name##_backward(sparsesmith_runtime* runtime,                            \
+                                                   const sparsesmith_##name##_args* args) {                 \
+    return sparsesmith::launch(runtime, args, Direction::backward);                                         \
+  }
 
-sparsesmith_status sparsesmith_sparse_linear_prepare(sparsesmith_runtime* runtime,
-                                                     const sparsesmith_sparse_linear_args* args,
-                                                     int32_t direction, int32_t indices_are_ready,
-                                                     sparsesmith_choice* choice) {
-  return sparsesmith::prepare(runtime, args, direction, indices_are_ready, choice);
-}
-
-sparsesmith_status sparsesmith_sparse_linear_forward(sparsesmith_runtime* runtime,
-                                                     const sparsesmith_sparse_linear_args* args) {
-  return sparsesmith::launch(runtime, args, Direction::forward);
-}
-
-sparsesmith_status sparsesmith_sparse_linear_backward(sparsesmith_runtime* runtime,
-                                                      const sparsesmith_sparse_linear_args* args) {
-  return sparsesmith::launch(runtime, args, Direction::backward);
-}
-
-sparsesmith_status sparsesmith_double_transformer_saved_bytes(const sparsesmith_double_transformer_args* args,
-                                                              int64_t* bytes) {
-  return sparsesmith::saved_bytes(args, bytes);
-}
-
-sparsesmith_status sparsesmith_double_transformer_prepare(sparsesmith_runtime* runtime,
-                                                          const sparsesmith_double_transformer_args* args,
-                                                          int32_t direction, int32_t indices_are_ready,
-                                                          sparsesmith_choice* choice) {
-  return sparsesmith::prepare(runtime, args, direction, indices_are_ready, choice);
-}
-
-sparsesmith_status sparsesmith_double_transformer_forward(sparsesmith_runtime* runtime,
-                                                          const sparsesmith_double_transformer_args* args) {
-  return sparsesmith::launch(runtime, args, Direction::forward);
-}
-
-sparsesmith_status sparsesmith_double_transformer_backward(sparsesmith_runtime* runtime,
-                                                           const sparsesmith_double_transformer_args* args) {
-  return sparsesmith::launch(runtime, args, Direction::backward);
-}
+SPARSESMITH_DEFINE_OPERATION(sparse_linear)
+SPARSESMITH_DEFINE_OPERATION(double_transformer)
+SPARSESMITH_DEFINE_OPERATION(composed_transformer)

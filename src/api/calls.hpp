@@ -15,6 +15,7 @@ enum class Purpose { size_query, prepare, launch };
 
 Call make_call(const sparsesmith_sparse_linear_args* given, Direction direction, Purpose purpose);
 Call make_call(const sparsesmith_double_transformer_args* given, Direction direction, Purpose purpose);
+Call make_call(const sparsesmith_composed_transformer_args* given, Direction direction, Purpose purpose);
 
 /// A caller's struct at today's size. Fields that it was built without are zero. Fields that we were built
 /// without must be zero, or the caller is asking for something that we would silently not do.

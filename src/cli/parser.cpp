@@ -69,20 +69,25 @@ class Parser {
                    "cuda[:N], cpu or all (default: the first GPU, or else the CPU)");
     app.add_option("--preset", problem.presets, "A built-in problem; may be repeated")
         ->allow_extra_args(false);
-    app.add_option("--op", problem.op, "sparse-linear or double-transformer");
+    app.add_option("--op", problem.op, "sparse-linear, double-transformer or composed-transformer");
     add_number(app, "--inputs", "Rows of the table", [&](std::int64_t n) { problem.inputs = n; });
     add_number(app, "--width", "Columns of the table, PSQT columns included",
                [&](std::int64_t n) { problem.width = n; });
     add_number(app, "--max-active", "Index slots in a row", [&](std::int64_t n) { problem.max_active = n; });
-    add_number(app, "--batch", "Index rows, or positions for double-transformer",
+    add_number(app, "--batch", "Index rows, or positions for the transformers",
                [&](std::int64_t n) { problem.batch = n; });
     add_number(
-        app, "--psqt", "PSQT columns of double-transformer (default 8)",
+        app, "--psqt", "PSQT columns of the transformers (default 8)",
         [&](std::int64_t n) { problem.psqt = n; }, 0);
     app.add_flag("--values", problem.values, "Each index has a value");
     app.add_flag("--no-bias", problem.no_bias, "The layer has no bias");
     app.add_option("--activation", problem.activation, "none, relu, clipped-relu or squared-clipped-relu");
-    app.add_option("--dtype", problem.dtype, "float32");
+    app.add_option("--dtype", problem.dtype, "float32 (default), float16 or bfloat16");
+    app.add_flag("--deterministic", problem.deterministic, "Equal inputs must give equal bits");
+    app.add_option("--tables", problem.tables,
+                   "The tables of composed-transformer, as ROWS[/VIRTUAL_ROWS],...");
+    app.add_option("--rounding", problem.rounding,
+                   "Its weights' steps: binary (a power of two; default), other or none");
     app.add_option("--index-type", problem.index_type, "int32 (default) or int64");
     app.add_option("--sample", problem.sample, "A .npy or .npz file of real indices");
     return app;

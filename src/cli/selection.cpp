@@ -16,16 +16,19 @@ constexpr std::int64_t default_psqt = 8;
 Workload make_workload(const ProblemOptions& options, const Preset* preset,
                        const std::shared_ptr<const IndexSample>& sample) {
   Problem problem;
-  problem.op = !options.op.empty() ? parse_op(options.op)
-               : preset != nullptr ? preset->op
-                                   : Op::sparse_linear;
-  const bool fused = problem.op == Op::double_transformer;
+  problem.op = !options.op.empty()       ? parse_op(options.op)
+               : !options.tables.empty() ? Op::composed_transformer
+               : preset != nullptr       ? preset->op
+                                         : Op::sparse_linear;
+  const bool fused = problem.is_transformer();
   const auto pick = [&](const char* flag, std::optional<std::int64_t> given,
                         std::optional<std::int64_t> sampled, std::int64_t Preset::* field) {
     require(given || sampled || preset != nullptr, "{} is missing; give it, or start from a --preset", flag);
     return given ? *given : sampled ? *sampled : preset->*field;
   };
-  problem.inputs = pick("--inputs", options.inputs, sample ? sample->inputs : std::nullopt, &Preset::inputs);
+  if (!options.tables.empty()) problem.parts = parse_table_parts(options.tables);
+  const auto inputs = options.inputs || options.tables.empty() ? options.inputs : total_rows(problem.parts);
+  problem.inputs = pick("--inputs", inputs, sample ? sample->inputs : std::nullopt, &Preset::inputs);
   problem.max_active = pick("--max-active", options.max_active,
                             sample ? std::optional(sample->max_active) : std::nullopt, &Preset::max_active);
   problem.width = pick("--width", options.width, std::nullopt, &Preset::width);
@@ -40,6 +43,15 @@ Workload make_workload(const ProblemOptions& options, const Preset* preset,
   if (!options.activation.empty()) problem.activation = parse_activation(options.activation);
   if (!options.dtype.empty()) problem.dtype = parse_data_type(options.dtype);
   if (!options.index_type.empty()) problem.index_type = parse_index_type(options.index_type);
+  problem.deterministic = options.deterministic;
+  if (problem.is_composed()) {
+    problem.rounding = Rounding::binary;
+    if (options.tables.empty())
+      problem.parts = preset != nullptr && total_rows(preset->parts) == problem.inputs
+                          ? preset->parts
+                          : TableParts{{{problem.inputs}}};
+  }
+  if (!options.rounding.empty()) problem.rounding = parse_rounding(options.rounding);
   problem.settle(batch);
 
   Workload workload = workload_of(problem, batch);
@@ -49,6 +61,21 @@ Workload make_workload(const ProblemOptions& options, const Preset* preset,
     workload.sample = {sample, &sample->rows};
   }
   return workload;
+}
+
+/// A preset that is not told its operation stands for every one that its trainer may launch.
+std::vector<Workload> make_workloads(ProblemOptions options, const Preset* preset,
+                                     const std::shared_ptr<const IndexSample>& sample) {
+  std::vector<Workload> workloads{make_workload(options, preset, sample)};
+  const Problem& problem = workloads.front().problem;
+  if (preset == nullptr || !options.op.empty() || problem.is_composed() ||
+      problem.dtype != DataType::float32 || total_rows(preset->parts) != problem.inputs) {
+    return workloads;
+  }
+  options.op = name_of(Op::composed_transformer);
+  workloads.push_back(make_workload(options, preset, sample));
+  for (Workload& workload : workloads) workload.budget_share = 0.5;
+  return workloads;
 }
 
 }  // namespace
@@ -100,19 +127,20 @@ std::vector<Workload> named_workloads(const ProblemOptions& options) {
                          [](const std::string& name) { return &find_preset(name); });
   // Options that only vary a problem, such as --sample or --batch, vary the headline preset.
   if (bases.empty())
-    bases.push_back(options.width || options.inputs || options.max_active ? nullptr
-                                                                          : &find_preset(headline_preset));
+    bases.push_back(options.width || options.inputs || options.max_active || !options.tables.empty()
+                        ? nullptr
+                        : &find_preset(headline_preset));
   std::shared_ptr<const IndexSample> sample;
   if (!options.sample.empty()) sample = std::make_shared<IndexSample>(read_sample(options.sample));
-  std::vector<Workload> workloads(bases.size());
-  std::ranges::transform(bases, workloads.begin(),
-                         [&](const Preset* base) { return make_workload(options, base, sample); });
+  std::vector<Workload> workloads;
+  for (const Preset* base : bases)
+    std::ranges::move(make_workloads(options, base, sample), std::back_inserter(workloads));
   return workloads;
 }
 
-Workload fallback_workload(const DeviceInfo& device) {
-  return make_workload({}, &find_preset(device.kind == DeviceKind::cuda ? headline_preset : small_preset),
-                       nullptr);
+std::vector<Workload> fallback_workloads(const DeviceInfo& device) {
+  return make_workloads({}, &find_preset(device.kind == DeviceKind::cuda ? headline_preset : small_preset),
+                        nullptr);
 }
 
 std::vector<Workload> missed_workloads(const Store& store, const DeviceInfo& device, const Log& log) {
@@ -157,7 +185,7 @@ void for_each_selected(
     const std::unique_ptr<Device> device = invocation.platform.open_device(ordinal);
     device->require_compiler();
     std::vector<Workload> workloads = named.empty() ? tuned_workloads(store, device->info()) : named;
-    if (workloads.empty()) workloads.push_back(fallback_workload(device->info()));
+    if (workloads.empty()) workloads = fallback_workloads(device->info());
     for (const Workload& workload : workloads) inspect(*device, store.winners(), workload);
   }
 }

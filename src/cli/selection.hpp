@@ -20,7 +20,7 @@ Workload workload_of(const Problem& problem, std::int64_t batch);
 std::vector<Workload> named_workloads(const ProblemOptions& options);
 
 /// The headline preset on a GPU, and a small one on the CPU.
-Workload fallback_workload(const DeviceInfo& device);
+std::vector<Workload> fallback_workloads(const DeviceInfo& device);
 
 /// The misses noted for a device, each with the sample that it kept.
 std::vector<Workload> missed_workloads(const Store& store, const DeviceInfo& device, const Log& log);

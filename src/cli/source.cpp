@@ -47,12 +47,13 @@ struct Listing {
 int source_command(const Invocation& invocation) {
   const Options& options = invocation.options;
   const std::vector<Workload> named = named_workloads(options.problem);
-  require(named.size() <= 1, "source takes one problem");
+  require(options.problem.presets.size() <= 1, "source takes one problem");
   const Store store(invocation.settings.db_path, invocation.read_access());
   std::vector<Winner> winners = store.winners();
   std::erase_if(winners, [&](const Winner& winner) {
     return !winner.run.device.starts_with("cuda") ||
-           (!named.empty() && winner.run.problem.facing(Direction::forward) != named[0].problem);
+           (!named.empty() && std::ranges::count(named, winner.run.problem.facing(Direction::forward),
+                                                 &Workload::problem) == 0);
   });
   if (!options.device.empty()) {
     const std::string key = invocation.platform.describe(selected_devices(invocation).front()).key();

@@ -31,18 +31,20 @@ std::int64_t parse_bytes(std::string_view size) {
 }
 
 /// A bare tune on the CPU is mostly a first try on a machine without a GPU, and should be over soon.
-double budget_on(int ordinal, const Invocation& invocation) {
+double budget_on(int ordinal, const Invocation& invocation, const Workload& workload) {
   const Options& options = invocation.options;
   if (!options.budget.empty()) return parse_seconds(options.budget, "--budget");
   const bool first_try = ordinal == cpu_ordinal && options.problem.empty() && options.missed.empty();
-  return invocation.settings.budget_s.value_or(first_try ? default_budget_s / 2 : default_budget_s);
+  return invocation.settings.budget_s.value_or(default_budget_s * workload.budget_share /
+                                               (first_try ? 2 : 1));
 }
 
-TuningRequest request_from(const Invocation& invocation, int ordinal) {
+TuningRequest request_from(const Invocation& invocation, int ordinal, const Workload& workload) {
   const Options& options = invocation.options;
   require_strategy(options.strategy);
   TuningRequest request;
-  request.budget_s = budget_on(ordinal, invocation);
+  request.workload = workload;
+  request.budget_s = budget_on(ordinal, invocation, workload);
   request.seed = options.seed;
   request.strategy = options.strategy;
   request.label = options.label;
@@ -60,7 +62,7 @@ std::vector<Workload> workloads_for(const Invocation& invocation, const std::vec
     std::erase_if(missed, [&](const Workload& workload) { return workload.problem != wanted; });
     return missed;
   }
-  return missed.empty() ? std::vector{fallback_workload(device)} : missed;
+  return missed.empty() ? fallback_workloads(device) : missed;
 }
 
 int run_as_worker(const Invocation& invocation) {
@@ -72,12 +74,12 @@ int run_as_worker(const Invocation& invocation) {
     const DeviceInfo device = invocation.platform.describe(worker.ordinal);
     workloads =
         missed_workloads(Store(invocation.settings.db_path, Access::read), device, Log(LogLevel::error));
-    workloads.push_back(fallback_workload(device));
+    std::ranges::move(fallback_workloads(device), std::back_inserter(workloads));
   }
   // A miss may have been tuned and forgotten by another process since the supervisor saw it.
   workloads.push_back(workload_of(problem, problem.bucket));
-  TuningRequest request = request_from(invocation, worker.ordinal);
-  request.workload = *std::ranges::find(workloads, problem, &Workload::problem);
+  TuningRequest request =
+      request_from(invocation, worker.ordinal, *std::ranges::find(workloads, problem, &Workload::problem));
   request.spent_s = request.budget_s - worker.seconds + (steady_seconds() - invocation.started_at);
   request.one_at_a_time = worker.one_at_a_time;
   work(invocation.platform, worker.ordinal, invocation.settings.db_path, request, stdout);
@@ -149,7 +151,7 @@ TuningOutcome tune_one(const Invocation& invocation, Store& store, int ordinal, 
 int tune_command(const Invocation& invocation) {
   if (!invocation.options.worker.problem.empty()) return run_as_worker(invocation);
   // Bad flags are refused here, before a file is made or a worker started.
-  request_from(invocation, cpu_ordinal);
+  request_from(invocation, cpu_ordinal, {});
   if (!invocation.options.timeout.empty()) parse_seconds(invocation.options.timeout, "--timeout");
   const std::vector<Workload> named = named_workloads(invocation.options.problem);
   const std::vector<int> ordinals = selected_devices(invocation);
@@ -161,8 +163,8 @@ int tune_command(const Invocation& invocation) {
   double spent_s = steady_seconds() - invocation.started_at;
   for (const int ordinal : ordinals) {
     const DeviceInfo device = invocation.platform.describe(ordinal);
-    const double budget_s = budget_on(ordinal, invocation);
     for (const Workload& workload : workloads_for(invocation, named, store, device)) {
+      const double budget_s = budget_on(ordinal, invocation, workload);
       try {
         print(summary_of(tune_one(invocation, store, ordinal, workload, budget_s - std::exchange(spent_s, 0)),
                          device));

@@ -9,8 +9,11 @@
 
 namespace sparsesmith {
 
-constexpr int max_slots = 20;
-constexpr int max_scratch_regions = 5;
+constexpr int max_slots = 32;
+constexpr int max_scratch_regions = 10;
+
+/// The most separate tables that one problem may join.
+constexpr int max_tables = 4;
 
 /// The slot of the state that a forward pass leaves for its backward pass. Operations name the others.
 constexpr int saved_slot = 0;
@@ -33,6 +36,7 @@ struct Args {
   int rows;  ///< Index rows: twice the positions where there are two views.
   int accumulate;
   float max_activation;
+  float weight_scale, psqt_scale, bias_scale;  ///< Composed tables round to multiples of 1 over these.
 
   template <class T>
   SPARSESMITH_SHARED T* get(int slot) const {
@@ -40,8 +44,8 @@ struct Args {
   }
 
   /// A 32 by 32-bit product into 64 bits: one instruction, and right for tables of any size.
-  SPARSESMITH_SHARED float* row(int slot, unsigned index) const {
-    return reinterpret_cast<float*>(get<char>(slot) + static_cast<unsigned long long>(index) * pitch[slot]);
+  SPARSESMITH_SHARED char* row(int slot, unsigned index) const {
+    return get<char>(slot) + static_cast<unsigned long long>(index) * pitch[slot];
   }
 };
 

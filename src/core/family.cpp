@@ -10,7 +10,7 @@ namespace {
 
 bool fits(const Plan& plan, const Target& target) {
   const std::int64_t rows = target.problem.most_rows();
-  if (plan.workspace_bytes(rows, true) > scratch_allowance(target.problem, rows)) return false;
+  if (!is_within_allowance(plan, target.problem)) return false;
   if (target.device.kind == DeviceKind::cpu) return true;
   return std::ranges::all_of(plan.steps, [&](const Step& step) {
     return step.kernel.threads <= 1024 &&
@@ -24,6 +24,13 @@ bool fits(const Plan& plan, const Target& target) {
 
 std::int64_t scratch_allowance(const Problem& problem, std::int64_t rows) {
   return 16 * (rows * problem.max_active + problem.inputs) + 4096;
+}
+
+bool is_within_allowance(const Plan& plan, const Problem& problem) {
+  const auto holds_at = [&](std::int64_t rows) {
+    return plan.workspace_bytes(rows, true) - plan.packed_bytes <= scratch_allowance(problem, rows);
+  };
+  return holds_at(problem.most_rows()) && holds_at(problem.most_rows() / 2 + problem.views());
 }
 
 Catalog::Catalog(Target target, const std::vector<const Family*>& families) : target_(std::move(target)) {

@@ -74,4 +74,7 @@ class Catalog {
 /// 16 bytes for each index slot and table row, and a page for alignment.
 std::int64_t scratch_allowance(const Problem& problem, std::int64_t rows);
 
+/// At both ends of the bucket: scratch that does not shrink with the batch is tightest at the lower.
+bool is_within_allowance(const Plan& plan, const Problem& problem);
+
 }  // namespace sparsesmith

@@ -19,4 +19,12 @@ HostTensor::HostTensor(int slot, std::int64_t rows, std::int64_t columns, int el
   }
 }
 
+HostTensor HostTensor::part(int new_slot, std::int64_t first, std::int64_t count) const {
+  HostTensor view = *this;
+  view.slot = new_slot;
+  view.rows = count;
+  view.data_ = {data_, row<char>(0) + first * columns * element_bytes};
+  return view;
+}
+
 }  // namespace sparsesmith

@@ -22,6 +22,11 @@ class HostTensor {
   std::int64_t rows, columns;
   int element_bytes;
   bool strided = false;  ///< Whether callers may give it a row stride.
+  /// Set on floats that the kernels see in the problem's type and with its alignment.
+  bool typed = false;
+
+  /// `count` of the rows from `first` on, in the same memory.
+  HostTensor part(int new_slot, std::int64_t first, std::int64_t count) const;
 
   std::int64_t bytes() const { return rows * columns * element_bytes; }
 
@@ -47,6 +52,12 @@ struct Example {
   std::vector<HostTensor> inputs;
   std::vector<Expectation> outputs;
   float max_activation = 1;
+  float weight_scale = 0, psqt_scale = 0, bias_scale = 0;
+};
+
+struct ExampleOptions {
+  std::uint64_t seed = 0;
+  bool awkward = false;  ///< Include inputs that take a slow path, and so would mislead a timing.
 };
 
 /// What an operation means, apart from any way of computing it.
@@ -61,7 +72,7 @@ class Operation {
   virtual std::vector<HostTensor> index_tensors(const Problem& problem, const IndexRows& indices) const = 0;
 
   /// The other inputs, and the reference outputs for `indices`.
-  virtual Example example(const Problem& problem, const IndexRows& indices, std::uint64_t seed) const = 0;
+  virtual Example example(const Problem& problem, const IndexRows& indices, ExampleOptions options) const = 0;
 
   /// The format in which a forward config leaves the saved state. Configs are paired by it.
   virtual std::string saved_format(const Config& /*forward*/) const { return {}; }

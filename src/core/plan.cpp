@@ -25,6 +25,11 @@ std::string Kernel::instantiation(const std::string& constants_name, const std::
   return code + text("  sparsesmith::{}<{}{}>(args);\n}}\n", name, constants_name, adapter);
 }
 
+void Plan::reserve(int region, Extent bytes) {
+  scratch.resize(std::max(scratch.size(), static_cast<std::size_t>(region) + 1));
+  scratch[static_cast<std::size_t>(region)] = bytes;
+}
+
 std::int64_t Plan::workspace_bytes(std::int64_t rows, bool has_saved) const {
   std::int64_t bytes = has_saved ? 0 : round_up(borrowed_state.at(rows), region_alignment);
   for (const Extent& region : scratch) bytes += round_up(region.at(rows), region_alignment);

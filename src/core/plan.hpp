@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -16,8 +17,11 @@ struct Extent {
   std::int64_t fixed = 0;
   std::int64_t each = 0;
   std::int64_t group = 1;
+  std::int64_t least_groups = 0;
 
-  std::int64_t at(std::int64_t rows) const { return fixed + each * ceil_div(rows, group); }
+  std::int64_t at(std::int64_t rows) const {
+    return fixed + each * std::max(least_groups, ceil_div(rows, group));
+  }
 };
 
 using Constants = std::vector<std::pair<std::string, std::int64_t>>;
@@ -63,6 +67,10 @@ struct Plan {
   /// Set where the steps pass data through the saved state: its size, taken from the workspace when the
   /// caller saves nothing.
   Extent borrowed_state;
+  std::int64_t packed_bytes = 0;  ///< The part of the scratch that is a packed table, which has no limit.
+
+  /// Sets the size of one region.
+  void reserve(int region, Extent bytes);
 
   std::int64_t workspace_bytes(std::int64_t rows, bool has_saved) const;
 

@@ -13,9 +13,10 @@ namespace {
 template <std::size_t Count>
 using Names = std::array<std::string_view, Count>;
 
-constexpr Names<2> op_names{"sparse-linear", "double-transformer"};
+constexpr Names<3> op_names{"sparse-linear", "double-transformer", "composed-transformer"};
 constexpr Names<2> direction_names{"forward", "backward"};
-constexpr Names<1> data_type_names{"float32"};
+constexpr Names<3> data_type_names{"float32", "float16", "bfloat16"};
+constexpr Names<3> rounding_names{"none", "binary", "other"};
 constexpr Names<2> index_type_names{"int32", "int64"};
 constexpr Names<4> activation_names{"none", "relu", "clipped-relu", "squared-clipped-relu"};
 
@@ -31,6 +32,22 @@ Enum parse_name(const Names<Count>& names, std::string_view name, std::string_vi
 
 void require_range(std::int64_t value, std::int64_t low, std::int64_t high, std::string_view what) {
   require(value >= low && value <= high, "{} is {}; it must be from {} to {}", what, value, low, high);
+}
+
+void require_parts(const Problem& problem) {
+  if (!problem.is_composed()) {
+    return require(problem.parts == TableParts{} && problem.rounding == Rounding::none,
+                   "only composed-transformer has separate tables and rounding");
+  }
+  require(problem.dtype == DataType::float32, "composed-transformer takes float32 tables, not {}",
+          name_of(problem.dtype));
+  for (int i = 0; i < problem.tables(); ++i) {
+    const TablePart& part = problem.parts.at(static_cast<std::size_t>(i));
+    require_range(part.rows, 1, largest_inputs, "the number of a table's rows");
+    require_range(part.virtual_rows, 0, part.rows, "the number of a table's virtual rows");
+  }
+  require(total_rows(problem.parts) == problem.inputs, "the tables have {} rows in all, but inputs is {}",
+          total_rows(problem.parts), problem.inputs);
 }
 
 }  // namespace
@@ -50,6 +67,9 @@ std::string_view name_of(IndexType type) {
 std::string_view name_of(Activation activation) {
   return activation_names.at(static_cast<std::size_t>(activation));
 }
+std::string_view name_of(Rounding rounding) {
+  return rounding_names.at(static_cast<std::size_t>(rounding));
+}
 
 Op parse_op(std::string_view name) {
   return parse_name<Op>(op_names, name, "operation");
@@ -67,10 +87,50 @@ Activation parse_activation(std::string_view name) {
   if (spelled == "screlu") return Activation::squared_clipped_relu;
   return parse_name<Activation>(activation_names, spelled, "activation");
 }
+Rounding parse_rounding(std::string_view name) {
+  return parse_name<Rounding>(rounding_names, name, "rounding");
+}
+
+std::string text_of(const TableParts& parts) {
+  std::vector<std::string> items;
+  for (const auto& [rows, virtual_rows] : parts) {
+    if (rows > 0) items.push_back(virtual_rows > 0 ? text("{}/{}", rows, virtual_rows) : text("{}", rows));
+  }
+  return join(items, ",");
+}
+
+TableParts parse_table_parts(std::string_view list) {
+  const std::vector<std::string> items = split(list, ',');
+  TableParts parts{};
+  bool sound = !items.empty() && items.size() <= parts.size();
+  for (std::size_t i = 0; sound && i < items.size(); ++i) {
+    const std::vector<std::string> numbers = split(items[i], '/');
+    if (numbers.size() == 1 || numbers.size() == 2) {
+      parts[i] = {parse_integer(numbers[0]).value_or(0),
+                  numbers.size() == 2 ? parse_integer(numbers[1]).value_or(-1) : 0};
+    }
+    sound = parts[i].rows > 0 && parts[i].rows <= largest_inputs && parts[i].virtual_rows >= 0;
+  }
+  require(sound, "'{}' is not a list of up to {} tables, each ROWS or ROWS/VIRTUAL_ROWS", excerpt(list),
+          max_tables);
+  return parts;
+}
+
+std::int64_t total_rows(const TableParts& parts) {
+  std::int64_t total = 0;
+  for (const TablePart& part : parts) total += part.rows;
+  return total;
+}
 
 std::int64_t batch_bucket(std::int64_t batch) {
   return static_cast<std::int64_t>(
       std::bit_ceil(static_cast<std::uint64_t>(std::max<std::int64_t>(batch, 64))));
+}
+
+int Problem::tables() const {
+  int count = max_tables;
+  while (count > 1 && parts.at(static_cast<std::size_t>(count) - 1) == TablePart{}) --count;
+  return count;
 }
 
 Problem Problem::facing(Direction other) const {
@@ -88,29 +148,34 @@ void Problem::settle(std::int64_t batch) {
   require_range(width, 1, largest_width, "width");
   require_range(max_active, 0, largest_max_active, "max_active");
   require_range(batch, 0, largest_batch, "the batch");
-  require(alignment == 4 || alignment == 8 || alignment == 16,
-          "float pointers must be aligned to 4 bytes; found an alignment of {}", alignment);
-  if (op == Op::double_transformer) {
+  require(alignment >= element_bytes() && alignment <= 16 &&
+              std::has_single_bit(static_cast<unsigned>(alignment)),
+          "{} pointers must be aligned to {} bytes; found an alignment of {}", name_of(dtype),
+          element_bytes(), alignment);
+  require_parts(*this);
+  if (is_transformer()) {
     require_range(psqt, 1, largest_width, "the number of PSQT columns");
     const std::int64_t l1 = width - psqt;
     require(l1 >= 2 && l1 % 2 == 0, "L1 is {} (width {} less {} PSQT columns); it must be even and positive",
             l1, width, psqt);
     require(!values && activation == Activation::none,
-            "double-transformer takes no values and has its own activation; use sparse-linear for those");
-    align_to(static_cast<std::uintptr_t>(l1 / 2) * sizeof(float));
+            "{} takes no values and has its own activation; use sparse-linear for those", name_of(op));
+    align_to(static_cast<std::uintptr_t>(l1 / 2 * element_bytes()));
   } else {
-    require(psqt == 0, "only double-transformer has PSQT columns, but {} were given", psqt);
+    require(psqt == 0, "only the transformers have PSQT columns, but {} were given", psqt);
   }
-  align_to(static_cast<std::uintptr_t>(width) * sizeof(float));
+  align_to(static_cast<std::uintptr_t>(width * element_bytes()));
   bucket = batch_bucket(batch);
 }
 
 std::string Problem::shape_key() const {
-  return text(
+  std::string key = text(
       "op={} direction={} dtype={} index={} inputs={} width={} psqt={} max_active={} values={:d} bias={:d} "
       "activation={} alignment={}",
       name_of(op), name_of(direction), name_of(dtype), name_of(index_type), inputs, width, psqt, max_active,
       values, bias, name_of(activation), alignment);
+  if (is_composed()) key += text(" tables={} rounding={}", text_of(parts), name_of(rounding));
+  return deterministic ? key + " deterministic=1" : key;
 }
 
 std::string Problem::key() const {
@@ -137,6 +202,11 @@ Problem Problem::parse(std::string_view key) {
   problem.width = number("width");
   problem.psqt = number("psqt");
   problem.max_active = number("max_active");
+  problem.deterministic = number("deterministic") == 1;
+  if (problem.is_composed()) {
+    problem.parts = parse_table_parts(fields["tables"]);
+    problem.rounding = parse_rounding(fields["rounding"]);
+  }
   problem.settle(number("bucket"));
   require(problem.key() == key, "'{}' is not a problem key", excerpt(key));
   return problem;
@@ -144,6 +214,9 @@ Problem Problem::parse(std::string_view key) {
 
 std::string Problem::describe(std::int64_t batch) const {
   std::string words = text("{} {}x{} K={} batch={}", name_of(op), inputs, width, max_active, batch);
+  if (is_composed()) words += text(" tables={} rounding={}", text_of(parts), name_of(rounding));
+  if (dtype != DataType::float32) words += text(" {}", name_of(dtype));
+  if (deterministic) words += " deterministic";
   if (values) words += " values";
   if (!bias) words += " no-bias";
   if (activation != Activation::none) words += text(" {}", name_of(activation));

@@ -1,16 +1,21 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
+#include "core/args.h"
+
 namespace sparsesmith {
 
-enum class Op : std::uint8_t { sparse_linear, double_transformer };
+enum class Op : std::uint8_t { sparse_linear, double_transformer, composed_transformer };
 enum class Direction : std::uint8_t { forward, backward };
-enum class DataType : std::uint8_t { float32 };
+enum class DataType : std::uint8_t { float32, float16, bfloat16 };
 enum class IndexType : std::uint8_t { int32, int64 };
 enum class Activation : std::uint8_t { none, relu, clipped_relu, squared_clipped_relu };
+/// `binary` rounds weights to multiples of a power of two, which 16-bit integers can hold exactly.
+enum class Rounding : std::uint8_t { none, binary, other };
 
 inline constexpr Direction both_directions[] = {Direction::forward, Direction::backward};
 
@@ -19,12 +24,30 @@ std::string_view name_of(Direction direction);
 std::string_view name_of(DataType type);
 std::string_view name_of(IndexType type);
 std::string_view name_of(Activation activation);
+std::string_view name_of(Rounding rounding);
 
 /// Each throws on an unknown name, listing the known ones.
 Op parse_op(std::string_view name);
 DataType parse_data_type(std::string_view name);
 IndexType parse_index_type(std::string_view name);
 Activation parse_activation(std::string_view name);
+Rounding parse_rounding(std::string_view name);
+
+/// One of the tables that a composed problem joins. Row i has virtual row i modulo `virtual_rows` added.
+struct TablePart {
+  std::int64_t rows = 0;
+  std::int64_t virtual_rows = 0;
+
+  bool operator==(const TablePart&) const = default;
+};
+
+/// The parts in use come first.
+using TableParts = std::array<TablePart, max_tables>;
+
+/// Such as "59808,4560,24576/768".
+std::string text_of(const TableParts& parts);
+TableParts parse_table_parts(std::string_view list);
+std::int64_t total_rows(const TableParts& parts);
 
 inline constexpr std::int64_t largest_inputs = (std::int64_t{1} << 31) - 2;
 inline constexpr std::int64_t largest_width = std::int64_t{1} << 24;
@@ -43,20 +66,27 @@ struct Problem {
   Activation activation = Activation::none;
   bool values = false;
   bool bias = true;
-  int alignment = 16;  ///< Bytes, 4 to 16, that divide every float pointer, stride and run of columns.
+  int alignment = 16;  ///< Bytes, up to 16, that divide every matrix's pointer, stride and run of columns.
   std::int64_t inputs = 0;
   std::int64_t width = 0;  ///< PSQT columns included.
   std::int64_t psqt = 0;
   std::int64_t max_active = 0;
   std::int64_t bucket = 0;
+  bool deterministic = false;  ///< Whether equal inputs must give equal bits.
+  Rounding rounding = Rounding::none;
+  TableParts parts{};
 
   bool operator==(const Problem&) const = default;
 
   /// Index rows for each unit of the batch.
-  int views() const { return op == Op::double_transformer ? 2 : 1; }
+  int views() const { return is_transformer() ? 2 : 1; }
   std::int64_t most_rows() const { return bucket * views(); }
-  /// The most floats that a kernel may move in one access.
-  int widest_vector() const { return alignment / 4; }
+  bool is_transformer() const { return op == Op::double_transformer || is_composed(); }
+  bool is_composed() const { return op == Op::composed_transformer; }
+  int tables() const;
+  int element_bytes() const { return dtype == DataType::float32 ? 4 : 2; }
+  /// The most elements, up to four, that a kernel may move in one access.
+  int widest_vector() const { return alignment < 4 * element_bytes() ? alignment / element_bytes() : 4; }
 
   Problem facing(Direction other) const;
 

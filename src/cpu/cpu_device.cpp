@@ -86,11 +86,11 @@ Mismatches CpuDevice::compare(const Comparison& comparison) {
   constexpr std::int64_t piece = 1 << 18;
   Mismatches all{0, ~0ULL};
   std::mutex mutex;
-  parallel_for(ceil_div(comparison.word_count, piece), info_.processors, [&](std::int64_t task) {
+  parallel_for(ceil_div(comparison.count, piece), info_.processors, [&](std::int64_t task) {
     Mismatches found{0, ~0ULL};
-    for (std::int64_t i = task * piece; i < std::min<std::int64_t>(comparison.word_count, (task + 1) * piece);
+    for (std::int64_t i = task * piece; i < std::min<std::int64_t>(comparison.count, (task + 1) * piece);
          ++i) {
-      if (!word_is_right(comparison, i) && found.count++ == 0)
+      if (!element_is_right(comparison, i) && found.count++ == 0)
         found.first = static_cast<unsigned long long>(i);
     }
     const std::scoped_lock lock(mutex);

@@ -150,7 +150,7 @@ class CudaDevice final : public Device {
     } exchange{comparison, {0, ~0ULL}};
     if (!compare_) {
       exchange_ = allocate(sizeof exchange);
-      compare_ = load_tool("compare_words", 256, std::int64_t{info_.processors} * 8);
+      compare_ = load_tool("compare_elements", 256, std::int64_t{info_.processors} * 8);
     }
     upload(exchange_.get(), &exchange, sizeof exchange);
     Args args{};
@@ -240,7 +240,7 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-std::vector<DeviceInfo> list_cuda_devices() {
+std::vector<DeviceInfo> list_cuda_devices(bool as_turing) {
   int count = 0;
   check(driver().cuDeviceGetCount(&count), "counting GPUs");
   if (count == 0)
@@ -248,6 +248,11 @@ std::vector<DeviceInfo> list_cuda_devices() {
   std::vector<DeviceInfo> devices(static_cast<std::size_t>(count));
   for (int ordinal = 0; ordinal < count; ++ordinal)
     devices[static_cast<std::size_t>(ordinal)] = describe_device(ordinal);
+  for (DeviceInfo& device : devices) {
+    if (!as_turing) break;
+    device.name += " held to sm_75";
+    device.shared_bytes_per_block = std::min<std::int64_t>(device.shared_bytes_per_block, 64 << 10);
+  }
   return devices;
 }
 
@@ -256,8 +261,8 @@ NvrtcSearch nvrtc_search_for_driver(std::vector<std::string> nvrtc_places) {
 }
 
 std::unique_ptr<Device> open_cuda_device(int ordinal, const Sources& sources,
-                                         std::vector<std::string> nvrtc_places) {
-  const std::vector<DeviceInfo> devices = list_cuda_devices();
+                                         std::vector<std::string> nvrtc_places, bool as_turing) {
+  const std::vector<DeviceInfo> devices = list_cuda_devices(as_turing);
   if (ordinal < 0 || ordinal >= std::ssize(devices)) {
     fail(Failure::unavailable, "there is no cuda:{}; the driver sees {} GPU(s)", ordinal, devices.size());
   }

@@ -20,11 +20,13 @@ DeviceInfo Platform::describe(int ordinal) const {
 }
 
 Platform real_platform(const Settings& settings) {
-  const auto open_device = [places = settings.nvrtc_places](int ordinal) -> std::unique_ptr<Device> {
+  const bool as_turing = settings.limits == Limits::sm_75;
+  const Sources* sources = as_turing ? &portable_sources() : &kernel_sources();
+  const auto open_device = [=, places = settings.nvrtc_places](int ordinal) -> std::unique_ptr<Device> {
     if (ordinal == cpu_ordinal) return std::make_unique<CpuDevice>();
-    return open_cuda_device(ordinal, kernel_sources(), places);
+    return open_cuda_device(ordinal, *sources, places, as_turing);
   };
-  return {open_device, list_cuda_devices, all_families(), &kernel_sources()};
+  return {open_device, [=] { return list_cuda_devices(as_turing); }, all_families(), sources};
 }
 
 }  // namespace sparsesmith

@@ -21,8 +21,8 @@ using FourNames = std::array<std::string_view, 4>;
 constexpr FourNames mode_names{"cached", "tune", "frozen", "off"};
 constexpr FourNames level_names{"error", "warn", "info", "debug"};
 
-template <class Enum>
-void read_choice(const Environment& environment, const char* variable, const FourNames& names, Enum& choice) {
+template <class Enum, class Names>
+void read_choice(const Environment& environment, const char* variable, const Names& names, Enum& choice) {
   const auto value = environment(variable);
   if (!value) return;
   std::string lower = *value;
@@ -90,6 +90,7 @@ Settings::Settings(const Environment& environment) {
   db_path = named ? *named : (cache_folder(environment) / "sparsesmith/tuning.db").string();
   read_choice(environment, "SPARSESMITH_MODE", mode_names, mode);
   read_choice(environment, "SPARSESMITH_LOG", level_names, log_level);
+  read_choice(environment, "SPARSESMITH_LIMITS", std::array<std::string_view, 2>{"device", "sm_75"}, limits);
   if (const auto budget = environment("SPARSESMITH_BUDGET"))
     budget_s = parse_seconds(*budget, "SPARSESMITH_BUDGET");
   const fs::path folder = own_folder();

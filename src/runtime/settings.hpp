@@ -9,6 +9,8 @@
 namespace sparsesmith {
 
 enum class Mode { cached, tune, frozen, off };
+/// `sm_75` holds any GPU to what the oldest that we support can do.
+enum class Limits { device, sm_75 };
 enum class LogLevel { error, warn, info, debug };
 
 inline constexpr double default_budget_s = 60;
@@ -29,6 +31,7 @@ struct Settings {
   Mode mode = Mode::cached;
   std::optional<double> budget_s;
   LogLevel log_level = LogLevel::warn;
+  Limits limits = Limits::device;
   std::vector<std::string> nvrtc_places;
   /// The `sparsesmith` program, which runs tuning in a process of its own. Empty if it was not found.
   std::string program;

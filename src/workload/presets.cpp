@@ -6,12 +6,16 @@ namespace sparsesmith {
 
 const std::vector<Preset>& presets() {
   constexpr Op fused = Op::double_transformer, plain = Op::sparse_linear;
+  constexpr TableParts threats{{{59808}, {4560}, {24576, 768}}}, halfka{{{24576, 768}}};
   static const std::vector<Preset> all{
-      {"threats-1024", fused, 88944, 1032, 288, 32768, false, threats_profile(), "Stockfish's default net"},
-      {"threats-1024-big", fused, 88944, 1032, 288, 131072, false, threats_profile(), "large-batch recipes"},
-      {"halfka-1024", fused, 24576, 1032, 32, 32768, false, halfka_profile(), "most forks"},
-      {"halfka-3072", fused, 24576, 3080, 32, 32768, false, halfka_profile(), "earlier Stockfish big nets"},
-      {"halfka-128", fused, 24576, 136, 32, 32768, false, halfka_profile(), "Stockfish's small net"},
+      {"threats-1024", fused, 88944, 1032, 288, 32768, false, threats_profile(), "Stockfish's default net",
+       threats},
+      {"threats-1024-big", fused, 88944, 1032, 288, 131072, false, threats_profile(), "large-batch recipes",
+       threats},
+      {"halfka-1024", fused, 24576, 1032, 32, 32768, false, halfka_profile(), "most forks", halfka},
+      {"halfka-3072", fused, 24576, 3080, 32, 32768, false, halfka_profile(), "earlier Stockfish big nets",
+       halfka},
+      {"halfka-128", fused, 24576, 136, 32, 32768, false, halfka_profile(), "Stockfish's small net", halfka},
       {"board768-1024", plain, 768, 1024, 32, 32768, false, halfka_profile(), "bullet's typical net"},
       {"uniform-264", plain, 40960, 264, 64, 16384, true, uniform_profile(48),
        "nnue-pytorch's old benchmark"},

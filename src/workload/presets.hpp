@@ -16,6 +16,9 @@ struct Preset {
   bool values;
   Profile profile;
   std::string users;
+  /// If set, its trainer launches composed-transformer on these tables, unless the patch does not know the
+  /// model.
+  TableParts parts{};
 };
 
 inline constexpr std::string_view headline_preset = "threats-1024";

@@ -16,6 +16,7 @@ struct Workload {
   std::string preset;  ///< Empty unless the shape is exactly a preset's.
   Profile profile;
   std::shared_ptr<const IndexRows> sample;  ///< Real indices; null to generate them from the profile.
+  double budget_share = 1;                  ///< Of the default budget: a preset's operations divide it.
 
   /// The same for the same indices. Times are comparable only under one id and batch.
   std::string id() const;

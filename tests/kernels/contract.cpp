@@ -17,12 +17,13 @@ namespace {
 
 class ContractCheck {
  public:
-  ContractCheck(Device& device, const ContractCase& contract)
+  ContractCheck(Device& device, const ContractCase& contract, int repeats)
       : device_(device),
+        repeats_(repeats),
         problem_(contract.problem),
         pool_(device, usable_cores(), no_log_),
         fixture_(device, operation_of(problem_.op), problem_, {contract.indices()},
-                 {.seed = 7, .row_gap = contract.row_gap}) {}
+                 {.seed = 7, .row_gap = contract.row_gap, .awkward = contract.awkward}) {}
 
   void run(std::size_t more) {
     std::vector<Candidate> candidates[2];
@@ -40,6 +41,7 @@ class ContractCheck {
       SCOPED_TRACE(first.config.text() + " then " + second.config.text());
       const Loaded forward = pool_.load(first.plan, {}), backward = pool_.load(second.plan, {});
       ASSERT_EQ(fixture_.verify(&forward, &backward), "");
+      if (problem_.deterministic) check_repeats(forward);
       if (i < candidates[1].size()) check_backward(backward);
       if (i < candidates[0].size()) check_forward(forward);
     }
@@ -49,12 +51,36 @@ class ContractCheck {
   void check_backward(const Loaded& backward) {
     Launch launch = fixture_.launch(backward, 0);
     launch.args.accumulate = 1;
-    EXPECT_EQ(fixture_.run_and_compare(backward.plan, launch, Direction::backward, 2), "") << "accumulating";
+    if (!problem_.is_composed()) {
+      EXPECT_EQ(fixture_.run_and_compare(backward.plan, launch, Direction::backward, 2), "")
+          << "accumulating";
+    }
+    if (problem_.deterministic) check_repeats(backward);
     check_bad_indices(backward);
     launch.args.accumulate = 0;
     launch.args.rows = 0;
     backward.plan.bind(launch.args, launch.args.scratch[0]);
     EXPECT_EQ(fixture_.run_and_compare(backward.plan, launch, Direction::backward, 0), "") << "with no rows";
+  }
+
+  void check_repeats(const Loaded& pass) {
+    const Launch launch = fixture_.launch(pass, 0);
+    const auto bits = [&] {
+      device_.run({launch});
+      std::string all;
+      const std::int64_t positions = launch.args.rows / problem_.views();
+      for (const auto& [slot, rows] :
+           {std::pair<int, std::int64_t>{slot::out, positions},
+            {slot::grad_bias, problem_.bias ? 1 : 0},
+            {slot::grad_weight, problem_.is_composed() ? problem_.parts[0].rows : problem_.inputs}}) {
+        std::string bytes(static_cast<std::size_t>(rows * launch.args.pitch[slot]), '\0');
+        if (rows > 0) device_.download(bytes.data(), launch.args.data[slot], std::ssize(bytes), nullptr);
+        all += bytes;
+      }
+      return digest(all);
+    };
+    const std::string first = bits();
+    for (int run = 1; run < repeats_; ++run) ASSERT_EQ(bits(), first) << "run " << run;
   }
 
   void check_forward(const Loaded& forward) {
@@ -104,6 +130,7 @@ class ContractCheck {
   }
 
   Device& device_;
+  int repeats_;
   Problem problem_;
   ActivityLog no_log_;
   CompilePool pool_;
@@ -134,7 +161,8 @@ IndexRows ContractCase::indices() const {
 
 std::vector<ContractCase> contract_cases(bool tiny) {
   using enum Activation;
-  constexpr Op fused = Op::double_transformer;
+  using enum DataType;
+  constexpr Op fused = Op::double_transformer, composed = Op::composed_transformer;
   std::vector<ContractCase> cases{
       {"width_1", {.activation = relu, .inputs = 3, .width = 1, .max_active = 5}, 9},
       {"width_33_values",
@@ -158,23 +186,88 @@ std::vector<ContractCase> contract_cases(bool tiny) {
       {"fused_l1_32", {.op = fused, .inputs = 40, .width = 40, .psqt = 8, .max_active = 34}, 37, 4},
       {"fused_odd_half",
        {.op = fused, .bias = false, .inputs = 20, .width = 17, .psqt = 3, .max_active = 6},
-       5},
+       5,
+       0,
+       false,
+       true},
+      {"float16_values",
+       {.dtype = float16,
+        .activation = clipped_relu,
+        .values = true,
+        .inputs = 90,
+        .width = 40,
+        .max_active = 24},
+       70,
+       8},
+      {"bfloat16_fused_odd",
+       {.op = fused, .dtype = bfloat16, .inputs = 30, .width = 15, .psqt = 1, .max_active = 16},
+       6},
+      {"deterministic",
+       {.values = true, .inputs = 90, .width = 36, .max_active = 40, .deterministic = true},
+       140},
+      {"composed",
+       {.op = composed,
+        .inputs = 70,
+        .width = 56,
+        .psqt = 8,
+        .max_active = 16,
+        .rounding = Rounding::binary,
+        .parts = {{{30}, {8}, {32, 5}}}},
+       35,
+       0,
+       false,
+       true},
   };
   if (!tiny) {
-    cases.insert(cases.end(),
-                 {
-                     {"no_slots", {.inputs = 4, .width = 12, .max_active = 0}, 3},
-                     {"width_520",
-                      {.activation = clipped_relu, .inputs = 2000, .width = 520, .max_active = 288},
-                      700,
-                      8},
-                     {"width_1031", {.values = true, .inputs = 768, .width = 1031, .max_active = 32}, 300},
-                     {"width_3080", {.inputs = 500, .width = 3080, .max_active = 32}, 130},
-                     {"many_tiles", {.inputs = 88944, .width = 40, .max_active = 64}, 4100},
-                     {"fused_many_tiles",
-                      {.op = fused, .inputs = 3000, .width = 136, .psqt = 8, .max_active = 100},
-                      2050},
-                 });
+    cases.insert(
+        cases.end(),
+        {
+            {"no_slots", {.inputs = 4, .width = 12, .max_active = 0}, 3},
+            {"width_520",
+             {.activation = clipped_relu, .inputs = 2000, .width = 520, .max_active = 288},
+             700,
+             8},
+            {"width_1031", {.values = true, .inputs = 768, .width = 1031, .max_active = 32}, 300},
+            {"width_3080", {.inputs = 500, .width = 3080, .max_active = 32}, 130},
+            {"many_tiles", {.inputs = 88944, .width = 40, .max_active = 64}, 4100},
+            {"fused_many_tiles",
+             {.op = fused, .inputs = 3000, .width = 136, .psqt = 8, .max_active = 100},
+             2050},
+            {"fused_mixed_sides",
+             {.op = fused, .inputs = 3000, .width = 264, .psqt = 8, .max_active = 40},
+             300,
+             0,
+             false,
+             true},
+            {"bfloat16_many_tiles",
+             {.dtype = bfloat16, .inputs = 5000, .width = 264, .max_active = 64},
+             4100},
+            {"float16_fused",
+             {.op = fused, .dtype = float16, .inputs = 900, .width = 264, .psqt = 8, .max_active = 64},
+             1100},
+            {"deterministic_many_tiles",
+             {.inputs = 5000, .width = 136, .max_active = 64, .deterministic = true},
+             4100},
+            {"deterministic_composed",
+             {.op = composed,
+              .inputs = 3000,
+              .width = 264,
+              .psqt = 8,
+              .max_active = 100,
+              .deterministic = true,
+              .rounding = Rounding::binary,
+              .parts = {{{1400, 7}, {64}, {1536, 768}}}},
+             1100},
+            {"composed_unrounded",
+             {.op = composed,
+              .bias = false,
+              .inputs = 61,
+              .width = 37,
+              .psqt = 3,
+              .max_active = 9,
+              .parts = {{{20, 20}, {1}, {9, 2}, {31}}}},
+             50},
+        });
     for (const std::int64_t l1 : {1024, 1536, 2048, 2062, 3072}) {
       cases.push_back({text("fused_l1_{}", l1),
                        {.op = fused, .inputs = 100, .width = l1 + 8, .psqt = 8, .max_active = 32},
@@ -182,7 +275,8 @@ std::vector<ContractCase> contract_cases(bool tiny) {
     }
   }
   for (ContractCase& contract : cases) {
-    contract.problem.align_to(static_cast<std::uintptr_t>(contract.row_gap) * sizeof(float));
+    contract.problem.align_to(
+        static_cast<std::uintptr_t>(contract.row_gap * contract.problem.element_bytes()));
     contract.problem.settle(contract.batch);
   }
   return cases;
@@ -213,8 +307,8 @@ std::vector<Candidate> spread_of_candidates(const Catalog& catalog, std::size_t 
   return spread;
 }
 
-void check_contract(Device& device, const ContractCase& contract, std::size_t more) {
-  ContractCheck(device, contract).run(more);
+void check_contract(Device& device, const ContractCase& contract, std::size_t more, int repeats) {
+  ContractCheck(device, contract, repeats).run(more);
 }
 
 }  // namespace sparsesmith

@@ -18,6 +18,7 @@ struct ContractCase {
   std::int64_t batch;
   int row_gap = 0;
   bool all_padding = false;
+  bool awkward = false;
 
   IndexRows indices() const;
   friend void PrintTo(const ContractCase& c, std::ostream* out) { *out << c.name; }
@@ -34,7 +35,7 @@ inline std::string case_name(const testing::TestParamInfo<ContractCase>& info) {
 std::vector<Candidate> spread_of_candidates(const Catalog& catalog, std::size_t more);
 
 /// Checks such a spread in both directions: against float64, accumulating, with nothing saved, with no rows,
-/// and with bad indices.
-void check_contract(Device& device, const ContractCase& contract, std::size_t more);
+/// and with bad indices. A deterministic problem must give the same bits `repeats` times.
+void check_contract(Device& device, const ContractCase& contract, std::size_t more, int repeats);
 
 }  // namespace sparsesmith

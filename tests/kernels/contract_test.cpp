@@ -8,12 +8,12 @@ namespace {
 using Contract = testing::TestWithParam<ContractCase>;
 
 TEST_P(Contract, HoldsOnTheCpu) {
-  check_contract(*test_platform().open_device(cpu_ordinal), GetParam(), 4);
+  check_contract(*test_platform().open_device(cpu_ordinal), GetParam(), 4, 3);
 }
 
 TEST_P(Contract, HoldsOnTheGpu) {
   REQUIRE_GPU();
-  check_contract(*test_platform().open_device(0), GetParam(), 5);
+  check_contract(*test_platform().open_device(0), GetParam(), 5, 20);
 }
 
 INSTANTIATE_TEST_SUITE_P(Shapes, Contract, testing::ValuesIn(contract_cases(false)), case_name);

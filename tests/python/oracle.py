@@ -52,6 +52,37 @@ def double_feature_transform(us, them, white, black, psqt, weight, bias, top, l1
     return l0, w[rows, l1 + psqt].unsqueeze(1), b[rows, l1 + psqt].unsqueeze(1)
 
 
+def composed_feature_transform(
+    us,
+    them,
+    white,
+    black,
+    psqt,
+    weights,
+    bias,
+    top,
+    l1,
+    *,
+    virtual_weights,
+    weight_scale=None,
+    psqt_scale=None,
+    bias_scale=None,
+):
+    def rounded(x, scale):
+        return x if scale is None else x + (torch.round(x * scale) / scale - x).detach()
+
+    joined = torch.cat(
+        [
+            w.double() + (0 if v is None else v.double()[torch.arange(len(w), device=w.device) % len(v)])
+            for w, v in zip(weights, virtual_weights, strict=True)
+        ]
+    )
+    joined = torch.cat([rounded(joined[:, :l1], weight_scale), rounded(joined[:, l1:], psqt_scale)], 1)
+    if bias is not None:
+        bias = torch.cat([rounded(bias.double()[:l1], bias_scale), 0 * bias[l1:]])
+    return double_feature_transform(us, them, white, black, psqt, joined, bias, top, l1)
+
+
 def assert_close(actual, expected):
     torch.testing.assert_close(actual.double(), expected.double(), atol=2e-5, rtol=2e-6)
 

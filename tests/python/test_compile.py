@@ -68,18 +68,27 @@ def test_opcheck(device):
     weight, bias = oracle.table(60, 40, device)
     batch = oracle.positions(5, 12, 60, device=device)
     values, upstream = oracle.on_grid(5, 12, device=device), oracle.on_grid(5, 40, device=device)
-    linear = (batch[2], weight, bias, values, 3, 1.0, True)
-    fused = (*batch, weight, bias, 1.0, 32, True)
+    linear = (batch[2], weight, bias, values, 3, 1.0, False, True)
+    fused = (*batch, weight, bias, 1.0, 32, False, True)
+    numbers = [1.0, 256.0, 9600.0, 256.0]
+    first, virtual, second = (oracle.table(rows, 40, device)[0] for rows in (20, 6, 40))
+    composed = (*batch, bias, first, virtual, second, *[None] * 5, 32, numbers, False, True)
+    rows = [20, 6, 40, 0, 0, 0, 0, 0]
     slopes, state = ops.sparse_linear(*linear)[1], ops.double_transformer(*fused)[3]
     for op, arguments in [
         (ops.sparse_linear, linear),
-        (ops.sparse_linear, (batch[2].long(), weight, None, None, 0, 1.0, True)),
-        (ops.sparse_linear_backward, (upstream, batch[2], values, slopes, 60, True, 3, 1.0)),
+        (ops.sparse_linear, (batch[2].long(), weight, None, None, 0, 1.0, True, True)),
+        (ops.sparse_linear_backward, (upstream, batch[2], values, slopes, 60, True, 3, 1.0, False)),
         (ops.sparse_linear_pair_backward, (upstream, -upstream, batch[2], values, batch[3], None, 60, True)),
         (ops.double_transformer, fused),
+        (ops.composed_transformer, composed),
+        (
+            ops.composed_transformer_backward,
+            (upstream[:, :32], *batch[:2], *batch, state, rows, 40, True, numbers, False),
+        ),
         (
             ops.double_transformer_backward,
-            (upstream[:, :32], batch[0], batch[1], *batch, state, 60, 40, True, 1.0),
+            (upstream[:, :32], batch[0], batch[1], *batch, state, 60, 40, True, 1.0, False),
         ),
     ]:
         assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}

@@ -37,3 +37,19 @@ def test_two_views_share_one_gradient(device, used):
         oracle.sparse_linear(second, *parameters),
     )
     oracle.assert_same(outputs[used], expected[used], parameters)
+
+
+def test_virtual_rows_start_at_zero_train_and_fold_into_the_real_ones(device):
+    module = sst.FeatureTransformer(30, 12, num_virtual_inputs=8).to(device)
+    assert module.virtual_weight.shape == (8, 12) and not module.virtual_weight.any()
+    module.virtual_weight.data = oracle.on_grid(8, 12, device=device)
+    indices = oracle.ragged_indices(9, 5, 30, device)
+    expected = oracle.sparse_linear(indices, module.weight, module.bias) + oracle.sparse_linear(
+        indices.where(indices < 0, indices % 8), module.virtual_weight
+    )
+    before = module(indices)
+    oracle.assert_same(before, expected, list(module.parameters()))
+    module.coalesce()
+    assert not module.virtual_weight.any()
+    assert module(indices).equal(before)
+    assert sst.sparse_linear(indices, module.weight, module.bias).equal(before)

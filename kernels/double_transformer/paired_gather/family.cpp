@@ -1,4 +1,4 @@
-#include "kernels/common/planning.hpp"
+#include "kernels/common/forward_plan.hpp"
 #include "kernels/double_transformer/state.h"
 
 namespace sparsesmith {
@@ -17,20 +17,23 @@ class PairedGather final : public Family {
   int priority(const Target&) const override { return 20; }
 
   bool supports(const Target& target) const override {
-    return is_gpu_pass(target, Direction::forward) && target.problem.op == Op::double_transformer;
+    return is_gpu_pass(target, Direction::forward) && target.problem.is_transformer();
   }
 
   Space space(const Target& target) const override {
     Space space;
     space.choices("saves", {"factors", "sums"}, Level::fusion)
         .choices("psqt", {"fused", "apart"}, Level::fusion);
-    add_slice_choices(space, target.problem, half_of(target.problem), most_lanes);
-    add_gather_choices(space, 2);
+    add_table_choices(space, target.problem);
+    add_slice_choices(space, widest_table_vector(target.problem, narrowest_table(target.problem)),
+                      half_of(target.problem), most_lanes);
+    add_gather_choices(space, target.problem, 2);
     return space;
   }
 
   Config guess(const Target& target) const override {
-    return slice_guess(std::string(name()), target.problem, half_of(target.problem), 64, most_lanes)
+    const int vector = widest_table_vector(target.problem, narrowest_table(target.problem));
+    return slice_guess(std::string(name()), vector, half_of(target.problem), 64, most_lanes)
         .set("in_flight", 2)
         .set("threads", 64);
   }
@@ -51,7 +54,7 @@ class PairedGather final : public Family {
       plan.steps.push_back({make_kernel(target.problem, "gather_psqt", header, threads, {{"lanes", lanes}}),
                             {0, 1, threads / lanes}});
     }
-    return plan;
+    return with_packing(target, config, {slice_columns(config)}, std::move(plan));
   }
 };
 

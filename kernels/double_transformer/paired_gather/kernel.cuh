@@ -10,23 +10,13 @@
 
 namespace sparsesmith {
 
-/// One column is wanted, so the lanes take an entry each.
 template <class P, int Lanes>
 SPARSESMITH_DEVICE void sum_psqt(const Args& args, int row) {
-  const int bucket = row < args.rows ? psqt_bucket<P>(args, row) : -1;
+  PsqtSum<P> sum(args, row);
   RowCursor<P, Lanes> cursor;
   cursor.start(args, row);
-  float sum = 0;
-  while (cursor.advance(args)) {
-    if (cursor.holds_entry() && bucket >= 0) {
-      sum += load<1, false>(args.row(slot::weight, cursor.feature) + l1_of<P> + bucket).at[0];
-    }
-  }
-  sum = sum_across_lanes<1, Lanes>(sum);
-  if (bucket >= 0 && threadIdx.x % Lanes == 0) {
-    psqt_of_row(args, row, slot::white_psqt, slot::black_psqt) =
-        sum + (P::has_bias ? args.get<float>(slot::bias)[l1_of<P> + bucket] : 0.0F);
-  }
+  while (cursor.advance(args)) sum.add(args, cursor);
+  sum.template finish<Lanes>(args, row);
 }
 
 template <class P>

@@ -1,4 +1,4 @@
-#include "kernels/common/planning.hpp"
+#include "kernels/common/backward_plan.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -6,7 +6,9 @@ namespace {
 class AtomicScatter final : public Family {
  public:
   std::string_view name() const override { return "atomic_scatter"; }
-  bool supports(const Target& target) const override { return is_gpu_pass(target, Direction::backward); }
+  bool supports(const Target& target) const override {
+    return is_gpu_pass(target, Direction::backward) && may_add_atomically(target.problem);
+  }
 
   /// Sorting pays only once there are enough entries to share atomics.
   int priority(const Target& target) const override {
@@ -15,15 +17,16 @@ class AtomicScatter final : public Family {
 
   Space space(const Target& target) const override {
     Space space;
-    BackwardPlan::add_choices(space, target.problem);
-    add_slice_choices(space, target.problem, target.problem.width);
+    BackwardPlan::add_prologue_choice(space, target.problem);
+    BackwardPlan::add_bias_choice(space, target.problem);
+    add_slice_choices(space, target.problem.widest_vector(), target.problem.width);
     space.numbers("rows", {1, 2, 4, 8, 16}, Level::fine).choices("zeros", {"skip", "add"}, Level::fine);
     space.restriction = slice_is_sound;
     return space;
   }
 
   Config guess(const Target& target) const override {
-    return slice_guess(std::string(name()), target.problem, target.problem.width, 128, 32)
+    return slice_guess(std::string(name()), target.problem.widest_vector(), target.problem.width, 128, 32)
         .set("rows", target.problem.most_rows() <= 4096 ? 1 : 8);
   }
 

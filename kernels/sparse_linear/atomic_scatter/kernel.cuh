@@ -43,14 +43,15 @@ SPARSESMITH_DEVICE void atomic_scatter(const Args& args) {
         for (int c = 0; c < P::chunks; ++c) {
           Floats<V> term = gradient[c];
           scale(term, value);
-          if (wanted[c]) atomic_add(args.row(slot::grad_weight, feature) + column + c * step, term);
+          if (wanted[c]) atomic_add(weight_gradient<P>(args, feature, column + c * step), term);
         }
       }
     }
   }
   if constexpr (P::fused_bias) {
 #pragma unroll
-    for (int c = 0; c < P::chunks; ++c) add_to_bias<P, P::lanes>(args, column + c * step, bias[c]);
+    for (int c = 0; c < P::chunks; ++c)
+      add_to_bias<P, P::lanes>(args.get<float>(slot::grad_bias), column + c * step, bias[c]);
   }
 }
 

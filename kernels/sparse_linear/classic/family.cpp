@@ -1,6 +1,7 @@
 #include <cstdlib>
 
-#include "kernels/common/planning.hpp"
+#include "kernels/common/backward_plan.hpp"
+#include "kernels/common/forward_plan.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -18,7 +19,10 @@ int divisor_nearest_512(std::int64_t width) {
 class Classic final : public Family {
  public:
   std::string_view name() const override { return yardstick_family; }
-  bool supports(const Target& target) const override { return target.device.kind == DeviceKind::cuda; }
+  bool supports(const Target& target) const override {
+    return is_gpu_pass(target, Direction::forward) ||
+           (is_gpu_pass(target, Direction::backward) && may_add_atomically(target.problem));
+  }
   Space space(const Target&) const override { return {}; }
   Config guess(const Target&) const override { return Config(std::string(name())); }
   int priority(const Target&) const override { return 0; }
@@ -31,7 +35,7 @@ class Classic final : public Family {
               {0, 1},
               problem.width * 4};
     (forward ? step.traffic.l2 : step.traffic.atomic) = gathered_bytes(problem);
-    if (forward) return forward_plan(problem, config, step);
+    if (forward) return forward_plan(target, config, step);
     BackwardPlan plan(problem, config);
     plan.add_clearing();
     step.kernel = plan.reading_gradient(step.kernel);

@@ -5,6 +5,8 @@
 #pragma once
 
 #include "kernels/common/indices.cuh"
+#include "kernels/common/parts.cuh"
+#include "kernels/common/table.cuh"
 
 namespace sparsesmith {
 
@@ -28,11 +30,15 @@ SPARSESMITH_DEVICE void classic_forward(const Args& args) {
   const int row = row_of_item<P>(static_cast<int>(blockIdx.x));
   const int first = static_cast<int>(threadIdx.x) * owned;
   float* sums = static_cast<float*>(shared_memory()) + first;
-  for (int i = 0; i < owned; ++i) sums[i] = P::has_bias ? args.get<float>(slot::bias)[first + i] : 0.0F;
+  for (int i = 0; i < owned; ++i) sums[i] = Table<P>::template bias<1>(args, first + i).at[0];
   walk_row<P>(args, row, [&](unsigned feature, float value) {
-    const float* weights = args.row(slot::weight, feature) + first;
+    const char* weights = Table<P>::column(args, first) + Table<P>::offset(args, feature);
 #pragma unroll unrolled
-    for (int i = 0; i < owned; ++i) sums[i] += value * weights[i];
+    for (int i = 0; i < owned; ++i) {
+      const int bucket = first + i - Table<P>::l1;
+      sums[i] += value * (Table<P>::packed && bucket >= 0 ? Table<P>::psqt(args, feature, bucket)
+                                                          : element::read(P::dtype, weights, i));
+    }
   });
   for (int i = 0; i < owned; ++i) Output::write(args, row, first + i, Floats<1>{sums[i]});
 }
@@ -51,8 +57,9 @@ SPARSESMITH_DEVICE void classic_backward(const Args& args) {
     }
   };
   if (P::has_bias) add_to(args.get<float>(slot::grad_bias), 1.0F);
-  walk_row<P>(args, row,
-              [&](unsigned feature, float value) { add_to(args.row(slot::grad_weight, feature), value); });
+  walk_row<P>(args, row, [&](unsigned feature, float value) {
+    add_to(reinterpret_cast<float*>(weight_gradient<P>(args, feature, 0)), value);
+  });
 }
 
 }  // namespace sparsesmith

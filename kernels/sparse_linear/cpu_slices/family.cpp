@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <unordered_map>
 
-#include "kernels/common/planning.hpp"
+#include "kernels/common/forward_plan.hpp"
+#include "kernels/common/host_elements.h"
 #include "kernels/sparse_linear/cpu_slices/loops.h"
 
 namespace sparsesmith {
@@ -20,41 +22,99 @@ struct Pass {
   }
 };
 
+/// For 16-bit tables, which are widened a row at a time.
+template <class Index>
+void gather_widening(const Problem& problem, const Args& args, const cpu_slices::Row<Index>& row, Segment at,
+                     float* sums) {
+  float terms[widest_segment];
+  const auto add = [&](const void* elements, float value) {
+    read_elements(problem, elements, at.column, at.count, terms);
+    cpu_slices::add_scaled<4>(sums, terms, value, at.count);
+  };
+  std::fill_n(sums, at.count, 0.0F);
+  for (int k = 0; k < row.count; ++k)
+    add(args.row(slot::weight, static_cast<unsigned>(row.features[k])), row.value(k));
+  if (problem.bias) add(args.data[slot::bias], 1);
+}
+
 template <int Vector, class Index>
-void forward_task(const Pass& pass, const Args& args, std::int64_t task) {
+void forward_task(const Pass& pass, const Args& given, std::int64_t task) {
+  const Args args =
+      pass.ends.packed_on_host == nullptr ? given : pass.ends.packed_on_host(pass.problem, given);
   const std::int64_t parts = ceil_div(args.rows, rows_per_task);
   const int first_row = static_cast<int>(task % parts) * rows_per_task;
   Segment at = pass.columns(task / parts);
-  float sums[cpu_slices::widest_slice];
+  float sums[widest_segment];
   for (at.row = first_row; at.row < std::min(args.rows, first_row + rows_per_task); ++at.row) {
-    cpu_slices::gather<Vector>(args, cpu_slices::Row<Index>(pass.shape(), args, at.row), at.column, at.count,
-                               sums);
+    const cpu_slices::Row<Index> row(pass.shape(), args, at.row);
+    if (pass.problem.dtype == DataType::float32) {
+      cpu_slices::gather<Vector>(args, row, at.column, at.count, sums);
+    } else {
+      gather_widening(pass.problem, args, row, at, sums);
+    }
     pass.ends.write_on_host(pass.problem, args, at, sums);
   }
 }
 
+/// One slice of the weight gradient, as floats: the caller's own, or for 16-bit types those of the rows in
+/// use.
+class GradientSlice {
+ public:
+  GradientSlice(const Problem& problem, const Args& args, Segment at)
+      : problem_(problem), args_(args), at_(at) {
+    for (std::int64_t feature = 0; feature < problem.inputs && args.accumulate == 0; ++feature)
+      write_elements(problem, row_of(feature), at.column, at.count, [](int) { return 0.0F; });
+  }
+
+  float* sums(std::int64_t feature) {
+    if (problem_.dtype == DataType::float32) return reinterpret_cast<float*>(row_of(feature)) + at_.column;
+    const auto [found, is_new] = widened_.try_emplace(feature, static_cast<std::size_t>(at_.count));
+    if (is_new) read_elements(problem_, row_of(feature), at_.column, at_.count, found->second.data());
+    return found->second.data();
+  }
+
+  void write_back() const {
+    for (const auto& row : widened_)
+      write_elements(problem_, row_of(row.first), at_.column, at_.count,
+                     [&](int i) { return row.second.data()[i]; });
+  }
+
+ private:
+  char* row_of(std::int64_t feature) const {
+    int table = 0;
+    for (const TablePart* part = problem_.parts.data(); problem_.is_composed() && feature >= part->rows;
+         ++part, ++table)
+      feature -= part->rows;
+    return args_.row(slot::grad_weight + table, static_cast<unsigned>(feature));
+  }
+
+  const Problem& problem_;
+  const Args& args_;
+  Segment at_;
+  std::unordered_map<std::int64_t, std::vector<float>> widened_;
+};
+
 template <int Vector, class Index>
 void backward_task(const Pass& pass, const Args& args, std::int64_t task) {
   Segment at = pass.columns(task);
-  const auto table_row = [&](std::int64_t feature) {
-    return args.row(slot::grad_weight, static_cast<unsigned>(feature)) + at.column;
-  };
-  for (std::int64_t feature = 0; feature < pass.problem.inputs && args.accumulate == 0; ++feature) {
-    std::fill_n(table_row(feature), at.count, 0.0F);
-  }
-  float gradient[cpu_slices::widest_slice];
-  float bias[cpu_slices::widest_slice] = {};
+  GradientSlice table(pass.problem, args, at);
+  float gradient[widest_segment];
+  float bias[widest_segment] = {};
   for (; at.row < args.rows; ++at.row) {
     pass.ends.read_on_host(pass.problem, args, at, gradient);
     cpu_slices::add_scaled<Vector>(bias, gradient, 1, at.count);
     const cpu_slices::Row<Index> row(pass.shape(), args, at.row);
-    for (int k = 0; k < row.count; ++k) {
-      cpu_slices::add_scaled<Vector>(table_row(row.features[k]), gradient, row.value(k), at.count);
-    }
+    for (int k = 0; k < row.count; ++k)
+      cpu_slices::add_scaled<Vector>(table.sums(row.features[k]), gradient, row.value(k), at.count);
   }
+  table.write_back();
   if (!pass.problem.bias) return;
-  float* grad_bias = args.get<float>(slot::grad_bias) + at.column;
-  for (int i = 0; i < at.count; ++i) grad_bias[i] = bias[i] + (args.accumulate != 0 ? grad_bias[i] : 0);
+  if (args.accumulate != 0) {
+    read_elements(pass.problem, args.data[slot::grad_bias], at.column, at.count, gradient);
+    cpu_slices::add_scaled<Vector>(bias, gradient, 1, at.count);
+  }
+  write_elements(pass.problem, args.data[slot::grad_bias], at.column, at.count,
+                 [&](int i) { return bias[i]; });
 }
 
 using Task = void (*)(const Pass&, const Args&, std::int64_t);
@@ -82,8 +142,8 @@ class CpuSlices final : public Family {
     if (threads.back() < target.device.processors) threads.push_back(target.device.processors);
     Space space;
     space.numbers("threads", threads)
-        .numbers("slice", powers_of_two(16, std::min(cpu_slices::widest_slice,
-                                                     covering_power_of_two(target.problem.width))))
+        .numbers("slice",
+                 powers_of_two(16, std::min(widest_segment, covering_power_of_two(target.problem.width))))
         .numbers("vector", {4, 8, 16, 32}, Level::fine);
     space.restriction = [](const Config& config) {
       return config.number("vector") <= config.number("slice");
@@ -123,6 +183,12 @@ class CpuSlices final : public Family {
       plan.steps.push_back(step);
       plan.borrowed_state = pass.ends.borrowed_state;
     }
+    if (forward) {
+      plan = with_packing(target, config, {}, std::move(plan));
+    } else {
+      plan.steps.insert(plan.steps.end(), pass.ends.after_backward.begin(), pass.ends.after_backward.end());
+    }
+    for (Step& each : plan.steps) each.kernel.threads = config.number("threads");
     return plan;
   }
 };

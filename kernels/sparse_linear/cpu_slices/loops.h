@@ -9,8 +9,6 @@
 
 namespace sparsesmith::cpu_slices {
 
-constexpr int widest_slice = 1024;
-
 struct Shape {
   std::int64_t inputs;
   std::int64_t max_active;
@@ -41,9 +39,10 @@ void gather(const Args& args, const Row<Index>& row, int column, int count, floa
   int done = 0;
   for (; done + Vector <= count; done += Vector) {
     float sum[Vector] = {};
-
     for (int k = 0; k < row.count; ++k) {
-      const float* weights = args.row(slot::weight, static_cast<unsigned>(row.features[k])) + column + done;
+      const float* weights =
+          reinterpret_cast<const float*>(args.row(slot::weight, static_cast<unsigned>(row.features[k]))) +
+          column + done;
       const float value = row.value(k);
 #pragma omp simd
       for (int i = 0; i < Vector; ++i) sum[i] += value * weights[i];

@@ -1,4 +1,4 @@
-#include "kernels/common/planning.hpp"
+#include "kernels/common/forward_plan.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -13,15 +13,19 @@ bool can_fold_tail(const Config& config, std::int64_t width) {
 class SlicedGather final : public Family {
  public:
   std::string_view name() const override { return "sliced_gather"; }
-  bool supports(const Target& target) const override { return is_gpu_pass(target, Direction::forward); }
   int priority(const Target&) const override { return 10; }
+
+  /// A slice may reach into the PSQT columns, which a packed table keeps apart.
+  bool supports(const Target& target) const override {
+    return is_gpu_pass(target, Direction::forward) && ends_of(target.problem).pack == nullptr;
+  }
 
   Space space(const Target& target) const override {
     const std::int64_t width = target.problem.width;
     Space space;
     add_epilogue_choices(space, target.problem);
-    add_slice_choices(space, target.problem, width);
-    add_gather_choices(space, 1);
+    add_slice_choices(space, widest_table_vector(target.problem, {}), width);
+    add_gather_choices(space, target.problem, 1);
     space.choices("tail", {"apart", "folded"});
     space.restriction = [width, shared = space.restriction](const Config& config) {
       return shared(config) && (config.is("tail", "apart") || can_fold_tail(config, width));
@@ -30,8 +34,10 @@ class SlicedGather final : public Family {
   }
 
   Config guess(const Target& target) const override {
-    Config config = slice_guess(std::string(name()), target.problem, target.problem.width,
-                                target.problem.width > 256 ? 64 : 128, target.problem.width > 256 ? 16 : 32);
+    const Problem& problem = target.problem;
+    const int lanes = problem.width > 256 ? 16 : 32;
+    Config config = slice_guess(std::string(name()), widest_table_vector(problem, {}), problem.width,
+                                lanes * 16 / problem.element_bytes(), lanes);
     config.set("in_flight", std::min(4, config.number("lanes")));
     return config.set("tail", can_fold_tail(config, target.problem.width) ? "folded" : "apart");
   }
@@ -41,7 +47,7 @@ class SlicedGather final : public Family {
         ceil_div(target.problem.width, slice_columns(config)) - (config.is("tail", "folded") ? 1 : 0);
     const int rows_per_block = config.number("threads") / config.number("lanes") * config.number("rows");
     return forward_plan(
-        target.problem, config,
+        target, config,
         {gather_kernel(target, config, "sliced_gather", "kernels/sparse_linear/sliced_gather/kernel.cuh",
                        {{"slices", slices}}),
          {0, slices, rows_per_block},

@@ -1,47 +1,24 @@
-#include "kernels/common/planning.hpp"
+#include "kernels/sparse_linear/sorted_reduce/family.hpp"
 
 namespace sparsesmith {
 namespace {
-
-constexpr const char* header = "kernels/sparse_linear/sorted_reduce/kernel.cuh";
-
-void add_sort(BackwardPlan& plan, const Problem& problem, bool clears) {
-  constexpr int threads = 256, scan_threads = 1024, rows = 2 * threads / 32;
-  plan.add_scratch({(problem.inputs + 1) * 4});
-  plan.add_entry_scratch();
-  plan.add_entry_scratch();
-  plan.add_entry_scratch(problem.values);
-  plan.add({make_kernel(problem, "reset_counters", header, scan_threads),
-            {ceil_div(problem.inputs + 1, scan_threads)}});
-  plan.add({make_kernel(problem, "count_features", header, threads,
-                        Constants{{"rows", rows}} + plan.clear_constants()),
-            {clears ? plan.clear_pieces() : 0, 1, rows},
-            0,
-            {.memory = clears ? table_bytes(problem) : 0}});
-  plan.add({make_kernel(problem, "allot_runs", header, scan_threads),
-            {ceil_div(problem.inputs, scan_threads)},
-            33 * sizeof(unsigned)});
-  plan.add({make_kernel(problem, "place_entries", header, threads, {{"rows", rows}}), {0, 1, rows}});
-}
 
 class SortedReduce final : public Family {
  public:
   std::string_view name() const override { return "sorted_reduce"; }
   int priority(const Target&) const override { return 20; }
 
-  /// Positions among the entries are 32-bit, with room for each group's share to be rounded up.
   bool supports(const Target& target) const override {
-    return is_gpu_pass(target, Direction::backward) &&
-           target.problem.most_rows() * (target.problem.max_active + 256) <= std::int64_t{1} << 31;
+    return is_gpu_pass(target, Direction::backward) && BackwardPlan::can_group(target.problem);
   }
 
   Space space(const Target& target) const override {
     Space space;
-    BackwardPlan::add_choices(space, target.problem);
-    add_slice_choices(space, target.problem, target.problem.width);
-    space.choices("clear", {"fused", "apart"}, Level::fusion)
-        .numbers("in_flight", {2, 4, 8})
-        .numbers("rows", {1, 2, 4, 8, 16}, Level::fine);
+    BackwardPlan::add_prologue_choice(space, target.problem);
+    BackwardPlan::add_bias_choice(space, target.problem);
+    add_slice_choices(space, target.problem.widest_vector(), target.problem.width);
+    if (may_add_atomically(target.problem)) space.choices("clear", {"fused", "apart", "none"}, Level::fusion);
+    space.numbers("in_flight", {2, 4, 8}).numbers("rows", {1, 2, 4, 8, 16}, Level::fine);
     space.restriction = [](const Config& config) {
       return slice_is_sound(config) &&
              config.number("in_flight") * slice_chunks(config) * config.number("vector") <= 64;
@@ -50,30 +27,43 @@ class SortedReduce final : public Family {
   }
 
   Config guess(const Target& target) const override {
-    return slice_guess(std::string(name()), target.problem, target.problem.width, 128, 32)
+    return slice_guess(std::string(name()), target.problem.widest_vector(), target.problem.width, 128, 32)
         .set("in_flight", 4)
         .set("rows", 1)
         .set("bias", "apart");
   }
 
   Plan plan(const Target& target, const Config& config) const override {
-    const Problem& problem = target.problem;
-    BackwardPlan plan(problem, config);
-    add_sort(plan, problem, config.is("clear", "fused"));
+    BackwardPlan plan(target.problem, config);
+    const Constants grouping =
+        plan.add_grouping({.whole_runs = !config.is("clear", "fused") && !config.is("clear", "apart"),
+                           .clears = config.is("clear", "fused")});
     if (config.is("clear", "apart")) plan.add_clearing();
-    const int threads = config.number("threads");
-    const Constants constants = slice_constants(config) + numbers_of(config, {"in_flight", "rows"}) +
-                                Constants{{"feature_bits", 32}, {"fused_bias", plan.bias_is_fused()}};
-    plan.add({plan.reading_gradient(make_kernel(problem, "sorted_reduce", header, threads, constants)),
-              {0, ceil_div(problem.width, slice_columns(config)),
-               std::int64_t{threads} / config.number("lanes") * config.number("rows")},
-              0,
-              gather_traffic(problem, config, 1)});
+    plan.add(sorted_reduce_step(plan, target.problem, config, grouping, plan.bias_is_fused()));
     return plan.finish();
   }
 };
 
 }  // namespace
+
+Step sorted_reduce_step(const BackwardPlan& plan, const Problem& problem, const Config& config,
+                        const Constants& grouping, bool fused_bias) {
+  constexpr int fillers_for_a_group = 128;
+  const int threads = config.number("threads"), rows = config.number("rows");
+  const std::int64_t groups = threads / config.number("lanes"),
+                     slices = ceil_div(problem.width, slice_columns(config));
+  const Constants constants =
+      grouping + slice_constants(config) + numbers_of(config, {"in_flight"}) +
+      Constants{{"group_rows", rows}, {"feature_bits", 32}, {"fused_bias", fused_bias}};
+  Step step{
+      plan.reading_gradient(make_kernel(
+          problem, "sorted_reduce", "kernels/sparse_linear/sorted_reduce/kernel.cuh", threads, constants)),
+      {slices * ceil_div(problem.inputs, groups * fillers_for_a_group), slices, groups * rows},
+      0,
+      gather_traffic(problem, config, 1)};
+  step.traffic.memory = batch_bytes(problem) + table_bytes(problem) * (config.is("clear", "none") ? 1 : 0.5);
+  return step;
+}
 
 const Family& sorted_reduce_family() {
   static const SortedReduce family;

@@ -1,36 +1,23 @@
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
-#include "kernels/common/planning.hpp"
+#include "kernels/common/backward_plan.hpp"
+#include "kernels/common/slots.h"
 
 namespace sparsesmith {
 namespace {
 
 constexpr int most_parts = 16;
-constexpr int smallest_tile = 64;
 
 const std::vector<std::string> layouts{"none", "plain", "padded", "swizzled"};
-
-/// Room for the value one past the last feature, which marks the end of the entries.
-int feature_bits(const Problem& problem) {
-  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(problem.inputs)));
-}
 
 std::int64_t counter_bytes(const Problem& problem, int parts) {
   return (64 + ceil_div(problem.inputs, parts)) * 4;
 }
 
-/// Close together where whole shared memories are reached (64, 99, 163 and 227 KB at 32 columns), since
-/// the number of tiles decides how evenly the blocks fill the last wave.
-std::vector<int> tile_sizes(const Problem& problem) {
-  std::vector<int> sizes;
-  for (const int size : {smallest_tile, 128, 256, 384, 512, 640, 784, 896, 1024, 1280, 1368, 1496, 1640, 1728,
-                         1808, 2048, 2560, 3280, 3616}) {
-    const bool packs =
-        feature_bits(problem) + static_cast<int>(std::bit_width(static_cast<unsigned>(size - 1))) <= 32;
-    if (packs && size <= problem.most_rows()) sizes.push_back(size);
-  }
+std::vector<int> packable_tiles(const Problem& problem) {
+  std::vector<int> sizes = tile_sizes(problem);
+  std::erase_if(sizes, [&](int size) { return !BackwardPlan::key_fits(problem.inputs, size); });
   return sizes;
 }
 
@@ -58,24 +45,25 @@ class TileReduce final : public Family {
   int priority(const Target&) const override { return 30; }
 
   bool supports(const Target& target) const override {
-    return is_gpu_pass(target, Direction::backward) && fewest_parts(target) <= most_parts &&
-           target.problem.max_active <= 1 << 16 && !tile_sizes(target.problem).empty();
+    return is_gpu_pass(target, Direction::backward) && may_add_atomically(target.problem) &&
+           fewest_parts(target) <= most_parts && target.problem.max_active <= 1 << 16 &&
+           !packable_tiles(target.problem).empty();
   }
 
   Space space(const Target& target) const override {
     Space space;
-    BackwardPlan::add_choices(space, target.problem);
-    add_slice_choices(space, target.problem, target.problem.width);
+    BackwardPlan::add_prologue_choice(space, target.problem);
+    BackwardPlan::add_bias_choice(space, target.problem);
+    add_slice_choices(space, target.problem.widest_vector(), target.problem.width);
     space.choices("clear", {"fused", "apart"}, Level::fusion)
         .choices("layout", layouts)
-        .numbers("tile", tile_sizes(target.problem))
+        .numbers("tile", packable_tiles(target.problem))
         .numbers("in_flight", {2, 4, 8}, Level::fine)
         .numbers("parts", powers_of_two(fewest_parts(target), most_parts), Level::fine);
     space.restriction = [](const Config& config) {
       const int chunks = slice_chunks(config);
       return slice_is_sound(config) && config.number("threads") >= 256 && slice_columns(config) <= 128 &&
              config.number("in_flight") * chunks * config.number("vector") <= 32 &&
-
              !(config.is("layout", "none") && config.is("bias", "fused"));
     };
     return space;
@@ -83,20 +71,14 @@ class TileReduce final : public Family {
 
   Config guess(const Target& target) const override {
     const Problem& problem = target.problem;
-    Config config = slice_guess(std::string(name()), problem, problem.width, 32, 8);
+    Config config = slice_guess(std::string(name()), problem.widest_vector(), problem.width, 32, 8);
     const std::int64_t slices = ceil_div(problem.width, slice_columns(config));
-    // A block's time grows with its rows, plus a part for the atomics that a larger tile would have saved.
-    const auto cost = [&](int size) {
-      constexpr int atomics_in_rows = 500;
-      return ceil_div(ceil_div(problem.most_rows(), size) * slices, target.device.processors) *
-             (size + atomics_in_rows);
-    };
-    int tile = smallest_tile;
-    for (const int size : tile_sizes(problem)) {
-      const bool fits =
-          std::int64_t{size} * slice_columns(config) * 4 <= target.device.shared_bytes_per_block;
-      if (fits && cost(size) < cost(tile)) tile = size;
-    }
+    std::vector<int> sizes = packable_tiles(problem);
+    std::erase_if(sizes, [&](std::int64_t size) {
+      return size * slice_columns(config) * 4 > target.device.shared_bytes_per_block;
+    });
+    constexpr int atomics_in_rows = 500;  // What a larger tile would have saved.
+    const int tile = best_tile(target, sizes, slices, atomics_in_rows);
     int parts = fewest_parts(target);
     while (parts < 4 && ceil_div(problem.most_rows(), tile) * parts * 2 <= target.device.processors)
       parts *= 2;
@@ -110,15 +92,16 @@ class TileReduce final : public Family {
   Plan plan(const Target& target, const Config& config) const override {
     const Problem& problem = target.problem;
     const int tile = config.number("tile"), parts = config.number("parts");
-    const Constants tiling{{"tile", tile}, {"feature_bits", feature_bits(problem)}};
+    const Constants tiling{{"tile", tile}, {"feature_bits", BackwardPlan::key_bits(problem.inputs)}};
     BackwardPlan plan(problem, config);
-    plan.add_scratch({0, 4, tile});
-    plan.add_entry_scratch();
-    plan.add_entry_scratch(problem.values);
+    const Extent entries{32, problem.max_active * 4};
+    plan.reserve(region::counters, {0, 4, tile});
+    plan.reserve(region::keys, entries);
+    if (problem.values) plan.reserve(region::values, entries);
 
     if (config.is("clear", "apart")) plan.add_clearing();
     plan.add({make_kernel(problem, "tile_sort", "kernels/sparse_linear/tile_reduce/sort.cuh", 1024,
-                          tiling + Constants{{"parts", parts}} + plan.clear_constants()),
+                          tiling + Constants{{"parts", parts}} + BackwardPlan::clear_constants()),
               {config.is("clear", "fused") ? plan.clear_pieces() : 0, parts, tile},
               counter_bytes(problem, parts),
               {.memory = config.is("clear", "fused") ? table_bytes(problem) : 0}});

@@ -7,21 +7,18 @@
 
 #include "kernels/common/gradients.cuh"
 #include "kernels/common/indices.cuh"
+#include "kernels/common/runs.cuh"
 
 namespace sparsesmith {
 
 template <class P>
 struct TileScratch {
   unsigned* count;
-  unsigned* keys;  ///< The row within the tile, above P::feature_bits bits of feature.
-  float* values;
+  Entries entries;
 
-  SPARSESMITH_DEVICE TileScratch(const Args& args, unsigned tile) {
-    const long long first = static_cast<long long>(tile) * P::tile * P::max_active;
-    count = static_cast<unsigned*>(args.scratch[1]) + tile;
-    keys = static_cast<unsigned*>(args.scratch[2]) + first;
-    values = P::has_values ? static_cast<float*>(args.scratch[3]) + first : nullptr;
-  }
+  SPARSESMITH_DEVICE TileScratch(const Args& args, unsigned tile)
+      : count(static_cast<unsigned*>(args.scratch[region::counters]) + tile),
+        entries(args, static_cast<long long>(tile) * P::tile * P::max_active) {}
 };
 
 template <class P>
@@ -40,9 +37,9 @@ SPARSESMITH_DEVICE void tile_sort(const Args& args) {
   for (unsigned i = threadIdx.x; i < counter_count; i += P::threads) counters[i] = 0;
   __syncthreads();
   unsigned in_lower_parts = 0;
-  for_each_entry<P, together>(args, first_row, P::tile, [&](int, unsigned feature, float) {
-    if (feature % P::parts == part) atomicAdd(counters + feature / P::parts, 1U);
-    in_lower_parts += feature % P::parts < part;
+  for_each_entry<P, together>(args, first_row, P::tile, [&](const Entry& entry) {
+    if (entry.feature % P::parts == part) atomicAdd(counters + entry.feature / P::parts, 1U);
+    in_lower_parts += entry.feature % P::parts < part;
   });
   unsigned start = scan_block<P::threads>(in_lower_parts, warp_totals).total;
 
@@ -58,11 +55,12 @@ SPARSESMITH_DEVICE void tile_sort(const Args& args) {
   if (part == P::parts - 1 && threadIdx.x == P::threads - 1) *scratch.count = start;
   __syncthreads();
 
-  for_each_entry<P, together>(args, first_row, P::tile, [&](int row, unsigned feature, float value) {
-    if (feature % P::parts != part) return;
-    const unsigned position = atomicAdd(counters + feature / P::parts, 1U);
-    scratch.keys[position] = static_cast<unsigned>(row - first_row) << P::feature_bits | feature;
-    if constexpr (P::has_values) scratch.values[position] = value;
+  for_each_entry<P, together>(args, first_row, P::tile, [&](const Entry& entry) {
+    if (entry.feature % P::parts != part) return;
+    const unsigned position = atomicAdd(counters + entry.feature / P::parts, 1U);
+    scratch.entries.keys[position] =
+        static_cast<unsigned>(entry.row - first_row) << P::feature_bits | entry.feature;
+    if constexpr (P::has_values) scratch.entries.values[position] = entry.value;
   });
 }
 

@@ -1,5 +1,6 @@
 """PyTorch operations and modules. docs/pytorch.md is their manual."""
 
+from ._composed_transformer import composed_feature_transform
 from ._control import check, explain, prepare, tune
 from ._double_transformer import double_feature_transform
 from ._modules import DoubleFeatureTransformer, FeatureTransformer, SparseLinearFunction
@@ -11,6 +12,7 @@ __all__ = [
     "FeatureTransformer",
     "SparseLinearFunction",
     "check",
+    "composed_feature_transform",
     "double_feature_transform",
     "explain",
     "patch_nnue_pytorch",

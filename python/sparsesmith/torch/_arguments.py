@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 FLOATS = (torch.float32,)
+TABLE_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
+_NARROW_FLOATS = (torch.float16, torch.bfloat16)
 INDICES = (torch.int32, torch.int64)
 
 _LEAST_FLOAT = torch.finfo(torch.float32).tiny
@@ -30,11 +32,11 @@ def require_matrix(
         raise ValueError(f"{name} must be {meaning}, but its shape is {list(tensor.shape)}")
 
 
-def require_table(weight: Tensor) -> torch.device:
+def require_table(weight: Tensor, name: str = "weight") -> torch.device:
     device = weight.device
     if not is_supported(device) and device.type != "meta":
-        raise ValueError(f"weight is on {device}; sparsesmith runs on NVIDIA GPUs and on the CPU")
-    require_matrix("weight", weight, FLOATS, device, "[inputs, width]")
+        raise ValueError(f"{name} is on {device}; sparsesmith runs on NVIDIA GPUs and on the CPU")
+    require_matrix(name, weight, tuple(TABLE_TYPES), device, "[inputs, width]")
     return device
 
 
@@ -77,3 +79,15 @@ def refuse_gradient(name: str, needed: bool) -> None:
 
 def wants_gradient(weight: Tensor, bias: Tensor | None) -> bool:
     return torch.is_grad_enabled() and (weight.requires_grad or (bias is not None and bias.requires_grad))
+
+
+def widened(factors: Tensor) -> Tensor:
+    """The kernels take float32 factors with a table of any type, and autocast often makes 16-bit ones."""
+    return factors.float() if factors.dtype in _NARROW_FLOATS else factors
+
+
+def bias_for(weight: Tensor, bias: Tensor | None) -> Tensor | None:
+    """Under autocast, the bias takes the table's type. The table is never cast: that would cost a pass."""
+    if bias is None or bias.dtype is weight.dtype or not torch.is_autocast_enabled(weight.device.type):
+        return bias
+    return bias.to(weight.dtype) if bias.dtype in TABLE_TYPES and weight.dtype in TABLE_TYPES else bias

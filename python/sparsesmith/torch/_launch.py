@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from ._arguments import TABLE_TYPES
 
 _LIBRARY = torch.library.Library("sparsesmith", "DEF")
 
@@ -19,8 +20,10 @@ recordings: list[list[_native.Choice]] = []
 # Stands for a tensor that a prepared backward pass will have: never read, and aligned as PyTorch's are.
 FUTURE_TENSOR = 256
 
-# Inputs, width, and whether there is a bias.
-Table = tuple[int, int, bool]
+Shapes = Sequence[tuple[int, ...]]
+
+# The fields that every argument struct starts with.
+Head = tuple[int, int, int, int, int, int]
 
 
 def address(tensor: Tensor | None) -> int:
@@ -41,24 +44,29 @@ def with_row_stride(matrix: Tensor) -> tuple[Tensor, int]:
     return matrix.contiguous(), 0
 
 
-def _head(indices: Tensor, accumulate: bool) -> tuple[int, int, int, int, int]:
+def head_for(indices: Tensor, table: Tensor, deterministic: bool, accumulate: bool = False) -> Head:
     ordinal = indices.get_device()
-    stream = 0 if ordinal < 0 else torch._C._cuda_getCurrentRawStream(ordinal)
-    return ordinal, 0, indices.dtype is torch.int64, accumulate, stream
+    return (
+        ordinal,
+        TABLE_TYPES[table.dtype],
+        indices.dtype is torch.int64,
+        accumulate,
+        deterministic or torch._C._get_deterministic_algorithms(),
+        0 if ordinal < 0 else torch._C._cuda_getCurrentRawStream(ordinal),
+    )
 
 
 def launch(
     operation: _native.Operation,
     direction: int,
+    head: Head,
     indices: Tensor,
     shape: Hashable,
     tail: Sequence[float],
-    accumulate: bool = False,
 ) -> None:
     """`shape` is what else selects the kernels. It only saves asking for the workspace size."""
-    head = _head(indices, accumulate)
     rows, max_active = indices.shape
-    key = (operation, direction, head[0], head[2], (rows - 1).bit_length(), max_active, shape)
+    key = (operation, direction, head[:5], (rows - 1).bit_length(), max_active, shape)
     size = _native.known_workspace(key)
     while True:
         if size is None or recordings:
@@ -72,8 +80,8 @@ def launch(
         size = None
 
 
-def prepare_backward(operation: _native.Operation, indices: Tensor, tail: Sequence[float]) -> None:
-    choice = operation.prepare(_native.BACKWARD, _head(indices, False), tail, None)
+def prepare_backward(operation: _native.Operation, head: Head, tail: Sequence[float]) -> None:
+    choice = operation.prepare(_native.BACKWARD, head, tail, None)
     for recording in recordings:
         recording.append(choice)
 
@@ -88,9 +96,24 @@ def is_plain_eager(*tensors: Tensor | None) -> bool:
     return not (intercepted or core._is_tracing() or (tensors[0] is not None and tensors[0].is_meta))
 
 
-def bare_apply(function: Any) -> Callable[..., Any]:
-    """`function.apply` without its Python wrapper, which only serves the transforms ruled out above."""
-    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
+def eager_function(
+    run: Callable[..., Any], remember: Callable[..., None], differentiate: Callable[..., Any]
+) -> Callable[..., Any]:
+    """An op's own parts as an autograd function, which gives all of `run`'s results but the saved state.
+
+    It lacks the Python wrapper of `apply`, which only serves the transforms ruled out above.
+    """
+
+    class Sparsesmith(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            output = run(*inputs)
+            remember(ctx, inputs, output)
+            return output[:-1]
+
+        backward = staticmethod(differentiate)
+
+    apply: Callable[..., Any] = super(torch.autograd.Function, Sparsesmith).apply
     return apply
 
 
@@ -113,21 +136,22 @@ def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) ->
 
 
 def define_backward_op(
-    schema: str, run: Callable[..., Any], check: Callable[..., Table]
+    schema: str, run: Callable[..., Any], check: Callable[..., Shapes]
 ) -> Callable[..., Any]:
     """Gives a function for autograd, which skips the op and its checks wherever it can.
 
-    `check` takes the op's arguments, and gives the table that they describe.
+    `check` takes the op's arguments, and gives the shapes of its results.
     """
 
     def check_and_run(*arguments: Any) -> Any:
         check(*arguments)
         return run(*arguments)
 
-    def fake(gradient: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-        return table_gradients(gradient, *check(gradient, *rest))
+    def fake(gradient: Tensor, *rest: Any) -> Sequence[Tensor]:
+        results = [gradient.new_empty(shape) for shape in check(gradient, *rest)]
+        return results if schema.endswith("[]") else tuple(results)
 
-    def refuse(ctx: Any, *gradients: Tensor) -> None:
+    def refuse(ctx: Any, *gradients: Any) -> None:
         raise NotImplementedError("sparsesmith's operations have no second derivative")
 
     op = define_op(schema, check_and_run, fake)
@@ -137,6 +161,10 @@ def define_backward_op(
         return (run if is_plain_eager(gradient) and not torch.is_grad_enabled() else op)(gradient, *rest)
 
     return call
+
+
+def table_shapes(inputs: int, width: int, has_bias: bool) -> Shapes:
+    return (inputs, width), (width if has_bias else 0,)
 
 
 def table_gradients(like: Tensor, inputs: int, width: int, has_bias: bool) -> tuple[Tensor, Tensor]:

@@ -17,22 +17,44 @@ class SparseLinearFunction:
 
 
 class _Table(nn.Module):
-    def __init__(self, num_inputs: int, num_outputs: int) -> None:
+    virtual_weight: nn.Parameter | None
+
+    def __init__(self, num_inputs: int, num_outputs: int, num_virtual_inputs: int = 0) -> None:
         super().__init__()
         if num_inputs < 1 or num_outputs < 1:
             raise ValueError(
                 f"num_inputs and num_outputs must be positive, not {num_inputs} and {num_outputs}"
             )
+        if not 0 <= num_virtual_inputs <= num_inputs:
+            raise ValueError(f"num_virtual_inputs must be from 0 to num_inputs, not {num_virtual_inputs}")
         self.num_inputs = num_inputs
         self.num_outputs = num_outputs
         self.weight = nn.Parameter(torch.empty(num_inputs, num_outputs, dtype=torch.float32))
         self.bias = nn.Parameter(torch.empty(num_outputs, dtype=torch.float32))
+        virtual = torch.empty(num_virtual_inputs, num_outputs, dtype=torch.float32)
+        self.register_parameter("virtual_weight", nn.Parameter(virtual) if num_virtual_inputs else None)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         bound = math.sqrt(1 / self.num_inputs)
         nn.init.uniform_(self.weight, -bound, bound)
         nn.init.uniform_(self.bias, -bound, bound)
+        if self.virtual_weight is not None:
+            nn.init.zeros_(self.virtual_weight)
+
+    def merged_weight(self) -> Tensor:
+        """The table in use: row i has virtual row i, modulo their number, added."""
+        if self.virtual_weight is None:
+            return self.weight
+        copies = -(-self.num_inputs // len(self.virtual_weight))
+        return self.weight + self.virtual_weight.repeat(copies, 1)[: self.num_inputs]
+
+    def coalesce(self) -> None:
+        """Folds the virtual rows into the real ones and zeroes them, for export. No output changes."""
+        if self.virtual_weight is not None:
+            with torch.no_grad():
+                self.weight.copy_(self.merged_weight())
+                self.virtual_weight.zero_()
 
     def extra_repr(self) -> str:
         return f"num_inputs={self.num_inputs}, num_outputs={self.num_outputs}"
@@ -42,7 +64,7 @@ class FeatureTransformer(_Table):
     """One view of a table `weight` [num_inputs, num_outputs], with a `bias`."""
 
     def forward(self, feature_indices: Tensor, feature_values: Tensor | None = None) -> Tensor:
-        return sparse_linear(feature_indices, self.weight, self.bias, values=feature_values)
+        return sparse_linear(feature_indices, self.merged_weight(), self.bias, values=feature_values)
 
 
 class DoubleFeatureTransformer(_Table):
@@ -56,5 +78,10 @@ class DoubleFeatureTransformer(_Table):
         feature_values_1: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         return sparse_linear_pair(
-            feature_indices_0, feature_values_0, feature_indices_1, feature_values_1, self.weight, self.bias
+            feature_indices_0,
+            feature_values_0,
+            feature_indices_1,
+            feature_values_1,
+            self.merged_weight(),
+            self.bias,
         )

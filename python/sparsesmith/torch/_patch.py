@@ -15,6 +15,7 @@ from torch import Tensor
 from .. import _native
 from ._arguments import is_supported
 from ._double_transformer import double_feature_transform
+from ._patch_tables import Tables, patch_tables
 from ._sparse_linear import sparse_linear, sparse_linear_pair
 
 _PACKAGE = "model.modules.feature_transformer"
@@ -55,7 +56,7 @@ def _takes(function: Callable[..., Any] | None, *names: str) -> bool:
 def _patch_fused_layout(module: Any) -> str | None:
     """The name is rebound where it is called; rebinding it where it is defined would change nothing."""
     original: Any = getattr(module, "double_feature_transform", None)
-    if not _takes(original, *inspect.signature(double_feature_transform).parameters):
+    if not _takes(original, *list(inspect.signature(double_feature_transform).parameters)[:10]):
         return None
 
     def transform(
@@ -64,28 +65,23 @@ def _patch_fused_layout(module: Any) -> str | None:
         white_indices: Tensor,
         black_indices: Tensor,
         psqt_indices: Tensor,
-        weight: Tensor,
+        weight: Any,
         bias: Tensor,
         max_ft_activation: float,
         l1_size: int,
         backend: str = "auto",
     ) -> Any:
-        run = double_feature_transform if backend != "torch" and _can_run(weight) else original
-        return run(
-            us,
-            them,
-            white_indices,
-            black_indices,
-            psqt_indices,
-            weight,
-            bias,
-            max_ft_activation,
-            l1_size,
-            backend,
-        )
+        positions = (us, them, white_indices, black_indices, psqt_indices)
+        ours = backend != "torch" and _can_run(bias if isinstance(weight, Tables) else weight)
+        if isinstance(weight, Tables):
+            if ours:
+                return weight.transform(positions, max_ft_activation, l1_size)
+            weight, bias = weight.joined()
+        run = double_feature_transform if ours else original
+        return run(*positions, weight, bias, max_ft_activation, l1_size, backend)
 
     module.double_feature_transform = transform
-    return "double_feature_transform"
+    return "double_feature_transform" + (" and the joining of its tables" if patch_tables(module) else "")
 
 
 def _patch_older_layout(module: Any) -> str | None:

@@ -26,8 +26,12 @@ _SAVED_BYTES_PER_OUTPUT = (0, 1, 1, 4)
 def _require_inputs(indices: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor | None) -> None:
     device = arguments.require_table(weight)
     arguments.require_matrix("indices", indices, INDICES, device, "[rows, max_active]")
-    arguments.require_shape("bias", bias, FLOATS, device, (weight.shape[1],))
+    arguments.require_shape("bias", bias, (weight.dtype,), device, (weight.shape[1],))
     arguments.require_shape("values", values, FLOATS, device, indices.shape)
+
+
+def _widened(values: Tensor | None) -> Tensor | None:
+    return None if values is None else arguments.widened(values)
 
 
 def _allocate(indices: Tensor, weight: Tensor, activation: int, save: bool) -> tuple[Tensor, Tensor]:
@@ -37,7 +41,7 @@ def _allocate(indices: Tensor, weight: Tensor, activation: int, save: bool) -> t
 
 
 def _fake_forward(*inputs: Any) -> tuple[Tensor, Tensor]:
-    indices, weight, bias, values, activation, _, save = inputs
+    indices, weight, bias, values, activation, _, _, save = inputs
     _require_inputs(indices, weight, bias, values)
     return _allocate(indices, weight, activation, save)
 
@@ -64,6 +68,7 @@ def _forward(
     values: Tensor | None,
     activation: int,
     top: float,
+    deterministic: bool,
     save: bool,
 ) -> tuple[Tensor, Tensor]:
     _launch.check_once(_require_inputs, (indices, weight, bias, values))
@@ -72,12 +77,12 @@ def _forward(
     weight, stride = _launch.with_row_stride(weight)
     inputs = _inputs(saved, indices, values, weight, activation, top)
     tail = (*inputs, address(weight), stride, address(bias), address(out), 0, 0, 0, 0, 0, 0, 0)
-    _launch.launch(
-        SPARSE_LINEAR, FORWARD, indices, (weight.shape, activation, bias is None, values is None), tail
-    )
+    head = _launch.head_for(indices, weight, deterministic)
+    shape = (weight.shape, activation, bias is None, values is None)
+    _launch.launch(SPARSE_LINEAR, FORWARD, head, indices, shape, tail)
     if _launch.recordings and save:
         gradients = (FUTURE_TENSOR, 0, FUTURE_TENSOR, 0, 0 if bias is None else FUTURE_TENSOR, 0)
-        _launch.prepare_backward(SPARSE_LINEAR, indices, (*inputs, 0, 0, 0, 0, 0, *gradients))
+        _launch.prepare_backward(SPARSE_LINEAR, head, (*inputs, 0, 0, 0, 0, 0, *gradients))
     return out, saved
 
 
@@ -86,7 +91,9 @@ def _require_gradient(
 ) -> None:
     device = saved.device
     arguments.require_matrix("indices", indices, INDICES, device, "[rows, max_active]")
-    arguments.require_shape("grad_out", grad_out, FLOATS, device, (indices.shape[0], width))
+    arguments.require_shape(
+        "grad_out", grad_out, tuple(arguments.TABLE_TYPES), device, (indices.shape[0], width)
+    )
     arguments.require_shape("values", values, FLOATS, device, indices.shape)
     arguments.require_like("saved", saved, (torch.uint8,), device)
 
@@ -99,9 +106,9 @@ def _check_backward(
     inputs: int,
     has_bias: bool,
     *_: Any,
-) -> _launch.Table:
+) -> _launch.Shapes:
     _require_gradient(grad_out, indices, values, saved, grad_out.shape[-1])
-    return inputs, grad_out.shape[1], has_bias
+    return _launch.table_shapes(inputs, grad_out.shape[1], has_bias)
 
 
 def _scatter(
@@ -112,6 +119,7 @@ def _scatter(
     saved: Tensor,
     activation: int,
     top: float,
+    deterministic: bool,
     accumulate: bool,
 ) -> None:
     grad_weight, grad_bias = gradients
@@ -120,7 +128,8 @@ def _scatter(
     inputs = _inputs(saved, indices, values, grad_weight, activation, top)
     tail = (*inputs, 0, 0, 0, 0, 0, address(grad_out), stride, address(grad_weight), 0, address(grad_bias), 0)
     shape = (grad_weight.shape, activation, grad_bias.numel(), values is None)
-    _launch.launch(SPARSE_LINEAR, BACKWARD, indices, shape, tail, accumulate)
+    head = _launch.head_for(indices, grad_weight, deterministic, accumulate)
+    _launch.launch(SPARSE_LINEAR, BACKWARD, head, indices, shape, tail)
 
 
 def _backward(
@@ -132,54 +141,43 @@ def _backward(
     has_bias: bool,
     activation: int,
     top: float,
+    deterministic: bool,
 ) -> tuple[Tensor, Tensor]:
     gradients = _launch.table_gradients(grad_out, inputs, grad_out.shape[1], has_bias)
-    _scatter(gradients, grad_out, indices, values, saved, activation, top, accumulate=False)
+    _scatter(gradients, grad_out, indices, values, saved, activation, top, deterministic, accumulate=False)
     return gradients
 
 
 _forward_op = _launch.define_op(
     "sparse_linear(Tensor indices, Tensor weight, Tensor? bias, Tensor? values, int activation, "
-    "float max_activation, bool save) -> (Tensor, Tensor)",
+    "float max_activation, bool deterministic, bool save) -> (Tensor, Tensor)",
     _forward,
     _fake_forward,
 )
 _run_backward = _launch.define_backward_op(
     "sparse_linear_backward(Tensor grad_out, Tensor indices, Tensor? values, Tensor saved, SymInt inputs, "
-    "bool has_bias, int activation, float max_activation) -> (Tensor, Tensor)",
+    "bool has_bias, int activation, float max_activation, bool deterministic) -> (Tensor, Tensor)",
     _backward,
     _check_backward,
 )
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    indices, weight, bias, values, activation, top, _ = inputs
+    indices, weight, bias, values, activation, top, deterministic, _ = inputs
     ctx.save_for_backward(indices, values, output[1])
-    ctx.settings = (weight.shape[0], bias is not None, activation, top)
+    ctx.settings = (weight.shape[0], bias is not None, activation, top, deterministic)
     ctx.set_materialize_grads(False)
 
 
 def _differentiate(ctx: Any, grad_out: Tensor | None, _: None = None) -> tuple[Tensor | None, ...]:
     if grad_out is None:
-        return (None,) * 7
+        return (None,) * 8
     grad_weight, grad_bias = _run_backward(grad_out, *ctx.saved_tensors, *ctx.settings)
-    return None, grad_weight, grad_bias if ctx.settings[1] else None, None, None, None, None
+    return None, grad_weight, grad_bias if ctx.settings[1] else None, None, None, None, None, None
 
 
 torch.library.register_autograd(_forward_op, _differentiate, setup_context=_remember)
-
-
-class _Eager(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Tensor:
-        output = _forward(*inputs)
-        _remember(ctx, inputs, output)
-        return output[0]
-
-    backward = staticmethod(_differentiate)
-
-
-_apply_eagerly = _launch.bare_apply(_Eager)
+_apply_eagerly = _launch.eager_function(_forward, _remember, _differentiate)
 
 
 def sparse_linear(
@@ -190,6 +188,7 @@ def sparse_linear(
     values: Tensor | None = None,
     activation: str | None = None,
     max_activation: float = 1.0,
+    deterministic: bool = False,
 ) -> Tensor:
     """out[r] = activation(bias + sum over k of values[r, k] * weight[indices[r, k]]).
 
@@ -206,6 +205,7 @@ def sparse_linear(
         raise ValueError(
             f"activation is {activation!r}; use None, 'relu', 'clipped_relu' or 'squared_clipped_relu'"
         )
+    bias, values = arguments.bias_for(weight, bias), _widened(values)
     inputs = (
         indices,
         weight,
@@ -213,10 +213,11 @@ def sparse_linear(
         values,
         kind,
         float(max_activation),
+        deterministic,
         arguments.wants_gradient(weight, bias),
     )
     eager = _launch.is_plain_eager(indices, weight, bias, values)
-    out: Tensor = _apply_eagerly(*inputs) if eager else _forward_op(*inputs)[0]
+    out: Tensor = (_apply_eagerly if eager else _forward_op)(*inputs)[0]
     return out
 
 
@@ -231,14 +232,15 @@ def _pair_backward(
     has_bias: bool,
 ) -> tuple[Tensor, Tensor]:
     nothing = grad_first.new_empty(0, dtype=torch.uint8)
-    gradients = _backward(grad_first, first, first_values, nothing, inputs, has_bias, 0, 1.0)
-    _scatter(gradients, grad_second, second, second_values, nothing, 0, 1.0, accumulate=True)
+    gradients = _backward(grad_first, first, first_values, nothing, inputs, has_bias, 0, 1.0, False)
+    _scatter(gradients, grad_second, second, second_values, nothing, 0, 1.0, False, accumulate=True)
     return gradients
 
 
-def _check_pair_backward(*given: Any) -> _launch.Table:
+def _check_pair_backward(*given: Any) -> _launch.Shapes:
     grad_first, grad_second, first, first_values, second, second_values, inputs, has_bias = given
     nothing = grad_first.new_empty(0, dtype=torch.uint8)
+    arguments.require_like("grad_second", grad_second, (grad_first.dtype,), grad_first.device)
     _require_gradient(grad_second, second, second_values, nothing, grad_first.shape[-1])
     return _check_backward(grad_first, first, first_values, nothing, inputs, has_bias)
 
@@ -269,8 +271,8 @@ class _Pair(torch.autograd.Function):
             if _launch.is_plain_eager(first, first_values, second, second_values, weight, bias)
             else _forward_op
         )
-        return run(first, weight, bias, first_values, 0, 1.0, True)[0], run(
-            second, weight, bias, second_values, 0, 1.0, True
+        return run(first, weight, bias, first_values, 0, 1.0, False, True)[0], run(
+            second, weight, bias, second_values, 0, 1.0, False, True
         )[0]
 
     @staticmethod
@@ -295,6 +297,8 @@ def sparse_linear_pair(
         arguments.refuse_gradient(
             "values", values is not None and values.requires_grad and torch.is_grad_enabled()
         )
+    bias = arguments.bias_for(weight, bias)
+    first_values, second_values = _widened(first_values), _widened(second_values)
     if second is first or (second_values is first_values and first_values is not None):
         # torch.compile cannot trace a Function that is given one tensor twice.
         second = second.view_as(second)

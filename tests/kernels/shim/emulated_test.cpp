@@ -66,7 +66,7 @@ using Contract = testing::TestWithParam<ContractCase>;
 
 TEST_P(Contract, HoldsOnAnEmulatedGpu) {
   EmulatedGpu gpu;
-  check_contract(gpu, GetParam(), 2);
+  check_contract(gpu, GetParam(), 2, 2);
 }
 
 INSTANTIATE_TEST_SUITE_P(Shapes, Contract, testing::ValuesIn(contract_cases(true)), case_name);

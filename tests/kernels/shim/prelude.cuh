@@ -59,6 +59,10 @@ inline int __ffs(int bits) {
   return __builtin_ffs(bits);
 }
 
+inline int __popc(unsigned bits) {
+  return __builtin_popcount(bits);
+}
+
 template <class T>
 T atomicAdd(T* address, T value) {
   const T old = *address;

@@ -1,0 +1,94 @@
+#include "kernels/common/forward_plan.hpp"
+
+#include <algorithm>
+
+#include "core/elements.h"
+
+namespace sparsesmith {
+namespace {
+
+/// A sum of so many 16-bit integers still fits in 32 bits.
+bool allows_int16(const Problem& problem) {
+  return problem.rounding == Rounding::binary && problem.max_active < 1 << 16;
+}
+
+}  // namespace
+
+int table_type(const Problem& problem, const Config& config) {
+  return config.is("table", "int16") ? element::int16 : static_cast<int>(problem.dtype);
+}
+
+int widest_table_vector(const Problem& problem, const Config& config) {
+  if (!config.is("table", "int16")) return problem.alignment / problem.element_bytes();
+  return problem.widest_vector() == 4 && (problem.width - problem.psqt) % 16 == 0 ? 8
+                                                                                  : problem.widest_vector();
+}
+
+Config narrowest_table(const Problem& problem, std::string family) {
+  return Config(std::move(family)).set("table", allows_int16(problem) ? "int16" : "float32");
+}
+
+void add_table_choices(Space& space, const Problem& problem) {
+  if (ends_of(problem).pack == nullptr) return;
+  if (allows_int16(problem)) space.choices("table", {"int16", "float32"}, Level::fusion);
+  space.choices("planes", {"slices", "rows"}, Level::fine);
+}
+
+void add_gather_choices(Space& space, const Problem& problem, int vectors_per_chunk) {
+  space.numbers("in_flight", {1, 2, 4, 8})
+      .numbers("rows", {1, 2, 4}, Level::fine)
+      .choices("occupancy", {"free", "three_quarters", "full"}, Level::fine);
+  space.restriction = [=](const Config& config) {
+    const int in_flight = config.number("in_flight"), vector = config.number("vector");
+    const int bytes = vector * element::bytes(table_type(problem, config));
+    return slice_is_sound(config) && in_flight <= config.number("lanes") &&
+           vector <= widest_table_vector(problem, config) &&
+           in_flight * slice_chunks(config) * std::max(4, bytes) * vectors_per_chunk <= 256;
+  };
+}
+
+Kernel gather_kernel(const Target& target, const Config& config, std::string name, std::string header,
+                     const Constants& more) {
+  const int threads = config.number("threads");
+  Kernel kernel = make_kernel(target.problem, std::move(name), std::move(header), threads,
+                              slice_constants(config) + numbers_of(config, {"in_flight", "rows"}) + more);
+  const int quarters = config.is("occupancy", "full") ? 4 : config.is("occupancy", "three_quarters") ? 3 : 0;
+  const int most_blocks = target.device.threads_per_processor == 2048 ? 32 : 16;
+  kernel.resident_blocks =
+      std::clamp(target.device.threads_per_processor * quarters / 4 / threads, 1, most_blocks);
+  return kernel;
+}
+
+void add_epilogue_choices(Space& space, const Problem& problem) {
+  const Ends ends = ends_of(problem);
+  if (ends.finish && !ends.fused_output.empty() && problem.dtype == DataType::float32)
+    space.choices("activation", {"fused", "apart"}, Level::fusion);
+  if (problem.views() == 2) space.choices("views", {"together", "apart"}, Level::fusion);
+}
+
+Plan forward_plan(const Target& target, const Config& config, const Step& gather) {
+  const Ends ends = ends_of(target.problem);
+  const bool fused = !ends.fused_output.empty() && !config.is("activation", "apart");
+  Plan plan;
+  for (const int view : config.is("views", "apart") ? std::vector{0, 1} : std::vector{-1}) {
+    Step& step = plan.steps.emplace_back(gather);
+    step.kernel = with_end(gather.kernel, ends, fused ? ends.fused_output : ends.plain_output);
+    step.kernel.constants.emplace_back("view", view);
+    if (view < 0) continue;
+    step.blocks.group *= 2;
+    for (double* bytes : {&step.traffic.memory, &step.traffic.l2, &step.traffic.on_chip}) *bytes /= 2;
+  }
+  if (!fused && ends.finish) {
+    plan.steps.push_back(*ends.finish);
+    plan.borrowed_state = ends.borrowed_state;
+  }
+  return with_packing(target, config, {}, std::move(plan));
+}
+
+Plan with_packing(const Target& target, const Config& config, PackingWish wish, Plan plan) {
+  if (!config.is("planes", "slices")) wish.plane_columns = 0;
+  if (const auto pack = ends_of(target.problem).pack) pack(target, config, wish, plan);
+  return plan;
+}
+
+}  // namespace sparsesmith

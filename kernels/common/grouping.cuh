@@ -1,0 +1,225 @@
+// A counting sort of a batch's entries.
+//
+// Entries of cold rows are grouped by feature over the whole batch, from the front of the arrays. Where
+// P::hot is not 0, those of hot rows are grouped within each tile of P::tile index rows, from the back. A
+// block counts its P::rows index rows' hot entries in shared memory, so hot rows make few global atomics.
+//
+// With P::whole_runs, a table row that no entry names gets one that adds nothing: writing every run then
+// writes the whole gradient, and nothing needs clearing.
+#pragma once
+
+#include "kernels/common/gradients.cuh"
+#include "kernels/common/hot_rows.cuh"
+#include "kernels/common/runs.cuh"
+
+namespace sparsesmith {
+
+template <class P>
+struct Grouping {
+  static constexpr int pieces = groups_of(P::tile, P::rows);
+  static constexpr unsigned sums_pitch = groups_of(P::width, 32) * 128;
+
+  const Args& args;
+
+  /// After the sort, `row_counters` holds the end of each cold run, and these follow it.
+  SPARSESMITH_DEVICE unsigned& cold_entries() const { return row_counters(args)[P::inputs]; }
+  SPARSESMITH_DEVICE unsigned& hot_entries() const { return row_counters(args)[P::inputs + 1U]; }
+  SPARSESMITH_DEVICE unsigned& irregular() const { return row_counters(args)[P::inputs + 2U]; }
+
+  SPARSESMITH_DEVICE int tiles() const { return larger(1, groups_of(args.rows, P::tile)); }
+
+  /// Where the hot entries end. Each tile's begin on a multiple of 8.
+  SPARSESMITH_DEVICE unsigned back() const {
+    return (static_cast<unsigned>(args.rows) * P::max_active + P::inputs + 8 * tiles() + 8) / 8 * 8;
+  }
+
+  /// After the sort: where each slot's run begins in this tile, and then where the last ends.
+  SPARSESMITH_DEVICE unsigned* tile_starts(unsigned tile) const {
+    return static_cast<unsigned*>(args.scratch[region::tile_starts]) + 1LL * tile * (P::hot + 1);
+  }
+
+  /// Where a sorting block's entries begin within each run of its tile.
+  SPARSESMITH_DEVICE unsigned* piece_offsets() const {
+    return static_cast<unsigned*>(args.scratch[region::piece_offsets]) + 1LL * blockIdx.x * P::hot;
+  }
+
+  /// With P::sums_apart, hot rows are summed in scratch memory, and the bias after them.
+  SPARSESMITH_DEVICE char* hot_sums(unsigned slot) const {
+    return static_cast<char*>(args.scratch[region::hot_sums]) + 1ULL * slot * sums_pitch;
+  }
+
+  template <class Visit>
+  SPARSESMITH_DEVICE void with_piece(Visit visit) const {
+    const int skipped = static_cast<int>(blockIdx.x % pieces) * P::rows;
+    visit(static_cast<int>(blockIdx.x / pieces) * P::tile + skipped, smaller(P::rows, P::tile - skipped));
+  }
+
+  SPARSESMITH_DEVICE void put_hot(unsigned position, const Entry& entry, unsigned slot) const {
+    const Entries entries(args, position);
+    *entries.keys =
+        static_cast<unsigned>(entry.row % P::tile) << P::hot_bits | (P::sums_apart ? slot : entry.feature);
+    if constexpr (P::has_values) *entries.values = entry.value;
+  }
+
+  template <class Gradient>
+  SPARSESMITH_DEVICE void put_cold(unsigned position, const Entry& entry) const {
+    const Entries entries(args, position);
+    *entries.keys = entry.feature;
+    *entries.rows = entry.row | (Gradient::tag(args, entry.row) & swapped_row);
+    if constexpr (P::has_values) *entries.values = entry.value;
+  }
+
+  /// What a deterministic sort places first: a key for the run, and the entry's number in the batch, from 1.
+  SPARSESMITH_DEVICE void put_unordered(unsigned position, unsigned key, unsigned number) const {
+    const Entries entries(args, position);
+    *entries.keys = key;
+    *reinterpret_cast<unsigned*>(entries.values) = number;
+  }
+};
+
+template <class P>
+SPARSESMITH_DEVICE void reset_grouping(const Args& args) {
+  const Grouping<P> grouping{args};
+  const unsigned first = blockIdx.x * P::threads + threadIdx.x;
+  if (first < P::inputs + 3U) row_counters(args)[first] = 0;
+  if constexpr (P::hot > 0) {
+    for (unsigned i = first; i < grouping.tiles() * (P::hot + 1U); i += gridDim.x * P::threads)
+      grouping.tile_starts(0)[i] = 0;
+  }
+  if (blockIdx.x == 0) clear_bias<P>(args);
+}
+
+/// A warp zeroes where one hot row will be summed.
+template <class P>
+SPARSESMITH_DEVICE void clear_hot_row(const Args& args, unsigned slot) {
+  constexpr int V = P::widest_vector;
+  const unsigned row = slot < P::hot ? HotRows(args).rows[slot] : P::inputs;
+  if (P::sums_apart ? slot > P::hot || (slot < P::hot && row == P::inputs)
+                    : row == P::inputs || args.accumulate)
+    return;
+  char* start = P::sums_apart ? Grouping<P>{args}.hot_sums(slot) : weight_gradient<P>(args, row, 0);
+  for (int i = static_cast<int>(threadIdx.x % 32); i < P::width / V; i += 32)
+    reinterpret_cast<Floats<V>*>(start)[i] = {};
+}
+
+/// Blocks past the batch do the clearing: they wait on memory while the others wait on atomics.
+template <class P, class Gradient>
+SPARSESMITH_DEVICE void count_entries(const Args& args) {
+  const Grouping<P> grouping{args};
+  const unsigned counting = groups_of(args.rows, P::tile) * Grouping<P>::pieces;
+  if (blockIdx.x >= counting) {
+    if constexpr (P::hot > 0)
+      clear_hot_row<P>(args, (blockIdx.x - counting) * (P::threads / 32) + threadIdx.x / 32);
+    if constexpr (!P::whole_runs) clear_piece<P>(args, blockIdx.x - counting);
+    return;
+  }
+  auto* counts = static_cast<unsigned*>(shared_memory());
+  if constexpr (P::hot > 0) {
+    for (int slot = static_cast<int>(threadIdx.x); slot < P::hot; slot += P::threads) counts[slot] = 0;
+    __syncthreads();
+  }
+  grouping.with_piece([&](int first, int count) {
+    if (const int row = first + static_cast<int>(threadIdx.x); row < smaller(first + count, args.rows)) {
+      Gradient::check(args, row);
+      if (Gradient::tag(args, row) == irregular_row) grouping.irregular() = 1;
+    }
+    for_each_entry<P, 2>(args, first, count, [&](const Entry& entry) {
+      const unsigned slot = P::hot > 0 ? HotRows(args).slot_of(entry.feature) : cold_slot;
+      if (slot == cold_slot) {
+        atomicAdd(row_counters(args) + entry.feature, 1U);
+      } else {
+        atomicAdd(counts + slot, 1U);
+      }
+    });
+  });
+  if constexpr (P::hot > 0) {
+    __syncthreads();
+#pragma unroll
+    for (int slot = static_cast<int>(threadIdx.x); slot < P::hot; slot += P::threads) {
+      grouping.piece_offsets()[slot] =
+          atomicAdd(grouping.tile_starts(blockIdx.x / Grouping<P>::pieces) + slot, counts[slot]);
+    }
+  }
+}
+
+template <class P>
+SPARSESMITH_DEVICE void allot_tile(const Args& args, unsigned tile, unsigned* shared) {
+  constexpr int each = groups_of(P::hot, P::threads);
+  const Grouping<P> grouping{args};
+  unsigned* starts = grouping.tile_starts(tile);
+  const int first = static_cast<int>(threadIdx.x) * each;
+  unsigned counts[each], mine = 0;
+#pragma unroll
+  for (int i = 0; i < each; ++i) mine += counts[i] = first + i < P::hot ? starts[first + i] : 0;
+  const Scan scan = scan_block<P::threads>(mine, shared + 1);
+  const unsigned padded = (scan.total + 7) / 8 * 8;
+  if (threadIdx.x == 0) {
+    shared[0] = grouping.back() - atomicAdd(&grouping.hot_entries(), padded) - padded;
+    starts[P::hot] = shared[0] + scan.total;
+  }
+  __syncthreads();
+  if (P::deterministic && scan.total + threadIdx.x < padded)
+    grouping.put_unordered(shared[0] + scan.total + threadIdx.x, no_row, no_row);
+  unsigned start = shared[0] + scan.before;
+#pragma unroll
+  for (int i = 0; i < each; ++i) {
+    if (first + i < P::hot) starts[first + i] = start;
+    start += counts[i];
+  }
+}
+
+/// Turns counts into starts. Runs and tiles may lie in any order, so a block takes its range with one atomic.
+template <class P>
+SPARSESMITH_DEVICE void allot_runs(const Args& args) {
+  constexpr unsigned cold_blocks = groups_of(P::inputs, P::threads);
+  auto* shared = static_cast<unsigned*>(shared_memory());
+  if constexpr (P::hot > 0) {
+    if (blockIdx.x >= cold_blocks) return allot_tile<P>(args, blockIdx.x - cold_blocks, shared);
+  }
+  const Grouping<P> grouping{args};
+  const unsigned feature = blockIdx.x * P::threads + threadIdx.x;
+  const bool is_cold = feature < P::inputs && (P::hot == 0 || HotRows(args).slot_of(feature) == cold_slot);
+  const unsigned count = is_cold ? row_counters(args)[feature] : 0;
+  const unsigned filler = P::whole_runs && is_cold && count == 0 && !args.accumulate;
+  const Scan scan = scan_block<P::threads>(count + filler, shared + 1);
+  if (threadIdx.x == 0) shared[0] = atomicAdd(&grouping.cold_entries(), scan.total);
+  __syncthreads();
+  const unsigned start = shared[0] + scan.before;
+  if (is_cold) row_counters(args)[feature] = start + filler;
+  if (filler == 0) return;
+  const Entries entries(args, start);
+  *entries.keys = feature;
+  *entries.rows = no_row;
+  if constexpr (P::has_values || P::deterministic) *entries.values = 0;
+}
+
+template <class P, class Gradient>
+SPARSESMITH_DEVICE void place_entries(const Args& args) {
+  const Grouping<P> grouping{args};
+  const unsigned tile = blockIdx.x / Grouping<P>::pieces;
+  auto* cursors = static_cast<unsigned*>(shared_memory());
+  if constexpr (P::hot > 0) {
+#pragma unroll
+    for (int slot = static_cast<int>(threadIdx.x); slot < P::hot; slot += P::threads)
+      cursors[slot] = grouping.tile_starts(tile)[slot] + grouping.piece_offsets()[slot];
+    __syncthreads();
+  }
+  grouping.with_piece([&](int first, int count) {
+    for_each_entry<P, 2>(args, first, count, [&](const Entry& entry) {
+      const unsigned slot = P::hot > 0 ? HotRows(args).slot_of(entry.feature) : cold_slot;
+      const bool is_cold = slot == cold_slot;
+      const unsigned position =
+          is_cold ? atomicAdd(row_counters(args) + entry.feature, 1U) : atomicAdd(cursors + slot, 1U);
+      if constexpr (P::deterministic) {
+        grouping.put_unordered(position, is_cold ? entry.feature : P::inputs + tile * P::hot + slot,
+                               static_cast<unsigned>(entry.row) * P::max_active + entry.slot + 1);
+      } else if (is_cold) {
+        grouping.template put_cold<Gradient>(position, entry);
+      } else {
+        grouping.put_hot(position, entry, slot);
+      }
+    });
+  });
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,86 @@
+#include <algorithm>
+
+#include "kernels/common/forward_plan.hpp"
+#include "kernels/common/packed_table.h"
+#include "kernels/common/slots.h"
+#include "kernels/composed_transformer/operation.hpp"
+#include "kernels/double_transformer/operation.hpp"
+#include "kernels/double_transformer/state.h"
+
+namespace sparsesmith {
+namespace {
+
+constexpr const char* packing_header = "kernels/composed_transformer/packing.cuh";
+constexpr int threads = 256;
+
+PackedLayout layout_for(const Problem& problem, const Config& config, PackingWish wish) {
+  PackedLayout layout{static_cast<int>(problem.inputs),
+                      static_cast<int>(problem.width - problem.psqt),
+                      static_cast<int>(problem.psqt),
+                      table_type(problem, config),
+                      wish.plane_columns,
+                      wish.run};
+  if (layout.plane_columns == 0) layout.plane_columns = layout.place(layout.l1 - 1) + 1;
+  layout.plane_columns = static_cast<int>(round_up(layout.plane_columns, 128 / element::bytes(layout.type)));
+  return layout;
+}
+
+void pack(const Target& target, const Config& config, PackingWish wish, Plan& plan) {
+  const Problem& problem = target.problem;
+  if (target.device.kind == DeviceKind::cpu) return pack_on_host(problem, plan);
+  const PackedLayout layout = layout_for(problem, config, wish);
+  plan.reserve(region::staged, {layout.bytes()});
+  plan.packed_bytes = layout.bytes();
+
+  const double touched = std::min(gathered_bytes(problem), table_bytes(problem) / 2);
+  plan.steps.insert(plan.steps.begin(), {make_kernel(problem, "pack_rows", packing_header, threads),
+                                         {ceil_div(problem.inputs, threads / 32)},
+                                         0,
+                                         {.memory = touched * (4 + element::bytes(layout.type)) / 4}});
+  if (layout.type == element::int16) {
+    const int format = config.is("saves", "sums") ? transformer::sums_format : transformer::factors_format;
+    plan.steps.push_back({make_kernel(problem, "repair_positions", "kernels/composed_transformer/repair.cuh",
+                                      threads, {{"format", format}}),
+                          {std::int64_t{4} * target.device.processors}});
+  }
+  for (Step& step : plan.steps) {
+    set_constant(step.kernel, "table_type", layout.type);
+    set_constant(step.kernel, "plane_columns", layout.plane_columns);
+    set_constant(step.kernel, "packed_run", layout.run);
+  }
+  // The marks and the bias lie in the same place in every layout, so all share these two kernels.
+  constexpr int rows = 2 * threads / 32;
+  plan.steps.insert(
+      plan.steps.begin(),
+      {{make_kernel(problem, "begin_packing", packing_header, threads),
+        {ceil_div(std::max(ceil_div(problem.inputs, 4), problem.width), threads)}},
+       {make_kernel(problem, "mark_rows", packing_header, threads, {{"rows", rows}}), {0, 1, rows}}});
+}
+
+Step folding_step(const Problem& problem) {
+  std::int64_t virtual_rows = 0, folded_rows = 0;
+  for (const TablePart& part : problem.parts) {
+    virtual_rows += part.virtual_rows;
+    folded_rows += part.virtual_rows > 0 ? part.rows : 0;
+  }
+  const std::int64_t floats_per_block = std::int64_t{threads} * problem.widest_vector();
+  return {.kernel =
+              make_kernel(problem, "fold_virtual_rows", "kernels/composed_transformer/folding.cuh", threads),
+          .blocks = {std::max<std::int64_t>(1, ceil_div(virtual_rows * problem.width, floats_per_block))},
+          .traffic = {.memory = 4 * static_cast<double>(folded_rows * problem.width)},
+          .host = [=](const Args& args, std::int64_t block) {
+            fold_on_host(problem, args, block, floats_per_block);
+          }};
+}
+
+}  // namespace
+
+Ends composed_transformer_ends(const Problem& problem) {
+  Ends ends = double_transformer_ends(problem);
+  ends.pack = pack;
+  ends.packed_on_host = packed_on_host;
+  ends.after_backward = {folding_step(problem)};
+  return ends;
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/elements.h"
+#include "kernels/common/forward_plan.hpp"
+#include "kernels/common/slots.h"
+#include "kernels/double_transformer/state.h"
+
+namespace sparsesmith {
+namespace {
+
+constexpr const char* header = "kernels/sparse_linear/pinned_gather/kernel.cuh";
+constexpr int sample_rows = 2048;
+
+/// At 128 bytes a row, most fill one of the sizes that shared memory can be given beside L1.
+std::vector<int> hot_sizes(const Problem& problem) {
+  return hot_counts(problem, {32, 224, 384, 480, 640, 768, 896, 1024, 1280, 1536, 1792});
+}
+
+int row_bytes(const Problem& problem, const Config& config) {
+  return config.number("lanes") * config.number("vector") * element::bytes(table_type(problem, config));
+}
+
+std::int64_t shared_bytes(const Problem& problem, const Config& config) {
+  return std::int64_t{config.number("hot") + 1} * row_bytes(problem, config) + 16;
+}
+
+std::int64_t slices_of(const Ends& ends, const Config& config) {
+  return ceil_div(ends.span, config.number("lanes") / ends.sides * config.number("vector"));
+}
+
+Traffic traffic_of(const Problem& problem, const Config& config) {
+  const int hot = config.number("hot"), bytes_each = element::bytes(table_type(problem, config));
+  const double bytes = gathered_bytes(problem) * bytes_each / 4;
+  const double cold = hot >= problem.inputs ? 0 : std::min(1.0, 0.45 * std::pow(hot / 512.0, -0.45));
+  const double pinned = batch_bytes(problem) * bytes_each / 4 * hot / config.number("rows");
+  const double narrow = std::max(1.0, 128.0 / row_bytes(problem, config));
+  return {.memory = batch_bytes(problem) + std::min(bytes, table_bytes(problem)) / 2,
+          .l2 = bytes * cold + pinned,
+          .on_chip = bytes * narrow * (1 + cold + 2.0 / (config.number("vector") * bytes_each)) + 4 * pinned,
+          .registers = 60};
+}
+
+void reserve_lists(Plan& plan, const Problem& problem) {
+  const std::int64_t slots = round_up(problem.max_active, 8);
+  plan.reserve(region::counters, {problem.inputs * 4});
+  plan.reserve(region::list_lengths, {0, 4});
+  plan.reserve(region::hot_list, {0, slots * 2});
+  plan.reserve(region::keys, {0, slots * 4});
+  if (!problem.values) return;
+  plan.reserve(region::hot_values, {0, slots * 4});
+  plan.reserve(region::values, {0, slots * 4});
+}
+
+class PinnedGather final : public Family {
+ public:
+  std::string_view name() const override { return "pinned_gather"; }
+
+  /// Finding the hot rows takes a few launches, which a large gather repays.
+  int priority(const Target& target) const override {
+    const bool roomy = target.device.shared_bytes_per_block > 128 << 10;
+    return roomy && target.problem.alignment == 16 && gathered_bytes(target.problem) > 2e9 ? 30 : 5;
+  }
+
+  bool supports(const Target& target) const override {
+    return is_gpu_pass(target, Direction::forward) && target.problem.max_active > 0 &&
+           target.problem.max_active < 1 << 16;
+  }
+
+  Space space(const Target& target) const override {
+    const Problem& problem = target.problem;
+    Space space;
+    if (problem.is_transformer()) space.choices("saves", {"factors", "sums"}, Level::fusion);
+    add_table_choices(space, problem);
+    const int widest = widest_table_vector(problem, narrowest_table(problem));
+    space.numbers("vector", powers_of_two(std::max(1, widest / 2), widest))
+        .numbers("lanes", powers_of_two(8, 32 / problem.views()))
+        .numbers("hot", hot_sizes(problem))
+        .numbers("rows", tile_sizes(problem))
+        .numbers("threads", {256, 512, 768, 1024}, Level::fine)
+        .numbers("in_flight", {4, 8}, Level::fine)
+        .choices("cold", {"bypass", "cached"}, Level::fine);
+    space.restriction = [problem](const Config& config) {
+      return config.number("vector") <= widest_table_vector(problem, config);
+    };
+    return space;
+  }
+
+  Config guess(const Target& target) const override {
+    const Problem& problem = target.problem;
+    Config config = narrowest_table(problem, std::string(name()));
+    const int vector = widest_table_vector(problem, config);
+    const int lanes = 128 / (vector * element::bytes(table_type(problem, config)));
+    config.set("vector", vector).set("lanes", std::min(lanes, 32 / problem.views()));
+    // The cold rows that are in flight need room in L1.
+    const std::int64_t room = std::min<std::int64_t>(target.device.shared_bytes_per_block, 195 << 10);
+    int hot = 0;
+    for (const int size : hot_sizes(problem)) {
+      if (shared_bytes(problem, config.set("hot", size)) <= room) hot = size;
+    }
+    return config.set("hot", hot)
+        .set("rows", best_tile(target, tile_sizes(problem), slices_of(ends_of(problem), config), hot / 8))
+        .set("threads", 1024)
+        .set("in_flight", 4);
+  }
+
+  Plan plan(const Target& target, const Config& config) const override {
+    const Problem& problem = target.problem;
+    const Ends ends = ends_of(problem);
+    const int hot = config.number("hot"), columns = config.number("lanes") * config.number("vector");
+    const int format = config.is("saves", "sums") ? transformer::sums_format : transformer::factors_format;
+    const auto kernel = [&](const char* name, int threads, const Constants& constants) {
+      return with_end(make_kernel(problem, name, header, threads, Constants{{"hot", hot}} + constants), ends,
+                      ends.sliced_output);
+    };
+    constexpr int helper_threads = 256;
+    Plan plan;
+    plan.steps.push_back({kernel("split_rows", helper_threads, {}), {0, 1, helper_threads / 32}});
+    plan.steps.push_back(
+        {kernel("pinned_gather", config.number("threads"),
+                numbers_of(config, {"vector", "lanes", "rows", "in_flight"}) +
+                    Constants{{"keep_cold", config.is("cold", "cached")}, {"format", format}}),
+         {0, slices_of(ends, config), config.number("rows")},
+         shared_bytes(problem, config),
+         traffic_of(problem, config)});
+    plan = with_packing(target, config, {columns, columns / ends.sides}, std::move(plan));
+
+    // These come first, and outside the packing, so that every layout shares their compiled kernels.
+    const std::vector<Step> gathering = std::exchange(plan.steps, {});
+    reserve_lists(plan, problem);
+    plan.steps.push_back({make_kernel(problem, "reset_counters", "kernels/common/hot_rows.cuh", 1024),
+                          {ceil_div(problem.inputs, 1024)}});
+    add_hot_row_steps(plan, problem, hot, sample_rows);
+    plan.steps.insert(plan.steps.end(), gathering.begin(), gathering.end());
+    return plan;
+  }
+};
+
+}  // namespace
+
+const Family& pinned_gather_family() {
+  static const PinnedGather family;
+  return family;
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,233 @@
+// A block keeps one slice of the batch's hottest table rows in shared memory. A group of P::lanes lanes sums
+// one index row over that slice: its cold entries through L2, and then its hot ones from shared memory.
+//
+// L1 keeps what was read last, which on skewed indices is often a row that will not come again. Pinning the
+// hot rows more than halves the traffic from L2.
+#pragma once
+
+#include "kernels/common/hot_rows.cuh"
+#include "kernels/common/table.cuh"
+
+namespace sparsesmith {
+
+/// One index row's entries: the slots of the hot ones, filled up to a multiple of 4 with slot P::hot, which
+/// is zeros, and the features of the cold ones.
+template <class P>
+struct RowLists {
+  static constexpr int pitch = groups_of(P::max_active, 8) * 8;
+
+  const Args& args;
+  int row;
+
+  template <class T>
+  SPARSESMITH_DEVICE T* list(int region) const {
+    return static_cast<T*>(args.scratch[region]) + static_cast<long long>(row) * pitch;
+  }
+
+  /// The hot list's in the low half, and the cold list's in the high.
+  SPARSESMITH_DEVICE unsigned* lengths() const {
+    return static_cast<unsigned*>(args.scratch[region::list_lengths]) + row;
+  }
+};
+
+/// A warp makes one row's lists.
+template <class P, class Output>
+SPARSESMITH_DEVICE void split_rows(const Args& args) {
+  const RowLists<P> lists{args, static_cast<int>(blockIdx.x * (P::threads / 32) + threadIdx.x / 32)};
+  if (lists.row >= args.rows) return;
+  const unsigned lane = threadIdx.x % 32, lower_lanes = (1U << lane) - 1;
+  const auto put_hot = [&](unsigned at, unsigned slot, float value) {
+    lists.template list<unsigned short>(region::hot_list)[at] = static_cast<unsigned short>(slot);
+    if constexpr (P::has_values) lists.template list<float>(region::hot_values)[at] = value;
+  };
+  typename Output::RowExtra extra(args, lists.row);
+  RowCursor<P, 32> cursor;
+  cursor.start(args, lists.row);
+  unsigned hot = 0, cold = 0;
+  while (cursor.advance(args)) {
+    const unsigned slot = cursor.holds_entry() ? HotRows(args).slot_of(cursor.feature) : cold_slot;
+    extra.add(args, cursor);
+    const unsigned hot_lanes = __ballot_sync(whole_warp, slot != cold_slot);
+    const unsigned hot_before = __popc(hot_lanes & lower_lanes);
+    if (slot != cold_slot) {
+      put_hot(hot + hot_before, slot, cursor.value);
+    } else if (cursor.holds_entry()) {
+      lists.template list<unsigned>(region::keys)[cold + lane - hot_before] = cursor.feature;
+      if constexpr (P::has_values)
+        lists.template list<float>(region::values)[cold + lane - hot_before] = cursor.value;
+    }
+    hot += __popc(hot_lanes);
+    cold += cursor.count - __popc(hot_lanes);
+  }
+  if (lane < (4 - hot % 4) % 4) put_hot(hot + lane, P::hot, 0);
+  if (lane == 0) *lists.lengths() = cold << 16 | hot;
+  extra.template finish<32>(args, lists.row);
+}
+
+/// A group holds a stretch of a list, 16 bytes a lane, and hands it round.
+template <class P, class Item>
+struct HeldList {
+  static constexpr unsigned each = 16 / sizeof(Item), stretch = P::lanes * each;
+  static constexpr bool is_hot = sizeof(Item) == 2;
+  Words<16> words{};
+  Floats<each> values{};
+
+  SPARSESMITH_DEVICE void read(const Args& args, int row, unsigned first, unsigned length) {
+    const unsigned at = first + threadIdx.x % P::lanes * each;
+    if (at >= length) return;
+    const RowLists<P> lists{args, row};
+    words = load_words<16, false>(lists.template list<Item>(is_hot ? region::hot_list : region::keys) + at);
+    if constexpr (P::has_values)
+      values =
+          load<each, false>(lists.template list<float>(is_hot ? region::hot_values : region::values) + at);
+  }
+
+  /// `first` is a multiple of `each`.
+  SPARSESMITH_DEVICE unsigned word(unsigned first, int i) const {
+    return __shfl_sync(whole_warp, words.at[i % 4], static_cast<int>(first / each) + i / 4, P::lanes);
+  }
+
+  SPARSESMITH_DEVICE float value(unsigned first, int i) const {
+    if constexpr (!P::has_values) return 1;
+    return __shfl_sync(whole_warp, values.at[i % each], static_cast<int>(first / each + i / each), P::lanes);
+  }
+};
+
+template <class P>
+class PinnedSlice {
+ public:
+  using Sum = RowSum<P, P::vector>;
+  static constexpr int row_bytes = P::lanes * Sum::bytes;
+
+  SPARSESMITH_DEVICE PinnedSlice(const Args& args, int column, bool active)
+      : args_(args),
+        table_(settled(Table<P>::column(args, active ? column : 0))),
+        first_slot_(threadIdx.x % P::lanes * Sum::bytes),
+        active_(active) {}
+
+  /// The whole block calls it; a barrier must follow.
+  SPARSESMITH_DEVICE void pin() const {
+    constexpr unsigned groups = P::threads / P::lanes, together = 7;
+#pragma unroll 1
+    for (unsigned first = threadIdx.x / P::lanes; first <= P::hot; first += together * groups) {
+      unsigned features[together];
+      Words<Sum::bytes> rows[together] = {};
+#pragma unroll
+      for (unsigned i = 0; i < together; ++i) {
+        features[i] = P::inputs;
+        if (active_ && first + i * groups < P::hot)
+          features[i] = load_once(HotRows(args_).rows + first + i * groups);
+      }
+#pragma unroll
+      for (unsigned i = 0; i < together; ++i) {
+        if (features[i] < P::inputs)
+          rows[i] = load_words<Sum::bytes, false>(table_ + Table<P>::offset(args_, features[i]));
+      }
+#pragma unroll
+      for (unsigned i = 0; i < together; ++i) {
+        if (first + i * groups <= P::hot) write_words<Sum::bytes>(pinned(first + i * groups), rows[i]);
+      }
+    }
+  }
+
+  /// `list` holds the first stretch.
+  SPARSESMITH_DEVICE void add_cold(Sum& sum, HeldList<P, unsigned> list, int row, unsigned length) const {
+    const unsigned wanted = active_ ? length : 0;
+#pragma unroll 1
+    for (unsigned done = 0; __any_sync(whole_warp, done < length); done += P::in_flight) {
+      if (done % list.stretch == 0 && done > 0) list.read(args_, row, done, length);
+      Words<Sum::bytes> terms[P::in_flight] = {};
+#pragma unroll
+      for (int u = 0; u < P::in_flight; ++u) {
+        const char* from = table_ + Table<P>::offset(args_, list.word(done, u));
+        if (done + u < wanted) terms[u] = load_words<Sum::bytes, P::keep_cold>(from);
+      }
+#pragma unroll
+      for (int u = 0; u < P::in_flight; ++u) {
+        const float value = list.value(done, u);
+        sum.add(terms[u], done + u < wanted ? value : 0);
+      }
+    }
+  }
+
+  SPARSESMITH_DEVICE void add_hot(Sum& sum, HeldList<P, unsigned short> list, int row,
+                                  unsigned length) const {
+#pragma unroll 1
+    for (unsigned done = 0; __any_sync(whole_warp, done < length); done += 8) {
+      if (done % list.stretch == 0 && done > 0) list.read(args_, row, done, length);
+      unsigned pairs[4];
+      float values[8];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) pairs[i] = list.word(done, i);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[i] = list.value(done, i);
+#pragma unroll
+      for (int half = 0; half < 8; half += 4) {
+        if (done + half >= length) break;
+        Words<Sum::bytes> terms[4];
+#pragma unroll
+        for (int u = 0; u < 4; ++u)
+          terms[u] = read_words<Sum::bytes>(pinned(settled(pairs[(half + u) / 2] >> u % 2 * 16 & 0xffffU)));
+#pragma unroll
+        for (int u = 0; u < 4; ++u) sum.add(terms[u], values[half + u]);
+      }
+    }
+  }
+
+ private:
+  SPARSESMITH_DEVICE void* pinned(unsigned slot) const { return first_slot_ + slot * row_bytes; }
+
+  const Args& args_;
+  const char* table_;
+  SharedPlace first_slot_;
+  bool active_;
+};
+
+/// `Output` splits a group's lanes among its `sides`, runs of `span` columns that it wants together.
+template <class P, class Output>
+SPARSESMITH_DEVICE void pinned_gather(const Args& args) {
+  constexpr int V = P::vector, side_lanes = P::lanes / Output::sides, warp_rows = 32 / P::lanes;
+  const Place place =
+      place_of_block<true>(groups_of(Output::span, side_lanes * V), groups_of(args.rows, P::rows));
+  const int lane = static_cast<int>(threadIdx.x % P::lanes);
+  const int offset = (static_cast<int>(place.slice) * side_lanes + lane % side_lanes) * V;
+  const int column = lane / side_lanes * Output::span + offset;
+  const bool active = Output::span % (side_lanes * V) == 0 || offset < Output::span;
+  const int first = static_cast<int>(place.part) * P::rows, last = smaller(first + P::rows, args.rows);
+  const auto lengths_of = [&](int row) {
+    return row < last ? load_once(RowLists<P>{args, row}.lengths()) : 0;
+  };
+  if (blockIdx.x == 0 && threadIdx.x == 0) Output::begin(args);
+
+  // Rows differ in length, so each warp claims its next ones as it goes.
+  auto* unclaimed =
+      reinterpret_cast<int*>(static_cast<char*>(shared_memory()) + (P::hot + 1) * PinnedSlice<P>::row_bytes);
+  if (threadIdx.x == 0) *unclaimed = first + P::threads / P::lanes;
+  int row = first + static_cast<int>(threadIdx.x / P::lanes);
+  unsigned lengths = lengths_of(row);
+  const PinnedSlice<P> slice(args, column, active);
+  slice.pin();
+  HeldList<P, unsigned> cold;
+  cold.read(args, row, 0, lengths >> 16);
+  __syncthreads();
+
+  while (__any_sync(whole_warp, row < last)) {
+    HeldList<P, unsigned short> hot;
+    hot.read(args, row, 0, lengths & 0xffffU);
+    const int claimed =
+        __shfl_sync(whole_warp, threadIdx.x % 32 == 0 ? atomicAdd(unclaimed, warp_rows) : 0, 0);
+    const int next_row = claimed + static_cast<int>(threadIdx.x % 32 / P::lanes);
+    const unsigned next_lengths = lengths_of(next_row);
+    typename PinnedSlice<P>::Sum sum;
+    slice.add_cold(sum, cold, row, lengths >> 16);
+    cold.read(args, next_row, 0, next_lengths >> 16);
+    slice.add_hot(sum, hot, row, lengths & 0xffffU);
+    Floats<V> total = sum.total(args);
+    if (P::has_bias && active) add(total, Table<P>::template bias<V>(args, column));
+    Output::template finish<P::lanes>(args, row, column, active && row < last, total);
+    row = next_row;
+    lengths = next_lengths;
+  }
+}
+
+}  // namespace sparsesmith

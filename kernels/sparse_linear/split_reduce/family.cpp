@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/sparse_linear/sorted_reduce/family.hpp"
+
+namespace sparsesmith {
+namespace {
+
+constexpr const char* header = "kernels/sparse_linear/split_reduce/kernel.cuh";
+
+const std::vector<int> part_counts{1, 2, 3, 4, 5, 6, 8, 11, 13, 16, 22, 26};
+
+int columns_of(const Config& config) {
+  return config.number("lanes") * config.number("vector");
+}
+
+std::vector<int> hot_sizes(const Problem& problem) {
+  return hot_counts(problem, {32, 256, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192});
+}
+
+/// On chess batches 512 rows leave nearly half of the entries cold, and each doubling a third fewer.
+double cold_share(const Problem& problem, int hot) {
+  return hot >= problem.inputs ? 0 : std::min(1.0, 0.45 * std::pow(hot / 512.0, -0.55));
+}
+
+Traffic hot_traffic(const Problem& problem, const Config& config) {
+  const int hot = config.number("hot");
+  const double bytes = gathered_bytes(problem) * (1 - cold_share(problem, hot));
+  const double runs = static_cast<double>(ceil_div(problem.most_rows(), config.number("tile"))) * hot;
+  const double staged = batch_bytes(problem) * (problem.deterministic ? config.number("parts") : 1);
+  return {.memory = batch_bytes(problem),
+          .l2 = staged,
+          .on_chip = bytes * narrowness(config, 128) * (1 + 1.0 / config.number("vector")) + 2 * staged,
+          .atomic = std::min(bytes, runs * 4 * static_cast<double>(problem.width)) * narrowness(config, 32),
+          .registers = 60};
+}
+
+Step cold_step(const BackwardPlan& plan, const Problem& problem, const Config& config,
+               const Constants& grouping) {
+  const Config cold =
+      slice_guess({}, problem.widest_vector(), problem.width, 32 * problem.widest_vector(), 32)
+          .set("order", "slices")
+          .set("in_flight", config.number("cold_in_flight"))
+          .set("rows", 16);
+  Step step = sorted_reduce_step(plan, problem, cold, grouping, false);
+  const double bytes = gathered_bytes(problem) * cold_share(problem, config.number("hot"));
+  step.traffic = {.memory = table_bytes(problem), .l2 = bytes, .on_chip = 2 * bytes, .registers = 48};
+  return step;
+}
+
+class SplitReduce final : public Family {
+ public:
+  std::string_view name() const override { return "split_reduce"; }
+
+  /// Its longer sort pays where clearing the table would cost more, or where nothing else can use tiles.
+  int priority(const Target& target) const override {
+    const Problem& problem = target.problem;
+    if (problem.most_rows() < 4096) return 15;
+    return !may_add_atomically(problem) || (table_bytes(problem) > 2e8 && problem.most_rows() >= 16384) ? 35
+                                                                                                        : 25;
+  }
+
+  bool supports(const Target& target) const override {
+    return is_gpu_pass(target, Direction::backward) && BackwardPlan::can_group(target.problem);
+  }
+
+  Space space(const Target& target) const override {
+    const Problem& problem = target.problem;
+    Space space;
+    BackwardPlan::add_prologue_choice(space, problem);
+    using Names = std::vector<std::string>;
+    space.choices("cold", {"fused", "apart"}, Level::fusion)
+        .choices("sums", problem.dtype == DataType::float32 ? Names{"in_place", "apart"} : Names{"apart"},
+                 Level::fusion)
+        .numbers("vector", powers_of_two(1, problem.widest_vector()))
+        .numbers("lanes", {8, 16, 32})
+        .numbers("tile", tile_sizes(problem))
+        .numbers("hot", hot_sizes(problem))
+        .numbers("threads", {256, 512, 768, 1024}, Level::fine)
+        .choices("order", {"slices", "rows"})
+        .numbers("in_flight", {2, 4, 8}, Level::fine)
+        .numbers("cold_in_flight", {2, 4, 8}, Level::fine);
+    if (problem.deterministic) space.numbers("parts", part_counts);
+    space.restriction = [inputs = problem.inputs](const Config& config) {
+      return config.is("sums", "apart") || BackwardPlan::key_fits(inputs, config.number("tile"));
+    };
+    return space;
+  }
+
+  Config guess(const Target& target) const override {
+    const Problem& problem = target.problem;
+    Config config{std::string(name())};
+    config.set("vector", problem.widest_vector()).set("lanes", 32 / problem.widest_vector());
+    const std::int64_t slices = ceil_div(problem.width, columns_of(config));
+    std::vector<int> sizes = tile_sizes(problem);
+    std::erase_if(sizes, [&](std::int64_t size) {
+      return size * columns_of(config) * 4 > target.device.shared_bytes_per_block;
+    });
+    const int tile = problem.deterministic ? sizes.back() : best_tile(target, sizes, slices, 300);
+    const auto waves_of_parts = [&](int parts) {
+      return static_cast<double>(ceil_div(slices * parts, target.device.processors)) * (0.05 + 1.0 / parts);
+    };
+    const bool in_place = problem.dtype == DataType::float32 && BackwardPlan::key_fits(problem.inputs, tile);
+    config.set("tile", tile)
+        .set("threads", tile > 512 ? 1024 : 512)
+        .set("in_flight", 4)
+        .set("cold_in_flight", 4)
+        .set("sums", in_place ? "in_place" : "apart")
+        .set("parts", *std::ranges::min_element(part_counts, {}, waves_of_parts));
+    // As many hot rows as the scratch limit leaves room for, up to twice a tile's rows.
+    const Space choices = space(target);
+    config = choices.nearest(config.set("hot", 0));
+    for (const int hot : hot_sizes(problem)) {
+      const Config larger = Config(config).set("hot", hot);
+      if (hot <= 2 * tile + 1024 && is_within_allowance(plan(target, larger), problem)) config = larger;
+    }
+    return config;
+  }
+
+  Plan plan(const Target& target, const Config& config) const override {
+    const Problem& problem = target.problem;
+    const int tile = config.number("tile"), hot = config.number("hot"), threads = config.number("threads");
+    const int parts = problem.deterministic ? config.number("parts") : 1;
+    const bool fused = config.is("cold", "fused"), apart = config.is("sums", "apart");
+    BackwardPlan plan(problem, config);
+    const Constants grouping =
+        plan.add_grouping({.whole_runs = true, .hot = hot, .tile = tile, .sums_apart = apart});
+    const Constants constants = grouping + numbers_of(config, {"vector", "lanes", "in_flight"}) +
+                                Constants{{"slice_major", config.is("order", "slices")},
+                                          {"parts", parts},
+                                          {"fused_cold", fused},
+                                          {"cold_in_flight", fused ? config.number("cold_in_flight") : 1}};
+    const std::int64_t slices = ceil_div(problem.width, columns_of(config));
+    // After a tile, a deterministic block keeps a vector and a key for each thread in its place.
+    const int closing_bytes = problem.deterministic ? threads * (config.number("vector") + 1) * 4 : 0;
+    Step step{plan.reading_gradient(make_kernel(problem, "split_reduce", header, threads, constants)),
+              problem.deterministic ? Extent{slices * parts} : Extent{0, slices, tile, 1},
+              std::max(tile * columns_of(config) * 4, closing_bytes), hot_traffic(problem, config)};
+    const Step cold = cold_step(plan, problem, config, grouping);
+    if (fused) {
+      step.traffic.memory += cold.traffic.memory;
+      step.traffic.l2 += cold.traffic.l2;
+      step.traffic.on_chip += cold.traffic.on_chip;
+    }
+    plan.add(step);
+    if (!fused) plan.add(cold);
+    if (apart)
+      plan.add(
+          {make_kernel(problem, "write_hot_sums", header, 128, grouping), {hot + (problem.bias ? 1 : 0)}});
+    return plan.finish();
+  }
+};
+
+}  // namespace
+
+const Family& split_reduce_family() {
+  static const SplitReduce family;
+  return family;
+}
+
+}  // namespace sparsesmith

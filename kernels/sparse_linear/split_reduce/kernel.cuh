@@ -1,0 +1,170 @@
+// Hot table rows are summed from tiles in shared memory, with one atomic for each row and tile. Cold ones are
+// summed over the whole batch through L2 and stored once, so nothing but the hot rows is cleared.
+//
+// The first is bound by shared memory and the second by device memory. With P::fused_cold every block does
+// both, half of its warps in each order, so that they overlap.
+//
+// With P::deterministic a block takes one of P::parts ranges of the hot rows through all tiles in turn. No
+// other block adds to its elements, and barriers order its own adds.
+#pragma once
+
+#include "kernels/common/tiles.cuh"
+#include "kernels/sparse_linear/sorted_reduce/kernel.cuh"
+
+namespace sparsesmith {
+
+template <class P>
+struct HotPass : P {
+  static constexpr int feature_bits = P::hot_bits;
+};
+
+/// Slices as wide as a warp, so that its stores are long.
+template <class P>
+struct ColdPass : P {
+  static constexpr int feature_bits = 32, lanes = 32, chunks = 1, in_flight = P::cold_in_flight;
+};
+
+/// This warp is number `warp` of `warps`. The last slice gets warps in proportion to its work.
+template <class P, class Gradient>
+SPARSESMITH_DEVICE void reduce_cold_rows(const Args& args, unsigned warp, unsigned warps) {
+  using Slices = SortedSlices<ColdPass<P>>;
+  constexpr unsigned long long all_lanes =
+      32 * Slices::whole + Slices::tail_lanes * P::cold_in_flight / Slices::Tail::in_flight;
+  const auto each = static_cast<unsigned>((warps - (Slices::tail_lanes > 0)) * 32ULL / all_lanes);
+  const unsigned slice = smaller<unsigned>(warp / each, Slices::whole - (Slices::tail_lanes == 0));
+  const bool is_last = slice == Slices::whole - (Slices::tail_lanes == 0);
+  Slices::template reduce<Gradient>(args, slice, warp - slice * each, is_last ? warps - slice * each : each);
+}
+
+template <class P, int Columns, bool Whole>
+class HotSlice {
+ public:
+  static constexpr int V = P::vector, lanes = Columns / V, groups = P::threads / lanes;
+  using Open = Run<V, 1>;
+
+  SPARSESMITH_DEVICE HotSlice(const Args& args, int first_column)
+      : args_(args), column_(first_column + static_cast<int>(threadIdx.x % lanes) * V) {}
+
+  /// Gives the run that is open at the end of the group's share.
+  SPARSESMITH_DEVICE Open reduce(unsigned tile, unsigned part) const {
+    const unsigned* starts = Grouping<P>{args_}.tile_starts(tile);
+    const Share share = equal_share<P>(starts[part * P::hot / P::parts],
+                                       starts[(part + 1) * P::hot / P::parts], threadIdx.x / lanes, groups);
+    const SharedPlace gradients(threadIdx.x % lanes * V * 4);
+    char* first_row = settled(address(0));
+    return reduce_runs<HotPass<P>, lanes, 1, (P::parts > 1)>(
+        Entries(args_), share,
+        [&](unsigned row, int) {
+          return *static_cast<const Floats<V>*>(gradients + settled(row) * (Columns * 4));
+        },
+        [&](const Open& run) {
+          const unsigned pitch = P::sums_apart ? Grouping<P>::sums_pitch : args_.pitch[slot::grad_weight];
+          if (is_active())
+            atomic_add(P::sums_apart || P::tables == 1 ? first_row + 1ULL * run.feature * pitch
+                                                       : address(run.feature),
+                       run.sum[0]);
+        });
+  }
+
+  SPARSESMITH_DEVICE void close(const Open& run) const {
+    if (run.feature != no_feature<HotPass<P>> && is_active()) atomic_add(address(run.feature), run.sum[0]);
+  }
+
+  /// The whole block calls it. Of the groups that share a run, the first adds up the others' parts in order.
+  SPARSESMITH_DEVICE void close_in_order(Open run) const {
+    auto* sums = static_cast<Floats<V>*>(shared_memory());
+    auto* features = reinterpret_cast<unsigned*>(sums + P::threads);
+    __syncthreads();
+    sums[threadIdx.x] = run.sum[0];
+    features[threadIdx.x] = run.feature;
+    __syncthreads();
+    if (run.feature != no_feature<HotPass<P>> &&
+        (threadIdx.x < lanes || features[threadIdx.x - lanes] != run.feature)) {
+      for (unsigned next = threadIdx.x + lanes; next < P::threads && features[next] == run.feature;
+           next += lanes)
+        add(run.sum[0], sums[next]);
+      close(run);
+    }
+    __syncthreads();
+  }
+
+  SPARSESMITH_DEVICE void add_bias(Floats<V> sum) const {
+    float* bias = P::sums_apart ? reinterpret_cast<float*>(Grouping<P>{args_}.hot_sums(P::hot))
+                                : args_.get<float>(slot::grad_bias);
+    if constexpr (!P::deterministic) return add_to_bias<P, lanes>(bias, column_, sum);
+    sum = sum_down_block<P, lanes>(sum, shared_memory());
+    if (threadIdx.x < lanes && is_active()) atomic_add(bias + column_, sum);
+  }
+
+ private:
+  SPARSESMITH_DEVICE bool is_active() const { return Whole || column_ < P::width; }
+
+  SPARSESMITH_DEVICE char* address(unsigned key) const {
+    return P::sums_apart ? Grouping<P>{args_}.hot_sums(key) + column_ * 4
+                         : weight_gradient<P>(args_, key, column_);
+  }
+
+  const Args& args_;
+  int column_;
+};
+
+template <class P, class Gradient>
+SPARSESMITH_DEVICE void split_reduce(const Args& args) {
+  constexpr int columns = P::lanes * P::vector, slices = groups_of(P::width, columns),
+                warps = P::threads / 32;
+  const Place place = place_of_block<P::slice_major>(slices, gridDim.x / slices);
+  const int first_column = static_cast<int>(place.slice) * columns;
+  const auto with_slice = [&](auto use) {
+    with_tile_width<P, columns>(first_column, [&](auto width, auto whole) {
+      use(HotSlice<P, decltype(width)::value, decltype(whole)::value>(args, first_column), width, whole);
+    });
+  };
+  const unsigned turns = P::deterministic ? Grouping<P>{args}.tiles() : 1;
+  Floats<P::vector> bias{};
+#pragma unroll 1
+  for (unsigned turn = 0; turn < turns; ++turn) {
+    const unsigned tile = P::deterministic ? turn : place.part;
+    with_slice([&](auto slice, auto width, auto whole) {
+      constexpr int wide = decltype(width)::value;
+      add(bias,
+          stage_tile<P, Gradient, wide, wide, decltype(whole)::value>(
+              args, static_cast<int>(tile) * P::tile, first_column, static_cast<float*>(shared_memory())));
+      if constexpr (P::has_bias && !P::deterministic) slice.add_bias(bias);
+    });
+    __syncthreads();
+    Run<P::vector, 1> open{};
+    const auto reduce_hot_rows = [&](auto slice, auto, auto) {
+      open = slice.reduce(tile, P::deterministic ? place.part : 0);
+      if constexpr (!P::deterministic) slice.close(open);
+    };
+    // Neighbouring warps are on different schedulers, so this gives each scheduler both kinds.
+    const bool hot_first = !P::fused_cold || threadIdx.x / 128 % 2 == 0;
+    if (hot_first) with_slice(reduce_hot_rows);
+    if constexpr (P::fused_cold) {
+      reduce_cold_rows<P, Gradient>(args, (turn * gridDim.x + blockIdx.x) * warps + threadIdx.x / 32,
+                                    turns * gridDim.x * warps);
+      if (!hot_first) with_slice(reduce_hot_rows);
+    }
+    if constexpr (P::deterministic) with_slice([&](auto slice, auto, auto) { slice.close_in_order(open); });
+  }
+  if (P::has_bias && P::deterministic && place.part == 0)
+    with_slice([&](auto slice, auto, auto) { slice.add_bias(bias); });
+}
+
+/// A block moves one hot row's sums, or the bias's, to the gradient.
+template <class P>
+SPARSESMITH_DEVICE void write_hot_sums(const Args& args) {
+  constexpr int V = P::widest_vector;
+  const bool is_bias = blockIdx.x == P::hot;
+  const unsigned row = is_bias ? 0 : HotRows(args).rows[blockIdx.x];
+  if (row == P::inputs) return;
+  const auto* sums = reinterpret_cast<const float*>(Grouping<P>{args}.hot_sums(blockIdx.x));
+  for (int column = static_cast<int>(threadIdx.x) * V; column < P::width; column += P::threads * V) {
+    write_gradient<P>(
+        args,
+        is_bias ? element_at<P>(args, slot::grad_bias, 0, column) : weight_gradient<P>(args, row, column),
+        load<V, false>(sums + column));
+  }
+}
+
+}  // namespace sparsesmith
