@@ -70,23 +70,33 @@ void BackwardPlan::add_clearing() {
        .only_clears = true});
 }
 
+void BackwardPlan::add_marking() {
+  for (const Step& step : marking_steps(plan_, problem_)) add(step);
+}
+
+void BackwardPlan::add_reset() {
+  constexpr int threads = 1024;
+  reserve(region::counters, {(problem_.inputs + 3) * 4});
+  add({make_kernel(problem_, "reset_grouping", grouping_header, threads),
+       {ceil_div(problem_.inputs + 3, threads)}});
+}
+
 void BackwardPlan::reserve_grouping(const GroupingChoices& choices, std::int64_t pieces) {
   // The odd byte covers each tile's padding.
   const Extent entries{128 + (choices.whole_runs ? problem_.inputs * 4 : 0),
                        problem_.max_active * 4 + (choices.hot > 0 ? 1 : 0)};
-  reserve(region::counters, {(problem_.inputs + 3) * 4});
   reserve(region::keys, entries);
   reserve(region::rows, entries);
   if (problem_.values || problem_.deterministic) reserve(region::values, entries);
   if (choices.hot == 0) return;
   const std::int64_t slots = choices.hot + 1;
   reserve(region::tile_starts, {0, slots * 4, choices.tile, 1});
-  reserve(region::piece_offsets, {0, pieces * choices.hot * 4, choices.tile});
+  reserve(region::piece_starts, {0, pieces * choices.hot * 4, choices.tile});
   if (choices.sums_apart) reserve(region::hot_sums, {slots * round_up(problem_.width * 4, 128)});
 }
 
 Constants BackwardPlan::add_grouping(const GroupingChoices& choices) {
-  constexpr int wide = 1024, sample_rows = 4096;
+  constexpr int wide = 1024;
   const bool tiled = choices.hot > 0;
   // A tile's blocks are large, so that they have many entries for each hot row's counter.
   const int threads = tiled ? wide : 256, rows = tiled ? 128 : 16, tile = tiled ? choices.tile : rows;
@@ -103,8 +113,8 @@ Constants BackwardPlan::add_grouping(const GroupingChoices& choices) {
     return make_kernel(problem_, name, header, count, constants + clear_constants());
   };
 
-  add({kernel("reset_grouping", wide), {ceil_div(problem_.inputs + 3, wide), tiled ? 1 : 0, tile}});
-  if (tiled) add_hot_row_steps(plan_, problem_, choices.hot, sample_rows);
+  add_reset();
+  if (tiled) add_hot_row_steps(plan_, problem_, choices.hot, choices.hot > 2048 ? 4096 : 2048);
   const std::int64_t clearing = tiled            ? ceil_div(choices.hot + 1, threads / 32)
                                 : choices.clears ? clear_pieces()
                                                  : 0;

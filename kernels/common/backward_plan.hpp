@@ -38,6 +38,9 @@ class BackwardPlan {
   std::int64_t clear_pieces() const;
 
   void add_clearing();
+  void add_marking();
+  /// Zeroes the counters of `Grouping`, and the bias gradient.
+  void add_reset();
   /// Gives the constants that a kernel needs to use `Grouping`.
   Constants add_grouping(const GroupingChoices& choices);
   void add(Step step) { plan_.steps.push_back(std::move(step)); }

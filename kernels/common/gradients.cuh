@@ -31,6 +31,15 @@ SPARSESMITH_DEVICE void clear_piece(const Args& args, unsigned piece) {
   if (piece == 0) clear_bias<P>(args);
 }
 
+/// A warp zeroes one row of float32.
+template <class P>
+SPARSESMITH_DEVICE void clear_row(void* start) {
+  constexpr int V = P::widest_vector;
+#pragma unroll 4
+  for (int i = static_cast<int>(threadIdx.x % 32); i < P::width / V; i += 32)
+    static_cast<Floats<V>*>(start)[i] = {};
+}
+
 /// For the one thread that has the whole of these elements' gradient.
 template <class P, int V>
 SPARSESMITH_DEVICE void write_gradient(const Args& args, char* to, Floats<V> sum) {
@@ -88,16 +97,21 @@ SPARSESMITH_DEVICE void sum_bias_in_order(const Args& args) {
 
 /// Each warp adds P::rows rows of 32 vectors to the bias gradient.
 template <class P, class Gradient>
-SPARSESMITH_DEVICE void sum_bias(const Args& args) {
+SPARSESMITH_DEVICE void sum_bias_piece(const Args& args, unsigned piece) {
   constexpr int V = P::widest_vector, slices = groups_of(P::width, 32 * V);
-  const int column = static_cast<int>(blockIdx.x % slices * 32 + threadIdx.x % 32) * V;
-  const int first = static_cast<int>(blockIdx.x / slices * (P::threads / 32) + threadIdx.x / 32) * P::rows;
+  const int column = static_cast<int>(piece % slices * 32 + threadIdx.x % 32) * V;
+  const int first = static_cast<int>(piece / slices * (P::threads / 32) + threadIdx.x / 32) * P::rows;
   const int last = smaller(first + P::rows, args.rows);
   if (column >= P::width || first >= last) return;
   Floats<V> sum{};
 #pragma unroll 4
   for (int row = first; row < last; ++row) add(sum, Gradient::template read<V>(args, row, column));
   atomic_add(args.get<float>(slot::grad_bias) + column, sum);
+}
+
+template <class P, class Gradient>
+SPARSESMITH_DEVICE void sum_bias(const Args& args) {
+  sum_bias_piece<P, Gradient>(args, blockIdx.x);
 }
 
 /// A gradient may give each row a tag, which a sort stores above the row's number, so that reading the row
@@ -110,13 +124,13 @@ struct SimpleGradient {
   static SPARSESMITH_DEVICE void check(const Args&, int) {}
   static SPARSESMITH_DEVICE unsigned tag(const Args&, int) { return plain_row; }
 
-  /// The whole warp calls it, for columns before `end_column`. Calls `use(read)`, and
+  /// The whole warp calls it, for columns before `end_column`. Calls `use(is_quick, read)`, and
   /// `read(tagged_row, column, wanted)` has as few branches as the warp's columns allow. It gives zeros
   /// unless `wanted`.
   template <int V, class Use>
   static SPARSESMITH_DEVICE void across_rows(const Args& args, bool /*regular*/, int /*end_column*/,
                                              Use use) {
-    use([&](unsigned row, int column, bool wanted) {
+    use(Constant<true>{}, [&](unsigned row, int column, bool wanted) {
       return Gradient::template read<V>(args, static_cast<int>(row), column, wanted);
     });
   }
@@ -143,6 +157,10 @@ struct StoredGradient : SimpleGradient<StoredGradient<P>, 8> {
   static SPARSESMITH_DEVICE float* address(const Args& args, int row, int column) {
     return static_cast<float*>(args.scratch[region::staged]) + static_cast<long long>(row) * P::width +
            column;
+  }
+
+  static SPARSESMITH_DEVICE void prefetch(const Args& args, int row, int column) {
+    prefetch_to_l2(address(args, row, column));
   }
 
   template <int V>

@@ -38,14 +38,23 @@ struct Grouping {
     return static_cast<unsigned*>(args.scratch[region::tile_starts]) + 1LL * tile * (P::hot + 1);
   }
 
-  /// Where a sorting block's entries begin within each run of its tile.
-  SPARSESMITH_DEVICE unsigned* piece_offsets() const {
-    return static_cast<unsigned*>(args.scratch[region::piece_offsets]) + 1LL * blockIdx.x * P::hot;
+  /// For each slot: first how many entries a sorting block has, and then where they begin in the run.
+  SPARSESMITH_DEVICE unsigned* piece_starts(unsigned block) const {
+    return static_cast<unsigned*>(args.scratch[region::piece_starts]) + 1LL * block * P::hot;
   }
 
   /// With P::sums_apart, hot rows are summed in scratch memory, and the bias after them.
   SPARSESMITH_DEVICE char* hot_sums(unsigned slot) const {
     return static_cast<char*>(args.scratch[region::hot_sums]) + 1ULL * slot * sums_pitch;
+  }
+
+  /// Reports bad inputs in these rows, no more than the block has threads, and notes an irregular one.
+  template <class Gradient>
+  SPARSESMITH_DEVICE void check_rows(int first, int count) const {
+    const int row = first + static_cast<int>(threadIdx.x);
+    if (row >= smaller(first + count, args.rows)) return;
+    Gradient::check(args, row);
+    if (Gradient::tag(args, row) == irregular_row) irregular() = 1;
   }
 
   template <class Visit>
@@ -69,7 +78,8 @@ struct Grouping {
     if constexpr (P::has_values) *entries.values = entry.value;
   }
 
-  /// What a deterministic sort places first: a key for the run, and the entry's number in the batch, from 1.
+  /// What a deterministic sort places first: a key for the run or its piece, and the entry's number in the
+  /// batch, from 1.
   SPARSESMITH_DEVICE void put_unordered(unsigned position, unsigned key, unsigned number) const {
     const Entries entries(args, position);
     *entries.keys = key;
@@ -79,27 +89,19 @@ struct Grouping {
 
 template <class P>
 SPARSESMITH_DEVICE void reset_grouping(const Args& args) {
-  const Grouping<P> grouping{args};
-  const unsigned first = blockIdx.x * P::threads + threadIdx.x;
-  if (first < P::inputs + 3U) row_counters(args)[first] = 0;
-  if constexpr (P::hot > 0) {
-    for (unsigned i = first; i < grouping.tiles() * (P::hot + 1U); i += gridDim.x * P::threads)
-      grouping.tile_starts(0)[i] = 0;
-  }
+  const unsigned i = blockIdx.x * P::threads + threadIdx.x;
+  if (i < P::inputs + 3U) row_counters(args)[i] = 0;
   if (blockIdx.x == 0) clear_bias<P>(args);
 }
 
 /// A warp zeroes where one hot row will be summed.
 template <class P>
 SPARSESMITH_DEVICE void clear_hot_row(const Args& args, unsigned slot) {
-  constexpr int V = P::widest_vector;
   const unsigned row = slot < P::hot ? HotRows(args).rows[slot] : P::inputs;
   if (P::sums_apart ? slot > P::hot || (slot < P::hot && row == P::inputs)
                     : row == P::inputs || args.accumulate)
     return;
-  char* start = P::sums_apart ? Grouping<P>{args}.hot_sums(slot) : weight_gradient<P>(args, row, 0);
-  for (int i = static_cast<int>(threadIdx.x % 32); i < P::width / V; i += 32)
-    reinterpret_cast<Floats<V>*>(start)[i] = {};
+  clear_row<P>(P::sums_apart ? Grouping<P>{args}.hot_sums(slot) : weight_gradient<P>(args, row, 0));
 }
 
 /// Blocks past the batch do the clearing: they wait on memory while the others wait on atomics.
@@ -119,10 +121,7 @@ SPARSESMITH_DEVICE void count_entries(const Args& args) {
     __syncthreads();
   }
   grouping.with_piece([&](int first, int count) {
-    if (const int row = first + static_cast<int>(threadIdx.x); row < smaller(first + count, args.rows)) {
-      Gradient::check(args, row);
-      if (Gradient::tag(args, row) == irregular_row) grouping.irregular() = 1;
-    }
+    grouping.template check_rows<Gradient>(first, count);
     for_each_entry<P, 2>(args, first, count, [&](const Entry& entry) {
       const unsigned slot = P::hot > 0 ? HotRows(args).slot_of(entry.feature) : cold_slot;
       if (slot == cold_slot) {
@@ -134,23 +133,33 @@ SPARSESMITH_DEVICE void count_entries(const Args& args) {
   });
   if constexpr (P::hot > 0) {
     __syncthreads();
-#pragma unroll
-    for (int slot = static_cast<int>(threadIdx.x); slot < P::hot; slot += P::threads) {
-      grouping.piece_offsets()[slot] =
-          atomicAdd(grouping.tile_starts(blockIdx.x / Grouping<P>::pieces) + slot, counts[slot]);
-    }
+    for (int slot = static_cast<int>(threadIdx.x); slot < P::hot; slot += P::threads)
+      grouping.piece_starts(blockIdx.x)[slot] = counts[slot];
   }
 }
 
+/// A thread takes a few neighbouring slots. Each run's pieces lie in order.
 template <class P>
 SPARSESMITH_DEVICE void allot_tile(const Args& args, unsigned tile, unsigned* shared) {
-  constexpr int each = groups_of(P::hot, P::threads);
+  constexpr int each = P::hot > 4 * P::threads ? 8 : 4;
+  static_assert(P::hot % each == 0 && P::hot <= each * P::threads);
+  using Counts = Pack<unsigned, each>;
   const Grouping<P> grouping{args};
   unsigned* starts = grouping.tile_starts(tile);
   const int first = static_cast<int>(threadIdx.x) * each;
-  unsigned counts[each], mine = 0;
+  const int pieces = first < P::hot && args.rows > 0 ? Grouping<P>::pieces : 0;
+  auto* counts = reinterpret_cast<Counts*>(grouping.piece_starts(tile * Grouping<P>::pieces) + first);
+  Counts totals{};
+#pragma unroll 4
+  for (int piece = 0; piece < pieces; ++piece) {
+    const Counts own = counts[piece * (P::hot / each)];
+    counts[piece * (P::hot / each)] = totals;
 #pragma unroll
-  for (int i = 0; i < each; ++i) mine += counts[i] = first + i < P::hot ? starts[first + i] : 0;
+    for (int i = 0; i < each; ++i) totals.at[i] += own.at[i];
+  }
+  unsigned mine = 0;
+#pragma unroll
+  for (int i = 0; i < each; ++i) mine += totals.at[i];
   const Scan scan = scan_block<P::threads>(mine, shared + 1);
   const unsigned padded = (scan.total + 7) / 8 * 8;
   if (threadIdx.x == 0) {
@@ -164,7 +173,7 @@ SPARSESMITH_DEVICE void allot_tile(const Args& args, unsigned tile, unsigned* sh
 #pragma unroll
   for (int i = 0; i < each; ++i) {
     if (first + i < P::hot) starts[first + i] = start;
-    start += counts[i];
+    start += totals.at[i];
   }
 }
 
@@ -201,7 +210,7 @@ SPARSESMITH_DEVICE void place_entries(const Args& args) {
   if constexpr (P::hot > 0) {
 #pragma unroll
     for (int slot = static_cast<int>(threadIdx.x); slot < P::hot; slot += P::threads)
-      cursors[slot] = grouping.tile_starts(tile)[slot] + grouping.piece_offsets()[slot];
+      cursors[slot] = grouping.tile_starts(tile)[slot] + grouping.piece_starts(blockIdx.x)[slot];
     __syncthreads();
   }
   grouping.with_piece([&](int first, int count) {
@@ -211,7 +220,7 @@ SPARSESMITH_DEVICE void place_entries(const Args& args) {
       const unsigned position =
           is_cold ? atomicAdd(row_counters(args) + entry.feature, 1U) : atomicAdd(cursors + slot, 1U);
       if constexpr (P::deterministic) {
-        grouping.put_unordered(position, is_cold ? entry.feature : P::inputs + tile * P::hot + slot,
+        grouping.put_unordered(position, is_cold ? entry.feature : P::inputs + blockIdx.x * P::hot + slot,
                                static_cast<unsigned>(entry.row) * P::max_active + entry.slot + 1);
       } else if (is_cold) {
         grouping.template put_cold<Gradient>(position, entry);

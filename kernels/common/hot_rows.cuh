@@ -39,16 +39,30 @@ SPARSESMITH_DEVICE void count_sample(const Args& args) {
 }
 
 /// The table is dealt into P::hands hands, one for each block, and each hand has an equal number of places.
-/// The deal is scrambled, because chess features have patterns at every power of two. Leaves the counters 0.
+/// The deal is in runs of 8 rows, which share a sector, and is scrambled, because chess features have
+/// patterns at every power of two. Leaves the counters 0.
 template <class P>
 SPARSESMITH_DEVICE void pick_hot_rows(const Args& args) {
   constexpr unsigned places = P::hot / P::hands, levels = 256;
   static_assert(P::threads >= levels && P::threads >= places);
+  constexpr int rounds = groups_of(groups_of(P::inputs, 8 * P::hands) * 8, P::threads);
+  const auto row_in = [](int round) {
+    const unsigned card = round * P::threads + threadIdx.x, deal = card / 8;
+    return (deal * P::hands + (blockIdx.x + (deal * 0x9e3779b9U >> 20)) % P::hands) * 8ULL + card % 8;
+  };
+  const auto count_in = [&](int round) {
+    return row_in(round) < P::inputs ? smaller(row_counters(args)[row_in(round)], levels - 1) : 0;
+  };
+  // A thread's counts stay in registers where they are few.
+  constexpr int kept = rounds <= 8 ? rounds : 0, unrolled = kept > 0 ? kept : 4;
+  unsigned counts[kept + 1];
+#pragma unroll
+  for (int round = 0; round < kept; ++round) counts[round] = count_in(round);
   const auto for_each_row = [&](auto visit) {
-#pragma unroll 4
-    for (unsigned round = threadIdx.x; round < groups_of(P::inputs, P::hands); round += P::threads) {
-      const unsigned row = round * P::hands + (blockIdx.x + (round * 0x9e3779b9U >> 20)) % P::hands;
-      if (row < P::inputs) visit(row, smaller(row_counters(args)[row], levels - 1));
+#pragma unroll unrolled
+    for (int round = 0; round < rounds; ++round) {
+      const unsigned count = kept > 0 ? counts[round] : count_in(round);
+      if (row_in(round) < P::inputs) visit(static_cast<unsigned>(row_in(round)), count);
     }
   };
   auto* histogram = static_cast<unsigned*>(shared_memory());
@@ -82,7 +96,7 @@ SPARSESMITH_DEVICE void pick_hot_rows(const Args& args) {
     const unsigned place = count > bar ? above++ : count == bar ? tied++ : places;
     hot.slots[row] = place < places ? first + place : cold_slot;
     if (place < places) hot.rows[first + place] = row;
-    row_counters(args)[row] = 0;
+    if (count > 0) row_counters(args)[row] = 0;
   });
   if (threadIdx.x < places && threadIdx.x >= aboves.total + ties.total)
     hot.rows[first + threadIdx.x] = P::inputs;

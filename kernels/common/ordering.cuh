@@ -28,7 +28,7 @@ SPARSESMITH_DEVICE unsigned run_beside(const unsigned* key, unsigned room) {
 }
 
 /// An entry's place in its run is the count of lower numbers there. That is quadratic in the run's length,
-/// but a warp's lanes mostly read the same addresses, and tiles keep the runs of hot rows short.
+/// but a warp's lanes mostly read the same addresses, and only the pieces of a hot row's run need ranking.
 template <class P>
 SPARSESMITH_DEVICE void rank_entries(const Args& args) {
   const Entries entries(args);

@@ -6,11 +6,9 @@
 
 namespace sparsesmith {
 
-/// In this order, each part on 128 bytes: a header, the bias, a mark for each row, the PSQT columns, and
+/// In this order, each part on 128 bytes: a header, the bias, a byte for each row, the PSQT columns, and
 /// planes that each hold `plane_columns` of the other columns for every row. Only the planes may be 16-bit.
 struct PackedLayout {
-  enum Mark : unsigned char { untouched, touched, inexact };
-
   int inputs, l1, psqt;
   int type;
   int plane_columns;
@@ -21,10 +19,10 @@ struct PackedLayout {
   static SPARSESMITH_SHARED constexpr long long whole_lines(long long bytes) {
     return (bytes + 127) / 128 * 128;
   }
-  SPARSESMITH_SHARED constexpr long long marks_start() const {
+  SPARSESMITH_SHARED constexpr long long flags_start() const {
     return bias_start + whole_lines(4LL * (l1 + psqt));
   }
-  SPARSESMITH_SHARED constexpr long long psqt_start() const { return marks_start() + whole_lines(inputs); }
+  SPARSESMITH_SHARED constexpr long long psqt_start() const { return flags_start() + whole_lines(inputs); }
   SPARSESMITH_SHARED constexpr unsigned pitch() const { return plane_columns * element::bytes(type); }
 
   SPARSESMITH_SHARED constexpr long long plane_start(int plane) const {

@@ -132,7 +132,8 @@ SPARSESMITH_DEVICE void write_words(void* to, const Words<Bytes>& words) {
   }
 }
 
-/// Reads memory that no thread of this kernel writes. Unless `Keep`, a miss leaves L1 as it was.
+/// Reads memory that no thread of this kernel writes. Unless `Keep`, a miss leaves L1 as it was, and
+/// is also among the first to leave L2.
 /// The loads are volatile, or the compiler would take them for arithmetic and hoist them out of bounds
 /// checks.
 template <int Bytes, bool Keep = true>
@@ -218,6 +219,12 @@ SPARSESMITH_DEVICE T load_once(const T* from) {
   return value;
 #else
   return *from;
+#endif
+}
+
+SPARSESMITH_DEVICE void prefetch_to_l2([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 #endif
 }
 
@@ -339,9 +346,9 @@ struct Place {
 };
 
 template <bool SliceMajor>
-SPARSESMITH_DEVICE Place place_of_block(unsigned slices, unsigned parts) {
-  if constexpr (SliceMajor) return {blockIdx.x / parts, blockIdx.x % parts};
-  return {blockIdx.x % slices, blockIdx.x / slices};
+SPARSESMITH_DEVICE Place place_of_block(unsigned slices, unsigned parts, unsigned block = blockIdx.x) {
+  if constexpr (SliceMajor) return {block / parts, block % parts};
+  return {block % slices, block / slices};
 }
 
 }  // namespace sparsesmith

@@ -43,14 +43,15 @@ enum : int {
   rows,
   values,
   tile_starts,  // The backward sorts' own.
-  piece_offsets,
+  piece_starts,
   hot_sums,
+  marks,  // A bit for each table row.
   count,
 
   // Forward's lists of each index row's entries. The cold ones use `keys` and `values`.
   list_lengths = rows,
   hot_list = tile_starts,
-  hot_values = piece_offsets,
+  hot_values = piece_starts,
 };
 
 static_assert(count <= max_scratch_regions);

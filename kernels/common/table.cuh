@@ -34,9 +34,8 @@ struct Table {
 
   static SPARSESMITH_DEVICE float psqt(const Args& args, unsigned feature, int bucket) {
     if constexpr (packed)
-      return load<1, false>(packed_at<float>(args, layout().psqt_start()) + 1LL * feature * P::psqt + bucket)
-          .at[0];
-    return load_as<P::dtype, 1, false>(column(args, l1 + bucket) + offset(args, feature)).at[0];
+      return load<1>(packed_at<float>(args, layout().psqt_start()) + 1LL * feature * P::psqt + bucket).at[0];
+    return load_as<P::dtype, 1>(column(args, l1 + bucket) + offset(args, feature)).at[0];
   }
 
   template <int V>

@@ -36,6 +36,28 @@ SPARSESMITH_DEVICE Floats<P::vector> stage_tile(const Args& args, int first_row,
   return sum;
 }
 
+template <class P, class Gradient, int Columns>
+SPARSESMITH_DEVICE void prefetch_tile(const Args& args, int first_row, int first_column) {
+  constexpr int sector = 8, per_row = groups_of(Columns, sector);
+  const int count = smaller(P::tile, args.rows - first_row) * per_row;
+#pragma unroll 1
+  for (int i = static_cast<int>(threadIdx.x); i < count; i += P::threads) {
+    const int column = first_column + i % per_row * sector;
+    if (column < P::width) Gradient::prefetch(args, first_row + i / per_row, column);
+  }
+}
+
+/// Asks L2 for the tile of the block that starts P::wave blocks later. One block fills a multiprocessor, so
+/// nothing else would hide that tile's trip from device memory.
+template <class P, class Gradient, int Columns>
+SPARSESMITH_DEVICE void prefetch_next_tile(const Args& args) {
+  constexpr int slices = groups_of(P::width, Columns);
+  if (!P::prefetch || blockIdx.x + P::wave >= gridDim.x) return;
+  const Place next = place_of_block<P::slice_major>(slices, gridDim.x / slices, blockIdx.x + P::wave);
+  prefetch_tile<P, Gradient, Columns>(args, static_cast<int>(next.part) * P::tile,
+                                      static_cast<int>(next.slice) * Columns);
+}
+
 /// Calls `use(columns, is_whole)` with two constants. A narrow last slice gets a narrower tile and narrower
 /// groups, so that it costs in proportion to its columns.
 template <class P, int Columns, class Use>

@@ -48,13 +48,12 @@ void pack(const Target& target, const Config& config, PackingWish wish, Plan& pl
     set_constant(step.kernel, "plane_columns", layout.plane_columns);
     set_constant(step.kernel, "packed_run", layout.run);
   }
-  // The marks and the bias lie in the same place in every layout, so all share these two kernels.
-  constexpr int rows = 2 * threads / 32;
-  plan.steps.insert(
-      plan.steps.begin(),
-      {{make_kernel(problem, "begin_packing", packing_header, threads),
-        {ceil_div(std::max(ceil_div(problem.inputs, 4), problem.width), threads)}},
-       {make_kernel(problem, "mark_rows", packing_header, threads, {{"rows", rows}}), {0, 1, rows}}});
+  // The bias lies in the same place in every layout, so all share these kernels.
+  const std::vector<Step> marking =
+      marking_steps(plan, problem,
+                    Step{make_kernel(problem, "begin_packing", packing_header, threads),
+                         {ceil_div(std::max(ceil_div(problem.inputs, 32), problem.width), threads)}});
+  plan.steps.insert(plan.steps.begin(), marking.begin(), marking.end());
 }
 
 Step folding_step(const Problem& problem) {

@@ -23,11 +23,11 @@ T* packed_at(const Args& args, long long offset) {
 
 template <class Index>
 void mark_rows(const Problem& problem, const Args& args) {
-  auto* marks = packed_at<unsigned char>(args, host_layout(problem).marks_start());
-  std::fill_n(marks, problem.inputs, PackedLayout::untouched);
+  auto* marks = packed_at<bool>(args, host_layout(problem).flags_start());
+  std::fill_n(marks, problem.inputs, false);
   for (int r = 0; r < args.rows; ++r) {
     const cpu_slices::Row<Index> row({problem.inputs, problem.max_active, problem.views()}, args, r);
-    for (int k = 0; k < row.count; ++k) marks[row.features[k]] = PackedLayout::touched;
+    for (int k = 0; k < row.count; ++k) marks[row.features[k]] = true;
   }
 }
 
@@ -47,7 +47,7 @@ void pack_rows(const Problem& problem, const Args& args, std::int64_t task) {
     const auto [rows, virtual_rows] = problem.parts.at(static_cast<std::size_t>(table));
     const std::int64_t end = std::min(first + rows, (task + 1) * rows_per_task);
     for (std::int64_t feature = std::max(first, task * rows_per_task); feature < end; ++feature) {
-      if (packed_at<unsigned char>(args, layout.marks_start())[feature] == PackedLayout::untouched) continue;
+      if (!packed_at<bool>(args, layout.flags_start())[feature]) continue;
       float* packed = packed_at<float>(args, layout.plane_start(0)) + feature * width;
       std::copy_n(args.get<float>(slot::weight + table) + (feature - first) * width, width, packed);
       if (virtual_rows > 0) {

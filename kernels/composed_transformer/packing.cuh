@@ -1,7 +1,7 @@
 // Joins, adds up and rounds the table rows that a batch touches, into a packed table for the gather kernels.
 #pragma once
 
-#include "kernels/common/indices.cuh"
+#include "kernels/common/marks.cuh"
 #include "kernels/common/parts.cuh"
 #include "kernels/common/table.cuh"
 
@@ -34,12 +34,13 @@ class SourceRow {
   const float* virtual_ = nullptr;
 };
 
+/// For each packed row: whether the table's type could not hold it.
 template <class P>
-SPARSESMITH_DEVICE unsigned char* row_marks(const Args& args) {
-  return Table<P>::template packed_at<unsigned char>(args, Table<P>::layout().marks_start());
+SPARSESMITH_DEVICE bool* inexact_rows(const Args& args) {
+  return Table<P>::template packed_at<bool>(args, Table<P>::layout().flags_start());
 }
 
-/// The header: not 0 once a row has been marked inexact.
+/// The header: not 0 once a row is inexact.
 template <class P>
 SPARSESMITH_DEVICE unsigned& any_inexact(const Args& args) {
   return *Table<P>::template packed_at<unsigned>(args, 0);
@@ -50,21 +51,11 @@ template <class P>
 SPARSESMITH_DEVICE void begin_packing(const Args& args) {
   const unsigned i = blockIdx.x * P::threads + threadIdx.x;
   if (i == 0) any_inexact<P>(args) = 0;
-  if (i < groups_of(P::inputs, 4))
-    reinterpret_cast<unsigned*>(row_marks<P>(args))[i] = PackedLayout::untouched;
+  reset_marks<P>(args);
   if (P::has_bias && i < P::width) {
     Table<P>::template packed_at<float>(args, PackedLayout::bias_start)[i] =
         i < Table<P>::l1 ? rounded(args.get<float>(slot::bias)[i], args.bias_scale) : 0;
   }
-}
-
-template <class P>
-SPARSESMITH_DEVICE void mark_rows(const Args& args) {
-  unsigned char* marks = row_marks<P>(args);
-  for_each_entry<P, 2>(args, static_cast<int>(blockIdx.x) * P::rows, P::rows, [&](const Entry& entry) {
-    // A stale read costs one store more, and a fresh one saves thousands on a hot row.
-    if (marks[entry.feature] == PackedLayout::untouched) marks[entry.feature] = PackedLayout::touched;
-  });
 }
 
 /// Gives whether the table's type holds the rounded weights.
@@ -95,7 +86,7 @@ template <class P>
 SPARSESMITH_DEVICE void pack_rows(const Args& args) {
   constexpr int V = P::widest_vector, l1 = Table<P>::l1, together = 4;
   const unsigned feature = blockIdx.x * (P::threads / 32) + threadIdx.x / 32;
-  if (feature >= P::inputs || row_marks<P>(args)[feature] == PackedLayout::untouched) return;
+  if (feature >= P::inputs || !is_marked(touched_bits(args), feature)) return;
   const SourceRow<P> source(args, feature);
   const int lane = static_cast<int>(threadIdx.x % 32);
   bool exact = true;
@@ -115,9 +106,11 @@ SPARSESMITH_DEVICE void pack_rows(const Args& args) {
       Table<P>::template packed_at<float>(args, Table<P>::layout().psqt_start()) + 1LL * feature * P::psqt;
   for (int bucket = lane; bucket < P::psqt; bucket += 32)
     psqt[bucket] = rounded(source.template read<1>(l1 + bucket).at[0], args.psqt_scale);
-  if (exact) return;
-  row_marks<P>(args)[feature] = PackedLayout::inexact;
-  any_inexact<P>(args) = 1;
+  if constexpr (P::table_type == element::int16) {
+    const bool inexact = __any_sync(whole_warp, !exact);
+    if (lane == 0) inexact_rows<P>(args)[feature] = inexact;
+    if (lane == 0 && inexact) any_inexact<P>(args) = 1;
+  }
 }
 
 }  // namespace sparsesmith

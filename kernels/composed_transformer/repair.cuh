@@ -20,7 +20,7 @@ SPARSESMITH_DEVICE void repair_positions(const Args& args) {
     bool inexact = false;
     int length = 0;
     for (; cursor.advance(args); length += cursor.count)
-      inexact |= cursor.holds_entry() && row_marks<P>(args)[cursor.feature] == PackedLayout::inexact;
+      inexact |= cursor.holds_entry() && inexact_rows<P>(args)[cursor.feature];
     if (!__any_sync(whole_warp, inexact)) continue;
 
     for (int first = 0; first < half; first += lanes / 2 * V) {

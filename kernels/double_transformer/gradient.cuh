@@ -10,6 +10,14 @@ template <class P>
 struct TransformerGradient {
   static SPARSESMITH_DEVICE void check(const Args& args, int row) { psqt_bucket<P>(args, row); }
 
+  /// Between them, the two views of a position name all that either reads.
+  static SPARSESMITH_DEVICE void prefetch(const Args& args, int row, int column) {
+    constexpr int half = l1_of<P> / 2;
+    if (column >= l1_of<P>) return;
+    prefetch_to_l2(transformer::saved_row(args, row, l1_of<P>) + column);
+    prefetch_to_l2(element_at<P>(args, slot::grad_out, row >> 1, (row & 1) * half + column % half));
+  }
+
   /// In training one of `us` and `them` is 1 and the other 0, and a view feeds just one half of the output.
   static SPARSESMITH_DEVICE unsigned tag(const Args& args, int row) {
     const float us = load<1>(args.get<float>(slot::us) + (row >> 1)).at[0];
@@ -21,9 +29,10 @@ struct TransformerGradient {
   static SPARSESMITH_DEVICE void across_rows(const Args& args, bool regular, int end_column, Use use) {
     if (regular && end_column <= l1_of<P> && args.rows > 0 &&
         load_once(&transformer::saved_format(args)) == transformer::factors_format) {
-      use([&](unsigned row, int column, bool wanted) { return read_one_half<V>(args, row, column, wanted); });
+      use(Constant<true>{},
+          [&](unsigned row, int column, bool wanted) { return read_one_half<V>(args, row, column, wanted); });
     } else {
-      use([&](unsigned row, int column, bool wanted) {
+      use(Constant<false>{}, [&](unsigned row, int column, bool wanted) {
         return wanted ? read<V>(args, static_cast<int>(row & ~swapped_row), column) : Floats<V>{};
       });
     }

@@ -84,6 +84,10 @@ SPARSESMITH_DEVICE void activate_in_place(const Args& args) {
 
 template <class P>
 struct ActivatedGradient : SimpleGradient<ActivatedGradient<P>, P::activation == activation::none ? 8 : 4> {
+  static SPARSESMITH_DEVICE void prefetch(const Args& args, int row, int column) {
+    prefetch_to_l2(element_at<P>(args, slot::grad_out, row, column));
+  }
+
   template <int V>
   static SPARSESMITH_DEVICE Floats<V> read(const Args& args, int row, int column, bool wanted = true) {
     Floats<V> gradient = load_if<P::dtype, V>(wanted, element_at<P>(args, slot::grad_out, row, column));

@@ -10,7 +10,7 @@
 namespace sparsesmith {
 
 constexpr int max_slots = 32;
-constexpr int max_scratch_regions = 10;
+constexpr int max_scratch_regions = 11;
 
 /// The most separate tables that one problem may join.
 constexpr int max_tables = 4;

@@ -21,7 +21,16 @@ TEST_P(Architecture, CompilesEveryFamilyWithNvrtc) {
        .inputs = 24576,
        .width = 264,
        .max_active = 128},
-      {.op = Op::double_transformer, .inputs = 88944, .width = 1032, .psqt = 8, .max_active = 288}};
+      {.op = Op::double_transformer, .inputs = 88944, .width = 1032, .psqt = 8, .max_active = 288},
+      {.op = Op::composed_transformer,
+       .inputs = 900,
+       .width = 72,
+       .psqt = 8,
+       .max_active = 32,
+       .deterministic = true,
+       .rounding = Rounding::binary,
+       .parts = {{{132}, {768, 12}}}},
+      {.dtype = DataType::float16, .inputs = 900, .width = 72, .max_active = 32}};
   std::set<std::string> families, unique_sources;
   for (Problem problem : problems) {
     problem.settle(16384);

@@ -12,7 +12,7 @@ namespace {
 constexpr const char* header = "kernels/sparse_linear/pinned_gather/kernel.cuh";
 constexpr int sample_rows = 2048;
 
-/// At 128 bytes a row, most fill one of the sizes that shared memory can be given beside L1.
+/// At 128 or 256 bytes a row, most fill one of the sizes that shared memory can be given beside L1.
 std::vector<int> hot_sizes(const Problem& problem) {
   return hot_counts(problem, {32, 224, 384, 480, 640, 768, 896, 1024, 1280, 1536, 1792});
 }
@@ -56,10 +56,13 @@ class PinnedGather final : public Family {
  public:
   std::string_view name() const override { return "pinned_gather"; }
 
-  /// Finding the hot rows takes a few launches, which a large gather repays.
+  /// Finding the hot rows takes a few launches, which a large gather of long rows repays.
   int priority(const Target& target) const override {
     const bool roomy = target.device.shared_bytes_per_block > 128 << 10;
-    return roomy && target.problem.alignment == 16 && gathered_bytes(target.problem) > 2e9 ? 30 : 5;
+    return roomy && target.problem.alignment == 16 && target.problem.max_active > 64 &&
+                   gathered_bytes(target.problem) > 2e9
+               ? 30
+               : 5;
   }
 
   bool supports(const Target& target) const override {
@@ -78,8 +81,7 @@ class PinnedGather final : public Family {
         .numbers("hot", hot_sizes(problem))
         .numbers("rows", tile_sizes(problem))
         .numbers("threads", {256, 512, 768, 1024}, Level::fine)
-        .numbers("in_flight", {4, 8}, Level::fine)
-        .choices("cold", {"bypass", "cached"}, Level::fine);
+        .numbers("in_flight", {4, 8}, Level::fine);
     space.restriction = [problem](const Config& config) {
       return config.number("vector") <= widest_table_vector(problem, config);
     };
@@ -90,7 +92,7 @@ class PinnedGather final : public Family {
     const Problem& problem = target.problem;
     Config config = narrowest_table(problem, std::string(name()));
     const int vector = widest_table_vector(problem, config);
-    const int lanes = 128 / (vector * element::bytes(table_type(problem, config)));
+    const int lanes = 256 / (vector * element::bytes(table_type(problem, config)));
     config.set("vector", vector).set("lanes", std::min(lanes, 32 / problem.views()));
     // The cold rows that are in flight need room in L1.
     const std::int64_t room = std::min<std::int64_t>(target.device.shared_bytes_per_block, 195 << 10);
@@ -99,9 +101,9 @@ class PinnedGather final : public Family {
       if (shared_bytes(problem, config.set("hot", size)) <= room) hot = size;
     }
     return config.set("hot", hot)
-        .set("rows", best_tile(target, tile_sizes(problem), slices_of(ends_of(problem), config), hot / 8))
+        .set("rows", best_tile(target, tile_sizes(problem), slices_of(ends_of(problem), config), hot / 4))
         .set("threads", 1024)
-        .set("in_flight", 4);
+        .set("in_flight", 8);
   }
 
   Plan plan(const Target& target, const Config& config) const override {
@@ -118,8 +120,7 @@ class PinnedGather final : public Family {
     plan.steps.push_back({kernel("split_rows", helper_threads, {}), {0, 1, helper_threads / 32}});
     plan.steps.push_back(
         {kernel("pinned_gather", config.number("threads"),
-                numbers_of(config, {"vector", "lanes", "rows", "in_flight"}) +
-                    Constants{{"keep_cold", config.is("cold", "cached")}, {"format", format}}),
+                numbers_of(config, {"vector", "lanes", "rows", "in_flight"}) + Constants{{"format", format}}),
          {0, slices_of(ends, config), config.number("rows")},
          shared_bytes(problem, config),
          traffic_of(problem, config)});

@@ -76,10 +76,9 @@ struct HeldList {
     const unsigned at = first + threadIdx.x % P::lanes * each;
     if (at >= length) return;
     const RowLists<P> lists{args, row};
-    words = load_words<16, false>(lists.template list<Item>(is_hot ? region::hot_list : region::keys) + at);
+    words = load_words<16>(lists.template list<Item>(is_hot ? region::hot_list : region::keys) + at);
     if constexpr (P::has_values)
-      values =
-          load<each, false>(lists.template list<float>(is_hot ? region::hot_values : region::values) + at);
+      values = load<each>(lists.template list<float>(is_hot ? region::hot_values : region::values) + at);
   }
 
   /// `first` is a multiple of `each`.
@@ -116,12 +115,12 @@ class PinnedSlice {
       for (unsigned i = 0; i < together; ++i) {
         features[i] = P::inputs;
         if (active_ && first + i * groups < P::hot)
-          features[i] = load_once(HotRows(args_).rows + first + i * groups);
+          features[i] = load_words<4>(HotRows(args_).rows + first + i * groups).at[0];
       }
 #pragma unroll
       for (unsigned i = 0; i < together; ++i) {
         if (features[i] < P::inputs)
-          rows[i] = load_words<Sum::bytes, false>(table_ + Table<P>::offset(args_, features[i]));
+          rows[i] = load_words<Sum::bytes>(table_ + Table<P>::offset(args_, features[i]));
       }
 #pragma unroll
       for (unsigned i = 0; i < together; ++i) {
@@ -140,7 +139,7 @@ class PinnedSlice {
 #pragma unroll
       for (int u = 0; u < P::in_flight; ++u) {
         const char* from = table_ + Table<P>::offset(args_, list.word(done, u));
-        if (done + u < wanted) terms[u] = load_words<Sum::bytes, P::keep_cold>(from);
+        if (done + u < wanted) terms[u] = load_words<Sum::bytes>(from);
       }
 #pragma unroll
       for (int u = 0; u < P::in_flight; ++u) {
@@ -195,7 +194,7 @@ SPARSESMITH_DEVICE void pinned_gather(const Args& args) {
   const bool active = Output::span % (side_lanes * V) == 0 || offset < Output::span;
   const int first = static_cast<int>(place.part) * P::rows, last = smaller(first + P::rows, args.rows);
   const auto lengths_of = [&](int row) {
-    return row < last ? load_once(RowLists<P>{args, row}.lengths()) : 0;
+    return row < last ? load_words<4>(RowLists<P>{args, row}.lengths()).at[0] : 0;
   };
   if (blockIdx.x == 0 && threadIdx.x == 0) Output::begin(args);
 

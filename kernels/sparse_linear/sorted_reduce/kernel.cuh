@@ -10,6 +10,11 @@
 
 namespace sparsesmith {
 
+template <class P, int InFlight>
+struct WithInFlight : P {
+  static constexpr int in_flight = InFlight;
+};
+
 /// An equal share, with each end moved up to the end of its run.
 template <class P, int Lanes>
 SPARSESMITH_DEVICE Share share_of_whole_runs(const Args& args, unsigned count, unsigned group,
@@ -39,8 +44,6 @@ SPARSESMITH_DEVICE void reduce_sorted_slice(const Args& args, int first_column, 
   }
   const Grouping<P> grouping{args};
   const unsigned count = grouping.cold_entries(), group = warp * (32 / Lanes) + threadIdx.x % 32 / Lanes;
-  const Share share = P::whole_runs ? share_of_whole_runs<P, Lanes>(args, count, group, warps * (32 / Lanes))
-                                    : equal_share<P>(0, count, group, warps * (32 / Lanes));
   const AddToTable<P, Chunks> add_to_table(args, column, active);
   const auto write = [&](const Run<V, Chunks>& run) {
     if constexpr (!P::whole_runs) return add_to_table(run);
@@ -50,11 +53,19 @@ SPARSESMITH_DEVICE void reduce_sorted_slice(const Args& args, int first_column, 
     }
   };
   const int end_column = smaller(first_column + Lanes * Chunks * V, P::width);
-  Gradient::template across_rows<V>(args, grouping.irregular() == 0, end_column, [&](auto read) {
-    const auto fetch = [&](unsigned row, int c) { return read(row, column[c], active[c] && row != no_row); };
-    const auto last = reduce_runs<P, Lanes, Chunks, P::whole_runs>(Entries(args), share, fetch, write);
-    if (last.feature != no_feature<P>) write(last);
-  });
+  Gradient::template across_rows<V>(
+      args, grouping.irregular() == 0, end_column, [&](auto is_quick, auto read) {
+        // Reads that branch cannot overlap, and unrolling them would only cost registers and compile time.
+        using Q = WithInFlight<P, decltype(is_quick)::value ? P::in_flight : 1>;
+        const Share share = P::whole_runs
+                                ? share_of_whole_runs<Q, Lanes>(args, count, group, warps * (32 / Lanes))
+                                : equal_share<Q>(0, count, group, warps * (32 / Lanes));
+        const auto fetch = [&](unsigned row, int c) {
+          return read(row, column[c], active[c] && row != no_row);
+        };
+        const auto last = reduce_runs<Q, Lanes, Chunks, P::whole_runs>(Entries(args), share, fetch, write);
+        if (last.feature != no_feature<P>) write(last);
+      });
 }
 
 /// Slices of P::lanes lanes by P::chunks vectors. A narrow last one gets narrower groups.
@@ -66,9 +77,7 @@ struct SortedSlices {
   static constexpr int tail_lanes = smaller(P::lanes, tail_vectors);
 
   /// Narrow groups hold more entries a lane; with fewer in flight they stay within the others' registers.
-  struct Tail : P {
-    static constexpr int in_flight = tail_lanes < 16 && P::lanes >= 16 && whole > 0 ? 2 : P::in_flight;
-  };
+  using Tail = WithInFlight<P, (tail_lanes < 16 && P::lanes >= 16 && whole > 0 ? 2 : P::in_flight)>;
 
   template <class Gradient>
   static SPARSESMITH_DEVICE void reduce(const Args& args, unsigned slice, unsigned warp, unsigned warps) {

@@ -37,11 +37,13 @@ Traffic hot_traffic(const Problem& problem, const Config& config) {
 
 Step cold_step(const BackwardPlan& plan, const Problem& problem, const Config& config,
                const Constants& grouping) {
+  const int lanes = config.number("cold_lanes");
+  // Short shares, so that the blocks that run together have the same columns, which then stay in L2.
   const Config cold =
-      slice_guess({}, problem.widest_vector(), problem.width, 32 * problem.widest_vector(), 32)
+      slice_guess({}, problem.widest_vector(), problem.width, lanes * problem.widest_vector(), lanes)
           .set("order", "slices")
           .set("in_flight", config.number("cold_in_flight"))
-          .set("rows", 16);
+          .set("rows", 4);
   Step step = sorted_reduce_step(plan, problem, cold, grouping, false);
   const double bytes = gathered_bytes(problem) * cold_share(problem, config.number("hot"));
   step.traffic = {.memory = table_bytes(problem), .l2 = bytes, .on_chip = 2 * bytes, .registers = 48};
@@ -56,8 +58,10 @@ class SplitReduce final : public Family {
   int priority(const Target& target) const override {
     const Problem& problem = target.problem;
     if (problem.most_rows() < 4096) return 15;
-    return !may_add_atomically(problem) || (table_bytes(problem) > 2e8 && problem.most_rows() >= 16384) ? 35
-                                                                                                        : 25;
+    return !may_add_atomically(problem) ||
+                   (table_bytes(problem) > 2e8 && !problem.is_transformer() && problem.most_rows() >= 16384)
+               ? 35
+               : 25;
   }
 
   bool supports(const Target& target) const override {
@@ -77,11 +81,15 @@ class SplitReduce final : public Family {
         .numbers("tile", tile_sizes(problem))
         .numbers("hot", hot_sizes(problem))
         .numbers("threads", {256, 512, 768, 1024}, Level::fine)
-        .choices("order", {"slices", "rows"})
         .numbers("in_flight", {2, 4, 8}, Level::fine)
+        .choices("prefetch", {"next", "none"}, Level::fine)
+        .numbers("cold_lanes", {16, 32}, Level::fine)
         .numbers("cold_in_flight", {2, 4, 8}, Level::fine);
     if (problem.deterministic) space.numbers("parts", part_counts);
     space.restriction = [inputs = problem.inputs](const Config& config) {
+      // Narrower slices meet in the banks, and wider ones leave room for too few rows.
+      const int columns = columns_of(config);
+      if (columns < 32 || columns > 64) return false;
       return config.is("sums", "apart") || BackwardPlan::key_fits(inputs, config.number("tile"));
     };
     return space;
@@ -92,9 +100,11 @@ class SplitReduce final : public Family {
     Config config{std::string(name())};
     config.set("vector", problem.widest_vector()).set("lanes", 32 / problem.widest_vector());
     const std::int64_t slices = ceil_div(problem.width, columns_of(config));
+    // The cold rows that are in flight need room in L1.
     std::vector<int> sizes = tile_sizes(problem);
     std::erase_if(sizes, [&](std::int64_t size) {
-      return size * columns_of(config) * 4 > target.device.shared_bytes_per_block;
+      return size * columns_of(config) * 4 >
+             std::min<std::int64_t>(target.device.shared_bytes_per_block, 195 << 10);
     });
     const int tile = problem.deterministic ? sizes.back() : best_tile(target, sizes, slices, 300);
     const auto waves_of_parts = [&](int parts) {
@@ -105,14 +115,16 @@ class SplitReduce final : public Family {
         .set("threads", tile > 512 ? 1024 : 512)
         .set("in_flight", 4)
         .set("cold_in_flight", 4)
+        .set("cold_lanes", 32)
+        .set("cold", problem.deterministic ? "apart" : "fused")
         .set("sums", in_place ? "in_place" : "apart")
         .set("parts", *std::ranges::min_element(part_counts, {}, waves_of_parts));
-    // As many hot rows as the scratch limit leaves room for, up to twice a tile's rows.
+    // As many hot rows as the scratch limit leaves room for, up to four times a tile's rows.
     const Space choices = space(target);
     config = choices.nearest(config.set("hot", 0));
     for (const int hot : hot_sizes(problem)) {
       const Config larger = Config(config).set("hot", hot);
-      if (hot <= 2 * tile + 1024 && is_within_allowance(plan(target, larger), problem)) config = larger;
+      if (hot <= 4 * tile && is_within_allowance(plan(target, larger), problem)) config = larger;
     }
     return config;
   }
@@ -126,7 +138,10 @@ class SplitReduce final : public Family {
     const Constants grouping =
         plan.add_grouping({.whole_runs = true, .hot = hot, .tile = tile, .sums_apart = apart});
     const Constants constants = grouping + numbers_of(config, {"vector", "lanes", "in_flight"}) +
-                                Constants{{"slice_major", config.is("order", "slices")},
+                                Constants{{"slice_major", true},
+                                          {"wave", target.device.processors},
+                                          {"prefetch", config.is("prefetch", "next")},
+                                          {"cold_lanes", fused ? config.number("cold_lanes") : 32},
                                           {"parts", parts},
                                           {"fused_cold", fused},
                                           {"cold_in_flight", fused ? config.number("cold_in_flight") : 1}};

@@ -18,10 +18,10 @@ struct HotPass : P {
   static constexpr int feature_bits = P::hot_bits;
 };
 
-/// Slices as wide as a warp, so that its stores are long.
+/// Wider slices than the tiles', so that stores are long.
 template <class P>
 struct ColdPass : P {
-  static constexpr int feature_bits = 32, lanes = 32, chunks = 1, in_flight = P::cold_in_flight;
+  static constexpr int feature_bits = 32, lanes = P::cold_lanes, chunks = 1, in_flight = P::cold_in_flight;
 };
 
 /// This warp is number `warp` of `warps`. The last slice gets warps in proportion to its work.
@@ -29,11 +29,22 @@ template <class P, class Gradient>
 SPARSESMITH_DEVICE void reduce_cold_rows(const Args& args, unsigned warp, unsigned warps) {
   using Slices = SortedSlices<ColdPass<P>>;
   constexpr unsigned long long all_lanes =
-      32 * Slices::whole + Slices::tail_lanes * P::cold_in_flight / Slices::Tail::in_flight;
-  const auto each = static_cast<unsigned>((warps - (Slices::tail_lanes > 0)) * 32ULL / all_lanes);
+      P::cold_lanes * Slices::whole + Slices::tail_lanes * P::cold_in_flight / Slices::Tail::in_flight;
+  const auto each =
+      static_cast<unsigned>((warps - (Slices::tail_lanes > 0)) * (1ULL * P::cold_lanes) / all_lanes);
   const unsigned slice = smaller<unsigned>(warp / each, Slices::whole - (Slices::tail_lanes == 0));
   const bool is_last = slice == Slices::whole - (Slices::tail_lanes == 0);
   Slices::template reduce<Gradient>(args, slice, warp - slice * each, is_last ? warps - slice * each : each);
+}
+
+/// Numbers all warps' turns at the cold rows in about the order in which they come: wave by wave, and within
+/// a wave the early halves of the blocks first. The columns in use at one time then fit in L2.
+template <class P>
+SPARSESMITH_DEVICE unsigned cold_turn(unsigned block, unsigned blocks, bool is_late) {
+  constexpr unsigned half = P::threads / 64;
+  const unsigned first = block / P::wave * P::wave, in_wave = smaller<unsigned>(P::wave, blocks - first);
+  return (2 * first + (is_late ? in_wave : 0) + block - first) * half + threadIdx.x / 256 * 4 +
+         threadIdx.x / 32 % 4;
 }
 
 template <class P, int Columns, bool Whole>
@@ -132,6 +143,11 @@ SPARSESMITH_DEVICE void split_reduce(const Args& args) {
       if constexpr (P::has_bias && !P::deterministic) slice.add_bias(bias);
     });
     __syncthreads();
+    if constexpr (!P::deterministic) {
+      prefetch_next_tile<P, Gradient, columns>(args);
+    } else if (P::prefetch && place.part == turn % P::parts) {
+      prefetch_tile<P, Gradient, columns>(args, static_cast<int>(tile + 1) * P::tile, first_column);
+    }
     Run<P::vector, 1> open{};
     const auto reduce_hot_rows = [&](auto slice, auto, auto) {
       open = slice.reduce(tile, P::deterministic ? place.part : 0);
@@ -141,8 +157,9 @@ SPARSESMITH_DEVICE void split_reduce(const Args& args) {
     const bool hot_first = !P::fused_cold || threadIdx.x / 128 % 2 == 0;
     if (hot_first) with_slice(reduce_hot_rows);
     if constexpr (P::fused_cold) {
-      reduce_cold_rows<P, Gradient>(args, (turn * gridDim.x + blockIdx.x) * warps + threadIdx.x / 32,
-                                    turns * gridDim.x * warps);
+      const unsigned blocks = turns * gridDim.x;
+      reduce_cold_rows<P, Gradient>(args, cold_turn<P>(turn * gridDim.x + blockIdx.x, blocks, hot_first),
+                                    blocks * warps);
       if (!hot_first) with_slice(reduce_hot_rows);
     }
     if constexpr (P::deterministic) with_slice([&](auto slice, auto, auto) { slice.close_in_order(open); });

@@ -70,6 +70,12 @@ T atomicAdd(T* address, T value) {
   return old;
 }
 
+inline unsigned atomicOr(unsigned* address, unsigned bits) {
+  const unsigned old = *address;
+  *address = old | bits;
+  return old;
+}
+
 template <class T>
 T atomicMin(T* address, T value) {
   const T old = *address;
