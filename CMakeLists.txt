@@ -48,7 +48,7 @@ add_layer(jit src/jit core)
 target_include_directories(sparsesmith_jit SYSTEM PRIVATE ${SPARSESMITH_NVRTC_INCLUDE})
 
 add_layer(cuda src/cuda jit)
-target_include_directories(sparsesmith_cuda SYSTEM PUBLIC ${SPARSESMITH_CUDA_INCLUDE})
+target_include_directories(sparsesmith_cuda SYSTEM PUBLIC ${SPARSESMITH_CUDA_INCLUDE} ${SPARSESMITH_NVTX_INCLUDE})
 
 add_layer(cpu src/cpu core)
 

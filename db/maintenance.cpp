@@ -20,6 +20,7 @@ void find_unreadable_rows(const sql::Connection& connection, Visit visit) {
   const auto check_problem = [](const sql::Statement& row) { Problem::parse(row.bytes(1)); };
   scan("runs", "shape || ' bucket=' || bucket", check_problem);
   scan("misses", "problem", check_problem);
+  scan("live", "problem", check_problem);
   scan("trials", "status", [](const sql::Statement& row) { parse_verdict(row.bytes(1)); });
   scan("cubins", "source, image, checksum", [](const sql::Statement& row) {
     require(digest(row.bytes(1) + row.bytes(2)) == row.bytes(3), "cubin {} is damaged",

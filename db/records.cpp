@@ -4,6 +4,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "core/text.hpp"
+
 namespace sparsesmith {
 
 std::map<std::string, std::string> facts_of(const DeviceInfo& device) {
@@ -16,12 +18,27 @@ std::map<std::string, std::string> facts_of(const DeviceInfo& device) {
           {"l2_bytes", std::to_string(device.l2_bytes)}};
 }
 
-double number_in(const Run& run, const std::string& fact) {
+std::vector<double> numbers_in(const Run& run, const std::string& fact) {
+  std::vector<double> numbers;
   const auto found = run.facts.find(fact);
-  double number = 0;
-  if (found != run.facts.end())
-    std::from_chars(found->second.data(), found->second.data() + found->second.size(), number);
-  return std::isfinite(number) ? number : 0;
+  if (found == run.facts.end()) return numbers;
+  for (const std::string& item : split(found->second, ',')) {
+    double number = 0;
+    std::from_chars(item.data(), item.data() + item.size(), number);
+    numbers.push_back(std::isfinite(number) ? number : 0);
+  }
+  return numbers;
+}
+
+double number_in(const Run& run, const std::string& fact) {
+  const std::vector<double> numbers = numbers_in(run, fact);
+  return numbers.empty() ? 0 : numbers.front();
+}
+
+double gathered_bytes(const Run& run, double batch) {
+  const Problem& problem = run.problem;
+  return number_in(run, "mean_entries") * batch * problem.views() * static_cast<double>(problem.width) *
+         problem.element_bytes();
 }
 
 DeviceInfo device_of(const Run& run) {

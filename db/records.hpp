@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "core/problem.hpp"
 #include "core/trial.hpp"
@@ -36,6 +37,8 @@ std::map<std::string, std::string> facts_of(const DeviceInfo& device);
 DeviceInfo device_of(const Run& run);
 /// 0 if the run has no such number.
 double number_in(const Run& run, const std::string& fact);
+/// For a fact that lists numbers, separated by commas.
+std::vector<double> numbers_in(const Run& run, const std::string& fact);
 
 struct Winner {
   Run run;
@@ -54,5 +57,20 @@ struct Miss {
   std::int64_t batch = 0;
   bool has_sample = false;
 };
+
+/// What a trainer's own launches of one problem took.
+struct LiveTiming {
+  std::string device;
+  Problem problem;
+  std::string config, route;
+  std::int64_t launches = 0;
+  double batch = 0;    ///< The mean, over the timed launches.
+  double time_us = 0;  ///< The median of the latest; 0 before the first.
+  std::int64_t samples = 0;
+  double bytes = 0;  ///< Of table rows gathered or scattered in a launch; 0 where it is not known.
+};
+
+/// The bytes of table rows that one pass gathers or scatters at `batch`, going by the run's indices.
+double gathered_bytes(const Run& run, double batch);
 
 }  // namespace sparsesmith

@@ -85,6 +85,23 @@ CREATE TABLE misses (
   sample BLOB NOT NULL,
   UNIQUE (device, problem)
 );
+
+CREATE TABLE live (
+  id INTEGER PRIMARY KEY,
+  device TEXT NOT NULL,
+  problem TEXT NOT NULL,
+  config TEXT NOT NULL,
+  route TEXT NOT NULL,
+  launches INTEGER NOT NULL,
+  batch REAL NOT NULL,
+  time_us REAL NOT NULL,
+  samples INTEGER NOT NULL,
+  bytes REAL NOT NULL,
+  saved_at INTEGER NOT NULL,
+  UNIQUE (device, problem)
+);
+
+CREATE TABLE marks (name TEXT PRIMARY KEY);
 )sql";
 
 /// 0 for a file with nothing in it.

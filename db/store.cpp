@@ -13,20 +13,12 @@ constexpr std::string_view run_columns =
     "real_sample, label, "
     "seed, strategy, budget_s, started_at, finished, facts";
 constexpr int run_column_count = 17;
+constexpr std::int64_t ids_in_a_file = std::int64_t{1} << 48;
 
 std::string facts_text(const Run& run) {
   std::string lines;
   for (const auto& [name, value] : run.facts) lines += text("{}={}\n", name, value);
   return lines;
-}
-
-Problem stored_problem(const std::string& key, const sql::Connection& connection) {
-  try {
-    return Problem::parse(key);
-  } catch (const Error& error) {
-    fail(Failure::store, "the cache {} holds a damaged row: {}. Run `sparsesmith db check`",
-         connection.path(), error.what());
-  }
 }
 
 Run read_run(const sql::Statement& row, const sql::Connection& connection) {
@@ -90,10 +82,40 @@ std::int64_t now() {
 
 }  // namespace
 
+Problem stored_problem(const std::string& key, const sql::Connection& connection) {
+  try {
+    return Problem::parse(key);
+  } catch (const Error& error) {
+    fail(Failure::store, "the cache {} holds a damaged row: {}. Run `sparsesmith db check`",
+         connection.path(), error.what());
+  }
+}
+
 void Store::atomically(const std::function<void()>& work) {
   sql::Transaction transaction(connection_);
   work();
   transaction.commit();
+}
+
+void Store::for_each_file(const std::function<void(const sql::Connection&, std::int64_t)>& read) const {
+  read(connection_, 0);
+  std::int64_t first_id = 0;
+  for (const sql::Connection& layer : layers_) read(layer, first_id += ids_in_a_file);
+}
+
+template <class Select>
+std::vector<Winner> Store::layered_winners(Select select) const {
+  if (layers_.empty()) return select(connection_);
+  std::vector<Winner> winners;
+  std::set<std::string> keys;
+  for_each_file([&](const sql::Connection& file, std::int64_t first_id) {
+    for (Winner& winner : select(file)) {
+      winner.run.id += first_id;
+      if (keys.insert(winner.run.device + winner.run.compiler + winner.run.problem.key()).second)
+        winners.push_back(std::move(winner));
+    }
+  });
+  return winners;
 }
 
 void Store::begin_run(Run& run) {
@@ -108,6 +130,7 @@ void Store::begin_run(Run& run) {
                     run.preset, run.workload, run.real_sample, run.label, run.seed, run.strategy,
                     run.budget_s, run.started_at, run.finished, facts_text(run));
     run.id = connection_.last_row_id();
+    connection_.run("DELETE FROM marks WHERE name = 'export'");
   });
 }
 
@@ -119,7 +142,11 @@ void Store::finish_run(const Run& run) {
 }
 
 std::vector<Run> Store::runs() const {
-  return select_runs(connection_, "ORDER BY id");
+  std::vector<Run> runs;
+  for_each_file([&](const sql::Connection& file, std::int64_t first_id) {
+    for (Run& run : select_runs(file, "ORDER BY id")) runs.emplace_back(std::move(run)).id += first_id;
+  });
+  return runs;
 }
 
 std::vector<Run> Store::runs_of(const std::string& device, const Problem& problem) const {
@@ -140,11 +167,15 @@ void Store::add_trial(std::int64_t run, const Trial& trial) {
 
 std::vector<Trial> Store::trials(std::int64_t run) const {
   std::vector<Trial> trials;
-  auto row = connection_.query(
-      "SELECT config, source, status, time_us, spread, samples, registers, local_bytes, shared_bytes, "
-      "occupancy, "
-      "elapsed_s, log FROM trials WHERE run = ? ORDER BY id",
-      run);
+  const auto layer = static_cast<std::size_t>(run / ids_in_a_file);
+  const bool is_layered = layer > 0 && layer <= layers_.size();
+  auto row = (is_layered ? layers_[layer - 1] : connection_)
+                 .query(
+                     "SELECT config, source, status, time_us, spread, samples, registers, local_bytes, "
+                     "shared_bytes, "
+                     "occupancy, "
+                     "elapsed_s, log FROM trials WHERE run = ? ORDER BY id",
+                     is_layered ? run % ids_in_a_file : run);
   while (row.next()) {
     trials.push_back({row.bytes(0), row.bytes(1), parse_verdict(row.bytes(2)), read_timing(row, 3),
                       Resources{row.small_integer(6), row.small_integer(7), row.integer(8), row.real(9)},
@@ -168,12 +199,15 @@ void Store::put_winner(const Winner& winner) {
 }
 
 std::vector<Winner> Store::winners() const {
-  return select_winners(connection_, "ORDER BY runs.id");
+  return layered_winners(
+      [](const sql::Connection& file) { return select_winners(file, "ORDER BY runs.id"); });
 }
 
 std::vector<Winner> Store::winners_like(const std::string& device, const Problem& problem) const {
-  return select_winners(connection_, "WHERE winners.device = ? AND winners.shape = ? ORDER BY runs.id DESC",
-                        device, problem.shape_key());
+  return layered_winners([&](const sql::Connection& file) {
+    return select_winners(file, "WHERE winners.device = ? AND winners.shape = ? ORDER BY runs.id DESC",
+                          device, problem.shape_key());
+  });
 }
 
 void Store::put_binary(const std::string& source, int architecture, const Binary& binary) {
@@ -185,13 +219,16 @@ void Store::put_binary(const std::string& source, int architecture, const Binary
 
 std::vector<Binary> Store::binaries(const std::string& source, int architecture) const {
   std::vector<Binary> sound;
-  auto row = connection_.query(
-      "SELECT image, compiler, checksum FROM cubins WHERE source = ? AND architecture = ? ORDER BY compiler",
-      source, architecture);
-  while (row.next()) {
-    Binary binary{row.bytes(0), row.bytes(1)};
-    if (digest(source + binary.image) == row.bytes(2)) sound.push_back(std::move(binary));
-  }
+  for_each_file([&](const sql::Connection& file, std::int64_t) {
+    auto row = file.query(
+        "SELECT image, compiler, checksum FROM cubins WHERE source = ? AND architecture = ? ORDER BY "
+        "compiler",
+        source, architecture);
+    while (row.next()) {
+      Binary binary{row.bytes(0), row.bytes(1)};
+      if (digest(source + binary.image) == row.bytes(2)) sound.push_back(std::move(binary));
+    }
+  });
   return sound;
 }
 

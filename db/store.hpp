@@ -11,17 +11,24 @@
 
 namespace sparsesmith {
 
+/// Throws, saying what to do, if the key in a stored row is damaged.
+Problem stored_problem(const std::string& key, const sql::Connection& connection);
+
 /// The cache file. Every write is one transaction. A Store belongs to one thread and must not be alive
 /// across a fork, so launches open one only for as long as they need it.
 class Store {
  public:
   static constexpr int patient_wait_ms = 30000;
-  static constexpr int most_misses = 64;
+  static constexpr int most_misses = 64, most_live = 256;
 
   Store(const std::string& path, Access access, int wait_ms = patient_wait_ms)
       : connection_(open_cache(path, access, wait_ms)) {}
 
   const std::string& path() const { return connection_.path(); }
+
+  /// Lets `runs`, `trials`, the winners and the binaries also come from another file, which is never written.
+  /// Of two winners with one key, the earlier file's stands.
+  void add_layer(Store layer) { layers_.push_back(std::move(layer.connection_)); }
 
   /// Makes all the writes in `work` one transaction.
   void atomically(const std::function<void()>& work);
@@ -55,6 +62,17 @@ class Store {
   std::vector<Miss> misses() const;
   void forget_miss(const std::string& device, const Problem& problem);
 
+  /// Replaces the problem's times, and adds to its count for as long as the config stays. Keeps the newest
+  /// `most_live` problems.
+  void put_live(const LiveTiming& live);
+  std::vector<LiveTiming> live() const;
+
+  /// Copies the winner's run and trials from `source`, unless they are here already, and stores the winner.
+  void copy_winner(const Store& source, Winner winner);
+  /// An export may be written over. The mark goes when anything else is tuned or imported into the file.
+  void mark_as_export();
+  bool is_export() const;
+
   /// What SQLite finds wrong with the file, and the rows that cannot be read back.
   std::vector<std::string> integrity_problems() const;
   void remove_unreadable_rows();
@@ -66,7 +84,13 @@ class Store {
   void compact();
 
  private:
+  /// Calls `read(connection, first_id)` for each file. Its runs' ids count from `first_id`.
+  void for_each_file(const std::function<void(const sql::Connection&, std::int64_t)>& read) const;
+  template <class Select>
+  std::vector<Winner> layered_winners(Select select) const;
+
   sql::Connection connection_;
+  std::vector<sql::Connection> layers_;
 };
 
 }  // namespace sparsesmith

@@ -82,19 +82,25 @@ void time_launches() {
     const Loaded bare =
         pool.load(platform.catalog(problem.facing(direction), device->info()).guesses().front().plan, {});
     bare.plan.bind(args, workspace.get());
-    std::vector<double> ours, driver_alone;
+    std::vector<double> ours, sampled, driver_alone;
+    const auto call = [&] {
+      direction == Direction::forward ? launcher.forward(layer) : launcher.backward(layer);
+    };
     for (int round = 0; round < 51; ++round) {
       // Few enough calls that the queue never fills.
-      ours.push_back(microseconds_each(100, [&] {
-        direction == Direction::forward ? launcher.forward(layer) : launcher.backward(layer);
-      }));
+      ours.push_back(microseconds_each(100, call));
+      cuda::driver().cuStreamSynchronize(nullptr);
+      launcher.set_timing(default_timing_period);
+      sampled.push_back(microseconds_each(2 * default_timing_period, call));
+      launcher.set_timing(0);
       cuda::driver().cuStreamSynchronize(nullptr);
       driver_alone.push_back(microseconds_each(100, [&] { bare.executable->launch(args, nullptr); }));
       cuda::driver().cuStreamSynchronize(nullptr);
     }
-    std::printf("%s on %s: %.2f us a call, %.2f us for its %zu kernel launch(es) alone\n",
-                std::string(name_of(direction)).c_str(), device->info().name.c_str(), summarise(ours).time_us,
-                summarise(driver_alone).time_us, bare.plan.steps.size());
+    std::printf(
+        "%s on %s: %.2f us a call, %.2f with sampled timing, %.2f for its %zu kernel launch(es) alone\n",
+        std::string(name_of(direction)).c_str(), device->info().name.c_str(), summarise(ours).time_us,
+        summarise(sampled).time_us, summarise(driver_alone).time_us, bare.plan.steps.size());
   }
 }
 

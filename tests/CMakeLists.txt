@@ -15,7 +15,10 @@ target_link_libraries(unit_tests PRIVATE test_support sparsesmith GTest::gtest_m
 
 add_executable(faulty_sparsesmith cli/faulty_program.cpp)
 target_link_libraries(faulty_sparsesmith PRIVATE sparsesmith_cli)
-add_dependencies(unit_tests faulty_sparsesmith sparsesmith_program train)
+add_library(range_listener MODULE cuda/range_listener.cpp)
+target_include_directories(range_listener SYSTEM PRIVATE ${SPARSESMITH_NVTX_INCLUDE})
+target_link_libraries(range_listener PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(unit_tests range_listener faulty_sparsesmith sparsesmith_program train)
 
 # The sanitizers of a fuzzing build cover every layer. An ordinary build only checks that the targets compile.
 add_executable(write_seeds fuzz/write_seeds.cpp)

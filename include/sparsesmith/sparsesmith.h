@@ -59,7 +59,7 @@ typedef struct sparsesmith_runtime sparsesmith_runtime;
 
 typedef struct sparsesmith_runtime_options {
   uint64_t struct_size;
-  const char* db_path;       /* NULL: SPARSESMITH_DB, or the user's cache folder. */
+  const char* db_path;       /* As SPARSESMITH_DB, which NULL stands for. */
   const char* nvrtc_folders; /* Searched first, unless SPARSESMITH_NVRTC is set. Separated by colons. */
   int32_t mode;
 } sparsesmith_runtime_options;
@@ -88,6 +88,32 @@ typedef struct sparsesmith_choice {
   double tuned_time_us; /* 0 for a built-in default. */
   int32_t route;
 } sparsesmith_choice;
+
+/* Times one launch in `period` of each problem, without synchronising; 0 turns that off. SPARSESMITH_TIMING
+ * sets the first value. */
+SPARSESMITH_API sparsesmith_status sparsesmith_runtime_set_timing(sparsesmith_runtime* runtime,
+                                                                  int32_t period);
+
+/* What one pass of one problem has done. The strings live as long as the runtime. */
+typedef struct sparsesmith_activity {
+  uint64_t struct_size;
+  const char* problem; /* NULL past the last. */
+  const char* config;
+  int32_t device;
+  int32_t route;
+  int64_t launches; /* Replays of a graph are neither counted nor timed. */
+  int64_t samples;
+  double time_us;              /* The median of the latest 64 samples; 0 before the first. */
+  double tuned_time_us;        /* 0 for a built-in default. */
+  double gigabytes_per_second; /* Of table rows, for rows as long as those tuned on; 0 for a default. */
+} sparsesmith_activity;
+
+/* `index` counts from 0, in the order in which the passes were prepared. */
+SPARSESMITH_API sparsesmith_status sparsesmith_runtime_activity(sparsesmith_runtime* runtime, int64_t index,
+                                                                sparsesmith_activity* activity);
+
+/* Stores the timings in the cache, for `sparsesmith report`. Destroying the runtime does so too. */
+SPARSESMITH_API sparsesmith_status sparsesmith_runtime_save_activity(sparsesmith_runtime* runtime);
 
 /* out[r] = act(bias + sum over k of values[r, k] * weight[indices[r, k]]). One struct serves both passes;
  * each ignores the other's pointers. */

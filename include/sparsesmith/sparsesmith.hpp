@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <stdexcept>
+#include <vector>
 
 #include "sparsesmith/sparsesmith.h"
 
@@ -34,6 +35,7 @@ struct Sized : Struct {
 
 using Options = Sized<sparsesmith_runtime_options>;
 using Kernels = Sized<sparsesmith_choice>;
+using PassActivity = Sized<sparsesmith_activity>;
 
 /// An operation's arguments, with the four C functions that take them.
 template <class Struct, auto SavedBytes, auto Prepare, auto Forward, auto Backward>
@@ -87,6 +89,17 @@ class Launcher {
 
   void check(int device) const { throw_if_failed(sparsesmith_check(get(), device)); }
   void reload() const { throw_if_failed(sparsesmith_runtime_reload(get())); }
+
+  void set_timing(int period) const { throw_if_failed(sparsesmith_runtime_set_timing(get(), period)); }
+  void save_activity() const { throw_if_failed(sparsesmith_runtime_save_activity(get())); }
+
+  std::vector<PassActivity> activity() const {
+    std::vector<PassActivity> all;
+    for (PassActivity next;; all.push_back(next)) {
+      throw_if_failed(sparsesmith_runtime_activity(get(), static_cast<std::int64_t>(all.size()), &next));
+      if (next.problem == nullptr) return all;
+    }
+  }
 
   sparsesmith_runtime* get() const { return runtime_.get(); }
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr const char* gradients_header = "kernels/common/gradients.cuh";
 constexpr const char* grouping_header = "kernels/common/grouping.cuh";
-constexpr int clear_floats = 32768;
+constexpr int clear_floats = 65536;
 
 }  // namespace
 
@@ -68,10 +68,6 @@ void BackwardPlan::add_clearing() {
        .blocks = {clear_pieces()},
        .traffic = {.memory = table_bytes(problem_)},
        .only_clears = true});
-}
-
-void BackwardPlan::add_marking() {
-  for (const Step& step : marking_steps(plan_, problem_)) add(step);
 }
 
 void BackwardPlan::add_reset() {

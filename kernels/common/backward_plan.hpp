@@ -38,7 +38,6 @@ class BackwardPlan {
   std::int64_t clear_pieces() const;
 
   void add_clearing();
-  void add_marking();
   /// Zeroes the counters of `Grouping`, and the bias gradient.
   void add_reset();
   /// Gives the constants that a kernel needs to use `Grouping`.

@@ -20,6 +20,20 @@ SPARSESMITH_DEVICE void compare_elements(const Args& args) {
   atomicMin(&args.get<Mismatches>(1)->first, first);
 }
 
+/// Each thread reads P::reads vectors from the first `args.rows` vectors, a power of two, of slot 0, at
+/// steps of its pitch. A read finds in L1 or L2 only what fits there. Slot 1 is never written, but might be.
+template <class P>
+SPARSESMITH_DEVICE void read_vectors(const Args& args) {
+  const unsigned first = blockIdx.x * P::reads * P::threads + threadIdx.x, mask = args.rows - 1;
+  unsigned seen = 0;
+#pragma unroll 8
+  for (unsigned i = 0; i < P::reads; ++i) {
+    const Words<16> words = load_words<16>(args.get<Words<16>>(0) + ((first + i * args.pitch[0]) & mask));
+    seen ^= words.at[0] ^ words.at[1] ^ words.at[2] ^ words.at[3];
+  }
+  if (seen == 1) *args.get<unsigned>(1) = seen;
+}
+
 /// Holds the stream for `args.rows` microseconds while the host queues the work to be timed. Waiting for
 /// a signal from the host instead would deadlock wherever a launch blocks, as it does under a profiler.
 /// If slot 0 is set, it gets the nanoseconds during which this thread was kept off the GPU.

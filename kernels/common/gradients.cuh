@@ -22,13 +22,23 @@ SPARSESMITH_DEVICE void clear_piece(const Args& args, unsigned piece) {
   constexpr long long floats = static_cast<long long>(P::inputs) * P::width;
   const long long first = static_cast<long long>(piece) * P::clear_floats;
   const int count = static_cast<int>(smaller<long long>(P::clear_floats, floats - first));
+  if (piece == 0) clear_bias<P>(args);
+  if (P::tables == 1 && args.pitch[slot::grad_weight] == P::width * sizeof(float)) {
+    // Contiguous rows take whole vectors, whatever their width.
+    float* start = args.get<float>(slot::grad_weight) + first;
+    const int head =
+        smaller(count, static_cast<int>((0 - reinterpret_cast<unsigned long long>(start)) % 16 / 4));
+    const int vectors = (count - head) / 4, thread = static_cast<int>(threadIdx.x);
+    for (int i = thread; i < vectors; i += P::threads) reinterpret_cast<Floats<4>*>(start + head)[i] = {};
+    if (thread < count - 4 * vectors) start[thread < head ? thread : 4 * vectors + thread] = 0;
+    return;
+  }
   const auto first_row = static_cast<unsigned>(first / P::width);
   const auto first_column = static_cast<unsigned>(first % P::width);
   for (int i = static_cast<int>(threadIdx.x) * V; i < count; i += P::threads * V) {
     const unsigned at = first_column + i;
     *reinterpret_cast<Floats<V>*>(weight_gradient<P>(args, first_row + at / P::width, at % P::width)) = {};
   }
-  if (piece == 0) clear_bias<P>(args);
 }
 
 /// A warp zeroes one row of float32.
@@ -37,7 +47,7 @@ SPARSESMITH_DEVICE void clear_row(void* start) {
   constexpr int V = P::widest_vector;
 #pragma unroll 4
   for (int i = static_cast<int>(threadIdx.x % 32); i < P::width / V; i += 32)
-    static_cast<Floats<V>*>(start)[i] = {};
+    store_streaming(static_cast<Floats<V>*>(start) + i, Floats<V>{});
 }
 
 /// For the one thread that has the whole of these elements' gradient.
@@ -136,9 +146,9 @@ struct SimpleGradient {
   }
 
   /// Calls `use(rows_in_flight, read_row)`. `read_row(row)` has no branches, so its loads can overlap.
-  template <int V, class Use>
+  template <int V, bool Keep = true, class Use>
   static SPARSESMITH_DEVICE void down_column(const Args& args, int column, Use use) {
-    use(Constant<InFlight>{}, [&](int row) { return Gradient::template read<V>(args, row, column); });
+    use(Constant<InFlight>{}, [&](int row) { return Gradient::template read<V, Keep>(args, row, column); });
   }
 };
 
@@ -159,13 +169,9 @@ struct StoredGradient : SimpleGradient<StoredGradient<P>, 8> {
            column;
   }
 
-  static SPARSESMITH_DEVICE void prefetch(const Args& args, int row, int column) {
-    prefetch_to_l2(address(args, row, column));
-  }
-
-  template <int V>
+  template <int V, bool Keep = true>
   static SPARSESMITH_DEVICE Floats<V> read(const Args& args, int row, int column, bool wanted = true) {
-    return load_if<element::float32, V>(wanted, address(args, row, column));
+    return load_if<element::float32, V, Keep>(wanted, address(args, row, column));
   }
 };
 

@@ -147,19 +147,6 @@ void add_hot_row_steps(Plan& plan, const Problem& problem, int hot, int sample_r
                         (256 + 97) * sizeof(unsigned)});
 }
 
-std::vector<Step> marking_steps(Plan& plan, const Problem& problem, std::optional<Step> reset) {
-  constexpr const char* header = "kernels/common/marks.cuh";
-  constexpr int threads = 1024, rows = 128;
-  const std::int64_t words = ceil_div(problem.inputs, 32);
-  const bool in_shared = words * 4 <= 48 << 10;
-  plan.reserve(region::marks, {words * 4});
-  if (!reset) reset = {make_kernel(problem, "reset_marks", header, threads), {ceil_div(words, threads)}};
-  return {*reset,
-          {make_kernel(problem, "mark_rows", header, threads, {{"rows", rows}, {"in_shared", in_shared}}),
-           {0, 1, rows},
-           in_shared ? words * 4 : 0}};
-}
-
 std::vector<int> hot_counts(const Problem& problem, std::vector<int> sizes) {
   while (sizes.size() > 1 && sizes[sizes.size() - 2] >= round_up(problem.inputs, 256)) sizes.pop_back();
   return sizes;

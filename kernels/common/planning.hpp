@@ -71,9 +71,6 @@ int best_tile(const Target& target, const std::vector<int>& sizes, std::int64_t 
 /// The steps of hot_rows.cuh but the first, for counters that start at zero.
 void add_hot_row_steps(Plan& plan, const Problem& problem, int hot, int sample_rows);
 
-/// The steps of marks.cuh, for `region::marks`. The first may be another that also calls `reset_marks`.
-std::vector<Step> marking_steps(Plan& plan, const Problem& problem, std::optional<Step> reset = std::nullopt);
-
 /// The counts from `sizes` that are worth having for this table.
 std::vector<int> hot_counts(const Problem& problem, std::vector<int> sizes);
 

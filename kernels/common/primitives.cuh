@@ -194,10 +194,10 @@ SPARSESMITH_DEVICE Floats<V> load_as(const void* from) {
 }
 
 /// Zeros unless `wanted`. Only the load is conditional, so that several can be in flight.
-template <int Type, int V>
+template <int Type, int V, bool Keep = true>
 SPARSESMITH_DEVICE Floats<V> load_if(bool wanted, const void* from) {
   Words<V * element::bytes(Type)> words{};
-  if (wanted) words = load_words<V * element::bytes(Type)>(from);
+  if (wanted) words = load_words<V * element::bytes(Type), Keep>(from);
   return widen<Type, V>(words);
 }
 
@@ -219,12 +219,6 @@ SPARSESMITH_DEVICE T load_once(const T* from) {
   return value;
 #else
   return *from;
-#endif
-}
-
-SPARSESMITH_DEVICE void prefetch_to_l2([[maybe_unused]] const void* address) {
-#ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 #endif
 }
 
@@ -346,9 +340,9 @@ struct Place {
 };
 
 template <bool SliceMajor>
-SPARSESMITH_DEVICE Place place_of_block(unsigned slices, unsigned parts, unsigned block = blockIdx.x) {
-  if constexpr (SliceMajor) return {block / parts, block % parts};
-  return {block % slices, block / slices};
+SPARSESMITH_DEVICE Place place_of_block(unsigned slices, unsigned parts) {
+  if constexpr (SliceMajor) return {blockIdx.x / parts, blockIdx.x % parts};
+  return {blockIdx.x % slices, blockIdx.x / slices};
 }
 
 }  // namespace sparsesmith

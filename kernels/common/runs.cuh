@@ -75,19 +75,12 @@ struct Run {
   Floats<V> sum[Chunks];
 };
 
-struct NoChore {
-  SPARSESMITH_DEVICE void operator()() const {}
-};
-
 /// A group of `Lanes` lanes sums `fetch(row, c)` over each run of its share, and calls `write(run)` as the
 /// run ends. The last is given back instead; its feature may be `no_feature`. Unless `Ragged`, the share
 /// begins on a multiple of P::in_flight.
-///
-/// Each warp calls `chore()` once, each at another point of its share, so that the block's chores are spread
-/// over its whole time.
-template <class P, int Lanes, int Chunks, bool Ragged, class Fetch, class Write, class Chore = NoChore>
+template <class P, int Lanes, int Chunks, bool Ragged, class Fetch, class Write>
 SPARSESMITH_DEVICE Run<P::vector, Chunks> reduce_runs(const Entries& entries, Share share, Fetch fetch,
-                                                      Write write, Chore chore = {}) {
+                                                      Write write) {
   // A wide group has enough loaded ahead with one entry a lane, which saves registers.
   constexpr int V = P::vector, held = P::in_flight, each = Lanes >= 16 ? 1 : held;
   unsigned position = share.begin / held * held + threadIdx.x % Lanes * each;
@@ -96,11 +89,7 @@ SPARSESMITH_DEVICE Run<P::vector, Chunks> reduce_runs(const Entries& entries, Sh
   Run<V, Chunks> run{no_feature<P>};
   if constexpr (!Ragged)
     run.feature = __shfl_sync(whole_warp, position < share.end ? next.keys.at[0] : no_feature<P>, 0, Lanes);
-  const unsigned chore_at =
-      share.length / (Lanes * each) * (threadIdx.x / 32) / (P::threads / 32) * (Lanes * each);
-  if (share.length == 0) chore();
   for (unsigned done = 0; done < share.length; done += Lanes * each) {
-    if (done == chore_at) chore();
     HeldEntries<P, each> mine = next;
     mine.blank_outside(position, Ragged ? share.begin : 0, share.end);
     position += Lanes * each;

@@ -6,7 +6,7 @@
 namespace sparsesmith {
 
 /// The block loads P::tile rows of `Columns` columns, `Pitch` floats apart; a barrier must follow. A thread
-/// always loads the same columns, and gives their sum.
+/// always loads the same columns, and gives their sum. The loads leave the caches to what will be used again.
 template <class P, class Gradient, int Columns, int Pitch, bool Whole>
 SPARSESMITH_DEVICE Floats<P::vector> stage_tile(const Args& args, int first_row, int first_column,
                                                 float* tile) {
@@ -15,7 +15,7 @@ SPARSESMITH_DEVICE Floats<P::vector> stage_tile(const Args& args, int first_row,
   const int rows = Whole || first_column + offset < P::width ? smaller(P::tile, args.rows - first_row) : 0;
   Floats<V> sum{};
   if (rows <= 0) return sum;
-  Gradient::template down_column<V>(args, first_column + offset, [&](auto in_flight, auto read_row) {
+  Gradient::template down_column<V, false>(args, first_column + offset, [&](auto in_flight, auto read_row) {
     constexpr int together = decltype(in_flight)::value;
 #pragma unroll 1
     for (int row = static_cast<int>(threadIdx.x / per_row); row < rows; row += together * rows_at_once) {
@@ -34,28 +34,6 @@ SPARSESMITH_DEVICE Floats<P::vector> stage_tile(const Args& args, int first_row,
     }
   });
   return sum;
-}
-
-template <class P, class Gradient, int Columns>
-SPARSESMITH_DEVICE void prefetch_tile(const Args& args, int first_row, int first_column) {
-  constexpr int sector = 8, per_row = groups_of(Columns, sector);
-  const int count = smaller(P::tile, args.rows - first_row) * per_row;
-#pragma unroll 1
-  for (int i = static_cast<int>(threadIdx.x); i < count; i += P::threads) {
-    const int column = first_column + i % per_row * sector;
-    if (column < P::width) Gradient::prefetch(args, first_row + i / per_row, column);
-  }
-}
-
-/// Asks L2 for the tile of the block that starts P::wave blocks later. One block fills a multiprocessor, so
-/// nothing else would hide that tile's trip from device memory.
-template <class P, class Gradient, int Columns>
-SPARSESMITH_DEVICE void prefetch_next_tile(const Args& args) {
-  constexpr int slices = groups_of(P::width, Columns);
-  if (!P::prefetch || blockIdx.x + P::wave >= gridDim.x) return;
-  const Place next = place_of_block<P::slice_major>(slices, gridDim.x / slices, blockIdx.x + P::wave);
-  prefetch_tile<P, Gradient, Columns>(args, static_cast<int>(next.part) * P::tile,
-                                      static_cast<int>(next.slice) * Columns);
 }
 
 /// Calls `use(columns, is_whole)` with two constants. A narrow last slice gets a narrower tile and narrower

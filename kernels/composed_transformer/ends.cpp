@@ -49,11 +49,17 @@ void pack(const Target& target, const Config& config, PackingWish wish, Plan& pl
     set_constant(step.kernel, "packed_run", layout.run);
   }
   // The bias lies in the same place in every layout, so all share these kernels.
-  const std::vector<Step> marking =
-      marking_steps(plan, problem,
-                    Step{make_kernel(problem, "begin_packing", packing_header, threads),
-                         {ceil_div(std::max(ceil_div(problem.inputs, 32), problem.width), threads)}});
-  plan.steps.insert(plan.steps.begin(), marking.begin(), marking.end());
+  constexpr int rows = 128;
+  const std::int64_t words = ceil_div(problem.inputs, 32);
+  const bool in_shared = words * 4 <= 48 << 10;
+  plan.reserve(region::marks, {words * 4});
+  plan.steps.insert(
+      plan.steps.begin(),
+      {{make_kernel(problem, "begin_packing", packing_header, threads),
+        {ceil_div(std::max(words, problem.width), threads)}},
+       {make_kernel(problem, "mark_rows", packing_header, 1024, {{"rows", rows}, {"in_shared", in_shared}}),
+        {0, 1, rows},
+        in_shared ? words * 4 : 0}});
 }
 
 Step folding_step(const Problem& problem) {

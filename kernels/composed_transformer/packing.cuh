@@ -1,9 +1,9 @@
 // Joins, adds up and rounds the table rows that a batch touches, into a packed table for the gather kernels.
 #pragma once
 
-#include "kernels/common/marks.cuh"
 #include "kernels/common/parts.cuh"
 #include "kernels/common/table.cuh"
+#include "kernels/composed_transformer/marks.cuh"
 
 namespace sparsesmith {
 
@@ -51,7 +51,7 @@ template <class P>
 SPARSESMITH_DEVICE void begin_packing(const Args& args) {
   const unsigned i = blockIdx.x * P::threads + threadIdx.x;
   if (i == 0) any_inexact<P>(args) = 0;
-  reset_marks<P>(args);
+  if (i < groups_of(P::inputs, 32)) touched_bits(args)[i] = 0;
   if (P::has_bias && i < P::width) {
     Table<P>::template packed_at<float>(args, PackedLayout::bias_start)[i] =
         i < Table<P>::l1 ? rounded(args.get<float>(slot::bias)[i], args.bias_scale) : 0;

@@ -10,14 +10,6 @@ template <class P>
 struct TransformerGradient {
   static SPARSESMITH_DEVICE void check(const Args& args, int row) { psqt_bucket<P>(args, row); }
 
-  /// Between them, the two views of a position name all that either reads.
-  static SPARSESMITH_DEVICE void prefetch(const Args& args, int row, int column) {
-    constexpr int half = l1_of<P> / 2;
-    if (column >= l1_of<P>) return;
-    prefetch_to_l2(transformer::saved_row(args, row, l1_of<P>) + column);
-    prefetch_to_l2(element_at<P>(args, slot::grad_out, row >> 1, (row & 1) * half + column % half));
-  }
-
   /// In training one of `us` and `them` is 1 and the other 0, and a view feeds just one half of the output.
   static SPARSESMITH_DEVICE unsigned tag(const Args& args, int row) {
     const float us = load<1>(args.get<float>(slot::us) + (row >> 1)).at[0];
@@ -38,14 +30,14 @@ struct TransformerGradient {
     }
   }
 
-  template <int V, class Use>
+  template <int V, bool Keep = true, class Use>
   static SPARSESMITH_DEVICE void down_column(const Args& args, int column, Use use) {
     if (column >= l1_of<P>) {
       use(Constant<1>{}, [&](int row) { return read_psqt<V>(args, row, column); });
     } else if (load_once(&transformer::saved_format(args)) == transformer::sums_format) {
-      use(Constant<1>{}, [&](int row) { return read_product<V, true>(args, row, column); });
+      use(Constant<1>{}, [&](int row) { return read_product<V, true, true>(args, row, column); });
     } else {
-      use(Constant<2>{}, [&](int row) { return read_product<V, false>(args, row, column); });
+      use(Constant<2>{}, [&](int row) { return read_product<V, false, Keep>(args, row, column); });
     }
   }
 
@@ -85,12 +77,13 @@ struct TransformerGradient {
   }
 
   /// Both views of a position read the same addresses in the same order, and so share their loads.
-  template <int V, bool FromSums>
+  template <int V, bool FromSums, bool Keep>
   static SPARSESMITH_DEVICE Floats<V> read_product(const Args& args, int row, int column) {
     constexpr int half = l1_of<P> / 2;
     const int white = row & ~1, offset = column < half ? column : column - half;
     const float* saved = transformer::saved_row(args, white, l1_of<P>);
-    Floats<V> first_factors = load<V>(saved + column), second_factors = load<V>(saved + l1_of<P> + column);
+    Floats<V> first_factors = load<V, Keep>(saved + column),
+              second_factors = load<V, Keep>(saved + l1_of<P> + column);
     if constexpr (FromSums) {
       const int partner = column < half ? column + half : offset;
       const Halves<V> w{first_factors, load<V>(saved + partner)},
@@ -102,9 +95,9 @@ struct TransformerGradient {
         second_factors.at[i] = transformer::factor(y.low.at[i], y.high.at[i], args.max_activation);
       }
     }
-    const Floats<V> first = load_as<P::dtype, V>(element_at<P>(args, slot::grad_out, row >> 1, offset));
+    const Floats<V> first = load_as<P::dtype, V, Keep>(element_at<P>(args, slot::grad_out, row >> 1, offset));
     const Floats<V> second =
-        load_as<P::dtype, V>(element_at<P>(args, slot::grad_out, row >> 1, half + offset));
+        load_as<P::dtype, V, Keep>(element_at<P>(args, slot::grad_out, row >> 1, half + offset));
     const float us = load<1>(args.get<float>(slot::us) + (row >> 1)).at[0];
     const float them = load<1>(args.get<float>(slot::them) + (row >> 1)).at[0];
     const float first_share = row == white ? us : them, second_share = row == white ? them : us;

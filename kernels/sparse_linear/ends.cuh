@@ -84,13 +84,9 @@ SPARSESMITH_DEVICE void activate_in_place(const Args& args) {
 
 template <class P>
 struct ActivatedGradient : SimpleGradient<ActivatedGradient<P>, P::activation == activation::none ? 8 : 4> {
-  static SPARSESMITH_DEVICE void prefetch(const Args& args, int row, int column) {
-    prefetch_to_l2(element_at<P>(args, slot::grad_out, row, column));
-  }
-
-  template <int V>
+  template <int V, bool Keep = true>
   static SPARSESMITH_DEVICE Floats<V> read(const Args& args, int row, int column, bool wanted = true) {
-    Floats<V> gradient = load_if<P::dtype, V>(wanted, element_at<P>(args, slot::grad_out, row, column));
+    Floats<V> gradient = load_if<P::dtype, V, Keep>(wanted, element_at<P>(args, slot::grad_out, row, column));
     if constexpr (P::activation != activation::none) {
       Pack<Slope<P>, V> slopes{};
       if (wanted) slopes = saved_slopes<P, V>(args, row, column);

@@ -1,7 +1,18 @@
 """Autotuned kernels for the sparse first layer of NNUE networks. `sparsesmith.torch` has the operations."""
 
-from ._native import BadIndexError, Choice, SparsesmithError, reload, version
+from ._activity import Activity, activity, set_timing
+from ._native import BadIndexError, Choice, SparsesmithError, reload, save_activity, version
 from ._program import tune
 
-__all__ = ["BadIndexError", "Choice", "SparsesmithError", "reload", "tune"]
+__all__ = [
+    "Activity",
+    "BadIndexError",
+    "Choice",
+    "SparsesmithError",
+    "activity",
+    "reload",
+    "save_activity",
+    "set_timing",
+    "tune",
+]
 __version__ = version()

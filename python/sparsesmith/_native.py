@@ -1,5 +1,6 @@
 """The C interface, through ctypes. Argument structs are packed as bytes, the cheapest way to build them."""
 
+import atexit
 import ctypes
 import os
 import struct
@@ -14,7 +15,7 @@ FORWARD, BACKWARD = 0, 1
 
 _INVALID_ARGUMENT, _WORKSPACE_TOO_SMALL, _BAD_INDEX, _OUT_OF_MEMORY = 1, 2, 3, 5
 _MODES = (None, "cached", "tune", "frozen", "off")
-_ROUTES = ("winner", "nearest-batch", "older-source", "default")
+ROUTES = ("winner", "nearest-batch", "older-source", "default")
 
 
 class SparsesmithError(RuntimeError):
@@ -106,6 +107,22 @@ def _runtime() -> ctypes.c_void_p:
     return _process.runtime
 
 
+def call(name: str, *arguments: object) -> None:
+    """A function of the C interface that takes the runtime first."""
+    _raise_if_failed(_library[name](_runtime(), *arguments))
+
+
+def device_name(ordinal: int) -> str:
+    return "cpu" if ordinal == CPU else f"cuda:{ordinal}"
+
+
+@atexit.register
+def save_activity() -> None:
+    """Stores the sampled timings in the cache, for `sparsesmith report`. A normal exit does so too."""
+    if _process.runtime is not None:
+        call("sparsesmith_runtime_save_activity")
+
+
 def version() -> str:
     return str(_library.sparsesmith_version().decode())
 
@@ -116,13 +133,13 @@ def mode() -> str | None:
 
 def reload() -> None:
     """Makes launches look for their winners again, as after a tune in another process."""
-    _raise_if_failed(_library.sparsesmith_runtime_reload(_runtime()))
+    call("sparsesmith_runtime_reload")
     _process.workspaces.clear()
     _process.choices.clear()
 
 
 def check(device: int) -> None:
-    _raise_if_failed(_library.sparsesmith_check(_runtime(), device))
+    call("sparsesmith_check", device)
 
 
 def choices() -> list[Choice]:
@@ -151,11 +168,11 @@ class Operation:
         packed = self._layout.pack(self._layout.size, *head, 0, 0, *tail)
         _raise_if_failed(self._prepare(_runtime(), packed, direction, 1, ctypes.byref(found)))
         choice = Choice(
-            device="cpu" if head[0] == CPU else f"cuda:{head[0]}",
+            device=device_name(head[0]),
             direction=("forward", "backward")[direction],
             problem=found.problem.decode(),
             config=found.config.decode(),
-            route=_ROUTES[found.route],
+            route=ROUTES[found.route],
             reason=found.reason.decode(errors="replace"),
             tuned_time_us=found.tuned_time_us or None,
             workspace_bytes=found.workspace_bytes,

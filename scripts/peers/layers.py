@@ -18,6 +18,7 @@ Pass = Callable[[int], Sequence[Tensor]]
 Times = dict[str, dict[str, float]]
 
 ROUNDS = 7
+KINDS = ("gpu_ms", "loop_ms", "one_thread_ms")
 NO_WORK = "an op that only allocates"
 
 
@@ -63,26 +64,26 @@ def _compare(passes: dict[str, Pass]) -> Times:
             error = float((result - answer).detach().norm() / answer.detach().norm())
             if name != NO_WORK and not error < 1e-4:
                 raise RuntimeError(f"{name} differs from sparsesmith by {error:.1e}")
-    samples: dict[str, list[tuple[float, float]]] = {name: [] for name in passes}
+    samples: dict[str, list[tuple[float, ...]]] = {name: [] for name in passes}
     for round_number in range(ROUNDS):
         for name, run in passes.items():
             if round_number < 3 or samples[name][0][0] < 8:
                 on_gpu = _time_on_gpu(run)
-                samples[name].append((on_gpu, _time_in_loop(run, BATCHES * max(1, min(16, int(5 / on_gpu))))))
+                calls = BATCHES * max(1, min(16, int(5 / on_gpu)))
+                in_loop = _time_in_loop(run, calls)
+                with torch.autograd.set_multithreading_enabled(False):
+                    samples[name].append((on_gpu, in_loop, _time_in_loop(run, calls)))
     return {
-        name: {
-            "gpu_ms": statistics.median(s[0] for s in pairs),
-            "loop_ms": statistics.median(s[1] for s in pairs),
-        }
-        for name, pairs in samples.items()
+        name: dict(zip(KINDS, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+        for name, rounds in samples.items()
     }
 
 
 def show(title: str, times: Times) -> None:
     ours = times["sparsesmith"]
-    print(f"{title:40}   GPU ms         in a loop")
+    print(f"{title:40}   GPU ms         in a loop       on one thread")
     for name, peer in times.items():
-        columns = (f"{peer[kind]:8.3f} {peer[kind] / ours[kind]:5.2f}x" for kind in ("gpu_ms", "loop_ms"))
+        columns = (f"{peer[kind]:8.3f} {peer[kind] / ours[kind]:5.2f}x" for kind in KINDS)
         print(f"  {name:38}", *columns, flush=True)
 
 

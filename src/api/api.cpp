@@ -77,7 +77,7 @@ sparsesmith_status prepare(sparsesmith_runtime* runtime, const Struct* args, int
                                     prepared.workspace_bytes(call.args),
                                     prepared.config.c_str(),
                                     prepared.reason.c_str(),
-                                    prepared.problem.c_str(),
+                                    prepared.key.c_str(),
                                     prepared.choice.winner ? prepared.choice.winner->timing.time_us : 0,
                                     static_cast<std::int32_t>(prepared.choice.route)};
     std::memcpy(choice, &filled, std::min<std::size_t>(size, sizeof filled));
@@ -99,7 +99,7 @@ Settings settings_from(const sparsesmith_runtime_options* given) {
   require(options.mode >= 0 && options.mode <= SPARSESMITH_MODE_OFF,
           "mode is {}, which is none of the SPARSESMITH_MODE_ values", options.mode);
   if (options.mode != SPARSESMITH_MODE_FROM_ENVIRONMENT) settings.mode = static_cast<Mode>(options.mode - 1);
-  if (options.db_path != nullptr && *options.db_path != '\0') settings.db_path = options.db_path;
+  if (options.db_path != nullptr && *options.db_path != '\0') settings.name_caches(options.db_path);
   if (options.nvrtc_folders != nullptr) settings.prefer_nvrtc_in(options.nvrtc_folders);
   return settings;
 }
@@ -129,6 +129,7 @@ sparsesmith_status sparsesmith_runtime_create(const sparsesmith_runtime_options*
 }
 
 void sparsesmith_runtime_destroy(sparsesmith_runtime* runtime) {
+  if (runtime != nullptr) sparsesmith_runtime_save_activity(runtime);
   delete runtime;
 }
 
@@ -142,6 +143,41 @@ sparsesmith_status sparsesmith_runtime_reload(sparsesmith_runtime* runtime) {
 
 sparsesmith_status sparsesmith_check(sparsesmith_runtime* runtime, int32_t device) {
   return guarded([&] { non_null(runtime, "runtime").check(device); });
+}
+
+sparsesmith_status sparsesmith_runtime_set_timing(sparsesmith_runtime* runtime, int32_t period) {
+  return guarded([&] {
+    sparsesmith::require(period >= 0, "period is {}; it must be 0 or more", period);
+    non_null(runtime, "runtime").set_timing(period);
+  });
+}
+
+sparsesmith_status sparsesmith_runtime_activity(sparsesmith_runtime* runtime, int64_t index,
+                                                sparsesmith_activity* activity) {
+  return guarded([&] {
+    sparsesmith::require(index >= 0, "index is {}; it must be 0 or more", index);
+    sparsesmith_activity filled{};
+    filled.struct_size = sparsesmith::at_current_size(&non_null(activity, "activity")).struct_size;
+    if (const auto found = non_null(runtime, "runtime").activity(static_cast<std::size_t>(index))) {
+      const auto& [prepared, live] = *found;
+      const sparsesmith::Choice& choice = prepared->choice;
+      filled = {filled.struct_size,
+                prepared->key.c_str(),
+                prepared->config.c_str(),
+                prepared->ordinal,
+                static_cast<int32_t>(choice.route),
+                live.launches,
+                live.samples,
+                live.time_us,
+                choice.winner ? choice.winner->timing.time_us : 0,
+                live.time_us > 0 ? live.bytes / live.time_us / 1e3 : 0};
+    }
+    std::memcpy(activity, &filled, std::min<std::size_t>(filled.struct_size, sizeof filled));
+  });
+}
+
+sparsesmith_status sparsesmith_runtime_save_activity(sparsesmith_runtime* runtime) {
+  return guarded([&] { non_null(runtime, "runtime").save_activity(); });
 }
 
 // Every operation has the same four functions.

@@ -5,7 +5,8 @@
 
 #include "cli/options.hpp"
 #include "cli/output.hpp"
-#include "db/schema.hpp"
+#include "db/store.hpp"
+#include "report/results.hpp"
 #include "runtime/platform.hpp"
 #include "runtime/settings.hpp"
 
@@ -21,6 +22,10 @@ struct Invocation {
   Access read_access() const { return settings.leaves_cache_alone() ? Access::frozen : Access::read; }
   /// Throws in the modes that promise to leave the file as it is.
   Access write_access() const;
+  /// The first cache and the shared ones.
+  Store caches(Access access) const;
+  /// For the commands that pick among stored results.
+  Filter filter() const;
 };
 
 /// A command gives its exit status, or throws.
@@ -29,6 +34,7 @@ using Command = int(const Invocation&);
 Command tune_command, bench_command, verify_command, report_command, devices_command, presets_command,
     doctor_command;
 Command source_command, replay_command, record_command, db_list_command, db_check_command, db_prune_command;
+Command compare_command, db_export_command, db_import_command;
 
 /// Parses the arguments and runs the command. Tests pass a platform of their own.
 int run(const std::vector<std::string>& arguments,

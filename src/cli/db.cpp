@@ -5,23 +5,16 @@
 #include "core/error.hpp"
 #include "report/results.hpp"
 #include "report/table.hpp"
+#include "runtime/choice.hpp"
 
 namespace sparsesmith::cli {
-namespace {
-
-/// Empty if the winner's config is no longer legal.
-std::optional<Candidate> candidate_of(const Winner& winner, const Platform& platform) {
-  return platform.catalog(winner.run.problem, device_of(winner.run)).admit(std::string_view(winner.config));
-}
-
-}  // namespace
 
 int db_list_command(const Invocation& invocation) {
-  const Store store(invocation.settings.db_path, invocation.read_access());
+  const Store store = invocation.caches(invocation.read_access());
   const std::vector<Winner> winners = store.winners();
   const std::vector<Miss> misses = store.misses();
-  print(text("{}: {} winners, {} trials, {} misses\n", store.path(), winners.size(), store.trial_count(),
-             misses.size()));
+  print(text("{}: {} winners, {} trials, {} misses\n", invocation.settings.cache_list(), winners.size(),
+             store.trial_count(), misses.size()));
   Table won({"device", "compiler", "problem", "pass", ">time", "indices", "label", "kernel"});
   for (const Winner& winner : winners) {
     const Run& run = winner.run;

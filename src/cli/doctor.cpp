@@ -22,7 +22,7 @@ bool examine(std::string_view part, bool needed, const std::function<std::string
 }
 
 std::string describe_cache(const Invocation& invocation) {
-  const Store store(invocation.settings.db_path, invocation.read_access());
+  const Store store = invocation.caches(invocation.read_access());
   std::error_code ignored;
   std::filesystem::path existing = std::filesystem::absolute(store.path(), ignored);
   while (!std::filesystem::exists(existing, ignored) && existing.has_relative_path())

@@ -28,7 +28,7 @@ struct Options {
   std::uint64_t seed = 0;
   bool force = false;
 
-  bool json = false;
+  bool json = false, fail_on_regression = false;
   std::string format, output;
   std::vector<std::string> files, configs;
 

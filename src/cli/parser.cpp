@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "core/error.hpp"
+#include "runtime/caches.hpp"
 #include "tuner/strategy.hpp"
 
 namespace sparsesmith::cli {
@@ -17,6 +18,7 @@ class Parser {
     add_bench();
     add_problem(add("verify", "Check the winners against the float64 reference", verify_command));
     add_report();
+    add_compare();
     add_problem(add("source", "Print a winner's CUDA source and launch geometry", source_command));
     add_db();
     add_replay();
@@ -47,7 +49,8 @@ class Parser {
     CLI::App& subcommand = *(parent == nullptr ? &app_ : parent)->add_subcommand(name, description);
     subcommand.callback([this, handler] { command = handler; });
     subcommand.add_option("--db", options.db,
-                          "The cache file (default: SPARSESMITH_DB, or the user's cache folder)");
+                          "The cache file, then any shared ones after colons (default: SPARSESMITH_DB, or "
+                          "the user's cache folder)");
     return subcommand;
   }
 
@@ -126,10 +129,28 @@ class Parser {
         ->allow_extra_args(false);
   }
 
+  CLI::App& add_filter(CLI::App& app) {
+    app.add_option("--device", options.device,
+                   "Only devices whose name holds this text, such as cuda, cpu or H100");
+    app.add_option("--op", options.problem.op, "Only this operation");
+    app.add_option("--preset", options.problem.presets, "Only this preset; may be repeated")
+        ->allow_extra_args(false);
+    app.add_option("--label", options.label, "Only runs with this label");
+    return app;
+  }
+
   void add_report() {
-    CLI::App& app = add("report", "Show the stored results", report_command);
-    app.add_option("--format", options.format, "text or json");
+    CLI::App& app = add_filter(add("report", "Show the stored results", report_command));
+    app.add_option("--format", options.format,
+                   "text, json, csv, md, html or t4 (default: by the file's extension)");
     app.add_option("-o,--output", options.output, "Write to this file");
+  }
+
+  void add_compare() {
+    CLI::App& app = add_filter(add("compare", "Show two caches' winners side by side", compare_command));
+    app.add_option("files", options.files, "The caches or exports, A and B")->required()->expected(2);
+    app.add_flag("--fail-on-regression", options.fail_on_regression,
+                 "Exit with 1 if B is slower beyond noise");
   }
 
   void add_replay() {
@@ -165,6 +186,15 @@ class Parser {
     add("list", "List the winners and the noted misses", db_list_command, db);
     add("check", "Look for damage", db_check_command, db);
     add("prune", "Remove damaged rows, and history that no winner needs", db_prune_command, db);
+    add_filter(
+        add("export", "Write the winners and their trials to a file of their own", db_export_command, db))
+        .add_option("file", options.files)
+        ->required()
+        ->expected(1);
+    add("import", "Merge in the winners of an export or of another cache", db_import_command, db)
+        .add_option("file", options.files)
+        ->required()
+        ->expected(1);
   }
 
   CLI::App app_{"sparsesmith tunes and launches the sparse first layer of NNUE networks.", "sparsesmith"};
@@ -179,6 +209,18 @@ Access Invocation::write_access() const {
   return Access::write;
 }
 
+Store Invocation::caches(Access access) const {
+  return open_caches(settings, access, [&](const std::string& complaint) { log(LogLevel::warn, complaint); });
+}
+
+Filter Invocation::filter() const {
+  const std::string& op = options.problem.op;
+  return {options.device == "all"                                                          ? ""
+          : options.device.starts_with("cuda:") && parse_integer(options.device.substr(5)) ? "cuda"
+                                                                                           : options.device,
+          op.empty() ? std::nullopt : std::optional(parse_op(op)), options.problem.presets, options.label};
+}
+
 int run(const std::vector<std::string>& arguments,
         const std::function<Platform(const Settings&)>& make_platform) {
   const double started_at = steady_seconds();
@@ -187,7 +229,7 @@ int run(const std::vector<std::string>& arguments,
     Parser parser;
     if (const auto status = parser.parse(arguments)) return *status;
     Settings settings;
-    if (!parser.options.db.empty()) settings.db_path = parser.options.db;
+    if (!parser.options.db.empty()) settings.name_caches(parser.options.db);
     return parser.command(
         {parser.options, settings, make_platform(settings), Log(settings.log_level), started_at});
   } catch (const Error& error) {

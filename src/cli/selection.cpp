@@ -180,7 +180,7 @@ void for_each_selected(
     const Invocation& invocation,
     const std::function<void(Device&, const std::vector<Winner>&, const Workload&)>& inspect) {
   const std::vector<Workload> named = named_workloads(invocation.options.problem);
-  const Store store(invocation.settings.db_path, invocation.read_access());
+  const Store store = invocation.caches(invocation.read_access());
   for (const int ordinal : selected_devices(invocation)) {
     const std::unique_ptr<Device> device = invocation.platform.open_device(ordinal);
     device->require_compiler();

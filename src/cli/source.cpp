@@ -48,7 +48,7 @@ int source_command(const Invocation& invocation) {
   const Options& options = invocation.options;
   const std::vector<Workload> named = named_workloads(options.problem);
   require(options.problem.presets.size() <= 1, "source takes one problem");
-  const Store store(invocation.settings.db_path, invocation.read_access());
+  const Store store = invocation.caches(invocation.read_access());
   std::vector<Winner> winners = store.winners();
   std::erase_if(winners, [&](const Winner& winner) {
     return !winner.run.device.starts_with("cuda") ||

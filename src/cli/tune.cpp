@@ -82,7 +82,7 @@ int run_as_worker(const Invocation& invocation) {
       request_from(invocation, worker.ordinal, *std::ranges::find(workloads, problem, &Workload::problem));
   request.spent_s = request.budget_s - worker.seconds + (steady_seconds() - invocation.started_at);
   request.one_at_a_time = worker.one_at_a_time;
-  work(invocation.platform, worker.ordinal, invocation.settings.db_path, request, stdout);
+  work(invocation.platform, worker.ordinal, invocation.settings, request, stdout);
   return 0;
 }
 
@@ -155,7 +155,7 @@ int tune_command(const Invocation& invocation) {
   if (!invocation.options.timeout.empty()) parse_seconds(invocation.options.timeout, "--timeout");
   const std::vector<Workload> named = named_workloads(invocation.options.problem);
   const std::vector<int> ordinals = selected_devices(invocation);
-  Store store(invocation.settings.db_path, invocation.write_access());
+  Store store = invocation.caches(invocation.write_access());
   std::signal(SIGINT, say_interrupted);
 
   int status = 0;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -63,6 +64,21 @@ using Sample = std::vector<Launch>;
 /// Device memory, freed with its last owner.
 using Buffer = std::shared_ptr<void>;
 
+/// Bytes a microsecond that plain reads reach from each level; 0 where it was not measured.
+struct Ceilings {
+  double memory = 0, l2 = 0, l1 = 0;
+};
+
+/// Times work on a caller's stream, without ever waiting for it.
+class Stopwatch {
+ public:
+  virtual ~Stopwatch() = default;
+  virtual void start(void* stream) = 0;
+  virtual void stop(void* stream) = 0;
+  /// Microseconds; nothing while the work is unfinished.
+  virtual std::optional<double> read() = 0;
+};
+
 class Device {
  public:
   virtual ~Device() = default;
@@ -81,6 +97,7 @@ class Device {
   /// Where kernels report bad indices; the same address on the host and on the device.
   virtual Fault* fault() = 0;
   virtual bool is_capturing(void* stream) = 0;
+  virtual std::unique_ptr<Stopwatch> stopwatch() = 0;
 
   // The rest serve tuning and checking, and wait for the device.
   virtual Buffer allocate(std::int64_t bytes) = 0;
@@ -93,6 +110,8 @@ class Device {
   virtual std::vector<double> time(std::span<const Sample> samples) = 0;
   /// What would distort a timing right now, such as another process's load; empty if nothing would.
   virtual std::string interference() { return {}; }
+  /// Uses no more than `max_bytes` of memory.
+  virtual Ceilings ceilings(std::int64_t /*max_bytes*/) { return {}; }
 };
 
 /// Throws, naming the index, if a kernel has reported one. Clears the report.

@@ -15,6 +15,12 @@ std::string format_erased(fmt::string_view pattern, fmt::format_args arguments) 
   return fmt::vformat(pattern, arguments);
 }
 
+std::string lower_case(std::string_view words) {
+  std::string lower(words);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   return fmt::format("{}", fmt::join(parts, separator));
 }

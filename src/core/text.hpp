@@ -18,6 +18,9 @@ std::string text(fmt::format_string<T...> pattern, T&&... arguments) {
   return format_erased(pattern, fmt::make_format_args(arguments...));
 }
 
+/// ASCII letters only, whatever the locale.
+std::string lower_case(std::string_view words);
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 std::vector<std::string> split(std::string_view whole, char separator);
 

@@ -48,6 +48,16 @@ class CpuExecutable final : public Executable {
   std::vector<Step> steps_;
 };
 
+class CpuStopwatch final : public Stopwatch {
+ public:
+  void start(void*) override { seconds_ = steady_seconds(); }
+  void stop(void*) override { seconds_ = steady_seconds() - seconds_; }
+  std::optional<double> read() override { return seconds_ * 1e6; }
+
+ private:
+  double seconds_ = 0;
+};
+
 }  // namespace
 
 DeviceInfo describe_cpu() {
@@ -60,6 +70,10 @@ DeviceInfo describe_cpu() {
 
 std::unique_ptr<Executable> CpuDevice::load(const Plan& plan, const Binaries&) {
   return std::make_unique<CpuExecutable>(plan.steps);
+}
+
+std::unique_ptr<Stopwatch> CpuDevice::stopwatch() {
+  return std::make_unique<CpuStopwatch>();
 }
 
 Buffer CpuDevice::allocate(std::int64_t bytes) {

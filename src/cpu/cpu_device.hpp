@@ -17,6 +17,7 @@ class CpuDevice : public Device {
   std::unique_ptr<Executable> load(const Plan& plan, const Binaries& binaries) override;
   Fault* fault() override { return &fault_; }
   bool is_capturing(void*) override { return false; }
+  std::unique_ptr<Stopwatch> stopwatch() override;
 
   Buffer allocate(std::int64_t bytes) override;
   void upload(void* to, const void* from, std::int64_t bytes) override;

@@ -1,5 +1,7 @@
 #include "cuda/cuda_device.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <mutex>
 #include <optional>
 
@@ -108,6 +110,8 @@ class CudaDevice final : public Device {
            status != CU_STREAM_CAPTURE_STATUS_NONE;
   }
 
+  std::unique_ptr<Stopwatch> stopwatch() override { return cuda::make_stopwatch(context_); }
+
   Buffer allocate(std::int64_t bytes) override {
     const Context::Scope scope(*context_);
     CUdeviceptr address = 0;
@@ -195,6 +199,28 @@ class CudaDevice final : public Device {
                 condition.processes > 1 ? text(" ({} processes use it)", condition.processes) : "");
   }
 
+  Ceilings ceilings(std::int64_t max_bytes) override {
+    constexpr int threads = 256, reads = 64;
+    constexpr std::int64_t bytes_read = std::int64_t{1} << 31;
+    const auto floor_of = [](std::int64_t bytes) {
+      return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)));
+    };
+    const std::int64_t far = floor_of(std::min({max_bytes, info_.memory_bytes / 8, bytes_read / 2}));
+    if (far < 4 * info_.l2_bytes) return {};
+    const Buffer memory = allocate(far);
+    fill(memory.get(), 0, far / 4);
+    const auto tool = load_tool("read_vectors", threads, bytes_read / (std::int64_t{16} * threads * reads),
+                                {{"reads", reads}});
+    const auto rate = [&](std::int64_t footprint) {
+      Args args{};
+      args.data[0] = args.data[1] = memory.get();
+      args.pitch[0] = threads;
+      args.rows = static_cast<int>(footprint / 16);
+      return bytes_read / std::ranges::min(time(std::vector<Sample>(5, {{tool.get(), args}})));
+    };
+    return {rate(far), rate(floor_of(info_.l2_bytes / 3)), rate(16 << 10)};
+  }
+
  private:
   void find_nvrtc() {
     std::call_once(looked_for_nvrtc_, [this] {
@@ -214,10 +240,11 @@ class CudaDevice final : public Device {
 
   void wait() { check(driver().cuStreamSynchronize(stream()), "running kernels"); }
 
-  std::unique_ptr<Executable> load_tool(const char* name, int threads, std::int64_t blocks) {
+  std::unique_ptr<Executable> load_tool(const char* name, int threads, std::int64_t blocks,
+                                        Constants constants = {}) {
+    constants.emplace_back("threads", threads);
     Plan plan;
-    plan.steps.push_back(
-        {{name, {"kernels/common/checking.cuh"}, {{"threads", threads}}, "", threads}, {blocks}});
+    plan.steps.push_back({{name, {"kernels/common/checking.cuh"}, constants, "", threads}, {blocks}});
     return load(plan, {std::make_shared<Binary>(compile(plan.steps[0].kernel))});
   }
 

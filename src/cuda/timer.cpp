@@ -1,6 +1,52 @@
 #include "cuda/timer.hpp"
 
 namespace sparsesmith::cuda {
+namespace {
+
+class EventStopwatch final : public Stopwatch {
+ public:
+  explicit EventStopwatch(std::shared_ptr<const Context> context) : context_(std::move(context)) {
+    const Context::Scope scope(*context_);
+    const RelaxedCapture relaxed;
+    for (CUevent& event : events_)
+      check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "creating an event");
+  }
+
+  ~EventStopwatch() override {
+    const Context::Scope scope(*context_);
+    for (CUevent event : events_) driver().cuEventDestroy(event);
+  }
+
+  EventStopwatch(const EventStopwatch&) = delete;
+  EventStopwatch& operator=(const EventStopwatch&) = delete;
+
+  void start(void* stream) override { record(events_[0], stream); }
+  void stop(void* stream) override { record(events_[1], stream); }
+
+  std::optional<double> read() override {
+    const Context::Scope scope(*context_);
+    const RelaxedCapture relaxed;  // Another stream may be being captured.
+    float milliseconds = 0;
+    if (driver().cuEventElapsedTime(&milliseconds, events_[0], events_[1]) != CUDA_SUCCESS)
+      return std::nullopt;
+    return 1000.0 * milliseconds;
+  }
+
+ private:
+  void record(CUevent event, void* stream) const {
+    const Context::Scope scope(*context_);
+    check(driver().cuEventRecord(event, static_cast<CUstream>(stream)), "recording an event");
+  }
+
+  std::shared_ptr<const Context> context_;
+  CUevent events_[2] = {};
+};
+
+}  // namespace
+
+std::unique_ptr<Stopwatch> make_stopwatch(std::shared_ptr<const Context> context) {
+  return std::make_unique<EventStopwatch>(std::move(context));
+}
 
 Timer::~Timer() {
   for (CUevent event : events_) driver().cuEventDestroy(event);

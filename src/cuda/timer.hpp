@@ -29,4 +29,6 @@ class Timer {
   std::vector<CUevent> events_;
 };
 
+std::unique_ptr<Stopwatch> make_stopwatch(std::shared_ptr<const Context> context);
+
 }  // namespace sparsesmith::cuda

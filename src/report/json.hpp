@@ -1,4 +1,4 @@
-// The pieces that the JSON of `report` and of `bench` share.
+// The pieces that the JSON of the reports and of `bench` share.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -26,6 +26,18 @@ inline Json timed_config(const std::string& config, const Timing& timing) {
 /// Labels and logs may hold bytes that are not UTF-8; they are replaced.
 inline std::string document_text(const Json& document) {
   return document.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+/// For an item of a list that is too long to hold as a tree.
+inline std::string line_text(const Json& item) {
+  return item.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+/// `object`, which has members, left open after one more: a list called `name`.
+inline std::string opening_list(const Json& object, std::string_view name) {
+  std::string start = document_text(object);
+  start.erase(start.rfind('\n', start.size() - 2));
+  return start.append(",\n  \"").append(name).append("\": [");
 }
 
 }  // namespace sparsesmith

@@ -1,27 +1,148 @@
 #include "report/results.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "core/text.hpp"
 
 namespace sparsesmith {
+namespace {
 
-std::vector<Result> collect_results(const Store& store) {
-  std::vector<Result> results;
+std::string key_of(const std::string& device, const Problem& problem) {
+  return device + '\n' + problem.key();
+}
+
+std::vector<Result> collect_results(const Store& store, const Filter& filter) {
+  std::vector<std::array<std::optional<Result>, 2>> pairs;
   std::map<std::string, std::size_t> places;
-  const auto result_for = [&](const Run& run) -> Result& {
-    const auto [place, is_new] = places.emplace(run.device + run.problem.key(), results.size());
-    return is_new ? results.emplace_back() : results[place->second];
+  const auto offer = [&](const Run& run, const Winner* winner) {
+    if (!filter.admits(run)) return;
+    const auto [place, is_new] =
+        places.emplace(key_of(run.device, run.problem.facing(Direction::forward)), pairs.size());
+    auto& held = (is_new ? pairs.emplace_back() : pairs[place->second])
+                     .at(static_cast<std::size_t>(run.problem.direction));
+    if (held && held->winner.has_value() == (winner != nullptr) && held->run.started_at > run.started_at)
+      return;
+    held = {run, winner == nullptr ? std::nullopt : std::optional(*winner), {}};
   };
-  for (const Run& run : store.runs()) result_for(run).run = run;
-  for (const Winner& winner : store.winners()) result_for(winner.run) = {winner.run, winner, {}};
-  for (Result& result : results) result.trials = store.trials(result.run.id);
+  for (const Run& run : store.runs()) offer(run, nullptr);
+  for (const Winner& winner : store.winners()) offer(winner.run, &winner);
+  std::vector<Result> results;
+  for (auto& pair : pairs) {
+    for (std::optional<Result>& result : pair) {
+      if (!result) continue;
+      result->trials = store.trials(result->run.id);
+      results.push_back(std::move(*result));
+    }
+  }
   return results;
+}
+
+std::vector<Live> collect_live(const Store& store, const Filter& filter, const std::vector<Result>& results) {
+  std::vector<Live> all;
+  for (const LiveTiming& timing : store.live()) {
+    const auto result = std::ranges::find_if(results, [&](const Result& r) {
+      return r.run.problem == timing.problem && r.run.device == timing.device;
+    });
+    Run untuned;
+    untuned.device = timing.device;
+    untuned.problem = timing.problem;
+    if (result == results.end() && !filter.admits(untuned)) continue;
+    Live& live = all.emplace_back(Live{timing});
+    if (result != results.end() && result->winner && result->winner->config == timing.config &&
+        result->run.batch > 0)
+      live.tuned_us = result->winner->timing.time_us * timing.batch / static_cast<double>(result->run.batch);
+  }
+  return all;
+}
+
+}  // namespace
+
+bool Filter::admits(const Run& run) const {
+  return lower_case(run.device).find(lower_case(device)) != std::string::npos &&
+         (!op || *op == run.problem.op) && (presets.empty() || std::ranges::count(presets, run.preset) > 0) &&
+         (label.empty() || label == run.label);
+}
+
+double Result::rate() const {
+  return winner && winner->timing.time_us > 0 ? 1e6 * static_cast<double>(run.batch) / winner->timing.time_us
+                                              : 0;
+}
+
+const Trial* Result::winning_trial() const {
+  const auto found = std::ranges::find_if(
+      trials, [&](const Trial& trial) { return winner && trial.ok() && trial.config == winner->config; });
+  return found == trials.end() ? nullptr : &*found;
+}
+
+std::vector<std::pair<std::string, std::string>> Result::marks() const {
+  if (!winner) return {{"no winner", "The search failed, was interrupted, or has been superseded."}};
+  std::vector<std::pair<std::string, std::string>> all;
+  if (!winner->noise.empty())
+    all.emplace_back(
+        "noisy",
+        text("While it was timed, {}. Tune again with --force when the device is quiet.", winner->noise));
+  if (stale) all.emplace_back("stale", "The kernels have changed since it was timed. Tune again.");
+  return all;
+}
+
+bool Live::has_drifted() const {
+  constexpr double most = 1.25;
+  constexpr int fewest_samples = 3;
+  return tuned_us > 0 && timing.samples >= fewest_samples &&
+         (timing.time_us > most * tuned_us || most * timing.time_us < tuned_us);
+}
+
+Report collect_report(const Store& store, const Filter& filter) {
+  Report report{collect_results(store, filter), {}, {}};
+  report.live = collect_live(store, filter, report.results);
+  report.why_empty =
+      filter.empty() || store.runs().empty()
+          ? "Nothing has been tuned yet. Run `sparsesmith tune`, or name another cache with --db."
+          : "No result matches the filters. `sparsesmith db list` shows what there is.";
+  return report;
 }
 
 std::string title_of(const Run& run) {
   const std::string shape = run.problem.describe(run.batch);
   return run.preset.empty() ? shape : text("{} ({})", run.preset, shape);
+}
+
+Bandwidth bandwidth_of(const Result& result) {
+  const Run& run = result.run;
+  const Problem& problem = run.problem;
+  const double gathered = gathered_bytes(run, static_cast<double>(run.batch));
+  if (!result.winner || !(result.winner->timing.time_us > 0) || gathered == 0) return {};
+  // Forward reads the rows in use and backward writes them all. Both pass the output, and a transformer its
+  // state.
+  const double table_rows = problem.direction == Direction::forward ? number_in(run, "touched_rows")
+                                                                    : static_cast<double>(problem.inputs);
+  const double row_bytes = static_cast<double>(problem.width) * problem.element_bytes();
+  const double least =
+      (table_rows + static_cast<double>(run.batch) * (problem.is_transformer() ? 3 : 1)) * row_bytes;
+  const double l1 = number_in(run, "l1_ceiling"), memory = number_in(run, "memory_ceiling"),
+               time = result.winner->timing.time_us;
+  const bool is_packed = result.winner->config.find("table=int16") != std::string::npos;
+  return {gathered / time, least / time,
+          l1 > 0 && memory > 0 ? std::max(gathered / l1 / (is_packed ? 2 : 1), least / memory) : 0};
+}
+
+std::vector<FamilyTally> families_of(const Result& result) {
+  std::map<std::string, FamilyTally> by_name;
+  for (const Trial& trial : result.trials) {
+    FamilyTally& tally = by_name[family_of(trial.config)];
+    ++tally.trials;
+    tally.failed += trial.ok() ? 0 : 1;
+    if (trial.ok() && (tally.best_us == 0 || trial.timing.time_us < tally.best_us))
+      tally.best_us = trial.timing.time_us;
+  }
+  std::vector<FamilyTally> tallies;
+  tallies.reserve(by_name.size());
+  for (auto& [family, tally] : by_name) tallies.emplace_back(std::move(tally)).family = family;
+  std::ranges::stable_sort(
+      tallies, {}, [](const FamilyTally& tally) { return tally.best_us > 0 ? tally.best_us : HUGE_VAL; });
+  return tallies;
 }
 
 }  // namespace sparsesmith

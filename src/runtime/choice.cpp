@@ -23,6 +23,15 @@ std::string Choice::reason() const {
   return text("a winner from another kernel source or compiler ({}), not measured since", run.compiler);
 }
 
+std::optional<Candidate> candidate_of(const Winner& winner, const Platform& platform) {
+  return platform.catalog(winner.run.problem, device_of(winner.run)).admit(std::string_view(winner.config));
+}
+
+bool is_current(const Winner& winner, const Platform& platform) {
+  const auto candidate = candidate_of(winner, platform);
+  return candidate && platform.sources->fingerprint(candidate->plan) == winner.source;
+}
+
 std::vector<Choice> rank_choices(const Catalog& catalog, const Sources& sources, const std::string& compiler,
                                  const std::vector<Winner>& winners) {
   const std::int64_t bucket = catalog.target().problem.bucket;

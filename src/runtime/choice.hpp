@@ -8,6 +8,7 @@
 #include "core/family.hpp"
 #include "core/sources.hpp"
 #include "db/records.hpp"
+#include "runtime/platform.hpp"
 
 namespace sparsesmith {
 
@@ -24,6 +25,12 @@ struct Choice {
   /// One sentence: why this config.
   std::string reason() const;
 };
+
+/// On the device that it was tuned on, which need not be at hand. Empty if its config is no longer legal.
+std::optional<Candidate> candidate_of(const Winner& winner, const Platform& platform);
+
+/// Whether the winner was measured with today's kernel source.
+bool is_current(const Winner& winner, const Platform& platform);
 
 /// Everything that could run the catalog's problem, in order of preference. Winners of other shapes
 /// or devices are left out, as is any that is not legal now.

@@ -78,7 +78,8 @@ void DirectionSearch::find_unfinished_run() {
   }
 }
 
-void DirectionSearch::begin() {
+void DirectionSearch::begin(const Facts& facts) {
+  run_.facts.insert(facts.begin(), facts.end());
   if (run_.id == 0) context_.store.begin_run(run_);
   context_.observer.on_run(run_);
   if (!known_.empty()) {

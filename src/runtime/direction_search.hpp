@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/facts.hpp"
 #include "runtime/tuning_job.hpp"
 #include "tuner/device_bench.hpp"
 
@@ -30,7 +31,7 @@ class DirectionSearch {
   DirectionSearch(const TuningContext& context, Direction direction);
 
   /// Opens the run in the store, unless an unfinished one is being resumed.
-  void begin();
+  void begin(const Facts& facts);
 
   /// The first built-in guess that passes verification.
   Loaded sound_guess(Fixture& fixture, std::optional<Loaded> partner);

@@ -1,6 +1,7 @@
 #include "runtime/launch_cache.hpp"
 
 #include "core/error.hpp"
+#include "runtime/caches.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -11,34 +12,39 @@ constexpr double pause_s = 60;
 }  // namespace
 
 LaunchCache::LaunchCache(const Settings& settings, Log log, Clock clock)
-    : path_(settings.db_path),
-      mode_(settings.mode),
-      log_(std::move(log)),
-      clock_(std::move(clock)),
-      read_again_at_(clock_()),
-      write_again_at_(read_again_at_) {}
+    : mode_(settings.mode), log_(std::move(log)), clock_(std::move(clock)), write_again_at_(clock_()) {
+  files_.push_back({settings.db_path, write_again_at_});
+  for (const std::string& path : settings.shared_db_paths) files_.push_back({path, write_again_at_});
+}
 
-bool LaunchCache::attempt(Access access, double& retry_at, const std::function<void(Store&)>& work) {
-  if (clock_() < std::max(retry_at, read_again_at_)) return false;
+bool LaunchCache::attempt(File& file, double& retry_at, const std::function<void()>& work) {
+  if (clock_() < std::max(retry_at, file.read_again_at)) return false;
   try {
-    Store store(path_, access, wait_ms);
-    work(store);
+    work();
     return true;
   } catch (const Error& error) {
     retry_at = clock_() + pause_s;
-    log_(warned_ ? LogLevel::debug : LogLevel::warn, text("{}. Launches go on without it", error.what()));
-    warned_ = true;
+    log_(std::exchange(file.warned, true) ? LogLevel::debug : LogLevel::warn,
+         text("{}. Launches go on without it", error.what()));
     return false;
   }
 }
 
-bool LaunchCache::read(const std::function<void(const Store&)>& work) {
-  return mode_ != Mode::off &&
-         attempt(mode_ == Mode::frozen ? Access::frozen : Access::read, read_again_at_, work);
+void LaunchCache::read(const std::function<void(const Store&)>& work) {
+  if (mode_ == Mode::off) return;
+  const Access access = mode_ == Mode::frozen ? Access::frozen : Access::read;
+  for (File& file : files_) {
+    attempt(file, file.read_again_at, [&] {
+      work(&file == &files_.front() ? Store(file.path, access, wait_ms) : open_existing(file.path, wait_ms));
+    });
+  }
 }
 
 bool LaunchCache::write(const std::function<void(Store&)>& work) {
-  return (mode_ == Mode::cached || mode_ == Mode::tune) && attempt(Access::write, write_again_at_, work);
+  return (mode_ == Mode::cached || mode_ == Mode::tune) && attempt(files_.front(), write_again_at_, [&] {
+           Store store(files_.front().path, Access::write, wait_ms);
+           work(store);
+         });
 }
 
 }  // namespace sparsesmith

@@ -16,19 +16,25 @@ class LaunchCache {
  public:
   LaunchCache(const Settings& settings, Log log, Clock clock);
 
-  /// Each gives whether `work` ran to its end. The mode may forbid it.
-  bool read(const std::function<void(const Store&)>& work);
+  /// Calls `work` for the first file and then for each shared one, as far as they can be read.
+  void read(const std::function<void(const Store&)>& work);
+  /// Gives whether `work` ran to its end on the first file. The mode may forbid it.
   bool write(const std::function<void(Store&)>& work);
 
  private:
-  bool attempt(Access access, double& retry_at, const std::function<void(Store&)>& work);
+  struct File {
+    std::string path;
+    double read_again_at;
+    bool warned = false;
+  };
 
-  std::string path_;
+  bool attempt(File& file, double& retry_at, const std::function<void()>& work);
+
+  std::vector<File> files_;
   Mode mode_;
   Log log_;
   Clock clock_;
-  double read_again_at_, write_again_at_;
-  bool warned_ = false;
+  double write_again_at_;
 };
 
 }  // namespace sparsesmith

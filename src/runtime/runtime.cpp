@@ -4,16 +4,52 @@
 #include <future>
 
 #include "core/error.hpp"
+#include "cuda/nvtx.hpp"
 #include "runtime/capture.hpp"
 #include "runtime/child_process.hpp"
 #include "workload/sample.hpp"
 
 namespace sparsesmith {
+namespace {
+
+LiveTiming live_timing_of(const Prepared& prepared) {
+  const Monitor::Reading reading = prepared.monitor.read();
+  const double batch = reading.rows / prepared.problem.views();
+  // A launch never reads its indices on the host, so their number is taken from those that were tuned on.
+  const double bytes = prepared.choice.winner ? gathered_bytes(prepared.choice.winner->run, batch) : 0;
+  return {prepared.device_key,
+          prepared.problem,
+          prepared.config,
+          std::string(name_of(prepared.choice.route)),
+          reading.launches,
+          batch,
+          reading.time_us,
+          reading.samples,
+          bytes};
+}
+
+}  // namespace
+
+Prepared::Prepared(const Problem& for_problem, int on_ordinal, Device& device, Choice chosen,
+                   std::unique_ptr<Executable> loaded)
+    : problem(for_problem),
+      ordinal(on_ordinal),
+      choice(std::move(chosen)),
+      device_key(device.info().key()),
+      key(problem.key()),
+      config(choice.candidate.config.text()),
+      reason(choice.reason()),
+      range_name(text("sparsesmith {} {} ({})", name_of(problem.op), name_of(problem.direction),
+                      choice.candidate.config.family())),
+      executable(std::move(loaded)),
+      fault(device.fault()),
+      monitor(device) {}
 
 Runtime::Runtime(Settings settings, Platform platform, Log::Sink sink)
     : settings_(std::move(settings)),
       platform_(std::move(platform)),
       log_(settings_.log_level, std::move(sink)),
+      timing_period_(settings_.timing_period),
       cache_(settings_, log_, platform_.clock) {}
 
 const Prepared* Runtime::find(const Call& call) {
@@ -33,7 +69,9 @@ Device& Runtime::device(int ordinal) {
 
 std::vector<Choice> Runtime::choices_for(Device& device, const Problem& problem) {
   std::vector<Winner> winners;
-  cache_.read([&](const Store& store) { winners = store.winners_like(device.info().key(), problem); });
+  cache_.read([&](const Store& store) {
+    std::ranges::move(store.winners_like(device.info().key(), problem), std::back_inserter(winners));
+  });
   return rank_choices(platform_.catalog(problem, device.info()), *platform_.sources, device.compiler(),
                       winners);
 }
@@ -74,13 +112,14 @@ Binaries Runtime::binaries_for(Device& device, const Choice& choice) {
   return binaries;
 }
 
-Prepared& Runtime::load_first(Device& device, const Problem& problem, std::vector<Choice> choices) {
+Prepared& Runtime::load_first(Device& device, const Call& call, std::vector<Choice> choices) {
   std::exception_ptr first_failure;
   for (Choice& choice : choices) {
     const std::string config = choice.candidate.config.text();
     try {
       auto executable = device.load(choice.candidate.plan, binaries_for(device, choice));
-      return prepared_.emplace_back(problem, std::move(choice), std::move(executable), device.fault());
+      return prepared_.emplace_back(call.problem, call.ordinal, device, std::move(choice),
+                                    std::move(executable));
     } catch (const Error& error) {
       if (error.kind() == Failure::device_lost) throw;
       log_(error.kind() == Failure::unavailable ? LogLevel::debug : LogLevel::warn,
@@ -119,7 +158,7 @@ void Runtime::tune_in_child(const Call& call) {
       fail(Failure::unavailable, "the sparsesmith program is not beside the library");
     // The child may first wait for another rank's tune, and then have to do the work itself.
     const double budget_s = settings_.budget_s.value_or(default_budget_s), limit_s = 3 * budget_s + 180;
-    run_to_completion({settings_.program, "tune", "--missed", key, "--db", settings_.db_path, "--device",
+    run_to_completion({settings_.program, "tune", "--missed", key, "--db", settings_.cache_list(), "--device",
                        device_label(call.ordinal), "--budget", text("{}s", budget_s)},
                       {"SPARSESMITH_MODE=cached", settings_.nvrtc_assignment()}, limit_s);
   } catch (const Error& error) {
@@ -151,7 +190,7 @@ const Prepared& Runtime::prepare(const Call& call, bool indices_are_ready) {
       choices = choices_for(opened, call.problem);
     }
   }
-  Prepared& prepared = load_first(opened, call.problem, std::move(choices));
+  Prepared& prepared = load_first(opened, call, std::move(choices));
   prepared.wants_sample = wants_sample && prepared.choice.route != Route::winner;
   log_(LogLevel::info, text("{} on {}: route {}: {}: {}", call.problem.key(), device_label(call.ordinal),
                             name_of(prepared.choice.route), prepared.config, prepared.reason));
@@ -171,7 +210,9 @@ void Runtime::launch(Call& call) {
   raise_if_faulted(*prepared.fault);
   call.args.fault = prepared.fault;
   prepared.choice.candidate.plan.bind(call.args, call.workspace);
-  prepared.executable->launch(call.args, call.stream);
+  const ProfilerRange range(prepared.range_name.c_str());
+  prepared.monitor.launch(*prepared.executable, call.args, call.stream,
+                          timing_period_.load(std::memory_order_relaxed));
   if (call.ordinal == cpu_ordinal) raise_if_faulted(*prepared.fault);
 }
 
@@ -179,6 +220,23 @@ void Runtime::check(int ordinal) {
   const std::shared_lock lock(lookup_mutex_);
   if (const auto found = devices_.find(ordinal); found != devices_.end())
     raise_if_faulted(*found->second->fault());
+}
+
+std::optional<std::pair<const Prepared*, LiveTiming>> Runtime::activity(std::size_t index) {
+  const std::scoped_lock lock(preparation_mutex_);
+  if (index >= prepared_.size()) return std::nullopt;
+  const Prepared& prepared = *std::next(prepared_.begin(), static_cast<std::ptrdiff_t>(index));
+  return std::pair(&prepared, live_timing_of(prepared));
+}
+
+void Runtime::save_activity() {
+  const std::scoped_lock lock(preparation_mutex_);
+  for (Prepared& prepared : prepared_) {
+    LiveTiming live = live_timing_of(prepared);
+    live.launches -= prepared.saved_launches;
+    if (live.samples > 0 && live.launches > 0 && cache_.write([&](Store& store) { store.put_live(live); }))
+      prepared.saved_launches += live.launches;
+  }
 }
 
 void Runtime::reload() {

@@ -11,6 +11,7 @@
 
 #include "runtime/choice.hpp"
 #include "runtime/launch_cache.hpp"
+#include "runtime/monitor.hpp"
 #include "runtime/platform.hpp"
 
 namespace sparsesmith {
@@ -27,18 +28,17 @@ struct Call {
 
 /// The kernels that one key launches. It lives as long as its runtime, since captured graphs may hold them.
 struct Prepared {
-  Prepared(const Problem& for_problem, Choice chosen, std::unique_ptr<Executable> loaded, Fault* device_fault)
-      : choice(std::move(chosen)),
-        problem(for_problem.key()),
-        config(choice.candidate.config.text()),
-        reason(choice.reason()),
-        executable(std::move(loaded)),
-        fault(device_fault) {}
+  Prepared(const Problem& for_problem, int on_ordinal, Device& device, Choice chosen,
+           std::unique_ptr<Executable> loaded);
 
+  Problem problem;
+  int ordinal;
   Choice choice;
-  std::string problem, config, reason;
+  std::string device_key, key, config, reason, range_name;
   std::unique_ptr<Executable> executable;
   Fault* fault;
+  mutable Monitor monitor;
+  std::int64_t saved_launches = 0;
   /// Set while a miss waits for a launch whose indices can be kept.
   mutable std::atomic<bool> wants_sample = false;
 
@@ -66,6 +66,13 @@ class Runtime {
   /// Makes each key look for its winner again at its next launch.
   void reload();
 
+  /// Times one launch in `period` from now on; 0 for none.
+  void set_timing(int period) { timing_period_ = period; }
+  /// Of the plans in the order in which they were prepared; nothing past the last.
+  std::optional<std::pair<const Prepared*, LiveTiming>> activity(std::size_t index);
+  /// Stores what has been timed, for reports, as far as the mode allows.
+  void save_activity();
+
  private:
   struct Key {
     int ordinal;
@@ -82,7 +89,7 @@ class Runtime {
   Device& device(int ordinal);
   std::vector<Choice> choices_for(Device& device, const Problem& problem);
   Binaries binaries_for(Device& device, const Choice& choice);
-  Prepared& load_first(Device& device, const Problem& problem, std::vector<Choice> choices);
+  Prepared& load_first(Device& device, const Call& call, std::vector<Choice> choices);
   /// Gives whether the miss still lacks a sample.
   bool note_miss(Device& device, const Call& call, bool indices_are_ready);
   void tune_in_child(const Call& call);
@@ -90,6 +97,7 @@ class Runtime {
   const Settings settings_;
   const Platform platform_;
   const Log log_;
+  std::atomic<int> timing_period_;
 
   std::shared_mutex lookup_mutex_;  ///< Held only briefly: a warm launch never waits for a compile.
   std::unordered_map<Key, const Prepared*, KeyHash> by_key_;

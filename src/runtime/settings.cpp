@@ -25,9 +25,7 @@ template <class Enum, class Names>
 void read_choice(const Environment& environment, const char* variable, const Names& names, Enum& choice) {
   const auto value = environment(variable);
   if (!value) return;
-  std::string lower = *value;
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  const auto* found = std::ranges::find(names, lower);
+  const auto* found = std::ranges::find(names, lower_case(*value));
   require(found != names.end(), "{} is '{}'; use one of: {}", variable, excerpt(*value),
           join({names.begin(), names.end()}, ", "));
   choice = static_cast<Enum>(found - names.begin());
@@ -86,8 +84,16 @@ std::optional<std::string> process_environment(const char* name) {
 }
 
 Settings::Settings(const Environment& environment) {
-  const auto named = environment("SPARSESMITH_DB");
-  db_path = named ? *named : (cache_folder(environment) / "sparsesmith/tuning.db").string();
+  db_path = (cache_folder(environment) / "sparsesmith/tuning.db").string();
+  name_caches(environment("SPARSESMITH_DB").value_or(""));
+  if (const auto period = environment("SPARSESMITH_TIMING")) {
+    const std::int64_t number = *period == "on"    ? default_timing_period
+                                : *period == "off" ? 0
+                                                   : parse_integer(*period).value_or(-1);
+    require(number >= 0 && number <= 1 << 30,
+            "SPARSESMITH_TIMING is '{}'; use on, off, or N to time one launch in N", excerpt(*period));
+    timing_period = static_cast<int>(number);
+  }
   read_choice(environment, "SPARSESMITH_MODE", mode_names, mode);
   read_choice(environment, "SPARSESMITH_LOG", level_names, log_level);
   read_choice(environment, "SPARSESMITH_LIMITS", std::array<std::string_view, 2>{"device", "sm_75"}, limits);
@@ -103,6 +109,17 @@ Settings::Settings(const Environment& environment) {
     if (program.empty() && fs::is_regular_file(folder / relative, ignored))
       program = (folder / relative).lexically_normal();
   }
+}
+
+void Settings::name_caches(std::string_view list) {
+  const std::size_t colon = std::min(list.find(':'), list.size());
+  if (colon > 0) db_path = list.substr(0, colon);
+  shared_db_paths = split(list.substr(colon), ':');
+  std::erase(shared_db_paths, "");
+}
+
+std::string Settings::cache_list() const {
+  return shared_db_paths.empty() ? db_path : db_path + ':' + join(shared_db_paths, ":");
 }
 
 void Settings::prefer_nvrtc_in(std::string_view folders) {

@@ -14,6 +14,7 @@ enum class Limits { device, sm_75 };
 enum class LogLevel { error, warn, info, debug };
 
 inline constexpr double default_budget_s = 60;
+inline constexpr int default_timing_period = 64;
 
 std::string_view name_of(Mode mode);
 
@@ -28,15 +29,21 @@ struct Settings {
   explicit Settings(const Environment& environment = process_environment);
 
   std::string db_path;
+  std::vector<std::string> shared_db_paths;  ///< Read, and never written.
   Mode mode = Mode::cached;
   std::optional<double> budget_s;
   LogLevel log_level = LogLevel::warn;
+  int timing_period = 0;  ///< One launch in so many is timed; 0 for none.
   Limits limits = Limits::device;
   std::vector<std::string> nvrtc_places;
   /// The `sparsesmith` program, which runs tuning in a process of its own. Empty if it was not found.
   std::string program;
 
   bool leaves_cache_alone() const { return mode == Mode::frozen || mode == Mode::off; }
+
+  /// Takes files separated by colons. An empty first one leaves `db_path` as it is.
+  void name_caches(std::string_view list);
+  std::string cache_list() const;
 
   /// Looks in `folders`, separated by colons, before the usual places, unless the user has named a place.
   void prefer_nvrtc_in(std::string_view folders);

@@ -31,10 +31,12 @@ class TuningJob {
   void run() {
     const TuningRequest& request = context_.request;
     const std::vector<IndexRows> batches = request.workload.batches();
+    Facts facts = facts_of(batches.front());
+    facts.merge(measure_ceilings(context_.device, request.max_bytes));
     Fixture fixture(context_.device, operation_, request.workload.problem, batches,
                     {.seed = request.seed, .max_bytes = request.max_bytes});
-    forward_.begin();
-    backward_.begin();
+    forward_.begin(facts);
+    backward_.begin(facts);
     const auto out_of_time = [&] { return context_.platform.clock() > end(); };
     std::optional<Loaded> partner;
     if (fixture.has_saved_state())

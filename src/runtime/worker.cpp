@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "core/error.hpp"
+#include "runtime/caches.hpp"
 #include "runtime/tuning_lock.hpp"
 
 namespace sparsesmith {
@@ -63,12 +64,13 @@ void wait_for_turn(const TuningLock& lock, const TuningRequest& request, Reporte
   }
 }
 
-void settle_or_tune(const Platform& platform, int ordinal, const std::string& db_path, TuningRequest& request,
+void settle_or_tune(const Platform& platform, int ordinal, const Settings& settings, TuningRequest& request,
                     Reporter& reporter) {
-  Store store(db_path, Access::write);
+  Store store =
+      open_caches(settings, Access::write, [](const std::string&) {});  // The supervisor has complained.
   const DeviceInfo info = platform.describe(ordinal);
   Workload& workload = request.workload;
-  const TuningLock lock(db_path, info.key() + workload.problem.key());
+  const TuningLock lock(settings.db_path, info.key() + workload.problem.key());
   wait_for_turn(lock, request, reporter);
   const double start = platform.clock() - request.spent_s;
   const std::unique_ptr<Device> device = platform.open_device(ordinal);
@@ -101,11 +103,11 @@ void settle_or_tune(const Platform& platform, int ordinal, const std::string& db
 
 }  // namespace
 
-void work(const Platform& platform, int ordinal, const std::string& db_path, TuningRequest request,
+void work(const Platform& platform, int ordinal, const Settings& settings, TuningRequest request,
           std::FILE* events) {
   Reporter reporter(events);
   try {
-    settle_or_tune(platform, ordinal, db_path, request, reporter);
+    settle_or_tune(platform, ordinal, settings, request, reporter);
   } catch (const Error& error) {
     reporter.send({{"event", "error"}, {"kind", error.kind()}, {"text", error.what()}});
   } catch (const std::bad_alloc&) {

@@ -11,7 +11,7 @@ namespace sparsesmith {
 
 /// The worker's whole life: waits for its turn, and tunes unless the winners are there by then. With too
 /// little memory it tunes a smaller batch. Failures are reported on `events`, not thrown.
-void work(const Platform& platform, int ordinal, const std::string& db_path, TuningRequest request,
+void work(const Platform& platform, int ordinal, const Settings& settings, TuningRequest request,
           std::FILE* events);
 
 }  // namespace sparsesmith

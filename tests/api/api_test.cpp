@@ -188,10 +188,11 @@ TEST_F(Locale, ADecimalCommaChangesNoSourceKeyOrExport) {
   store_winner(store, paper_gpu(90), problem, [](Winner& winner) { winner.timing.time_us = 1234.5; });
   const auto everything = [&] {
     const Candidate guess = test_platform().catalog(problem, paper_gpu(90)).guesses().front();
-    const auto results = collect_results(store);
+    const auto results = collect_report(store, {});
     return text("{} {} {} {}", guess.plan.steps[1].kernel.source(), guess.config.text(), problem.key(),
                 parse_seconds("1.5s", "it")) +
-           json_report(results) + text_report(results);
+           json_report(results) + text_report(results) + html_report(results) + csv_report(results) +
+           t4_report(results);
   };
   const std::string expected = everything();
   if (run({"localedef", "-i", "de_DE", "-f", "UTF-8", folder_.path("de_DE.UTF-8")}).status != 0)

@@ -47,6 +47,16 @@ TEST_F(Commands, OnTheGpuASeparateProgramLearnsAndThenGetsItsWinners) {
   tune_and_launch("cuda");
 }
 
+TEST_F(Commands, LaunchesCarryRangesAndTheirSampledTimesReachTheReport) {
+  const Outcome outcome =
+      run({built("examples/train"), "cpu"},
+          {"NVTX_INJECTION64_PATH=" + built("tests/librange_listener.so"), "SPARSESMITH_TIMING=on"});
+  EXPECT_THAT(outcome.out, HasSubstr("push sparsesmith sparse-linear forward (cpu_slices)\npop\n"));
+  EXPECT_THAT(outcome.out, HasSubstr("push sparsesmith sparse-linear backward (cpu_slices)\npop\n"));
+  EXPECT_THAT(sparsesmith({"report"}).out,
+              testing::ContainsRegex("Timed in trainers(.|\n)*backward .* default +30[01] +4 "));
+}
+
 TEST_F(Commands, TuneSearchesOnceAndTheOtherCommandsSeeItsWinners) {
   const Outcome first = sparsesmith(Words{"tune", "--label", "first try"} + small_problem());
   ASSERT_EQ(first.status, 0) << first.err;

@@ -196,9 +196,14 @@ def test_a_patched_model_trains_copies_saves_forks_and_falls_back(scripts, layou
         ("", "", "composed-transformer"),
         ("tile(3, 1)", "repeat_interleave(3, 0)", "double-transformer"),
         ("torch.round(x * scale)", "torch.floor(x * scale + 0.5)", "double-transformer"),
+        (
+            "x + (torch.round(x * scale) / scale - x).detach()",
+            "2 * x + (torch.round(x * scale) / scale - 2 * x).detach()",
+            "double-transformer",
+        ),
         ("psqt, weight, bias, 1.0", "psqt, 1 * weight, bias, 1.0", "double-transformer"),
     ],
-    ids=["known", "other-virtual-rows", "other-ties", "more-in-forward"],
+    ids=["known", "other-virtual-rows", "other-ties", "other-gradient", "more-in-forward"],
 )
 def test_tables_are_taken_over_only_where_they_are_joined_as_we_would(scripts, old, new, operation):
     name = "composed_feature_transformer"

@@ -100,10 +100,13 @@ class PinnedGather final : public Family {
     for (const int size : hot_sizes(problem)) {
       if (shared_bytes(problem, config.set("hot", size)) <= room) hot = size;
     }
+    // Few rows a block keep few slices in use at once, and so in L2.
+    std::vector<int> sizes = tile_sizes(problem);
+    std::erase_if(sizes, [](int size) { return size > 1500; });
     return config.set("hot", hot)
-        .set("rows", best_tile(target, tile_sizes(problem), slices_of(ends_of(problem), config), hot / 4))
+        .set("rows", best_tile(target, sizes, slices_of(ends_of(problem), config), hot / 8))
         .set("threads", 1024)
-        .set("in_flight", 8);
+        .set("in_flight", problem.values ? 4 : 8);
   }
 
   Plan plan(const Target& target, const Config& config) const override {

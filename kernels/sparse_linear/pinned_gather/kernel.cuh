@@ -1,5 +1,5 @@
 // A block keeps one slice of the batch's hottest table rows in shared memory. A group of P::lanes lanes sums
-// one index row over that slice: its cold entries through L2, and then its hot ones from shared memory.
+// one index row over that slice: its hot entries from shared memory, and its cold ones through L2.
 //
 // L1 keeps what was read last, which on skewed indices is often a row that will not come again. Pinning the
 // hot rows more than halves the traffic from L2.
@@ -64,26 +64,29 @@ SPARSESMITH_DEVICE void split_rows(const Args& args) {
   extra.template finish<32>(args, lists.row);
 }
 
-/// A group holds a stretch of a list, 16 bytes a lane, and hands it round.
+/// A group holds a stretch of a list, long enough for most rows, and hands it round.
 template <class P, class Item>
 struct HeldList {
-  static constexpr unsigned each = 16 / sizeof(Item), stretch = P::lanes * each;
   static constexpr bool is_hot = sizeof(Item) == 2;
-  Words<16> words{};
+  static constexpr int per_word = 4 / sizeof(Item);
+  static constexpr int count =
+      smaller(4, power_of_two_from(groups_of(smaller(P::max_active / per_word, 32), P::lanes)));
+  static constexpr unsigned each = count * per_word, stretch = P::lanes * each;
+  Words<4 * count> words{};
   Floats<each> values{};
 
   SPARSESMITH_DEVICE void read(const Args& args, int row, unsigned first, unsigned length) {
     const unsigned at = first + threadIdx.x % P::lanes * each;
-    if (at >= length) return;
+    if (at >= (is_hot ? (length + 3) / 4 * 4 : length)) return;
     const RowLists<P> lists{args, row};
-    words = load_words<16>(lists.template list<Item>(is_hot ? region::hot_list : region::keys) + at);
+    words = load_words<4 * count>(lists.template list<Item>(is_hot ? region::hot_list : region::keys) + at);
     if constexpr (P::has_values)
       values = load<each>(lists.template list<float>(is_hot ? region::hot_values : region::values) + at);
   }
 
-  /// `first` is a multiple of `each`.
+  /// Counted from item `first`, a multiple of `each`.
   SPARSESMITH_DEVICE unsigned word(unsigned first, int i) const {
-    return __shfl_sync(whole_warp, words.at[i % 4], static_cast<int>(first / each) + i / 4, P::lanes);
+    return __shfl_sync(whole_warp, words.at[i % count], static_cast<int>(first / each) + i / count, P::lanes);
   }
 
   SPARSESMITH_DEVICE float value(unsigned first, int i) const {
@@ -129,7 +132,7 @@ class PinnedSlice {
     }
   }
 
-  /// `list` holds the first stretch.
+  /// Each `list` holds its first stretch.
   SPARSESMITH_DEVICE void add_cold(Sum& sum, HeldList<P, unsigned> list, int row, unsigned length) const {
     const unsigned wanted = active_ ? length : 0;
 #pragma unroll 1
@@ -198,34 +201,42 @@ SPARSESMITH_DEVICE void pinned_gather(const Args& args) {
   };
   if (blockIdx.x == 0 && threadIdx.x == 0) Output::begin(args);
 
-  // Rows differ in length, so each warp claims its next ones as it goes.
+  // Rows differ in length, so each warp claims its next ones as it goes. It has the lists of the
+  // next and the lengths of those after them on their way.
   auto* unclaimed =
       reinterpret_cast<int*>(static_cast<char*>(shared_memory()) + (P::hot + 1) * PinnedSlice<P>::row_bytes);
-  if (threadIdx.x == 0) *unclaimed = first + P::threads / P::lanes;
+  if (threadIdx.x == 0) *unclaimed = first + 2 * (P::threads / P::lanes);
   int row = first + static_cast<int>(threadIdx.x / P::lanes);
   unsigned lengths = lengths_of(row);
   const PinnedSlice<P> slice(args, column, active);
   slice.pin();
   HeldList<P, unsigned> cold;
+  HeldList<P, unsigned short> hot;
   cold.read(args, row, 0, lengths >> 16);
+  hot.read(args, row, 0, lengths & 0xffffU);
+  int next_row = row + P::threads / P::lanes;
+  unsigned next_lengths = lengths_of(next_row);
   __syncthreads();
 
   while (__any_sync(whole_warp, row < last)) {
-    HeldList<P, unsigned short> hot;
-    hot.read(args, row, 0, lengths & 0xffffU);
-    const int claimed =
-        __shfl_sync(whole_warp, threadIdx.x % 32 == 0 ? atomicAdd(unclaimed, warp_rows) : 0, 0);
-    const int next_row = claimed + static_cast<int>(threadIdx.x % 32 / P::lanes);
-    const unsigned next_lengths = lengths_of(next_row);
     typename PinnedSlice<P>::Sum sum;
-    slice.add_cold(sum, cold, row, lengths >> 16);
-    cold.read(args, next_row, 0, next_lengths >> 16);
+    HeldList<P, unsigned> next_cold;
+    next_cold.read(args, next_row, 0, next_lengths >> 16);
     slice.add_hot(sum, hot, row, lengths & 0xffffU);
+    hot.read(args, next_row, 0, next_lengths & 0xffffU);
+    const int claimed =
+        __shfl_sync(whole_warp, threadIdx.x % 32 == 0 ? atomicAdd(unclaimed, warp_rows) : 0, 0) +
+        static_cast<int>(threadIdx.x % 32 / P::lanes);
+    const unsigned claimed_lengths = lengths_of(claimed);
+    slice.add_cold(sum, cold, row, lengths >> 16);
     Floats<V> total = sum.total(args);
     if (P::has_bias && active) add(total, Table<P>::template bias<V>(args, column));
     Output::template finish<P::lanes>(args, row, column, active && row < last, total);
     row = next_row;
     lengths = next_lengths;
+    cold = next_cold;
+    next_row = claimed;
+    next_lengths = claimed_lengths;
   }
 }
 

@@ -35,7 +35,8 @@ class SlicedGather final : public Family {
 
   Config guess(const Target& target) const override {
     const Problem& problem = target.problem;
-    const int lanes = problem.width > 256 ? 16 : 32;
+    // Narrower slices keep more rows in L1, which pays where rows are long and name many.
+    const int lanes = problem.width > 256 && problem.max_active > 64 ? 16 : 32;
     Config config = slice_guess(std::string(name()), widest_table_vector(problem, {}), problem.width,
                                 lanes * 16 / problem.element_bytes(), lanes);
     config.set("in_flight", std::min(4, config.number("lanes")));

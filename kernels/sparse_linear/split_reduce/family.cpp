@@ -10,6 +10,10 @@ constexpr const char* header = "kernels/sparse_linear/split_reduce/kernel.cuh";
 
 const std::vector<int> part_counts{1, 2, 3, 4, 5, 6, 8, 11, 13, 16, 22, 26};
 
+bool has_vector_atomics(const DeviceInfo& device) {
+  return device.architecture >= 90 && device.shared_bytes_per_block > 64 << 10;
+}
+
 int columns_of(const Config& config) {
   return config.number("lanes") * config.number("vector");
 }
@@ -54,12 +58,15 @@ class SplitReduce final : public Family {
  public:
   std::string_view name() const override { return "split_reduce"; }
 
-  /// Its longer sort pays where clearing the table would cost more, or where nothing else can use tiles.
+  /// Its longer sort pays where clearing the table or atomics would cost more, or where nothing else can use
+  /// tiles.
   int priority(const Target& target) const override {
     const Problem& problem = target.problem;
     if (problem.most_rows() < 4096) return 15;
     return !may_add_atomically(problem) ||
-                   (table_bytes(problem) > 2e8 && !problem.is_transformer() && problem.most_rows() >= 16384)
+                   (!has_vector_atomics(target.device) && gathered_bytes(problem) > 1e9) ||
+                   (table_bytes(problem) > 2e8 && problem.alignment == 16 && !problem.is_transformer() &&
+                    problem.most_rows() >= 16384)
                ? 35
                : 25;
   }
@@ -82,7 +89,6 @@ class SplitReduce final : public Family {
         .numbers("hot", hot_sizes(problem))
         .numbers("threads", {256, 512, 768, 1024}, Level::fine)
         .numbers("in_flight", {2, 4, 8}, Level::fine)
-        .choices("prefetch", {"next", "none"}, Level::fine)
         .numbers("cold_lanes", {16, 32}, Level::fine)
         .numbers("cold_in_flight", {2, 4, 8}, Level::fine);
     if (problem.deterministic) space.numbers("parts", part_counts);
@@ -98,25 +104,30 @@ class SplitReduce final : public Family {
   Config guess(const Target& target) const override {
     const Problem& problem = target.problem;
     Config config{std::string(name())};
-    config.set("vector", problem.widest_vector()).set("lanes", 32 / problem.widest_vector());
+    // Before sm_90 each float of a vector is an atomic of its own, and narrower vectors keep them in fewer
+    // sectors.
+    const int vector = std::min(problem.widest_vector(), has_vector_atomics(target.device) ? 4 : 2);
+    config.set("vector", vector).set("lanes", 32 / vector);
     const std::int64_t slices = ceil_div(problem.width, columns_of(config));
     // The cold rows that are in flight need room in L1.
     std::vector<int> sizes = tile_sizes(problem);
-    std::erase_if(sizes, [&](std::int64_t size) {
-      return size * columns_of(config) * 4 >
-             std::min<std::int64_t>(target.device.shared_bytes_per_block, 195 << 10);
-    });
+    const std::int64_t room = std::min<std::int64_t>(target.device.shared_bytes_per_block, 195 << 10) -
+                              (problem.deterministic ? 4096 : 0);
+    std::erase_if(sizes, [&](std::int64_t size) { return size * columns_of(config) * 4 > room; });
     const int tile = problem.deterministic ? sizes.back() : best_tile(target, sizes, slices, 300);
     const auto waves_of_parts = [&](int parts) {
       return static_cast<double>(ceil_div(slices * parts, target.device.processors)) * (0.05 + 1.0 / parts);
     };
     const bool in_place = problem.dtype == DataType::float32 && BackwardPlan::key_fits(problem.inputs, tile);
     config.set("tile", tile)
-        .set("threads", tile > 512 ? 1024 : 512)
+        .set("threads", tile <= 512                                          ? 512
+                        : problem.is_transformer() && !problem.deterministic ? 768
+                                                                             : 1024)
         .set("in_flight", 4)
-        .set("cold_in_flight", 4)
+        .set("cold_in_flight", tile <= 512 && !problem.is_transformer() ? 8 : 4)
         .set("cold_lanes", 32)
         .set("cold", problem.deterministic ? "apart" : "fused")
+
         .set("sums", in_place ? "in_place" : "apart")
         .set("parts", *std::ranges::min_element(part_counts, {}, waves_of_parts));
     // As many hot rows as the scratch limit leaves room for, up to four times a tile's rows.
@@ -137,20 +148,22 @@ class SplitReduce final : public Family {
     BackwardPlan plan(problem, config);
     const Constants grouping =
         plan.add_grouping({.whole_runs = true, .hot = hot, .tile = tile, .sums_apart = apart});
+    // After a tile, a deterministic block keeps a vector and a key for each thread in its place.
+    const int closing_bytes = problem.deterministic ? threads * (config.number("vector") + 1) * 4 : 0;
+    const int tile_bytes = std::max(tile * columns_of(config) * 4, closing_bytes);
+    const int bias_bytes = problem.deterministic ? threads / 32 * columns_of(config) * 4 : 0;
     const Constants constants = grouping + numbers_of(config, {"vector", "lanes", "in_flight"}) +
                                 Constants{{"slice_major", true},
                                           {"wave", target.device.processors},
-                                          {"prefetch", config.is("prefetch", "next")},
                                           {"cold_lanes", fused ? config.number("cold_lanes") : 32},
                                           {"parts", parts},
+                                          {"tile_bytes", tile_bytes},
                                           {"fused_cold", fused},
                                           {"cold_in_flight", fused ? config.number("cold_in_flight") : 1}};
     const std::int64_t slices = ceil_div(problem.width, columns_of(config));
-    // After a tile, a deterministic block keeps a vector and a key for each thread in its place.
-    const int closing_bytes = problem.deterministic ? threads * (config.number("vector") + 1) * 4 : 0;
     Step step{plan.reading_gradient(make_kernel(problem, "split_reduce", header, threads, constants)),
               problem.deterministic ? Extent{slices * parts} : Extent{0, slices, tile, 1},
-              std::max(tile * columns_of(config) * 4, closing_bytes), hot_traffic(problem, config)};
+              tile_bytes + bias_bytes, hot_traffic(problem, config)};
     const Step cold = cold_step(plan, problem, config, grouping);
     if (fused) {
       step.traffic.memory += cold.traffic.memory;

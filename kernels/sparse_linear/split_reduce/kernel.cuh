@@ -99,15 +99,34 @@ class HotSlice {
     __syncthreads();
   }
 
-  SPARSESMITH_DEVICE void add_bias(Floats<V> sum) const {
-    float* bias = P::sums_apart ? reinterpret_cast<float*>(Grouping<P>{args_}.hot_sums(P::hot))
-                                : args_.get<float>(slot::grad_bias);
-    if constexpr (!P::deterministic) return add_to_bias<P, lanes>(bias, column_, sum);
-    sum = sum_down_block<P, lanes>(sum, shared_memory());
-    if (threadIdx.x < lanes && is_active()) atomic_add(bias + column_, sum);
+  /// Takes a thread's sum over one tile. A deterministic block keeps each warp's total after its tile.
+  SPARSESMITH_DEVICE void add_bias(Floats<V> sum, bool is_first) const {
+    if constexpr (!P::deterministic) return add_to_bias<P, lanes>(bias(), column_, sum);
+#pragma unroll
+    for (int i = 0; i < V; ++i) sum.at[i] = sum_across_lanes<lanes, 32>(sum.at[i]);
+    if (threadIdx.x % 32 >= lanes) return;
+    if (!is_first) add(sum, warp_bias(threadIdx.x / 32));
+    warp_bias(threadIdx.x / 32) = sum;
+  }
+
+  SPARSESMITH_DEVICE void close_bias() const {
+    if (threadIdx.x >= lanes || !is_active()) return;
+    Floats<V> sum{};
+    for (unsigned warp = 0; warp < P::threads / 32; ++warp) add(sum, warp_bias(warp));
+    atomic_add(bias() + column_, sum);
   }
 
  private:
+  SPARSESMITH_DEVICE float* bias() const {
+    return P::sums_apart ? reinterpret_cast<float*>(Grouping<P>{args_}.hot_sums(P::hot))
+                         : args_.get<float>(slot::grad_bias);
+  }
+
+  static SPARSESMITH_DEVICE Floats<V>& warp_bias(unsigned warp) {
+    return reinterpret_cast<Floats<V>*>(static_cast<char*>(shared_memory()) +
+                                        P::tile_bytes)[warp * lanes + threadIdx.x % 32];
+  }
+
   SPARSESMITH_DEVICE bool is_active() const { return Whole || column_ < P::width; }
 
   SPARSESMITH_DEVICE char* address(unsigned key) const {
@@ -131,23 +150,17 @@ SPARSESMITH_DEVICE void split_reduce(const Args& args) {
     });
   };
   const unsigned turns = P::deterministic ? Grouping<P>{args}.tiles() : 1;
-  Floats<P::vector> bias{};
+  const bool sums_bias = P::has_bias && (!P::deterministic || place.part == 0);
 #pragma unroll 1
   for (unsigned turn = 0; turn < turns; ++turn) {
     const unsigned tile = P::deterministic ? turn : place.part;
     with_slice([&](auto slice, auto width, auto whole) {
       constexpr int wide = decltype(width)::value;
-      add(bias,
-          stage_tile<P, Gradient, wide, wide, decltype(whole)::value>(
-              args, static_cast<int>(tile) * P::tile, first_column, static_cast<float*>(shared_memory())));
-      if constexpr (P::has_bias && !P::deterministic) slice.add_bias(bias);
+      const auto sum = stage_tile<P, Gradient, wide, wide, decltype(whole)::value>(
+          args, static_cast<int>(tile) * P::tile, first_column, static_cast<float*>(shared_memory()));
+      if (sums_bias) slice.add_bias(sum, turn == 0);
     });
     __syncthreads();
-    if constexpr (!P::deterministic) {
-      prefetch_next_tile<P, Gradient, columns>(args);
-    } else if (P::prefetch && place.part == turn % P::parts) {
-      prefetch_tile<P, Gradient, columns>(args, static_cast<int>(tile + 1) * P::tile, first_column);
-    }
     Run<P::vector, 1> open{};
     const auto reduce_hot_rows = [&](auto slice, auto, auto) {
       open = slice.reduce(tile, P::deterministic ? place.part : 0);
@@ -164,8 +177,7 @@ SPARSESMITH_DEVICE void split_reduce(const Args& args) {
     }
     if constexpr (P::deterministic) with_slice([&](auto slice, auto, auto) { slice.close_in_order(open); });
   }
-  if (P::has_bias && P::deterministic && place.part == 0)
-    with_slice([&](auto slice, auto, auto) { slice.add_bias(bias); });
+  if (P::deterministic && sums_bias) with_slice([](auto slice, auto, auto) { slice.close_bias(); });
 }
 
 /// A block moves one hot row's sums, or the bias's, to the gradient.

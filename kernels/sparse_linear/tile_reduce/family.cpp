@@ -55,8 +55,7 @@ class TileReduce final : public Family {
     BackwardPlan::add_prologue_choice(space, target.problem);
     BackwardPlan::add_bias_choice(space, target.problem);
     add_slice_choices(space, target.problem.widest_vector(), target.problem.width);
-    space.choices("clear", {"fused", "apart", "lazy"}, Level::fusion)
-        .choices("prefetch", {"next", "none"}, Level::fine)
+    space.choices("clear", {"fused", "apart"}, Level::fusion)
         .choices("layout", layouts)
         .numbers("tile", packable_tiles(target.problem))
         .numbers("in_flight", {2, 4, 8}, Level::fine)
@@ -65,7 +64,7 @@ class TileReduce final : public Family {
       const int chunks = slice_chunks(config);
       return slice_is_sound(config) && config.number("threads") >= 256 && slice_columns(config) <= 128 &&
              config.number("in_flight") * chunks * config.number("vector") <= 32 &&
-             !(config.is("layout", "none") && (config.is("bias", "fused") || config.is("prefetch", "next")));
+             !(config.is("layout", "none") && config.is("bias", "fused"));
     };
     return space;
   }
@@ -86,9 +85,6 @@ class TileReduce final : public Family {
     return config.set("tile", tile)
         .set("threads", tile > 512 ? 1024 : 512)
         .set("layout", "swizzled")
-        .set("clear", table_bytes(problem) > 2e8 && gathered_bytes(problem) > 4 * table_bytes(problem)
-                          ? "lazy"
-                          : "fused")
         .set("in_flight", slice_chunks(config) > 1 ? 2 : 4)
         .set("parts", parts);
   }
@@ -96,9 +92,7 @@ class TileReduce final : public Family {
   Plan plan(const Target& target, const Config& config) const override {
     const Problem& problem = target.problem;
     const int tile = config.number("tile"), parts = config.number("parts");
-    const bool lazy = config.is("clear", "lazy");
-    const Constants tiling{
-        {"tile", tile}, {"lazy_clear", lazy}, {"feature_bits", BackwardPlan::key_bits(problem.inputs)}};
+    const Constants tiling{{"tile", tile}, {"feature_bits", BackwardPlan::key_bits(problem.inputs)}};
     BackwardPlan plan(problem, config);
     const Extent entries{32, problem.max_active * 4};
     plan.reserve(region::counters, {0, 4, tile});
@@ -106,28 +100,20 @@ class TileReduce final : public Family {
     if (problem.values) plan.reserve(region::values, entries);
 
     if (config.is("clear", "apart")) plan.add_clearing();
-    if (lazy) plan.add_marking();
-    const std::int64_t clear_rows = round_up(ceil_div(1 << 17, problem.width), 32);
-    const std::int64_t clearing = lazy                          ? ceil_div(problem.inputs, clear_rows)
-                                  : config.is("clear", "fused") ? plan.clear_pieces()
-                                                                : 0;
+    const bool clears = config.is("clear", "fused");
     plan.add({make_kernel(problem, "tile_sort", "kernels/sparse_linear/tile_reduce/sort.cuh", 1024,
-                          tiling + Constants{{"parts", parts}, {"clear_rows", clear_rows}} +
-                              BackwardPlan::clear_constants()),
-              {clearing, parts, tile},
+                          tiling + Constants{{"parts", parts}} + BackwardPlan::clear_constants()),
+              {clears ? plan.clear_pieces() : 0, parts, tile},
               counter_bytes(problem, parts),
-              {.memory = clearing == 0 ? 0 : table_bytes(problem) / (lazy ? 2 : 1)}});
+              {.memory = clears ? table_bytes(problem) : 0}});
 
     // With one vector a lane there is nothing to swizzle, and the two layouts share a kernel.
     const bool as_plain = config.is("layout", "swizzled") && slice_chunks(config) == 1;
     const auto layout =
         std::ranges::find(layouts, as_plain ? "plain" : config.values().at("layout")) - layouts.begin();
     const int pitch = slice_columns(config) + (config.is("layout", "padded") ? config.number("vector") : 0);
-    const Constants constants{{"in_flight", config.number("in_flight")},
-                              {"layout", layout},
-                              {"wave", target.device.processors},
-                              {"prefetch", config.is("prefetch", "next")},
-                              {"fused_bias", plan.bias_is_fused()}};
+    const Constants constants{
+        {"in_flight", config.number("in_flight")}, {"layout", layout}, {"fused_bias", plan.bias_is_fused()}};
     plan.add({plan.reading_gradient(
                   make_kernel(problem, "tile_reduce", "kernels/sparse_linear/tile_reduce/kernel.cuh",
                               config.number("threads"), tiling + slice_constants(config) + constants)),

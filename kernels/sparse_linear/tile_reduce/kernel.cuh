@@ -2,8 +2,7 @@
 // tile's grouped entries, with one atomic at each change of feature.
 //
 // Each gradient is read from device memory once, and skewed indices give long runs: on Stockfish batches
-// about seven entries share an atomic. With P::lazy_clear the blocks also zero the rows that no entry names,
-// while device memory has little else to do.
+// about seven entries share an atomic.
 #pragma once
 
 #include "kernels/common/runs.cuh"
@@ -33,7 +32,6 @@ SPARSESMITH_DEVICE void reduce_tile(const Args& args, unsigned tile_number, int 
           sum);
     }
     __syncthreads();
-    prefetch_next_tile<P, Gradient, P::lanes * P::chunks * V>(args);
   } else if (first_column == 0) {
     check_rows<P, Gradient>(args, first_row, P::tile);
   }
@@ -60,12 +58,7 @@ SPARSESMITH_DEVICE void reduce_tile(const Args& args, unsigned tile_number, int 
     }
   };
   const AddToTable<P, chunks> write(args, column, active);
-  const auto last = reduce_runs<P, lanes, chunks, false>(scratch.entries, share, fetch, write, [&] {
-    if constexpr (P::lazy_clear) {
-      const unsigned count = (P::inputs + gridDim.x - 1) / gridDim.x;
-      clear_marked_rows<P>(args, blockIdx.x * count, count, false);
-    }
-  });
+  const auto last = reduce_runs<P, lanes, chunks, false>(scratch.entries, share, fetch, write);
   if (last.feature != no_feature<P>) write(last);
 }
 

@@ -2,11 +2,11 @@
 //
 // A tile has P::parts blocks. Each reads all its indices but counts only the features that leave its
 // remainder, so that the counters fit. That occupies few multiprocessors, and the blocks after them clear
-// the gradients on the others. With P::lazy_clear they clear only the rows that will be added to.
+// the gradients on the others.
 #pragma once
 
 #include "kernels/common/gradients.cuh"
-#include "kernels/common/marks.cuh"
+#include "kernels/common/indices.cuh"
 #include "kernels/common/runs.cuh"
 
 namespace sparsesmith {
@@ -21,26 +21,10 @@ struct TileScratch {
         entries(args, static_cast<long long>(tile) * P::tile * P::max_active) {}
 };
 
-/// The block's warps zero those of `count` rows from `first` on whose mark is `touched`.
-template <class P>
-SPARSESMITH_DEVICE void clear_marked_rows(const Args& args, unsigned first, unsigned count, bool touched) {
-  if (args.accumulate) return;
-#pragma unroll 1
-  for (unsigned row = first + threadIdx.x / 32; row < smaller<unsigned>(first + count, P::inputs);
-       row += P::threads / 32) {
-    if (args.rows == 0 || is_marked(touched_bits(args), row) == touched)
-      clear_row<P>(weight_gradient<P>(args, row, 0));
-  }
-}
-
 template <class P>
 SPARSESMITH_DEVICE void tile_sort(const Args& args) {
   const unsigned sorting = groups_of(args.rows, P::tile) * P::parts;
-  if (blockIdx.x >= sorting) {
-    if constexpr (!P::lazy_clear) return clear_piece<P>(args, blockIdx.x - sorting);
-    if (blockIdx.x == sorting) clear_bias<P>(args);
-    return clear_marked_rows<P>(args, (blockIdx.x - sorting) * P::clear_rows, P::clear_rows, true);
-  }
+  if (blockIdx.x >= sorting) return clear_piece<P>(args, blockIdx.x - sorting);
 
   constexpr unsigned counter_count = groups_of(P::inputs, P::parts);
   constexpr int together = P::index_bytes == 4 && !P::has_values ? 8 : 4;

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .._native import MAX_TABLES
 from ._composed_transformer import composed_feature_transform
@@ -77,21 +78,27 @@ def _by_definition(layer: Any, scales: Sequence[float] | None) -> list[Tensor]:
 def _joins_as_defined(layer: Any) -> bool:
     scales = (4.0, 10.0, 8.0)
     layer.quantization.weight_scales_dict.update(zip(_SCALE_KEYS, scales, strict=True))
-    parameters = list(layer.parameters())
-    for parameter in parameters:
-        # Many are ties, and some are large enough to meet a clamp.
-        parameter.data = (
-            torch.randint(-64, 65, parameter.shape) / 16 * 10 ** torch.randint(4, parameter.shape)
+    # Derivatives are compared in forward mode: a backward pass would start PyTorch's threads and the GPU's
+    # driver, before the trainer has had its say about either.
+    with forward_ad.dual_level():
+        for owner in layer.modules():
+            for name, parameter in list(owner.named_parameters(recurse=False)):
+                # Many are ties, and some are large enough to meet a clamp.
+                sizes, steps, slopes = (
+                    torch.randint(*span, parameter.shape) for span in ((4,), (-64, 65), (9,))
+                )
+                delattr(owner, name)
+                setattr(owner, name, forward_ad.make_dual(10**sizes * steps / 16, slopes.float()))
+        return all(
+            theirs.shape == ours.shape and torch.allclose(theirs, ours, atol=1e-3)
+            for rounds in (False, True)
+            for pair in zip(
+                layer.merged_weight_and_bias(rounds),
+                _by_definition(layer, scales if rounds else None),
+                strict=True,
+            )
+            for theirs, ours in zip(*map(forward_ad.unpack_dual, pair), strict=True)
         )
-    for rounds in (False, True):
-        both = layer.merged_weight_and_bias(rounds), _by_definition(layer, scales if rounds else None)
-        upstream = [torch.randint(-4, 5, result.shape).float() for result in both[1]]
-        theirs, ours = ([*results, *torch.autograd.grad(results, parameters, upstream)] for results in both)
-        if not all(
-            a.shape == b.shape and torch.allclose(a, b, atol=1e-3) for a, b in zip(theirs, ours, strict=True)
-        ):
-            return False
-    return True
 
 
 def _hands_tables_over(module: Any, layer: Any) -> bool:
@@ -115,7 +122,7 @@ def _is_known(module: Any, kind: type) -> bool:
     try:
         quantize = importlib.import_module("model.quantize")
         # The user's random numbers must be the same with and without the patch.
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.enable_grad():
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             torch.default_generator.manual_seed(0)
             quantization = quantize.QuantizationManager(quantize.QuantizationConfig())
             layer = module.ComposedFeatureTransformer([kind, kind], 2, 1, quantization)

@@ -13,12 +13,6 @@ SPARSESMITH_DEVICE bool is_marked(const unsigned* bits, unsigned row) {
   return (bits[row / 32] >> row % 32 & 1) != 0;
 }
 
-template <class P>
-SPARSESMITH_DEVICE void reset_marks(const Args& args) {
-  const unsigned word = blockIdx.x * P::threads + threadIdx.x;
-  if (word < groups_of(P::inputs, 32)) touched_bits(args)[word] = 0;
-}
-
 /// With P::in_shared a block gathers its P::rows rows' marks in shared memory first: every block would
 /// otherwise wait on the few lines of the hot rows.
 template <class P>

@@ -1,0 +1,43 @@
+#include "runtime/monitor.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "tuner/statistics.hpp"
+
+namespace sparsesmith {
+
+void Monitor::launch(const Executable& executable, const Args& args, void* stream, int period) {
+  const std::int64_t number = launches_.fetch_add(1, std::memory_order_relaxed) + 1;
+  if (period == 0 || number % period != 0) [[likely]] {
+    return executable.launch(args, stream);
+  }
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock.owns_lock() || device_.is_capturing(stream)) return executable.launch(args, stream);
+  collect();
+  if (pending_rows_ >= 0) return executable.launch(args, stream);
+  stopwatch_->start(stream);
+  executable.launch(args, stream);
+  stopwatch_->stop(stream);
+  pending_rows_ = args.rows;
+}
+
+void Monitor::collect() {
+  if (pending_rows_ < 0) return;
+  const std::optional<double> time_us = stopwatch_->read();
+  if (!time_us) return;
+  times_us_.at(samples_ % kept) = *time_us;
+  rows_.at(samples_ % kept) = std::exchange(pending_rows_, -1);
+  ++samples_;
+}
+
+Monitor::Reading Monitor::read() {
+  const std::scoped_lock lock(mutex_);
+  collect();
+  const std::size_t count = std::min(samples_, kept);
+  return {launches_, static_cast<std::int64_t>(samples_),
+          std::accumulate(rows_.begin(), rows_.end(), 0.0) / std::max(1.0, static_cast<double>(count)),
+          summarise(std::span(times_us_).first(count)).time_us};
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,165 @@
+// db export, db import, shared caches and compare.
+#include <gmock/gmock.h>
+
+#include <filesystem>
+
+#include "tests/support/devices.hpp"
+#include "tests/support/program.hpp"
+#include "tests/support/records.hpp"
+
+namespace sparsesmith {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+using Change = std::function<void(Winner&)>;
+
+class Sharing : public ProgramTest {
+ protected:
+  static void add(const std::string& path, const Change& change = nullptr, std::int64_t batch = 600) {
+    Store store(path, Access::write);
+    for (const Direction direction : both_directions)
+      store_winner(store, paper_gpu(90), small_linear(batch).facing(direction), change);
+  }
+
+  std::string other_ = folder_.path("other.db"), export_ = folder_.path("export.db");
+};
+
+TEST_F(Sharing, AnExportHasWinnersAndTrialsButNoBinariesOrBatches) {
+  add(db_, [](Winner& w) { w.run.label = "superseded"; });
+  add(db_);
+  {
+    Store store(db_, Access::write);
+    store.put_binary("source", 90, {"secret cubin", "nvrtc"});
+    store.put_sample(store.note_miss({"gpu", small_linear(), 600}), "secret batch");
+  }
+  for (int round = 0; round < 2; ++round) ASSERT_EQ(sparsesmith({"db", "export", export_}).status, 0);
+  const std::string bytes = read_file(export_);
+  EXPECT_THAT(bytes, Not(testing::AnyOf(HasSubstr("secret"), HasSubstr("superseded"))));
+  std::filesystem::permissions(export_, std::filesystem::perms::owner_read);
+  EXPECT_THAT(sparsesmith({"db", "list", "--db", export_}).out, HasSubstr("2 winners, 2 trials, 0 misses"));
+  EXPECT_EQ(sparsesmith({"db", "check", "--db", export_}).status, 0);
+  EXPECT_EQ(read_file(export_), bytes);
+}
+
+TEST_F(Sharing, AnExportWritesOverNothingButAnExport) {
+  EXPECT_EQ(sparsesmith({"db", "export", export_}).status, 1) << "there is nothing to export";
+  EXPECT_FALSE(std::filesystem::exists(export_));
+  add(db_);
+  add(other_);
+  ASSERT_EQ(sparsesmith({"db", "export", export_}).status, 0);
+  add(export_, nullptr, 5000);
+  for (const std::string& path : {db_, other_, export_, folder_.write("notes.txt", "mine")}) {
+    const std::string before = read_file(path);
+    EXPECT_EQ(sparsesmith({"db", "export", path}).status, 2) << path;
+    EXPECT_EQ(read_file(path), before);
+  }
+}
+
+TEST_F(Sharing, ImportKeepsTheBetterFoundedAndRepeatingItChangesNothing) {
+  const std::vector<std::tuple<const char*, Change, Change>> better_and_worse{
+      {"current", nullptr, [](Winner& w) { w.source = "older", w.run.real_sample = true; }},
+      {"real", [](Winner& w) { w.run.real_sample = true, w.run.workload = "sample:1"; },
+       [](Winner& w) { w.timing.time_us = 50; }},
+      {"clean", nullptr, [](Winner& w) { w.noise = "busy", w.timing.time_us = 50; }},
+      {"faster", [](Winner& w) { w.timing.time_us = 90; }, nullptr}};
+  for (const auto& [why, better, worse] : better_and_worse) {
+    for (const bool incoming : {false, true}) {
+      for (const std::string& path : {db_, other_}) std::filesystem::remove(path);
+      add(db_, incoming ? worse : better);
+      add(other_, incoming ? better : worse);
+      const std::string uid = Store(incoming ? other_ : db_, Access::read).winners().back().run.uid;
+      EXPECT_THAT(sparsesmith({"db", "import", other_}).out, HasSubstr(incoming ? "1 replaced" : "1 kept"))
+          << why;
+      const std::string bytes = read_file(db_);
+      EXPECT_THAT(sparsesmith({"db", "import", other_}).out, HasSubstr("1 kept"));
+      EXPECT_EQ(read_file(db_), bytes);
+      const Store store(db_, Access::read);
+      EXPECT_EQ(store.winners().back().run.uid, uid) << why;
+      EXPECT_EQ(store.trials(store.winners().back().run.id).size(), 1U);
+    }
+  }
+}
+
+TEST_F(Sharing, ImportTakesNoBinaryAndNoIllegalConfig) {
+  add(other_);
+  add(
+      other_,
+      [](Winner& w) {
+        w.config = w.run.problem.direction == Direction::forward ? w.config : "tile_reduce(tile=7)";
+      },
+      5000);
+  Store(other_, Access::write).put_binary("source", 90, {"cubin", "nvrtc"});
+  const Outcome outcome = sparsesmith({"db", "import", other_});
+  EXPECT_THAT(outcome.out, HasSubstr("1 problems added"));
+  EXPECT_THAT(outcome.err, HasSubstr("tile_reduce(tile=7)"));
+  EXPECT_EQ(Store(db_, Access::read).winners().size(), 2U) << "a pair moves whole or not at all";
+  EXPECT_THAT(Store(db_, Access::read).binaries("source", 90), testing::IsEmpty());
+}
+
+TEST_F(Sharing, AnImportThatFailsLeavesTheCacheAsItWas) {
+  add(db_);
+  for (const std::int64_t batch : {100, 5000, 70000}) add(other_, nullptr, batch);
+  {
+    Store source(other_, Access::write);
+    source.atomically([&] {
+      for (int i = 0; i < 500; ++i) source.add_trial(6, {.config = "a()", .log = std::string(4000, 'x')});
+    });
+  }
+  const std::string before = read_file(db_);
+  for (const std::string& bad : {folder_.path("absent.db"), folder_.write("text.db", "no database at all")})
+    EXPECT_EQ(sparsesmith({"db", "import", bad}).status, 2);
+  EXPECT_EQ(run({"/bin/sh", "-c", "trap '' XFSZ; ulimit -f 1000; exec \"$0\" db import \"$1\"",
+                 built("sparsesmith"), other_})
+                .status,
+            1);
+  EXPECT_EQ(Store(db_, Access::read).winners().size(), 2U);
+  EXPECT_EQ(read_file(db_), before);
+}
+
+TEST_F(Sharing, ASharedFileServesLaunchesAndTunesAndIsNeverWritten) {
+  const Words train{built("examples/train"), "cpu"};
+  run(train);
+  ASSERT_EQ(sparsesmith({"tune", "--device", "cpu", "--budget", "1s"}).status, 0);
+  ASSERT_EQ(sparsesmith({"db", "export", export_}).status, 0);
+  const std::string bytes = read_file(export_),
+                    garbage = folder_.write("garbage.db", "garbage, and more garbage");
+  for (const std::string& first : {other_, garbage}) {
+    const Outcome outcome =
+        run(train, {"SPARSESMITH_DB=" + first + ':' + folder_.path("absent.db") + ':' + export_});
+    EXPECT_THAT(outcome.out, testing::ContainsRegex("its winner(.|\n)*its winner"));
+    EXPECT_THAT(outcome.err, HasSubstr("absent.db"));
+  }
+  const Words list{"SPARSESMITH_DB=" + other_ + ':' + export_};
+  const Words same{"tune", "--device",     "cpu", "--budget", "1s",  "--inputs",     "768",         "--width",
+                   "64",   "--max-active", "32",  "--batch",  "512", "--activation", "clipped-relu"};
+  EXPECT_THAT(sparsesmith(same, list).out, HasSubstr("Already tuned"));
+  EXPECT_THAT(sparsesmith({"report", "--format", "csv"}, list).out, HasSubstr("cpu_slices"));
+  ASSERT_EQ(sparsesmith(Words{"tune"} + small_problem(), list).status, 0);
+  EXPECT_EQ(Store(other_, Access::read).winners().size(), 2U);
+  EXPECT_THAT(sparsesmith({"db", "list"}, list).out, HasSubstr("4 winners"));
+  EXPECT_EQ(read_file(export_), bytes);
+}
+
+TEST_F(Sharing, CompareMarksOnlyChangesBeyondNoise) {
+  const std::vector<std::pair<Change, const char*>> cases{
+      {[](Winner& w) { w.timing.time_us = 102; }, "same"},
+      {[](Winner& w) { w.timing = {110, 0.4, 8}; }, "same"},
+      {[](Winner& w) { w.timing.time_us = 80; }, "faster"},
+      {[](Winner& w) { w.timing.time_us = 120, w.noise = "busy"; }, "noisy"},
+      {[](Winner& w) { w.timing.time_us = 120, w.run.workload = "sample:1"; }, "other indices"},
+      {[](Winner& w) { w.timing.time_us = 120; }, "REGRESSION"}};
+  add(db_);
+  add(db_, nullptr, 5000);
+  for (const auto& [change, verdict] : cases) {
+    add(other_, change);
+    const Outcome outcome = sparsesmith({"compare", db_, other_, "--fail-on-regression"});
+    EXPECT_THAT(outcome.out, testing::AllOf(HasSubstr(verdict), HasSubstr("2 shared")));
+    EXPECT_EQ(outcome.status, std::string(verdict) == "REGRESSION" ? 1 : 0) << verdict;
+  }
+  EXPECT_EQ(sparsesmith({"compare", db_, other_}).status, 0);
+  EXPECT_EQ(sparsesmith({"compare", db_, folder_.path("absent.db")}).status, 2);
+}
+
+}  // namespace
+}  // namespace sparsesmith
