@@ -7,7 +7,9 @@ namespace sparsesmith {
 
 /// The block loads P::tile rows of `Columns` columns, `Pitch` floats apart; a barrier must follow. A thread
 /// always loads the same columns, and gives their sum. The loads leave the caches to what will be used again.
-template <class P, class Gradient, int Columns, int Pitch, bool Whole>
+///
+/// With `Spread`, vector j of a tile's row holds the columns j, j + Columns / V, and so on.
+template <class P, class Gradient, int Columns, int Pitch, bool Whole, bool Spread = false>
 SPARSESMITH_DEVICE Floats<P::vector> stage_tile(const Args& args, int first_row, int first_column,
                                                 float* tile) {
   constexpr int V = P::vector, per_row = Columns / V, rows_at_once = P::threads / per_row;
@@ -28,7 +30,14 @@ SPARSESMITH_DEVICE Floats<P::vector> stage_tile(const Args& args, int first_row,
 #pragma unroll
       for (int i = 0; i < together; ++i) {
         if (row + i * rows_at_once >= rows) break;
-        *reinterpret_cast<Floats<V>*>(tile + (row + i * rows_at_once) * Pitch + offset) = gradients[i];
+        float* staged = tile + (row + i * rows_at_once) * Pitch;
+        if constexpr (Spread) {
+#pragma unroll
+          for (int j = 0; j < V; ++j)
+            staged[(offset + j) % per_row * V + (offset + j) / per_row] = gradients[i].at[j];
+        } else {
+          *reinterpret_cast<Floats<V>*>(staged + offset) = gradients[i];
+        }
         add(sum, gradients[i]);
       }
     }

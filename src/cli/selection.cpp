@@ -74,7 +74,7 @@ std::vector<Workload> make_workloads(ProblemOptions options, const Preset* prese
   }
   options.op = name_of(Op::composed_transformer);
   workloads.push_back(make_workload(options, preset, sample));
-  for (Workload& workload : workloads) workload.budget_share = 0.5;
+  for (Workload& workload : workloads) workload.budget_share = 0.475;  // Each also starts a process.
   return workloads;
 }
 

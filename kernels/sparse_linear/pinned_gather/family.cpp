@@ -44,7 +44,7 @@ Traffic traffic_of(const Problem& problem, const Config& config) {
 void reserve_lists(Plan& plan, const Problem& problem) {
   const std::int64_t slots = round_up(problem.max_active, 8);
   plan.reserve(region::counters, {problem.inputs * 4});
-  plan.reserve(region::list_lengths, {0, 4});
+  plan.reserve(region::list_lengths, {0, 8});
   plan.reserve(region::hot_list, {0, slots * 2});
   plan.reserve(region::keys, {0, slots * 4});
   if (!problem.values) return;
@@ -58,8 +58,7 @@ class PinnedGather final : public Family {
 
   /// Finding the hot rows takes a few launches, which a large gather of long rows repays.
   int priority(const Target& target) const override {
-    const bool roomy = target.device.shared_bytes_per_block > 128 << 10;
-    return roomy && target.problem.alignment == 16 && target.problem.max_active > 64 &&
+    return target.problem.alignment == 16 && target.problem.max_active > 64 &&
                    gathered_bytes(target.problem) > 2e9
                ? 30
                : 5;
@@ -118,9 +117,10 @@ class PinnedGather final : public Family {
       return with_end(make_kernel(problem, name, header, threads, Constants{{"hot", hot}} + constants), ends,
                       ends.sliced_output);
     };
-    constexpr int helper_threads = 256;
+    const int helper_threads = problem.views() == 1 ? 512 : 256;
     Plan plan;
-    plan.steps.push_back({kernel("split_rows", helper_threads, {}), {0, 1, helper_threads / 32}});
+    plan.steps.push_back(
+        {kernel("split_rows", helper_threads, {}), {0, 1, helper_threads / 32}, helper_threads / 8});
     plan.steps.push_back(
         {kernel("pinned_gather", config.number("threads"),
                 numbers_of(config, {"vector", "lanes", "rows", "in_flight"}) + Constants{{"format", format}}),

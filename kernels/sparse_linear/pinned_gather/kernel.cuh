@@ -23,18 +23,25 @@ struct RowLists {
   SPARSESMITH_DEVICE T* list(int region) const {
     return static_cast<T*>(args.scratch[region]) + static_cast<long long>(row) * pitch;
   }
-
-  /// The hot list's in the low half, and the cold list's in the high.
-  SPARSESMITH_DEVICE unsigned* lengths() const {
-    return static_cast<unsigned*>(args.scratch[region::list_lengths]) + row;
-  }
 };
+
+/// An index row and the lengths of its lists. The gather takes rows in the order of these records.
+struct alignas(8) Listed {
+  int row;
+  unsigned lengths;
+
+  SPARSESMITH_DEVICE unsigned hot() const { return lengths & 0xffffU; }
+  SPARSESMITH_DEVICE unsigned cold() const { return lengths >> 16; }
+};
+
+SPARSESMITH_DEVICE Listed* listed_rows(const Args& args) {
+  return static_cast<Listed*>(args.scratch[region::list_lengths]);
+}
 
 /// A warp makes one row's lists.
 template <class P, class Output>
-SPARSESMITH_DEVICE void split_rows(const Args& args) {
-  const RowLists<P> lists{args, static_cast<int>(blockIdx.x * (P::threads / 32) + threadIdx.x / 32)};
-  if (lists.row >= args.rows) return;
+SPARSESMITH_DEVICE Listed split_row(const Args& args, int row) {
+  const RowLists<P> lists{args, row};
   const unsigned lane = threadIdx.x % 32, lower_lanes = (1U << lane) - 1;
   const auto put_hot = [&](unsigned at, unsigned slot, float value) {
     lists.template list<unsigned short>(region::hot_list)[at] = static_cast<unsigned short>(slot);
@@ -60,8 +67,27 @@ SPARSESMITH_DEVICE void split_rows(const Args& args) {
     cold += cursor.count - __popc(hot_lanes);
   }
   if (lane < (4 - hot % 4) % 4) put_hot(hot + lane, P::hot, 0);
-  if (lane == 0) *lists.lengths() = cold << 16 | hot;
   extra.template finish<32>(args, lists.row);
+  return {row, cold << 16 | hot};
+}
+
+/// A block lists its rows by length, since the groups of a warp wait for the longest of theirs. Two views
+/// must stay side by side, and are about equally long anyway.
+template <class P, class Output>
+SPARSESMITH_DEVICE void split_rows(const Args& args) {
+  constexpr int warps = P::threads / 32;
+  const int first = static_cast<int>(blockIdx.x) * warps, warp = static_cast<int>(threadIdx.x / 32);
+  const int count = smaller(warps, args.rows - first), lane = static_cast<int>(threadIdx.x % 32);
+  const Listed listed = warp < count ? split_row<P, Output>(args, first + warp) : Listed{};
+  int place = warp;
+  if constexpr (P::views == 1) {
+    auto* keys = static_cast<int*>(shared_memory());
+    const int key = static_cast<int>(listed.hot() + listed.cold()) * warps + warp;
+    if (lane == 0) keys[warp] = key;
+    __syncthreads();
+    place = __popc(__ballot_sync(whole_warp, lane < count && keys[lane] < key));
+  }
+  if (lane == 0 && warp < count) listed_rows(args)[first + place] = listed;
 }
 
 /// A group holds a stretch of a list, long enough for most rows, and hands it round.
@@ -196,9 +222,7 @@ SPARSESMITH_DEVICE void pinned_gather(const Args& args) {
   const int column = lane / side_lanes * Output::span + offset;
   const bool active = Output::span % (side_lanes * V) == 0 || offset < Output::span;
   const int first = static_cast<int>(place.part) * P::rows, last = smaller(first + P::rows, args.rows);
-  const auto lengths_of = [&](int row) {
-    return row < last ? load_words<4>(RowLists<P>{args, row}.lengths()).at[0] : 0;
-  };
+  const auto listed_at = [&](int item) { return item < last ? listed_rows(args)[item] : Listed{-1, 0}; };
   if (blockIdx.x == 0 && threadIdx.x == 0) Output::begin(args);
 
   // Rows differ in length, so each warp claims its next ones as it goes. It has the lists of the
@@ -206,37 +230,32 @@ SPARSESMITH_DEVICE void pinned_gather(const Args& args) {
   auto* unclaimed =
       reinterpret_cast<int*>(static_cast<char*>(shared_memory()) + (P::hot + 1) * PinnedSlice<P>::row_bytes);
   if (threadIdx.x == 0) *unclaimed = first + 2 * (P::threads / P::lanes);
-  int row = first + static_cast<int>(threadIdx.x / P::lanes);
-  unsigned lengths = lengths_of(row);
+  Listed now = listed_at(first + static_cast<int>(threadIdx.x / P::lanes));
+  Listed next = listed_at(first + static_cast<int>((P::threads + threadIdx.x) / P::lanes));
   const PinnedSlice<P> slice(args, column, active);
   slice.pin();
   HeldList<P, unsigned> cold;
   HeldList<P, unsigned short> hot;
-  cold.read(args, row, 0, lengths >> 16);
-  hot.read(args, row, 0, lengths & 0xffffU);
-  int next_row = row + P::threads / P::lanes;
-  unsigned next_lengths = lengths_of(next_row);
+  cold.read(args, now.row, 0, now.cold());
+  hot.read(args, now.row, 0, now.hot());
   __syncthreads();
 
-  while (__any_sync(whole_warp, row < last)) {
+  while (__any_sync(whole_warp, now.row >= 0)) {
     typename PinnedSlice<P>::Sum sum;
     HeldList<P, unsigned> next_cold;
-    next_cold.read(args, next_row, 0, next_lengths >> 16);
-    slice.add_hot(sum, hot, row, lengths & 0xffffU);
-    hot.read(args, next_row, 0, next_lengths & 0xffffU);
+    next_cold.read(args, next.row, 0, next.cold());
+    slice.add_hot(sum, hot, now.row, now.hot());
+    hot.read(args, next.row, 0, next.hot());
     const int claimed =
-        __shfl_sync(whole_warp, threadIdx.x % 32 == 0 ? atomicAdd(unclaimed, warp_rows) : 0, 0) +
-        static_cast<int>(threadIdx.x % 32 / P::lanes);
-    const unsigned claimed_lengths = lengths_of(claimed);
-    slice.add_cold(sum, cold, row, lengths >> 16);
+        __shfl_sync(whole_warp, threadIdx.x % 32 == 0 ? atomicAdd(unclaimed, warp_rows) : 0, 0);
+    const Listed later = listed_at(claimed + static_cast<int>(threadIdx.x % 32 / P::lanes));
+    slice.add_cold(sum, cold, now.row, now.cold());
     Floats<V> total = sum.total(args);
     if (P::has_bias && active) add(total, Table<P>::template bias<V>(args, column));
-    Output::template finish<P::lanes>(args, row, column, active && row < last, total);
-    row = next_row;
-    lengths = next_lengths;
+    Output::template finish<P::lanes>(args, now.row, column, active && now.row >= 0, total);
+    now = next;
+    next = later;
     cold = next_cold;
-    next_row = claimed;
-    next_lengths = claimed_lengths;
   }
 }
 

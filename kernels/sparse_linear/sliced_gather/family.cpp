@@ -38,7 +38,7 @@ class SlicedGather final : public Family {
     // Narrower slices keep more rows in L1, which pays where rows are long and name many.
     const int lanes = problem.width > 256 && problem.max_active > 64 ? 16 : 32;
     Config config = slice_guess(std::string(name()), widest_table_vector(problem, {}), problem.width,
-                                lanes * 16 / problem.element_bytes(), lanes);
+                                lanes * 16 / problem.element_bytes(), problem.alignment == 16 ? lanes : 32);
     config.set("in_flight", std::min(4, config.number("lanes")));
     return config.set("tail", can_fold_tail(config, target.problem.width) ? "folded" : "apart");
   }

@@ -66,7 +66,7 @@ class SplitReduce final : public Family {
     return !may_add_atomically(problem) ||
                    (!has_vector_atomics(target.device) && gathered_bytes(problem) > 1e9) ||
                    (table_bytes(problem) > 2e8 && problem.alignment == 16 && !problem.is_transformer() &&
-                    problem.most_rows() >= 16384)
+                    problem.most_rows() >= 16384 && batch_bytes(problem) < 2e8)
                ? 35
                : 25;
   }
@@ -84,6 +84,7 @@ class SplitReduce final : public Family {
         .choices("sums", problem.dtype == DataType::float32 ? Names{"in_place", "apart"} : Names{"apart"},
                  Level::fusion)
         .numbers("vector", powers_of_two(1, problem.widest_vector()))
+        .choices("atomics", {"vector", "spread"})
         .numbers("lanes", {8, 16, 32})
         .numbers("tile", tile_sizes(problem))
         .numbers("hot", hot_sizes(problem))
@@ -104,10 +105,8 @@ class SplitReduce final : public Family {
   Config guess(const Target& target) const override {
     const Problem& problem = target.problem;
     Config config{std::string(name())};
-    // Before sm_90 each float of a vector is an atomic of its own, and narrower vectors keep them in fewer
-    // sectors.
-    const int vector = std::min(problem.widest_vector(), has_vector_atomics(target.device) ? 4 : 2);
-    config.set("vector", vector).set("lanes", 32 / vector);
+    config.set("vector", problem.widest_vector()).set("lanes", 32 / problem.widest_vector());
+    config.set("atomics", has_vector_atomics(target.device) ? "vector" : "spread");
     const std::int64_t slices = ceil_div(problem.width, columns_of(config));
     // The cold rows that are in flight need room in L1.
     std::vector<int> sizes = tile_sizes(problem);
@@ -152,14 +151,16 @@ class SplitReduce final : public Family {
     const int closing_bytes = problem.deterministic ? threads * (config.number("vector") + 1) * 4 : 0;
     const int tile_bytes = std::max(tile * columns_of(config) * 4, closing_bytes);
     const int bias_bytes = problem.deterministic ? threads / 32 * columns_of(config) * 4 : 0;
-    const Constants constants = grouping + numbers_of(config, {"vector", "lanes", "in_flight"}) +
-                                Constants{{"slice_major", true},
-                                          {"wave", target.device.processors},
-                                          {"cold_lanes", fused ? config.number("cold_lanes") : 32},
-                                          {"parts", parts},
-                                          {"tile_bytes", tile_bytes},
-                                          {"fused_cold", fused},
-                                          {"cold_in_flight", fused ? config.number("cold_in_flight") : 1}};
+    const Constants constants =
+        grouping + numbers_of(config, {"vector", "lanes", "in_flight"}) +
+        Constants{{"slice_major", true},
+                  {"wave", target.device.processors},
+                  {"cold_lanes", fused ? config.number("cold_lanes") : 32},
+                  {"parts", parts},
+                  {"spread", config.is("atomics", "spread") && config.number("vector") > 1},
+                  {"tile_bytes", tile_bytes},
+                  {"fused_cold", fused},
+                  {"cold_in_flight", fused ? config.number("cold_in_flight") : 1}};
     const std::int64_t slices = ceil_div(problem.width, columns_of(config));
     Step step{plan.reading_gradient(make_kernel(problem, "split_reduce", header, threads, constants)),
               problem.deterministic ? Extent{slices * parts} : Extent{0, slices, tile, 1},

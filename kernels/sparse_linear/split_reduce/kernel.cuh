@@ -4,6 +4,9 @@
 // The first is bound by shared memory and the second by device memory. With P::fused_cold every block does
 // both, half of its warps in each order, so that they overlap.
 //
+// Before sm_90 each float is an atomic of its own. With P::spread, neighbouring lanes then add to
+// neighbouring floats, and so fill their sectors.
+//
 // With P::deterministic a block takes one of P::parts ranges of the hot rows through all tiles in turn. No
 // other block adds to its elements, and barriers order its own adds.
 #pragma once
@@ -70,15 +73,14 @@ class HotSlice {
         },
         [&](const Open& run) {
           const unsigned pitch = P::sums_apart ? Grouping<P>::sums_pitch : args_.pitch[slot::grad_weight];
-          if (is_active())
-            atomic_add(P::sums_apart || P::tables == 1 ? first_row + 1ULL * run.feature * pitch
-                                                       : address(run.feature),
-                       run.sum[0]);
+          add_run(
+              P::sums_apart || P::tables == 1 ? first_row + 1ULL * run.feature * pitch : address(run.feature),
+              run.sum[0]);
         });
   }
 
   SPARSESMITH_DEVICE void close(const Open& run) const {
-    if (run.feature != no_feature<HotPass<P>> && is_active()) atomic_add(address(run.feature), run.sum[0]);
+    if (run.feature != no_feature<HotPass<P>>) add_run(address(run.feature), run.sum[0]);
   }
 
   /// The whole block calls it. Of the groups that share a run, the first adds up the others' parts in order.
@@ -129,9 +131,26 @@ class HotSlice {
 
   SPARSESMITH_DEVICE bool is_active() const { return Whole || column_ < P::width; }
 
+  /// The first that this lane adds to.
+  SPARSESMITH_DEVICE int hot_column() const {
+    return column_ - (P::spread ? static_cast<int>(threadIdx.x % lanes) * (V - 1) : 0);
+  }
+
   SPARSESMITH_DEVICE char* address(unsigned key) const {
-    return P::sums_apart ? Grouping<P>{args_}.hot_sums(key) + column_ * 4
-                         : weight_gradient<P>(args_, key, column_);
+    return P::sums_apart ? Grouping<P>{args_}.hot_sums(key) + hot_column() * 4
+                         : weight_gradient<P>(args_, key, hot_column());
+  }
+
+  SPARSESMITH_DEVICE void add_run(char* to, const Floats<V>& sum) const {
+    if constexpr (P::spread) {
+#pragma unroll
+      for (int i = 0; i < V; ++i) {
+        if (Whole || hot_column() + i * lanes < P::width)
+          atomic_add(to + i * lanes * 4, Floats<1>{sum.at[i]});
+      }
+    } else if (is_active()) {
+      atomic_add(to, sum);
+    }
   }
 
   const Args& args_;
@@ -156,7 +175,7 @@ SPARSESMITH_DEVICE void split_reduce(const Args& args) {
     const unsigned tile = P::deterministic ? turn : place.part;
     with_slice([&](auto slice, auto width, auto whole) {
       constexpr int wide = decltype(width)::value;
-      const auto sum = stage_tile<P, Gradient, wide, wide, decltype(whole)::value>(
+      const auto sum = stage_tile<P, Gradient, wide, wide, decltype(whole)::value, P::spread>(
           args, static_cast<int>(tile) * P::tile, first_column, static_cast<float*>(shared_memory()));
       if (sums_bias) slice.add_bias(sum, turn == 0);
     });

@@ -84,6 +84,7 @@ class TileReduce final : public Family {
       parts *= 2;
     return config.set("tile", tile)
         .set("threads", tile > 512 ? 1024 : 512)
+        .set("order", table_bytes(problem) < 1.2e8 ? "rows" : "slices")  // Whether the rows in use fit in L2.
         .set("layout", "swizzled")
         .set("in_flight", slice_chunks(config) > 1 ? 2 : 4)
         .set("parts", parts);

@@ -85,7 +85,7 @@ def _joins_as_defined(layer: Any) -> bool:
             for name, parameter in list(owner.named_parameters(recurse=False)):
                 # Many are ties, and some are large enough to meet a clamp.
                 sizes, steps, slopes = (
-                    torch.randint(*span, parameter.shape) for span in ((4,), (-64, 65), (9,))
+                    torch.randint(*span, parameter.shape) for span in ((0, 4), (-64, 65), (0, 9))
                 )
                 delattr(owner, name)
                 setattr(owner, name, forward_ad.make_dual(10**sizes * steps / 16, slopes.float()))
