@@ -108,7 +108,9 @@ class Parser {
   void add_tune() {
     CLI::App& app = add_problem(add("tune", "Find and store the fastest kernels", tune_command));
     add_search(app);
-    app.add_option("--budget", options.budget, "Time for each problem (default: SPARSESMITH_BUDGET, or 60s)");
+    app.add_option(
+        "--budget", options.budget,
+        "Time for each problem (default: SPARSESMITH_BUDGET, or 60s, which a preset's operations share)");
     app.add_option("--label", options.label, "A note stored with the results");
     app.add_flag("--force", options.force, "Search even where there is a winner");
     app.add_option("--max-memory", options.max_memory, "The most device memory to use, such as 4G");

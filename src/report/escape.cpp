@@ -70,7 +70,9 @@ std::string markdown_text(std::string_view untrusted) {
     escaped +=
         special.find(c) == std::string_view::npos || within_word ? std::string(1, c) : text("&#{};", int{c});
     // GitHub finds mentions, references, links and emoji in the text that results, so those are broken up.
-    if (c == '@' || c == '#' || (c == ':' && after != ' ') || (after == '.' && (c == 'w' || c == 'W')))
+    if (c == '@' || c == '#' ||
+        (c == ':' && after != ' ' && !(is_alphanumeric(before) && is_alphanumeric(after))) ||
+        (after == '.' && (c == 'w' || c == 'W')))
       escaped += unseen_space;
   }
   return escaped;

@@ -61,7 +61,7 @@ std::string Table::html() const {
                       : sparsesmith::text("<td{} data-h=\"{}\">{}", kind, html_text(rows_[0][i]),
                                           html_text(row[i]));
     }
-    page += is_head ? "<tbody>" : "\n";
+    page += is_head ? "<tbody>" : "</tr>\n";
   }
   return page + "</table>\n";
 }

@@ -47,6 +47,18 @@ TEST_F(Commands, OnTheGpuASeparateProgramLearnsAndThenGetsItsWinners) {
   tune_and_launch("cuda");
 }
 
+TEST_F(Commands, APresetTunesBothOfItsTrainersOperationsWithinOneDefaultBudget) {
+  ASSERT_EQ(sparsesmith({"tune", "--preset", "halfka-128", "--batch", "64", "--device", "cpu", "--strategy",
+                         "exhaustive"})
+                .status,
+            0);
+  const std::vector<Winner> winners = Store(db_, Access::read).winners();
+  ASSERT_EQ(winners.size(), 4U);
+  EXPECT_EQ(winners[0].run.problem.op, Op::double_transformer);
+  EXPECT_THAT(winners[2].run.problem.key(), HasSubstr("tables=24576/768 rounding=binary"));
+  EXPECT_LT(winners[0].run.budget_s + winners[2].run.budget_s, 60);
+}
+
 TEST_F(Commands, LaunchesCarryRangesAndTheirSampledTimesReachTheReport) {
   const Outcome outcome =
       run({built("examples/train"), "cpu"},
@@ -106,6 +118,12 @@ TEST_F(Commands, BadArgumentsExitWithTwoAndTouchNothing) {
       {{}, "Usage"},
       {{"tune", "--speed"}, "--speed"},
       {{"tune", "--preset", "chess"}, "threats-1024"},
+      {{"tune", "--preset", "halfka-128", "--tables", "100/x"}, "ROWS/VIRTUAL_ROWS"},
+      {{"tune", "--preset", "halfka-128", "--tables", "1,2,3,4,5"}, "up to 4 tables"},
+      {{"tune", "--preset", "halfka-128", "--tables", "100/101"}, "virtual rows is 101"},
+      {{"tune", "--preset", "halfka-128", "--tables", "100", "--inputs", "99"}, "100 rows in all"},
+      {{"tune", "--preset", "halfka-128", "--tables", "100", "--dtype", "float16"}, "takes float32"},
+      {{"tune", "--preset", "uniform-264", "--rounding", "binary"}, "only composed-transformer"},
       {{"tune", "--width", "64"}, "--inputs is missing"},
       {{"tune", "--batch", "-5"}, "--batch"},
       {{"tune", "--batch", "99999999999"}, "the batch is"},

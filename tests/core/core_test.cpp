@@ -15,6 +15,15 @@ TEST(Problem, EveryFieldChangesTheKeyAndSurvivesParsing) {
       [](Problem&) {},
       [](Problem& p) { p.op = Op::double_transformer, p.psqt = 8; },
       [](Problem& p) { p.op = Op::double_transformer, p.psqt = 16; },
+      [](Problem& p) { p.op = Op::composed_transformer, p.psqt = 8, p.parts = {{{p.inputs}}}; },
+      [](Problem& p) { p.op = Op::composed_transformer, p.psqt = 8, p.parts = {{{p.inputs, 2}}}; },
+      [](Problem& p) { p.op = Op::composed_transformer, p.psqt = 8, p.parts = {{{p.inputs - 3}, {3}}}; },
+      [](Problem& p) {
+        p.op = Op::composed_transformer, p.psqt = 8, p.parts = {{{p.inputs}}}, p.rounding = Rounding::binary;
+      },
+      [](Problem& p) { p.dtype = DataType::float16; },
+      [](Problem& p) { p.dtype = DataType::bfloat16; },
+      [](Problem& p) { p.deterministic = true; },
       [](Problem& p) { p.direction = Direction::backward; },
       [](Problem& p) { p.index_type = IndexType::int64; },
       [](Problem& p) { p.activation = Activation::relu; },

@@ -36,6 +36,33 @@ TEST(Catalog, EveryShapeHasADefaultWithinTheLimits) {
   }
 }
 
+TEST(Catalog, SoDoesEveryTypeEveryCompositionAndDeterminism) {
+  Random random(2);
+  const auto up_to = [&](std::size_t bits) {
+    return static_cast<std::int64_t>(1 + random.below(std::size_t{1} << random.below(bits + 1)));
+  };
+  for (int round = 0; round < 600; ++round) {
+    Problem problem{.op = static_cast<Op>(round % 3),
+                    .direction = both_directions[round % 2],
+                    .inputs = up_to(26),
+                    .width = 2 * up_to(13),
+                    .max_active = up_to(10) - 1,
+                    .deterministic = random.below(2) == 0};
+    if (problem.is_transformer()) problem.width += problem.psqt = up_to(4);
+    if (problem.is_composed()) {
+      problem.parts = {{{problem.inputs, problem.inputs / up_to(6)}}};
+      problem.rounding = static_cast<Rounding>(random.below(3));
+    } else {
+      problem.dtype = static_cast<DataType>(random.below(3));
+      problem.values = !problem.is_transformer() && random.below(2) == 0;
+    }
+    problem.settle(up_to(18));
+    for (const DeviceInfo& device : {paper_gpu(75), paper_gpu(90), test_platform().describe(cpu_ordinal)})
+      EXPECT_NE(test_platform().catalog(problem, device).guesses().front().config.family(), yardstick_family)
+          << problem.key();
+  }
+}
+
 TEST(Catalog, RefusesWhatTheDeviceCannotRun) {
   const Problem problem = small_linear(32768).facing(Direction::backward);
   const Catalog hopper = test_platform().catalog(problem, paper_gpu(90));

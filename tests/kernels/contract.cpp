@@ -276,7 +276,7 @@ std::vector<ContractCase> contract_cases(bool tiny) {
   }
   for (ContractCase& contract : cases) {
     contract.problem.align_to(
-        static_cast<std::uintptr_t>(contract.row_gap * contract.problem.element_bytes()));
+        static_cast<std::uintptr_t>(std::int64_t{contract.row_gap} * contract.problem.element_bytes()));
     contract.problem.settle(contract.batch);
   }
   return cases;

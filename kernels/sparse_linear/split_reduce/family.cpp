@@ -105,7 +105,8 @@ class SplitReduce final : public Family {
   Config guess(const Target& target) const override {
     const Problem& problem = target.problem;
     Config config{std::string(name())};
-    config.set("vector", problem.widest_vector()).set("lanes", 32 / problem.widest_vector());
+    const int vector = std::min(problem.widest_vector(), has_vector_atomics(target.device) ? 4 : 2);
+    config.set("vector", vector).set("lanes", 32 / vector);
     config.set("atomics", has_vector_atomics(target.device) ? "vector" : "spread");
     const std::int64_t slices = ceil_div(problem.width, columns_of(config));
     // The cold rows that are in flight need room in L1.

@@ -61,7 +61,11 @@ void Svg::label(double x, double y, std::string_view anchor, std::string_view wo
 
 void Svg::x_axis(const Scale& x, double top, double bottom, const Namer& name) {
   std::string lines;
+  constexpr double label_width = 42;
+  double last = -label_width;
   for (const double value : x.ticks()) {
+    if (x(value) - last < label_width) continue;
+    last = x(value);
     lines += text("M{:.0f} {:.0f}V{:.0f}", x(value), top, bottom);
     label(x(value), bottom + 14, "middle", name(value), "faint");
   }
