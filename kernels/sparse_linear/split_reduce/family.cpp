@@ -10,6 +10,7 @@ constexpr const char* header = "kernels/sparse_linear/split_reduce/kernel.cuh";
 
 const std::vector<int> part_counts{1, 2, 3, 4, 5, 6, 8, 11, 13, 16, 22, 26};
 
+/// A newer GPU that is held to sm_75 shows by its shared memory.
 bool has_vector_atomics(const DeviceInfo& device) {
   return device.architecture >= 90 && device.shared_bytes_per_block > 64 << 10;
 }
@@ -58,17 +59,17 @@ class SplitReduce final : public Family {
  public:
   std::string_view name() const override { return "split_reduce"; }
 
-  /// Its longer sort pays where clearing the table or atomics would cost more, or where nothing else can use
-  /// tiles.
+  /// Where its longer sort pays.
   int priority(const Target& target) const override {
     const Problem& problem = target.problem;
     if (problem.most_rows() < 4096) return 15;
-    return !may_add_atomically(problem) ||
-                   (!has_vector_atomics(target.device) && gathered_bytes(problem) > 1e9) ||
-                   (table_bytes(problem) > 2e8 && problem.alignment == 16 && !problem.is_transformer() &&
-                    problem.most_rows() >= 16384 && batch_bytes(problem) < 2e8)
-               ? 35
-               : 25;
+    const bool atomics_are_slow = !has_vector_atomics(target.device) && gathered_bytes(problem) > 1e9;
+    const bool clearing_is_slow = table_bytes(problem) > 2e8 && problem.most_rows() >= 16384;
+    // They take one wide load each, from a slice of the batch that stays in L2.
+    const bool cold_rows_are_quick =
+        problem.alignment == 16 && !problem.is_transformer() && batch_bytes(problem) < 2e8;
+    return !may_add_atomically(problem) || atomics_are_slow || (clearing_is_slow && cold_rows_are_quick) ? 35
+                                                                                                         : 25;
   }
 
   bool supports(const Target& target) const override {
@@ -127,7 +128,6 @@ class SplitReduce final : public Family {
         .set("cold_in_flight", tile <= 512 && !problem.is_transformer() ? 8 : 4)
         .set("cold_lanes", 32)
         .set("cold", problem.deterministic ? "apart" : "fused")
-
         .set("sums", in_place ? "in_place" : "apart")
         .set("parts", *std::ranges::min_element(part_counts, {}, waves_of_parts));
     // As many hot rows as the scratch limit leaves room for, up to four times a tile's rows.

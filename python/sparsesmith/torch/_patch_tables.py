@@ -85,7 +85,7 @@ def _joins_as_defined(layer: Any) -> bool:
             for name, parameter in list(owner.named_parameters(recurse=False)):
                 # Many are ties, and some are large enough to meet a clamp.
                 sizes, steps, slopes = (
-                    torch.randint(*span, parameter.shape) for span in ((0, 4), (-64, 65), (0, 9))
+                    torch.randint(*span, parameter.shape) for span in ((0, 4), (-64, 65), (1, 9))
                 )
                 delattr(owner, name)
                 setattr(owner, name, forward_ad.make_dual(10**sizes * steps / 16, slopes.float()))
@@ -125,7 +125,7 @@ def _is_known(module: Any, kind: type) -> bool:
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             torch.default_generator.manual_seed(0)
             quantization = quantize.QuantizationManager(quantize.QuantizationConfig())
-            layer = module.ComposedFeatureTransformer([kind, kind], 2, 1, quantization)
+            layer = module.ComposedFeatureTransformer([kind, kind], 8, 2, quantization)
             return _joins_as_defined(layer) and _hands_tables_over(module, layer)
     except Exception:  # Whatever a fork does differently here only means that it is not known.
         return False
