@@ -5,7 +5,6 @@
 #include "kernels/common/slots.h"
 #include "kernels/composed_transformer/operation.hpp"
 #include "kernels/double_transformer/operation.hpp"
-#include "kernels/double_transformer/state.h"
 
 namespace sparsesmith {
 namespace {
@@ -38,7 +37,7 @@ void pack(const Target& target, const Config& config, PackingWish wish, Plan& pl
                                          0,
                                          {.memory = touched * (4 + element::bytes(layout.type)) / 4}});
   if (layout.type == element::int16) {
-    const int format = config.is("saves", "sums") ? transformer::sums_format : transformer::factors_format;
+    const int format = saved_format_of(config);
     plan.steps.push_back({make_kernel(problem, "repair_positions", "kernels/composed_transformer/repair.cuh",
                                       threads, {{"format", format}}),
                           {std::int64_t{4} * target.device.processors}});

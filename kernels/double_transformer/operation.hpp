@@ -3,12 +3,19 @@
 // 2p + 1 is Black's.
 #pragma once
 
+#include "core/config.hpp"
 #include "core/operation.hpp"
 #include "kernels/common/ends.hpp"
+#include "kernels/double_transformer/state.h"
 
 namespace sparsesmith {
 
 const Operation& double_transformer_operation();
 Ends double_transformer_ends(const Problem& problem);
+
+/// The format of the state that a forward config saves.
+inline int saved_format_of(const Config& config) {
+  return config.is("saves", "sums") ? transformer::sums_format : transformer::factors_format;
+}
 
 }  // namespace sparsesmith

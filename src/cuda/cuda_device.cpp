@@ -275,8 +275,8 @@ std::vector<DeviceInfo> list_cuda_devices(bool as_turing) {
   std::vector<DeviceInfo> devices(static_cast<std::size_t>(count));
   for (int ordinal = 0; ordinal < count; ++ordinal)
     devices[static_cast<std::size_t>(ordinal)] = describe_device(ordinal);
+  if (!as_turing) return devices;
   for (DeviceInfo& device : devices) {
-    if (!as_turing) break;
     device.name += " held to sm_75";
     device.shared_bytes_per_block = std::min<std::int64_t>(device.shared_bytes_per_block, 64 << 10);
   }

@@ -7,11 +7,11 @@
 namespace sparsesmith {
 
 Store open_caches(const Settings& settings, Access access,
-                  const std::function<void(const std::string&)>& complain, int wait_ms) {
-  Store store(settings.db_path, access, wait_ms);
+                  const std::function<void(const std::string&)>& complain) {
+  Store store(settings.db_path, access);
   for (const std::string& path : settings.shared_db_paths) {
     try {
-      store.add_layer(open_existing(path, wait_ms));
+      store.add_layer(open_existing(path));
     } catch (const Error& error) {
       complain(text("a shared cache is left out: {}", error.what()));
     }

@@ -10,8 +10,7 @@ namespace sparsesmith {
 /// The first cache, with the shared ones as layers. One of those that is absent or unusable is left out, and
 /// `complain` is told why.
 Store open_caches(const Settings& settings, Access access,
-                  const std::function<void(const std::string&)>& complain,
-                  int wait_ms = Store::patient_wait_ms);
+                  const std::function<void(const std::string&)>& complain);
 
 /// A file that a user named, only to be read. Unlike a cache, it must exist.
 Store open_existing(const std::string& path, int wait_ms = Store::patient_wait_ms);

@@ -1,5 +1,5 @@
 #include "kernels/common/forward_plan.hpp"
-#include "kernels/double_transformer/state.h"
+#include "kernels/double_transformer/operation.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -40,7 +40,7 @@ class PairedGather final : public Family {
 
   Plan plan(const Target& target, const Config& config) const override {
     const bool fused_psqt = config.is("psqt", "fused");
-    const int format = config.is("saves", "sums") ? transformer::sums_format : transformer::factors_format;
+    const int format = saved_format_of(config);
     Plan plan;
     plan.steps.push_back(
         {gather_kernel(target, config, "paired_gather", header,

@@ -4,7 +4,7 @@
 #include "core/elements.h"
 #include "kernels/common/forward_plan.hpp"
 #include "kernels/common/slots.h"
-#include "kernels/double_transformer/state.h"
+#include "kernels/double_transformer/operation.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -112,7 +112,7 @@ class PinnedGather final : public Family {
     const Problem& problem = target.problem;
     const Ends ends = ends_of(problem);
     const int hot = config.number("hot"), columns = config.number("lanes") * config.number("vector");
-    const int format = config.is("saves", "sums") ? transformer::sums_format : transformer::factors_format;
+    const int format = saved_format_of(config);
     const auto kernel = [&](const char* name, int threads, const Constants& constants) {
       return with_end(make_kernel(problem, name, header, threads, Constants{{"hot", hot}} + constants), ends,
                       ends.sliced_output);
