@@ -274,6 +274,13 @@ std::vector<ContractCase> contract_cases(bool tiny) {
                        5});
     }
   }
+  // The fused layer's shapes again, with positions whose `us` and `them` are not 0 and 1.
+  for (ContractCase contract : std::vector(cases)) {
+    if (contract.problem.op != fused || contract.problem.dtype != float32 || contract.awkward) continue;
+    contract.name += "_mixed_sides";
+    contract.awkward = true;
+    cases.push_back(contract);
+  }
   for (ContractCase& contract : cases) {
     contract.problem.align_to(
         static_cast<std::uintptr_t>(std::int64_t{contract.row_gap} * contract.problem.element_bytes()));
