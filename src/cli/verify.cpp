@@ -8,7 +8,7 @@ int verify_command(const Invocation& invocation) {
   int status = 0;
   for_each_selected(invocation,
                     [&](Device& device, const std::vector<Winner>& winners, const Workload& workload) {
-                      Inspection inspection(invocation.platform, device, winners, workload);
+                      Inspection inspection(invocation.platform, device, winners, workload, /*awkward=*/true);
                       const std::string wrong = inspection.verify();
                       print(text("{} on {}: {}\n", workload.title(), device.info().key(),
                                  wrong.empty() ? "ok" : "WRONG: " + wrong));

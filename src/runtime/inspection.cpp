@@ -10,9 +10,10 @@
 namespace sparsesmith {
 
 Inspection::Inspection(const Platform& platform, Device& device, const std::vector<Winner>& winners,
-                       const Workload& workload)
+                       const Workload& workload, bool awkward)
     : pool_(device, usable_cores(), no_log_),
-      fixture_(device, operation_of(workload.problem.op), workload.problem, workload.batches()) {
+      fixture_(device, operation_of(workload.problem.op), workload.problem, workload.batches(),
+               {.awkward = awkward}) {
   for (const Direction direction : both_directions) {
     const Problem problem = workload.problem.facing(direction);
     choices_.at(static_cast<std::size_t>(direction)) =

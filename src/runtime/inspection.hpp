@@ -26,8 +26,9 @@ struct DirectionBench {
 
 class Inspection {
  public:
+  /// `awkward` inputs reach the slow paths too: they suit a check, and would mislead a timing.
   Inspection(const Platform& platform, Device& device, const std::vector<Winner>& winners,
-             const Workload& workload);
+             const Workload& workload, bool awkward = false);
 
   const Choice& choice(Direction direction) const {
     return choices_[static_cast<std::size_t>(direction)].front();
