@@ -18,7 +18,7 @@ constexpr int max_tables = 4;
 /// The slot of the state that a forward pass leaves for its backward pass. Operations name the others.
 constexpr int saved_slot = 0;
 
-enum FaultKind : unsigned { no_fault = 0, feature_fault = 1, psqt_fault = 2 };
+enum FaultKind : unsigned { no_fault = 0, feature_fault = 1, psqt_fault = 2, offset_fault = 3 };
 
 /// Where a kernel reports a bad index. It lives in host memory, so the host reads it without waiting.
 /// A GPU writes it whole, with one store.
@@ -35,6 +35,8 @@ struct Args {
   Fault* fault;
   int rows;  ///< Index rows: twice the positions where there are two views.
   int accumulate;
+  int entries;        ///< Of an embedding: the indices in all its rows.
+  int padding_index;  ///< Of an embedding: the table row that gets no gradient, or -1.
   float max_activation;
   float weight_scale, psqt_scale, bias_scale;  ///< Composed tables round to multiples of 1 over these.
 

@@ -18,6 +18,12 @@ void raise_if_faulted(Fault& fault) {
   }
   const unsigned kind = reported.exchange(no_fault, std::memory_order_acquire);
   if (kind == no_fault) return;
+  if (kind == offset_fault) {
+    fail(Failure::bad_index,
+         "offset {} is out of place: offsets start at 0, never fall, and stay within the {} indices. The "
+         "results of that launch are not valid",
+         fault.value, fault.limit);
+  }
   fail(Failure::bad_index,
        "{} index {} is out of range: the table has {} {}. The results of that launch are not valid",
        kind == psqt_fault ? "PSQT" : "feature", fault.value, fault.limit,
