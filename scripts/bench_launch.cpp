@@ -1,5 +1,5 @@
-// Host costs: a warm launch beside the same kernels launched through the driver alone, and a first launch's
-// lookup in caches of 1,000 and 100,000 trials.
+// Overheads: a warm launch beside the same kernels launched through the driver alone, sampled timing on the
+// host and on the GPU, and a first launch's lookup in caches of 1,000 and 100,000 trials.
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
@@ -104,6 +104,43 @@ void time_launches() {
   }
 }
 
+/// The shortest pass of any preset, often enough that the GPU never waits for the host.
+void time_sampling_on_the_gpu() {
+  const auto device = real_platform(Settings()).open_device(0);
+  const cuda::Context context(0);
+  const cuda::Context::Scope current(context);
+  SparseLinear layer;
+  layer.rows = 32768;
+  layer.inputs = 24576;
+  layer.width = 136;
+  layer.max_active = 32;
+  const std::int64_t bytes = layer.rows * layer.width * 4;
+  const Buffer zeros = device->allocate(bytes), output = device->allocate(bytes);
+  device->fill(zeros.get(), 0, bytes / 4);
+  layer.indices = layer.weight = zeros.get();
+  layer.out = output.get();
+  Options options;
+  options.mode = SPARSESMITH_MODE_OFF;
+  const Launcher launcher(options);
+  layer.workspace_bytes = launcher.prepare(layer, SPARSESMITH_FORWARD).workspace_bytes;
+  const Buffer workspace = device->allocate(layer.workspace_bytes);
+  layer.workspace = workspace.get();
+
+  std::vector<double> times[2];
+  for (int round = 0; round < 402; ++round) {
+    launcher.set_timing(round % 2 * default_timing_period);
+    times[round % 2].push_back(microseconds_each(1, [&] {
+      for (int i = 0; i < default_timing_period; ++i) launcher.forward(layer);
+      cuda::driver().cuStreamSynchronize(nullptr);
+    }));
+  }
+  const double plain = summarise(times[0]).time_us, sampled = summarise(times[1]).time_us;
+  std::printf(
+      "a loop that the GPU limits: %.2f us a pass, %.2f with sampled timing (%+.2f%%), %lld samples\n",
+      plain / default_timing_period, sampled / default_timing_period, 100 * (sampled / plain - 1),
+      static_cast<long long>(launcher.activity().front().samples));
+}
+
 }  // namespace
 }  // namespace sparsesmith
 
@@ -111,6 +148,7 @@ int main() {
   try {
     sparsesmith::time_lookups();
     sparsesmith::time_launches();
+    sparsesmith::time_sampling_on_the_gpu();
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
