@@ -76,7 +76,7 @@ add_executable(sparsesmith_program src/cli/main.cpp)
 target_link_libraries(sparsesmith_program PRIVATE sparsesmith_cli)
 set_target_properties(sparsesmith_program PROPERTIES OUTPUT_NAME sparsesmith)
 
-add_library(sparsesmith SHARED src/api/api.cpp src/api/calls.cpp)
+add_library(sparsesmith SHARED src/api/api.cpp src/api/calls.cpp src/api/embedding_calls.cpp src/api/served_tables.cpp)
 add_library(sparsesmith::sparsesmith ALIAS sparsesmith)
 target_link_libraries(sparsesmith PRIVATE sparsesmith_runtime)
 target_include_directories(sparsesmith PUBLIC

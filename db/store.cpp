@@ -185,7 +185,11 @@ std::vector<Trial> Store::trials(std::int64_t run) const {
 }
 
 std::int64_t Store::trial_count() const {
-  return connection_.scalar("SELECT count(*) FROM trials");
+  std::int64_t count = 0;
+  for_each_file([&](const sql::Connection& file, std::int64_t) {
+    count += file.scalar("SELECT count(*) FROM trials");
+  });
+  return count;
 }
 
 void Store::put_winner(const Winner& winner) {

@@ -2,6 +2,9 @@
 
 #include "kernels/composed_transformer/operation.hpp"
 #include "kernels/double_transformer/operation.hpp"
+#include "kernels/embedding/operation.hpp"
+#include "kernels/embedding_linear/operation.hpp"
+#include "kernels/prepared_table/operation.hpp"
 #include "kernels/sparse_linear/operation.hpp"
 
 namespace sparsesmith {
@@ -19,7 +22,19 @@ const Sources& portable_sources() {
 }
 
 const Operation& operation_of(Op op) {
-  return op == Op::sparse_linear ? sparse_linear_operation() : double_transformer_operation();
+  switch (op) {
+    case Op::sparse_linear:
+      return sparse_linear_operation();
+    case Op::embedding:
+    case Op::embedding_bag:
+      return embedding_operation();
+    case Op::embedding_linear:
+      return embedding_linear_operation();
+    case Op::prepared_table:
+      return prepared_table_operation();
+    default:
+      return double_transformer_operation();
+  }
 }
 
 Ends ends_of(const Problem& problem) {

@@ -1,6 +1,7 @@
 """Times sparsesmith beside its peers on one GPU, forward plus backward, in one run.
 
     python scripts/bench_peers.py --data FOLDER --tune 30s
+    python scripts/bench_peers.py --preset recsys-128 --preset text-768 --tune 30s
     python scripts/bench_peers.py --data FOLDER --nnue-pytorch CHECKOUT --step 16384 --step 65536
 
 FOLDER holds threats.npz and halfka.npz, with `white` and `black` indices. docs/benchmarks.md has the method.
@@ -13,7 +14,7 @@ import sys
 from pathlib import Path
 
 import torch
-from peers import layers, step
+from peers import embeddings, layers, step, timing
 from peers.workloads import PRESETS, load_batches
 
 COMPARISONS = {
@@ -29,10 +30,15 @@ def main() -> None:
     )
     parser.add_argument("--data", type=Path, help="real batches; without them the indices follow a Zipf law")
     parser.add_argument(
-        "--preset", action="append", choices=PRESETS, help="default: all, unless --step is given"
+        "--preset",
+        action="append",
+        choices=[*PRESETS, *embeddings.PRESETS],
+        help="default: all, unless --step is given",
     )
-    parser.add_argument("--op", action="append", choices=COMPARISONS, help="default: the first two")
-    parser.add_argument("--width", type=int, help="change the presets' width")
+    parser.add_argument(
+        "--op", action="append", choices=COMPARISONS, help="of the chess presets; default: the first two"
+    )
+    parser.add_argument("--width", type=int, help="change the chess presets' width")
     parser.add_argument("--positions", type=int, help="change their batch")
     parser.add_argument("--tune", metavar="BUDGET", help="first tune each problem that has no winner")
     parser.add_argument(
@@ -53,7 +59,12 @@ def main() -> None:
     indices = "real" if args.data else "made-up"
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {indices} indices")
     figures: dict[str, object] = {"device": torch.cuda.get_device_name()}
-    for name in args.preset or ([] if args.step else list(PRESETS)):
+    for name in args.preset or ([] if args.step else [*PRESETS, *embeddings.PRESETS]):
+        if name in embeddings.PRESETS:
+            for title, times in embeddings.PRESETS[name](args.tune):
+                figures[f"{name} {title}"] = times
+                timing.show(f"{name} {title}", times)
+            continue
         changes = {key: value for key in ("width", "positions") if (value := getattr(args, key))}
         preset = dataclasses.replace(PRESETS[name], **changes)
         batches = load_batches(preset, args.data)
@@ -61,7 +72,7 @@ def main() -> None:
             if op == "sparse-linear" or preset.fused:
                 times = COMPARISONS[op](preset, batches, args.tune, args.nnue_pytorch is not None)
                 figures[f"{name} {op}"] = times
-                layers.show(f"{name} {op}", times)
+                timing.show(f"{name} {op}", times)
     for positions in args.step:
         figures[f"step {positions}"] = step.compare(positions, args.data, args.tune)
     if args.json:

@@ -4,7 +4,7 @@ find_package(GTest REQUIRED)
 set(CMAKE_CXX_FLAGS_RELEASE "-O0")
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
-add_library(test_support STATIC ${support_sources} kernels/contract.cpp)
+add_library(test_support STATIC ${support_sources} kernels/contract.cpp kernels/contract_cases.cpp)
 target_link_libraries(test_support PUBLIC sparsesmith_cli ZLIB::ZLIB GTest::gmock GTest::gtest)
 target_compile_definitions(test_support PUBLIC
   SPARSESMITH_SOURCE_DIR="${PROJECT_SOURCE_DIR}" SPARSESMITH_TEST_COMPILER="${CMAKE_CXX_COMPILER}")

@@ -28,6 +28,7 @@ Fixture::Fixture(Device& device, const Operation& operation, const Problem& prob
   shared.weight_scale = example.weight_scale;
   shared.psqt_scale = example.psqt_scale;
   shared.bias_scale = example.bias_scale;
+  shared.padding_index = example.padding_index;
   for (const HostTensor& input : example.inputs) add_input(input, shared);
   for (const Expectation& output : example.outputs) add_output(output, shared);
   saved_ = allocate_guarded(operation.saved_bytes(problem).at(shared.rows));
@@ -35,17 +36,32 @@ Fixture::Fixture(Device& device, const Operation& operation, const Problem& prob
   workspace_ = allocate_guarded(0);
   for (const IndexRows& rows : batches) {
     Args& args = batches_.emplace_back(shared);
-    for (const HostTensor& indices : operation.index_tensors(problem, rows)) add_input(indices, args);
+    const std::vector<HostTensor> tensors = operation.index_tensors(problem, rows);
+    for (const HostTensor& indices : tensors) add_input(indices, args);
+    args.entries = static_cast<int>(std::min(tensors[0].rows * tensors[0].columns, largest_entries));
   }
 }
 
 Buffer Fixture::allocate(std::int64_t bytes) {
+  std::erase_if(kept_, [&](const auto& memory) {
+    const bool freed = memory.first.expired();
+    if (freed) used_bytes_ -= memory.second;
+    return freed;
+  });
   if (bytes > max_bytes_ - used_bytes_) {
     fail(Failure::out_of_memory, "tuning needs more than the {} MB that it may use", max_bytes_ >> 20);
   }
   Buffer buffer = device_.allocate(bytes);
   used_bytes_ += bytes;
   return buffer;
+}
+
+void Fixture::set_up(const Loaded& loaded) {
+  if (loaded.plan.kept_bytes == 0 || *loaded.kept) return;
+  *loaded.kept = allocate_guarded(loaded.plan.kept_bytes).buffer;
+  kept_.emplace_back(*loaded.kept, loaded.plan.kept_bytes + guard_words * 4);
+  loaded.executable->set_up(launch(loaded, 0).args, nullptr);
+  device_.synchronise();
 }
 
 void* Fixture::keep(std::int64_t bytes) {
@@ -80,8 +96,8 @@ void Fixture::add_output(const Expectation& expectation, Args& args) {
   const HostTensor& value = expectation.value;
   const int type = value.typed ? type_ : element::float32, size = element::bytes(type);
   const std::int64_t stride = value.columns + (value.strided ? row_gap_ : 0),
-                     guard = guard_words + misalignment_ / size;
-  const std::int64_t count = round_up(2 * guard + value.rows * stride, 2);
+                     guard = guard_words + (value.typed ? misalignment_ / size : 0);
+  const std::int64_t count = round_up(2 * guard + std::max(value.rows, expectation.capacity) * stride, 2);
   auto* elements = static_cast<char*>(keep(count * size));
   outputs_.push_back({expectation.name,
                       expectation.direction,
@@ -128,6 +144,7 @@ void Fixture::reserve(const Plan& plan) {
 
 Launch Fixture::launch(const Loaded& loaded, int batch) const {
   Launch launch{loaded.executable.get(), batches_[static_cast<std::size_t>(batch) % batches_.size()]};
+  if (*loaded.kept) launch.args.data[saved_slot] = loaded.kept->get();
   loaded.plan.bind(launch.args, workspace_.buffer.get());
   return launch;
 }
@@ -178,6 +195,7 @@ std::string Fixture::verify(const Loaded* forward, const Loaded* backward) {
     const Loaded* pass = direction == Direction::forward ? forward : backward;
     if (pass == nullptr) continue;
     reserve(pass->plan);
+    set_up(*pass);
     poison(direction);
     if (std::string wrong = run_and_compare(pass->plan, launch(*pass, 0), direction); !wrong.empty())
       return wrong;

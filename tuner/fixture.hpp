@@ -15,6 +15,7 @@ struct Loaded {
   Plan plan;
   Binaries binaries;
   std::shared_ptr<const Executable> executable;
+  std::shared_ptr<Buffer> kept = std::make_shared<Buffer>();  ///< Filled when it is first verified.
 };
 
 struct FixtureOptions {
@@ -65,6 +66,7 @@ class Fixture {
   };
 
   Buffer allocate(std::int64_t bytes);
+  void set_up(const Loaded& loaded);
   void* keep(std::int64_t bytes);
   void* keep_copy(const HostTensor& tensor);
   void add_input(const HostTensor& tensor, Args& args);
@@ -80,6 +82,7 @@ class Fixture {
   int row_gap_;
   std::int64_t max_bytes_, used_bytes_ = 0;
   std::vector<Buffer> buffers_;
+  std::vector<std::pair<std::weak_ptr<void>, std::int64_t>> kept_;  ///< Plans' kept memory, with its bytes.
   std::vector<Args> batches_;
   std::vector<Output> outputs_;
   Guarded saved_, workspace_;

@@ -1,4 +1,4 @@
-// A thin C++ wrapper over sparsesmith.h: ownership, defaults and exceptions.
+// A thin C++ wrapper over sparsesmith.h and embedding.h: ownership, defaults and exceptions.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "sparsesmith/embedding.h"
 #include "sparsesmith/sparsesmith.h"
 
 namespace sparsesmith {
@@ -52,6 +53,8 @@ struct Arguments : Sized<Struct> {
 using SparseLinear = SPARSESMITH_ARGUMENTS(sparse_linear);
 using DoubleTransformer = SPARSESMITH_ARGUMENTS(double_transformer);
 using ComposedTransformer = SPARSESMITH_ARGUMENTS(composed_transformer);
+using Embedding = SPARSESMITH_ARGUMENTS(embedding);
+using EmbeddingLinear = SPARSESMITH_ARGUMENTS(embedding_linear);
 #undef SPARSESMITH_ARGUMENTS
 
 template <class Operation>
@@ -105,6 +108,50 @@ class Launcher {
 
  private:
   std::unique_ptr<sparsesmith_runtime, void (*)(sparsesmith_runtime*)> runtime_;
+};
+
+/// Owns a sparsesmith_served_table. Its launcher must outlive it.
+class ServingTable {
+ public:
+  using Statistics = Sized<sparsesmith_table_statistics>;
+
+  static ServingTable prepared(const Launcher& launcher, const Embedding& sample,
+                               int layout = SPARSESMITH_TUNED_LAYOUT,
+                               int row_order = SPARSESMITH_TUNED_ORDER) {
+    sparsesmith_served_table* created = nullptr;
+    throw_if_failed(sparsesmith_prepared_table_create(launcher.get(), &sample, layout, row_order, &created));
+    return ServingTable(created);
+  }
+
+  static ServingTable tiered(const Launcher& launcher, const Embedding& sample, std::int64_t budget_bytes) {
+    sparsesmith_served_table* created = nullptr;
+    throw_if_failed(sparsesmith_tiered_table_create(launcher.get(), &sample, budget_bytes, &created));
+    return ServingTable(created);
+  }
+
+  void lookup(const Embedding& args) const { throw_if_failed(sparsesmith_served_table_lookup(get(), &args)); }
+  void rerank(const Embedding* sample = nullptr) const {
+    throw_if_failed(sparsesmith_served_table_rerank(get(), sample));
+  }
+
+  Kernels choice() const {
+    Kernels kernels;
+    throw_if_failed(sparsesmith_served_table_choice(get(), &kernels));
+    return kernels;
+  }
+
+  Statistics statistics(bool reset = false) const {
+    Statistics figures;
+    throw_if_failed(sparsesmith_served_table_statistics(get(), reset ? 1 : 0, &figures));
+    return figures;
+  }
+
+  sparsesmith_served_table* get() const { return table_.get(); }
+
+ private:
+  explicit ServingTable(sparsesmith_served_table* table) : table_(table, sparsesmith_served_table_destroy) {}
+
+  std::unique_ptr<sparsesmith_served_table, void (*)(sparsesmith_served_table*)> table_;
 };
 
 }  // namespace v1

@@ -47,6 +47,33 @@ Expectation make_expectation(std::string name, Direction direction, int slot, st
   return output;
 }
 
+void fill_as(DataType type, HostTensor& tensor, std::uint64_t seed, double bound, double grid) {
+  tensor.typed = true;
+  fill_uniform(tensor, seed, bound, grid);
+  if (type == DataType::float32) return;
+  parallel_for(tensor.rows, usable_cores(), [&, format = static_cast<int>(type)](std::int64_t r) {
+    for (float& value : std::span(tensor.row(r), static_cast<std::size_t>(tensor.columns)))
+      value = element::widen(format, element::narrow(format, value));
+  });
+}
+
+double relative_tolerance(int repeats) {
+  // Rounding errors mostly cancel. Those of adding one number m times over do not: they grow as m times
+  // the sum, where the magnitude grows only as m.
+  return std::max(8.0, 2.0 * repeats) * std::numeric_limits<float>::epsilon();
+}
+
+void expect_within(const Expectation& output, std::int64_t row, std::int64_t column, Exact exact,
+                   double relative, DataType type) {
+  output.value.row(row)[column] = static_cast<float>(exact.value);
+  double tolerance = relative * exact.magnitude;
+  if (type != DataType::float32 && exact.magnitude > 0) {
+    const bool half = type == DataType::float16;
+    tolerance += half ? 0x1p-10 * std::max(std::abs(exact.value), 0x1p-14) : 0x1p-7 * std::abs(exact.value);
+  }
+  output.tolerance.row(row)[column] = static_cast<float>(tolerance);
+}
+
 std::vector<HostTensor> padded_indices(const Problem& problem, const IndexRows& indices) {
   const bool wide = problem.index_type == IndexType::int64;
   std::vector<HostTensor> tensors;
@@ -100,35 +127,11 @@ TableReference::TableReference(const Problem& problem, const IndexRows& indices,
       most_repeats = std::max(most_repeats, count);
     }
   }
-  // Rounding errors mostly cancel. Those of adding one number m times over do not: they grow as m times
-  // the sum, where the magnitude grows only as m.
-  relative_tolerance_ = std::max(8.0, 2.0 * most_repeats) * std::numeric_limits<float>::epsilon();
-}
-
-void TableReference::fill_typed(HostTensor& tensor, double bound, double grid) const {
-  tensor.typed = true;
-  fill_uniform(tensor, seed_, bound, grid);
-  const auto type = static_cast<int>(problem_.dtype);
-  if (type == element::float32) return;
-  parallel_for(tensor.rows, usable_cores(), [&](std::int64_t r) {
-    for (float& value : std::span(tensor.row(r), static_cast<std::size_t>(tensor.columns)))
-      value = element::widen(type, element::narrow(type, value));
-  });
+  relative_tolerance_ = relative_tolerance(most_repeats);
 }
 
 double TableReference::value_at(std::int64_t row, std::size_t position) const {
   return problem_.values ? values_.row(row)[position] : 1.0;
-}
-
-void TableReference::expect(const Expectation& output, std::int64_t row, std::int64_t column,
-                            Exact exact) const {
-  output.value.row(row)[column] = static_cast<float>(exact.value);
-  double tolerance = relative_tolerance_ * exact.magnitude;
-  if (problem_.dtype != DataType::float32 && exact.magnitude > 0) {
-    const bool half = problem_.dtype == DataType::float16;
-    tolerance += half ? 0x1p-10 * std::max(std::abs(exact.value), 0x1p-14) : 0x1p-7 * std::abs(exact.value);
-  }
-  output.tolerance.row(row)[column] = static_cast<float>(tolerance);
 }
 
 void TableReference::add_to(Example& example) const {

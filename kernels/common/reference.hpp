@@ -23,6 +23,16 @@ struct Exact {
   double magnitude = 0;
 };
 
+/// As `fill_uniform`, with values that `type` holds.
+void fill_as(DataType type, HostTensor& tensor, std::uint64_t seed, double bound, double grid = 0);
+
+/// The error allowed to a float32 sum, over its magnitude, where one term may stand in it `repeats` times.
+double relative_tolerance(int repeats);
+
+/// Allows `relative` times the magnitude, and one rounding to a 16-bit type.
+void expect_within(const Expectation& output, std::int64_t row, std::int64_t column, Exact exact,
+                   double relative, DataType type);
+
 /// The index tensors of a sparse layer, padded with -1 and then with stale indices that must be ignored.
 std::vector<HostTensor> padded_indices(const Problem& problem, const IndexRows& indices);
 
@@ -35,8 +45,9 @@ class TableReference {
   /// With `on_grid`, every sum is exact in float32, so that no rounding can cross an activation's bound.
   TableReference(const Problem& problem, const IndexRows& indices, ExampleOptions options, bool on_grid);
 
-  /// As `fill_uniform`, with values that the problem's type holds.
-  void fill_typed(HostTensor& tensor, double bound, double grid = 0) const;
+  void fill_typed(HostTensor& tensor, double bound, double grid = 0) const {
+    fill_as(problem_.dtype, tensor, seed_, bound, grid);
+  }
 
   /// Works on up to `block` columns. Objects with different columns may be used from different threads.
   class Columns {
@@ -55,8 +66,9 @@ class TableReference {
     Block bias_{}, bias_gradient_{};
   };
 
-  /// Allows a small multiple of float32's epsilon times the magnitude, and one rounding to a 16-bit type.
-  void expect(const Expectation& output, std::int64_t row, std::int64_t column, Exact exact) const;
+  void expect(const Expectation& output, std::int64_t row, std::int64_t column, Exact exact) const {
+    expect_within(output, row, column, exact, relative_tolerance_, problem_.dtype);
+  }
 
   void add_to(Example& example) const;
 

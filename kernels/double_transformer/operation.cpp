@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/parallel.hpp"
+#include "kernels/common/capture.hpp"
 #include "kernels/common/reference.hpp"
 #include "kernels/common/slots.h"
 #include "kernels/double_transformer/state.h"
@@ -122,6 +123,11 @@ class DoubleTransformer final : public Operation {
 
   std::vector<HostTensor> index_tensors(const Problem& problem, const IndexRows& indices) const override {
     return padded_indices(problem, indices);
+  }
+
+  std::optional<IndexRows> capture(Device& device, const Problem& problem, const Args& args,
+                                   void* stream) const override {
+    return capture_indices(device, problem, args, stream);
   }
 
   Example example(const Problem& problem, const IndexRows& indices, ExampleOptions options) const override {

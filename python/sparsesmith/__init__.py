@@ -1,4 +1,4 @@
-"""Autotuned kernels for the sparse first layer of NNUE networks. `sparsesmith.torch` has the operations."""
+"""Autotuned kernels for NNUE's sparse layer and embedding tables. `sparsesmith.torch` has the operations."""
 
 from ._activity import Activity, activity, set_timing
 from ._native import BadIndexError, Choice, SparsesmithError, reload, save_activity, version

@@ -49,7 +49,7 @@ class _Options(ctypes.Structure):
     )
 
 
-class _Choice(ctypes.Structure):
+class ChoiceStruct(ctypes.Structure):
     _fields_ = (
         ("struct_size", ctypes.c_uint64),
         ("workspace_bytes", ctypes.c_int64),
@@ -60,10 +60,28 @@ class _Choice(ctypes.Structure):
         ("route", ctypes.c_int32),
     )
 
+    def __init__(self) -> None:
+        super().__init__(ctypes.sizeof(self))
+
+    def remember(self, device: int, direction: int) -> Choice:
+        choice = Choice(
+            device=device_name(device),
+            direction=("forward", "backward")[direction],
+            problem=self.problem.decode(),
+            config=self.config.decode(),
+            route=ROUTES[self.route],
+            reason=self.reason.decode(errors="replace"),
+            tuned_time_us=self.tuned_time_us or None,
+            workspace_bytes=self.workspace_bytes,
+        )
+        _process.choices[choice.device, choice.problem] = choice
+        return choice
+
 
 _library = ctypes.CDLL(str(LIBRARY))
 _library.sparsesmith_version.restype = ctypes.c_char_p
 _library.sparsesmith_last_error.restype = ctypes.c_char_p
+_library.sparsesmith_served_table_destroy.restype = None
 
 
 class _Process:
@@ -110,6 +128,14 @@ def _runtime() -> ctypes.c_void_p:
 def call(name: str, *arguments: object) -> None:
     """A function of the C interface that takes the runtime first."""
     _raise_if_failed(_library[name](_runtime(), *arguments))
+
+
+def call_on_table(name: str, *arguments: object) -> None:
+    _raise_if_failed(getattr(_library, f"sparsesmith_served_table_{name}")(*arguments))
+
+
+def destroy_table(table: ctypes.c_void_p) -> None:
+    _library.sparsesmith_served_table_destroy(table)
 
 
 def device_name(ordinal: int) -> str:
@@ -162,22 +188,15 @@ class Operation:
         self._prepare = _library[f"sparsesmith_{name}_prepare"]
         self._passes = (_library[f"sparsesmith_{name}_forward"], _library[f"sparsesmith_{name}_backward"])
 
+    def pack(self, head: Sequence[int], tail: Sequence[float]) -> bytes:
+        """The argument struct, without a workspace."""
+        return self._layout.pack(self._layout.size, *head, 0, 0, *tail)
+
     def prepare(self, direction: int, head: Sequence[int], tail: Sequence[float], key: Hashable) -> Choice:
         """The indices must be ready. Remembers the workspace size under `key`."""
-        found = _Choice(ctypes.sizeof(_Choice))
-        packed = self._layout.pack(self._layout.size, *head, 0, 0, *tail)
-        _raise_if_failed(self._prepare(_runtime(), packed, direction, 1, ctypes.byref(found)))
-        choice = Choice(
-            device=device_name(head[0]),
-            direction=("forward", "backward")[direction],
-            problem=found.problem.decode(),
-            config=found.config.decode(),
-            route=ROUTES[found.route],
-            reason=found.reason.decode(errors="replace"),
-            tuned_time_us=found.tuned_time_us or None,
-            workspace_bytes=found.workspace_bytes,
-        )
-        _process.choices[choice.device, choice.problem] = choice
+        found = ChoiceStruct()
+        _raise_if_failed(self._prepare(_runtime(), self.pack(head, tail), direction, 1, ctypes.byref(found)))
+        choice = found.remember(head[0], direction)
         _process.workspaces[key] = choice.workspace_bytes
         return choice
 
@@ -200,3 +219,5 @@ MAX_TABLES = 4
 COMPOSED_TRANSFORMER = Operation(
     "composed_transformer", "Pq qqqqq ffff PPPPP PPqPP PqPPP" + " qqPPPP" * MAX_TABLES
 )
+EMBEDDING = Operation("embedding", "Pq qqqq iiii qq PPP PqPq PqPqPPP")
+EMBEDDING_LINEAR = Operation("embedding_linear", "Pq qqqq ii PP PqPqPPq PqPqPPPP")

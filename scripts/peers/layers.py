@@ -1,8 +1,6 @@
 """One layer's forward and backward pass, by sparsesmith and by each peer."""
 
 import importlib
-import statistics
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,14 +10,8 @@ from torch import Tensor
 
 import sparsesmith.torch as sst
 
-from .workloads import BATCHES, Preset, Views
-
-Pass = Callable[[int], Sequence[Tensor]]
-Times = dict[str, dict[str, float]]
-
-ROUNDS = 7
-KINDS = ("gpu_ms", "loop_ms", "one_thread_ms")
-NO_WORK = "an op that only allocates"
+from .timing import NO_WORK, Times, compare, with_gradients
+from .workloads import Preset, Views
 
 
 class _NoWork(torch.autograd.Function):
@@ -35,72 +27,11 @@ class _NoWork(torch.autograd.Function):
         return (*[None] * 5, *map(torch.empty_like, ctx.parameters), None, None, None)
 
 
-def _time_on_gpu(run: Pass) -> float:
-    """The GPU sleeps while the host queues the work, so no launch gap is counted."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda._sleep(8_000_000)
-    start.record()
-    for batch in range(BATCHES):
-        run(batch)
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end)) / BATCHES
-
-
-def _time_in_loop(run: Pass, calls: int) -> float:
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for call in range(calls):
-        run(call % BATCHES)
-    torch.cuda.synchronize()
-    return (time.perf_counter() - start) * 1000 / calls
-
-
-def _compare(passes: dict[str, Pass]) -> Times:
-    """Milliseconds for each pass, alternating among them. Each must first agree with the first."""
-    expected = next(iter(passes.values()))(0)
-    for name, run in passes.items():
-        for result, answer in zip(run(0), expected, strict=False):
-            error = float((result - answer).detach().norm() / answer.detach().norm())
-            if name != NO_WORK and not error < 1e-4:
-                raise RuntimeError(f"{name} differs from sparsesmith by {error:.1e}")
-    samples: dict[str, list[tuple[float, ...]]] = {name: [] for name in passes}
-    for round_number in range(ROUNDS):
-        for name, run in passes.items():
-            if round_number < 3 or samples[name][0][0] < 8:
-                on_gpu = _time_on_gpu(run)
-                calls = BATCHES * max(1, min(16, int(5 / on_gpu)))
-                in_loop = _time_in_loop(run, calls)
-                with torch.autograd.set_multithreading_enabled(False):
-                    samples[name].append((on_gpu, in_loop, _time_in_loop(run, calls)))
-    return {
-        name: dict(zip(KINDS, map(statistics.median, zip(*rounds, strict=True)), strict=True))
-        for name, rounds in samples.items()
-    }
-
-
-def show(title: str, times: Times) -> None:
-    ours = times["sparsesmith"]
-    print(f"{title:40}   GPU ms         in a loop       on one thread")
-    for name, peer in times.items():
-        columns = (f"{peer[kind]:8.3f} {peer[kind] / ours[kind]:5.2f}x" for kind in KINDS)
-        print(f"  {name:38}", *columns, flush=True)
-
-
 def _table(preset: Preset) -> tuple[Tensor, Tensor]:
     # On the trainer's grid, where sums are exact and so no peer can disagree about a clamp's bound.
     weight = torch.randint(-32, 33, (preset.inputs, preset.width), device="cuda") / 256
     bias = torch.randint(-32, 33, (preset.width,), device="cuda") / 256
     return weight.requires_grad_(), bias.requires_grad_()
-
-
-def _with_gradients(
-    forward: Callable[[int], Any], parameters: Sequence[Tensor], upstream: Sequence[Tensor]
-) -> Pass:
-    def run(batch: int) -> Sequence[Tensor]:
-        return torch.autograd.grad(forward(batch), parameters, upstream)
-
-    return run
 
 
 def _csr(indices: Tensor, values: Tensor, inputs: int) -> tuple[Tensor, Tensor]:
@@ -147,16 +78,16 @@ def sparse_linear(preset: Preset, batches: list[Views], budget: str | None, with
         )
 
     passes = {
-        "sparsesmith": _with_gradients(ours, [weight, bias], [upstream]),
+        "sparsesmith": with_gradients(ours, [weight, bias], [upstream]),
         "cuSPARSE": cusparse,
-        "embedding_bag": _with_gradients(embedding_bag, [weight], [upstream]),
+        "embedding_bag": with_gradients(embedding_bag, [weight], [upstream]),
     }
     if with_trainer and values is None:
         theirs = importlib.import_module("model.modules.feature_transformer").SparseLinearFunction.apply
-        passes["nnue-pytorch sparse"] = _with_gradients(
+        passes["nnue-pytorch sparse"] = with_gradients(
             lambda batch: theirs(indices[batch], weight, bias), [weight, bias], [upstream]
         )
-    return _compare(passes)
+    return compare(passes)
 
 
 def _positions(preset: Preset) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
@@ -184,8 +115,8 @@ def double_transformer(preset: Preset, batches: list[Views], budget: str | None,
             "model.modules.feature_transformer"
         ).double_feature_transform
     transforms[NO_WORK] = _NoWork.apply
-    return _compare(
-        {name: _with_gradients(forward_with(f), [weight, bias], upstream) for name, f in transforms.items()}
+    return compare(
+        {name: with_gradients(forward_with(f), [weight, bias], upstream) for name, f in transforms.items()}
     )
 
 
@@ -235,4 +166,4 @@ def composed_transformer(
     if budget:
         sst.tune(ours, 0, budget=budget)
     layers = {"sparsesmith": ours, "nnue-pytorch fused, with its tables": theirs}
-    return _compare({name: _with_gradients(f, parameters, upstream) for name, f in layers.items()})
+    return compare({name: with_gradients(f, parameters, upstream) for name, f in layers.items()})

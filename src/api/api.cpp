@@ -1,57 +1,9 @@
-#include <new>
-
-#include "api/calls.hpp"
+#include "api/boundary.hpp"
 #include "kernels/common/slots.h"
 #include "kernels/registry.hpp"
 
-struct sparsesmith_runtime : sparsesmith::Runtime {
-  using Runtime::Runtime;
-};
-
 namespace sparsesmith {
 namespace {
-
-thread_local std::string last_error;
-
-sparsesmith_status status_of(Failure kind) {
-  switch (kind) {
-    case Failure::invalid_argument:
-      return SPARSESMITH_INVALID_ARGUMENT;
-    case Failure::workspace_too_small:
-      return SPARSESMITH_WORKSPACE_TOO_SMALL;
-    case Failure::bad_index:
-      return SPARSESMITH_BAD_INDEX;
-    case Failure::unavailable:
-      return SPARSESMITH_UNAVAILABLE;
-    case Failure::out_of_memory:
-      return SPARSESMITH_OUT_OF_MEMORY;
-    default:
-      return SPARSESMITH_FAILED;
-  }
-}
-
-template <class Work>
-sparsesmith_status guarded(Work work) {
-  try {
-    work();
-    return SPARSESMITH_OK;
-  } catch (const Error& error) {
-    last_error = error.what();
-    return status_of(error.kind());
-  } catch (const std::bad_alloc&) {
-    last_error = "out of memory";  // Short enough to need no allocation.
-    return SPARSESMITH_OUT_OF_MEMORY;
-  } catch (const std::exception& error) {
-    last_error = error.what();
-    return SPARSESMITH_FAILED;
-  }
-}
-
-template <class T>
-T& non_null(T* pointer, const char* name) {
-  require(pointer != nullptr, "{} is NULL", name);
-  return *pointer;
-}
 
 template <class Struct>
 sparsesmith_status saved_bytes(const Struct* args, std::int64_t* bytes) {
@@ -67,20 +19,13 @@ sparsesmith_status prepare(sparsesmith_runtime* runtime, const Struct* args, int
   return guarded([&] {
     require(direction == SPARSESMITH_FORWARD || direction == SPARSESMITH_BACKWARD,
             "direction is {}; use SPARSESMITH_FORWARD or SPARSESMITH_BACKWARD", direction);
-    const std::uint64_t size = at_current_size(&non_null(choice, "choice")).struct_size;
+    const std::uint64_t size = size_of(choice, "choice");
     const Call call = make_call(args, static_cast<Direction>(direction), Purpose::prepare);
     const bool has_indices = call.args.data[slot::indices] != nullptr &&
                              (call.problem.views() == 1 || call.args.data[slot::second_indices] != nullptr);
     const Prepared& prepared =
         non_null(runtime, "runtime").prepare(call, indices_are_ready != 0 && has_indices);
-    const sparsesmith_choice filled{size,
-                                    prepared.workspace_bytes(call.args),
-                                    prepared.config.c_str(),
-                                    prepared.reason.c_str(),
-                                    prepared.key.c_str(),
-                                    prepared.choice.winner ? prepared.choice.winner->timing.time_us : 0,
-                                    static_cast<std::int32_t>(prepared.choice.route)};
-    std::memcpy(choice, &filled, std::min<std::size_t>(size, sizeof filled));
+    give(choice, choice_of(prepared.on(call.stream), size, prepared.workspace_bytes(call.args)));
   });
 }
 
@@ -157,7 +102,7 @@ sparsesmith_status sparsesmith_runtime_activity(sparsesmith_runtime* runtime, in
   return guarded([&] {
     sparsesmith::require(index >= 0, "index is {}; it must be 0 or more", index);
     sparsesmith_activity filled{};
-    filled.struct_size = sparsesmith::at_current_size(&non_null(activity, "activity")).struct_size;
+    filled.struct_size = sparsesmith::size_of(activity, "activity");
     if (const auto found = non_null(runtime, "runtime").activity(static_cast<std::size_t>(index))) {
       const auto& [prepared, live] = *found;
       const sparsesmith::Choice& choice = prepared->choice;
@@ -172,7 +117,7 @@ sparsesmith_status sparsesmith_runtime_activity(sparsesmith_runtime* runtime, in
                 choice.winner ? choice.winner->timing.time_us : 0,
                 live.time_us > 0 ? live.bytes / live.time_us / 1e3 : 0};
     }
-    std::memcpy(activity, &filled, std::min<std::size_t>(filled.struct_size, sizeof filled));
+    sparsesmith::give(activity, filled);
   });
 }
 
@@ -203,3 +148,5 @@ sparsesmith_status sparsesmith_runtime_save_activity(sparsesmith_runtime* runtim
 SPARSESMITH_DEFINE_OPERATION(sparse_linear)
 SPARSESMITH_DEFINE_OPERATION(double_transformer)
 SPARSESMITH_DEFINE_OPERATION(composed_transformer)
+SPARSESMITH_DEFINE_OPERATION(embedding)
+SPARSESMITH_DEFINE_OPERATION(embedding_linear)

@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 #include "runtime/runtime.hpp"
-#include "sparsesmith/sparsesmith.h"
+#include "sparsesmith/embedding.h"
 
 namespace sparsesmith {
 
@@ -16,6 +16,13 @@ enum class Purpose { size_query, prepare, launch };
 Call make_call(const sparsesmith_sparse_linear_args* given, Direction direction, Purpose purpose);
 Call make_call(const sparsesmith_double_transformer_args* given, Direction direction, Purpose purpose);
 Call make_call(const sparsesmith_composed_transformer_args* given, Direction direction, Purpose purpose);
+Call make_call(const sparsesmith_embedding_args* given, Direction direction, Purpose purpose);
+Call make_call(const sparsesmith_embedding_linear_args* given, Direction direction, Purpose purpose);
+
+/// What a served table is given: the table with a sample of lookups, a sample alone, or a lookup with its
+/// output.
+enum class TableUse { create, rank, look_up };
+Call make_table_call(const sparsesmith_embedding_args* given, TableUse use);
 
 /// A caller's struct at today's size. Fields that it was built without are zero. Fields that we were built
 /// without must be zero, or the caller is asking for something that we would silently not do.

@@ -12,12 +12,12 @@ Json json_of(const Measurement& measured) {
 }
 
 /// By direction.
-std::array<std::vector<Candidate>, 2> admit_all(const Inspection& inspection,
+std::array<std::vector<Candidate>, 2> admit_all(const Inspection& inspection, const Problem& problem,
                                                 const std::vector<std::string>& configs) {
   std::array<std::vector<Candidate>, 2> admitted;
   for (const std::string& config : configs) {
     bool legal = false;
-    for (const Direction direction : both_directions) {
+    for (const Direction direction : problem.directions()) {
       if (auto candidate = inspection.complete(Config::parse(config), direction)) {
         admitted.at(static_cast<std::size_t>(direction)).push_back(std::move(*candidate));
         legal = true;
@@ -35,9 +35,9 @@ int bench_command(const Invocation& invocation) {
   for_each_selected(invocation, [&](Device& device, const std::vector<Winner>& winners,
                                     const Workload& workload) {
     Inspection inspection(invocation.platform, device, winners, workload);
-    const auto others = admit_all(inspection, invocation.options.configs);
+    const auto others = admit_all(inspection, workload.problem, invocation.options.configs);
     Table table({"pass", "route", ">winner", ">default", ">classic", ">speed-up", "kernel"});
-    for (const Direction direction : both_directions) {
+    for (const Direction direction : workload.problem.directions()) {
       const auto [route, chosen, built_in, classic, asked_for] =
           inspection.bench(direction, others.at(static_cast<std::size_t>(direction)));
       const double classic_us = classic ? classic->timing.time_us : 0;

@@ -16,7 +16,9 @@ constexpr double between_runs = 0.03;
 /// The newest of each device and problem.
 std::vector<Winner> standing_winners(const std::string& path, const Filter& filter) {
   std::vector<Winner> winners;
-  for (const Winner& winner : open_existing(path).winners()) {
+  std::vector<Winner> all = open_existing(path).winners();
+  std::ranges::stable_sort(all, {}, [](const Winner& winner) { return winner.run.started_at; });
+  for (const Winner& winner : all) {
     if (!filter.admits(winner.run)) continue;
     std::erase_if(winners, [&](const Winner& older) {
       return older.run.problem == winner.run.problem && older.run.device == winner.run.device;

@@ -9,9 +9,10 @@ namespace sparsesmith::cli {
 
 struct ProblemOptions {
   std::vector<std::string> presets;
-  std::string op, activation, dtype, index_type, sample, tables, rounding;
-  std::optional<std::int64_t> inputs, width, max_active, batch, psqt;
-  bool values = false, no_bias = false, deterministic = false;
+  std::string op, activation, dtype, index_type, sample, tables, rounding, pooling, gradient;
+  std::optional<std::int64_t> inputs, width, max_active, batch, psqt, outputs;
+  bool values = false, no_bias = false, deterministic = false, offsets = false, values_gradient = false,
+       tf32 = false;
 
   bool operator==(const ProblemOptions&) const = default;
   bool empty() const { return *this == ProblemOptions{}; }

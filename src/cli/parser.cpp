@@ -72,7 +72,9 @@ class Parser {
                    "cuda[:N], cpu or all (default: the first GPU, or else the CPU)");
     app.add_option("--preset", problem.presets, "A built-in problem; may be repeated")
         ->allow_extra_args(false);
-    app.add_option("--op", problem.op, "sparse-linear, double-transformer or composed-transformer");
+    app.add_option("--op", problem.op,
+                   "sparse-linear, double-transformer, composed-transformer, embedding, embedding-bag, "
+                   "embedding-linear or prepared-table");
     add_number(app, "--inputs", "Rows of the table", [&](std::int64_t n) { problem.inputs = n; });
     add_number(app, "--width", "Columns of the table, PSQT columns included",
                [&](std::int64_t n) { problem.width = n; });
@@ -91,7 +93,16 @@ class Parser {
                    "The tables of composed-transformer, as ROWS[/VIRTUAL_ROWS],...");
     app.add_option("--rounding", problem.rounding,
                    "Its weights' steps: binary (a power of two; default), other or none");
-    app.add_option("--index-type", problem.index_type, "int32 (default) or int64");
+    app.add_option("--index-type", problem.index_type,
+                   "int32 or int64 (default: int64 for embeddings, else int32)");
+    app.add_option("--pooling", problem.pooling, "Of bags: sum (default) or mean; none for single rows");
+    app.add_flag("--offsets", problem.offsets,
+                 "Bags are given by offsets, and --max-active is their mean length");
+    app.add_option("--gradient", problem.gradient, "Of an embedding table: dense (default), sparse or none");
+    app.add_flag("--values-gradient", problem.values_gradient, "Per-sample weights get a gradient");
+    add_number(app, "--outputs", "Of embedding-linear's layer (default: the width)",
+               [&](std::int64_t n) { problem.outputs = n; });
+    app.add_flag("--tf32", problem.tf32, "Its float32 products may use TF32");
     app.add_option("--sample", problem.sample, "A .npy or .npz file of real indices");
     return app;
   }

@@ -49,6 +49,8 @@ int record_command(const Invocation& invocation) {
       invocation.platform.open_device(selected_devices(invocation).front());
   device->require_compiler();
   const Direction direction = options.backward ? Direction::backward : Direction::forward;
+  require(!options.backward || workload.problem.directions().size() > 1, "{} has no backward pass",
+          workload.title());
   const Catalog catalog = invocation.platform.catalog(workload.problem.facing(direction), device->info());
   const PinnedSpace space(catalog, options.pins);
   std::vector<Point> points;

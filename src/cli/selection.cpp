@@ -11,16 +11,46 @@ namespace sparsesmith::cli {
 namespace {
 
 constexpr std::int64_t default_psqt = 8;
+constexpr double usual_exponent = 1.05;
+
+/// With offsets, `max_active` bounds only the mean length.
+void require_sample_fits(const IndexRows& rows, const Problem& problem) {
+  require_rows_fit(rows, problem.inputs, problem.embedding.offsets ? largest_entries : problem.max_active);
+}
+
+EmbeddingOptions embedding_options(const ProblemOptions& options, const Problem& problem) {
+  const bool pools =
+      problem.op == Op::embedding_bag || (problem.op == Op::prepared_table && problem.max_active > 1);
+  return {
+      .pooling = !options.pooling.empty() ? parse_pooling(options.pooling)
+                 : pools                  ? Pooling::sum
+                                          : Pooling::none,
+      .offsets = options.offsets,
+      .gradient = options.gradient.empty() ? TableGradient::dense : parse_table_gradient(options.gradient),
+      .values_gradient = options.values_gradient,
+      .outputs = options.outputs.value_or(problem.op == Op::embedding_linear ? problem.width : 0),
+      .tf32 = options.tf32};
+}
+
+/// For operations that look up single rows, whatever the shape of their indices.
+std::shared_ptr<const IndexSample> one_index_a_row(const IndexSample& sample) {
+  const auto flat = std::make_shared<IndexSample>(IndexSample{{}, 1, sample.inputs});
+  for (const std::int32_t& index : sample.rows.entries()) flat->rows.add_row({&index, 1});
+  return flat;
+}
 
 /// Flags come first, then the sample, then the preset.
 Workload make_workload(const ProblemOptions& options, const Preset* preset,
-                       const std::shared_ptr<const IndexSample>& sample) {
+                       std::shared_ptr<const IndexSample> sample) {
   Problem problem;
   problem.op = !options.op.empty()       ? parse_op(options.op)
                : !options.tables.empty() ? Op::composed_transformer
                : preset != nullptr       ? preset->op
                                          : Op::sparse_linear;
   const bool fused = problem.is_transformer();
+  const bool single =
+      problem.op == Op::embedding || problem.op == Op::embedding_linear || options.pooling == "none";
+  if (single && sample) sample = one_index_a_row(*sample);
   const auto pick = [&](const char* flag, std::optional<std::int64_t> given,
                         std::optional<std::int64_t> sampled, std::int64_t Preset::* field) {
     require(given || sampled || preset != nullptr, "{} is missing; give it, or start from a --preset", flag);
@@ -29,8 +59,10 @@ Workload make_workload(const ProblemOptions& options, const Preset* preset,
   if (!options.tables.empty()) problem.parts = parse_table_parts(options.tables);
   const auto inputs = options.inputs || options.tables.empty() ? options.inputs : total_rows(problem.parts);
   problem.inputs = pick("--inputs", inputs, sample ? sample->inputs : std::nullopt, &Preset::inputs);
-  problem.max_active = pick("--max-active", options.max_active,
+  problem.max_active = pick("--max-active", single ? 1 : options.max_active,
                             sample ? std::optional(sample->max_active) : std::nullopt, &Preset::max_active);
+  if (options.offsets && sample && !options.max_active)
+    problem.max_active = ceil_div(std::ssize(sample->rows.entries()), sample->rows.rows());
   problem.width = pick("--width", options.width, std::nullopt, &Preset::width);
   std::int64_t batch = pick("--batch", options.batch,
                             sample && preset == nullptr ? std::optional(sample->rows.rows()) : std::nullopt,
@@ -38,10 +70,12 @@ Workload make_workload(const ProblemOptions& options, const Preset* preset,
   if (!options.batch) batch = ceil_div(batch, problem.views());
 
   problem.psqt = fused ? options.psqt.value_or(default_psqt) : 0;
-  problem.values = options.values || (preset != nullptr && preset->values && !fused);
+  problem.values =
+      options.values || options.values_gradient || (preset != nullptr && preset->values && !fused);
   problem.bias = !options.no_bias;
   if (!options.activation.empty()) problem.activation = parse_activation(options.activation);
   if (!options.dtype.empty()) problem.dtype = parse_data_type(options.dtype);
+  if (problem.is_embedding()) problem.index_type = IndexType::int64;
   if (!options.index_type.empty()) problem.index_type = parse_index_type(options.index_type);
   problem.deterministic = options.deterministic;
   if (problem.is_composed()) {
@@ -52,12 +86,18 @@ Workload make_workload(const ProblemOptions& options, const Preset* preset,
                           : TableParts{{{problem.inputs}}};
   }
   if (!options.rounding.empty()) problem.rounding = parse_rounding(options.rounding);
+  problem.embedding = embedding_options(options, problem);
+  const std::int64_t length = problem.max_active;
   problem.settle(batch);
 
   Workload workload = workload_of(problem, batch);
-  if (preset != nullptr && preset->max_active == problem.max_active) workload.profile = preset->profile;
+  if (preset != nullptr && preset->max_active == length) {
+    workload.profile = preset->profile;
+  } else if (length != problem.max_active) {
+    workload.profile = zipf_profile(static_cast<int>(length), usual_exponent);
+  }
   if (sample) {
-    require_rows_fit(sample->rows, problem.inputs, problem.max_active);
+    require_sample_fits(sample->rows, problem);
     workload.sample = {sample, &sample->rows};
   }
   return workload;
@@ -81,7 +121,11 @@ std::vector<Workload> make_workloads(ProblemOptions options, const Preset* prese
 }  // namespace
 
 Workload workload_of(const Problem& problem, std::int64_t batch) {
-  Workload workload{problem.facing(Direction::forward), batch, "", profile_for(problem.max_active), nullptr};
+  Workload workload{problem.facing(Direction::forward), batch, "",
+                    problem.is_embedding()
+                        ? zipf_profile(static_cast<int>(problem.max_active), usual_exponent)
+                        : profile_for(problem.max_active),
+                    nullptr};
   for (const Preset& preset : presets()) {
     if (std::tuple(preset.inputs, preset.width, preset.max_active, preset.index_rows) ==
         std::tuple(problem.inputs, problem.width, problem.max_active, batch * problem.views())) {
@@ -153,7 +197,7 @@ std::vector<Workload> missed_workloads(const Store& store, const DeviceInfo& dev
     try {
       auto rows = std::make_shared<IndexRows>(unpack_rows(store.sample_of(miss)));
       require(rows->rows() > 0, "it is empty");
-      require_rows_fit(*rows, miss.problem.inputs, miss.problem.max_active);
+      require_sample_fits(*rows, miss.problem);
       workload.sample = rows;
     } catch (const Error& error) {
       log(LogLevel::warn, text("the sample kept for {} is damaged ({}); using generated indices",

@@ -24,9 +24,15 @@ std::string source_of(const Plan& plan, Direction direction, std::int64_t rows) 
     const Step& step = plan.steps[i];
     const std::string name = text("{}_{}", name_of(direction), i + 1);
     code += text("\n// Launch {}{}: {} blocks of {} threads, {} bytes of dynamic shared memory\n", i + 1,
-                 step.only_clears ? " (not when accumulating)" : "", extent_text(step.blocks, rows),
-                 step.kernel.threads, step.shared_bytes);
+                 step.only_clears ? " (not when accumulating)"
+                 : step.sets_up   ? " (once, to lay the table out)"
+                                  : "",
+                 extent_text(step.blocks, rows), step.kernel.threads, step.shared_bytes);
     code += step.kernel.instantiation(name + "_constants", name + "_" + step.kernel.name);
+    if (step.count)
+      code +=
+          text("// For the products, rows is now the first word of args.scratch[{}].\n", step.count->region);
+    for (const Product& product : step.products) code += text("// Then cuBLAS: {}\n", product.text());
   }
   return code;
 }
@@ -66,7 +72,7 @@ int source_command(const Invocation& invocation) {
   // The newest run decides, and its partner is the winner of the other direction.
   const Run newest = winners.back().run;
   Listing listing;
-  for (const Direction direction : both_directions) {
+  for (const Direction direction : newest.problem.directions()) {
     const Problem problem = newest.problem.facing(direction);
     const Choice choice = rank_choices(invocation.platform.catalog(problem, device_of(newest)),
                                        *invocation.platform.sources, newest.compiler, winners)

@@ -95,7 +95,7 @@ void say_interrupted(int signal) {
 }
 
 std::string summary_of(const TuningOutcome& outcome, const DeviceInfo& device) {
-  const auto& [forward, backward] = outcome.winners;
+  const Winner &forward = outcome.winners.front(), &backward = outcome.winners.back();
   Table table({"pass", ">winner", ">default", ">classic", ">speed-up", "kernel"});
   const auto add = [&](std::string_view pass, double winner, double built_in, double classic,
                        const std::string& kernel) {
@@ -116,9 +116,10 @@ std::string summary_of(const TuningOutcome& outcome, const DeviceInfo& device) {
     }
   }
   const auto both = [](double a, double b) { return a > 0 && b > 0 ? a + b : 0; };
-  add("both", forward.timing.time_us + backward.timing.time_us, both(forward.default_us, backward.default_us),
-      both(forward.classic_us, backward.classic_us),
-      forward.classic_us > 0 ? "(speed-up over classic)" : "(speed-up over the default)");
+  if (outcome.winners.size() > 1)
+    add("both", forward.timing.time_us + backward.timing.time_us,
+        both(forward.default_us, backward.default_us), both(forward.classic_us, backward.classic_us),
+        forward.classic_us > 0 ? "(speed-up over classic)" : "(speed-up over the default)");
   if (!outcome.searched) remarks += "Already tuned; --force searches again.\n";
   return text("{} on {}, {}\n{}{}\n", printable(title_of(forward.run)), device.key(),
               forward.run.real_sample ? "real indices" : "generated indices", table.text(), remarks);

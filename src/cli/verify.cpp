@@ -12,7 +12,7 @@ int verify_command(const Invocation& invocation) {
                       const std::string wrong = inspection.verify();
                       print(text("{} on {}: {}\n", workload.title(), device.info().key(),
                                  wrong.empty() ? "ok" : "WRONG: " + wrong));
-                      for (const Direction direction : both_directions) {
+                      for (const Direction direction : workload.problem.directions()) {
                         const Choice& choice = inspection.choice(direction);
                         print(text("  {:8}  {:13}  {}\n", name_of(direction), name_of(choice.route),
                                    choice.candidate.config.text()));

@@ -48,9 +48,16 @@ struct Resources {
 class Executable {
  public:
   virtual ~Executable() = default;
-  /// Enqueues the steps with bound `args`. Neither allocates nor waits for a GPU.
-  virtual void launch(const Args& args, void* stream) const = 0;
+  /// Enqueues the steps with bound `args`. Allocates no device memory, and waits for a GPU only if the plan
+  /// does.
+  void launch(const Args& args, void* stream) const { enqueue(args, stream, false); }
+  /// Enqueues the steps that fill the plan's kept memory.
+  void set_up(const Args& args, void* stream) const { enqueue(args, stream, true); }
+  virtual bool waits() const { return false; }
   virtual Resources resources() const = 0;
+
+ private:
+  virtual void enqueue(const Args& args, void* stream, bool setting_up) const = 0;
 };
 
 struct Launch {
@@ -99,8 +106,12 @@ class Device {
   virtual bool is_capturing(void* stream) = 0;
   virtual std::unique_ptr<Stopwatch> stopwatch() = 0;
 
-  // The rest serve tuning and checking, and wait for the device.
+  // The rest serve tuning, checking and served tables, and wait for the device.
   virtual Buffer allocate(std::int64_t bytes) = 0;
+  /// Host memory that kernels reach at the same address.
+  virtual Buffer allocate_pinned(std::int64_t bytes) { return allocate(bytes); }
+  /// Waits for every stream.
+  virtual void synchronise() {}
   virtual void upload(void* to, const void* from, std::int64_t bytes) = 0;
   virtual void download(void* to, const void* from, std::int64_t bytes, void* stream) = 0;
   virtual void fill(void* to, std::uint32_t word, std::int64_t words) = 0;

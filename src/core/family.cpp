@@ -28,14 +28,17 @@ std::int64_t scratch_allowance(const Problem& problem, std::int64_t rows) {
 
 bool is_within_allowance(const Plan& plan, const Problem& problem) {
   const auto holds_at = [&](std::int64_t rows) {
-    return plan.workspace_bytes(rows, true) - plan.packed_bytes <= scratch_allowance(problem, rows);
+    std::int64_t bytes = plan.workspace_bytes(rows, true) - plan.packed_bytes;
+    for (const int region : plan.staging) bytes -= plan.scratch[static_cast<std::size_t>(region)].at(rows);
+    return bytes <= scratch_allowance(problem, rows);
   };
   return holds_at(problem.most_rows()) && holds_at(problem.most_rows() / 2 + problem.views());
 }
 
 Catalog::Catalog(Target target, const std::vector<const Family*>& families) : target_(std::move(target)) {
   for (const Family* family : families) {
-    if (family->supports(target_)) entries_.push_back({family, family->space(target_)});
+    if (family->serves(target_.problem.op) && family->supports(target_))
+      entries_.push_back({family, family->space(target_)});
   }
   std::ranges::stable_sort(entries_, std::greater{},
                            [&](const Entry& entry) { return entry.family->priority(target_); });

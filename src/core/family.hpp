@@ -25,6 +25,8 @@ class Family {
   virtual ~Family() = default;
 
   virtual std::string_view name() const = 0;
+  /// The other functions see only the operations that it serves.
+  virtual bool serves(Op op) const { return is_sparse_layer(op); }
   virtual bool supports(const Target& target) const = 0;
   virtual Space space(const Target& target) const = 0;
   /// The best guess without tuning. Numbers need only be near values of the space.

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/config.hpp"
+#include "core/device.hpp"
 #include "core/index_rows.hpp"
 #include "core/plan.hpp"
 #include "core/problem.hpp"
@@ -45,6 +47,7 @@ struct Expectation {
   Direction direction;
   HostTensor value;
   HostTensor tolerance;
+  std::int64_t capacity = 0;  ///< The rows to make room for, where another batch may fill more.
 };
 
 /// Seeded inputs for both directions, and the outputs that they must give.
@@ -53,6 +56,7 @@ struct Example {
   std::vector<Expectation> outputs;
   float max_activation = 1;
   float weight_scale = 0, psqt_scale = 0, bias_scale = 0;
+  int padding_index = -1;
 };
 
 struct ExampleOptions {
@@ -68,8 +72,13 @@ class Operation {
   /// The bytes of state from forward to backward. No config can change it.
   virtual Extent saved_bytes(const Problem& problem) const = 0;
 
-  /// `indices` as the caller would pass them.
+  /// `indices` as the caller would pass them. The first tensor holds the entries.
   virtual std::vector<HostTensor> index_tensors(const Problem& problem, const IndexRows& indices) const = 0;
+
+  /// The other way: a bounded copy of a launch's indices, for which it waits for `stream`. Empty if they are
+  /// no good to tune on.
+  virtual std::optional<IndexRows> capture(Device& device, const Problem& problem, const Args& args,
+                                           void* stream) const = 0;
 
   /// The other inputs, and the reference outputs for `indices`.
   virtual Example example(const Problem& problem, const IndexRows& indices, ExampleOptions options) const = 0;

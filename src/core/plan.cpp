@@ -30,6 +30,15 @@ void Plan::reserve(int region, Extent bytes) {
   scratch[static_cast<std::size_t>(region)] = bytes;
 }
 
+void Plan::reserve_staging(int region, Extent bytes) {
+  reserve(region, bytes);
+  if (std::ranges::count(staging, region) == 0) staging.push_back(region);
+}
+
+bool Plan::waits() const {
+  return std::ranges::any_of(steps, [](const Step& step) { return step.count.has_value(); });
+}
+
 std::int64_t Plan::workspace_bytes(std::int64_t rows, bool has_saved) const {
   std::int64_t bytes = has_saved ? 0 : round_up(borrowed_state.at(rows), region_alignment);
   for (const Extent& region : scratch) bytes += round_up(region.at(rows), region_alignment);

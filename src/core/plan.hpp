@@ -9,6 +9,7 @@
 
 #include "core/args.h"
 #include "core/numbers.hpp"
+#include "core/product.hpp"
 
 namespace sparsesmith {
 
@@ -59,6 +60,9 @@ struct Step {
   bool only_clears = false;  ///< Skipped when the caller accumulates.
   /// On the CPU, runs one block.
   std::function<void(const Args&, std::int64_t block)> host = nullptr;
+  bool sets_up = false;           ///< Runs once, to fill the plan's kept memory, and not in a launch.
+  std::optional<RowCount> count;  ///< Read after the kernel, for the products from here on.
+  std::vector<Product> products;  ///< Follow the kernel.
 };
 
 struct Plan {
@@ -68,9 +72,16 @@ struct Plan {
   /// caller saves nothing.
   Extent borrowed_state;
   std::int64_t packed_bytes = 0;  ///< The part of the scratch that is a packed table, which has no limit.
+  std::vector<int> staging;       ///< The regions that hold rows on their way, which have no limit either.
+  /// Memory that outlives a launch, in the saved state's slot: a table in this plan's own layout.
+  std::int64_t kept_bytes = 0;
 
   /// Sets the size of one region.
   void reserve(int region, Extent bytes);
+  void reserve_staging(int region, Extent bytes);
+
+  /// Whether a launch may wait for the device, which rules out capturing it in a graph.
+  bool waits() const;
 
   std::int64_t workspace_bytes(std::int64_t rows, bool has_saved) const;
 

@@ -5,30 +5,18 @@
 #include <bit>
 #include <map>
 
-#include "core/error.hpp"
+#include "core/names.hpp"
 
 namespace sparsesmith {
 namespace {
 
-template <std::size_t Count>
-using Names = std::array<std::string_view, Count>;
-
-constexpr Names<3> op_names{"sparse-linear", "double-transformer", "composed-transformer"};
+constexpr Names<7> op_names{"sparse-linear", "double-transformer", "composed-transformer", "embedding",
+                            "embedding-bag", "embedding-linear",   "prepared-table"};
 constexpr Names<2> direction_names{"forward", "backward"};
 constexpr Names<3> data_type_names{"float32", "float16", "bfloat16"};
 constexpr Names<3> rounding_names{"none", "binary", "other"};
 constexpr Names<2> index_type_names{"int32", "int64"};
 constexpr Names<4> activation_names{"none", "relu", "clipped-relu", "squared-clipped-relu"};
-
-template <class Enum, std::size_t Count>
-Enum parse_name(const Names<Count>& names, std::string_view name, std::string_view what) {
-  const auto found = std::find(names.begin(), names.end(), name);
-  if (found == names.end()) {
-    fail(Failure::invalid_argument, "unknown {} '{}'; use one of: {}", what, excerpt(name),
-         join({names.begin(), names.end()}, ", "));
-  }
-  return static_cast<Enum>(found - names.begin());
-}
 
 void require_range(std::int64_t value, std::int64_t low, std::int64_t high, std::string_view what) {
   require(value >= low && value <= high, "{} is {}; it must be from {} to {}", what, value, low, high);
@@ -127,6 +115,12 @@ std::int64_t batch_bucket(std::int64_t batch) {
       std::bit_ceil(static_cast<std::uint64_t>(std::max<std::int64_t>(batch, 64))));
 }
 
+std::span<const Direction> Problem::directions() const {
+  const bool has_gradient =
+      embedding.gradient != TableGradient::none || embedding.values_gradient || embedding.outputs > 0;
+  return std::span(both_directions).first(has_gradient ? 2 : 1);
+}
+
 int Problem::tables() const {
   int count = max_tables;
   while (count > 1 && parts.at(static_cast<std::size_t>(count) - 1) == TablePart{}) --count;
@@ -153,6 +147,7 @@ void Problem::settle(std::int64_t batch) {
           "{} pointers must be aligned to {} bytes; found an alignment of {}", name_of(dtype),
           element_bytes(), alignment);
   require_parts(*this);
+  settle_embedding(*this);
   if (is_transformer()) {
     require_range(psqt, 1, largest_width, "the number of PSQT columns");
     const std::int64_t l1 = width - psqt;
@@ -175,6 +170,7 @@ std::string Problem::shape_key() const {
       name_of(op), name_of(direction), name_of(dtype), name_of(index_type), inputs, width, psqt, max_active,
       values, bias, name_of(activation), alignment);
   if (is_composed()) key += text(" tables={} rounding={}", text_of(parts), name_of(rounding));
+  if (is_embedding()) key += embedding.key();
   return deterministic ? key + " deterministic=1" : key;
 }
 
@@ -207,6 +203,7 @@ Problem Problem::parse(std::string_view key) {
     problem.parts = parse_table_parts(fields["tables"]);
     problem.rounding = parse_rounding(fields["rounding"]);
   }
+  if (problem.is_embedding()) problem.embedding = EmbeddingOptions::parse(fields);
   problem.settle(number("bucket"));
   require(problem.key() == key, "'{}' is not a problem key", excerpt(key));
   return problem;
@@ -215,10 +212,11 @@ Problem Problem::parse(std::string_view key) {
 std::string Problem::describe(std::int64_t batch) const {
   std::string words = text("{} {}x{} K={} batch={}", name_of(op), inputs, width, max_active, batch);
   if (is_composed()) words += text(" tables={} rounding={}", text_of(parts), name_of(rounding));
+  words += embedding.describe();
   if (dtype != DataType::float32) words += text(" {}", name_of(dtype));
   if (deterministic) words += " deterministic";
   if (values) words += " values";
-  if (!bias) words += " no-bias";
+  if (!bias && (!is_embedding() || op == Op::embedding_linear)) words += " no-bias";
   if (activation != Activation::none) words += text(" {}", name_of(activation));
   if (index_type != IndexType::int32) words += text(" {}", name_of(index_type));
   if (alignment != 16) words += text(" align={}", alignment);

@@ -2,14 +2,24 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
 #include "core/args.h"
+#include "core/embedding_options.hpp"
 
 namespace sparsesmith {
 
-enum class Op : std::uint8_t { sparse_linear, double_transformer, composed_transformer };
+enum class Op : std::uint8_t {
+  sparse_linear,
+  double_transformer,
+  composed_transformer,
+  embedding,
+  embedding_bag,
+  embedding_linear,
+  prepared_table
+};
 enum class Direction : std::uint8_t { forward, backward };
 enum class DataType : std::uint8_t { float32, float16, bfloat16 };
 enum class IndexType : std::uint8_t { int32, int64 };
@@ -18,6 +28,12 @@ enum class Activation : std::uint8_t { none, relu, clipped_relu, squared_clipped
 enum class Rounding : std::uint8_t { none, binary, other };
 
 inline constexpr Direction both_directions[] = {Direction::forward, Direction::backward};
+
+/// Whether it is one of the NNUE layers, whose index rows are padded and whose kernels differ only in their
+/// ends.
+constexpr bool is_sparse_layer(Op op) {
+  return op < Op::embedding;
+}
 
 std::string_view name_of(Op op);
 std::string_view name_of(Direction direction);
@@ -75,6 +91,7 @@ struct Problem {
   bool deterministic = false;  ///< Whether equal inputs must give equal bits.
   Rounding rounding = Rounding::none;
   TableParts parts{};
+  EmbeddingOptions embedding{};
 
   bool operator==(const Problem&) const = default;
 
@@ -83,6 +100,9 @@ struct Problem {
   std::int64_t most_rows() const { return bucket * views(); }
   bool is_transformer() const { return op == Op::double_transformer || is_composed(); }
   bool is_composed() const { return op == Op::composed_transformer; }
+  bool is_embedding() const { return !is_sparse_layer(op); }
+  /// Forward, and backward if there is any gradient to give.
+  std::span<const Direction> directions() const;
   int tables() const;
   int element_bytes() const { return dtype == DataType::float32 ? 4 : 2; }
   /// The most elements, up to four, that a kernel may move in one access.

@@ -35,16 +35,17 @@ class CpuExecutable final : public Executable {
  public:
   explicit CpuExecutable(std::vector<Step> steps) : steps_(std::move(steps)) {}
 
-  void launch(const Args& args, void*) const override {
+  Resources resources() const override { return {}; }
+
+ private:
+  void enqueue(const Args& args, void*, bool setting_up) const override {
     for (const Step& step : steps_) {
+      if (step.sets_up != setting_up) continue;
       parallel_for(step.blocks.at(args.rows), step.kernel.threads,
                    [&](std::int64_t block) { step.host(args, block); });
     }
   }
 
-  Resources resources() const override { return {}; }
-
- private:
   std::vector<Step> steps_;
 };
 

@@ -64,25 +64,21 @@ class CudaDevice final : public Device {
         context_(std::make_shared<Context>(ordinal)) {
     const Context::Scope scope(*context_);
     pci_bus_id_ = pci_bus_id_of(ordinal);
-    void* memory = nullptr;
-    check(
-        driver().cuMemHostAlloc(&memory, sizeof(Fault), CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE),
-        "allocating pinned memory");
-    fault_ = new (memory) Fault{};
+    fault_ = CudaDevice::allocate_pinned(sizeof(Fault));
+    new (fault_.get()) Fault{};
   }
 
   ~CudaDevice() override {
     const Context::Scope scope(*context_);
     timer_.reset();
     if (stream_ != nullptr) driver().cuStreamDestroy(stream_);
-    driver().cuMemFreeHost(fault_);
   }
 
   CudaDevice(const CudaDevice&) = delete;
   CudaDevice& operator=(const CudaDevice&) = delete;
 
   const DeviceInfo& info() const override { return info_; }
-  Fault* fault() override { return fault_; }
+  Fault* fault() override { return static_cast<Fault*>(fault_.get()); }
 
   std::string compiler() override {
     find_nvrtc();
@@ -99,7 +95,9 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Executable> load(const Plan& plan, const Binaries& binaries) override {
-    return cuda::load_executable(context_, info_, plan, binaries);
+    if (!blas_ && std::ranges::any_of(plan.steps, [](const Step& step) { return !step.products.empty(); }))
+      blas_ = std::make_shared<cuda::Blas>(context_, search_.places);
+    return cuda::load_executable(context_, info_, plan, binaries, blas_);
   }
 
   bool is_capturing(void* stream) override {
@@ -122,6 +120,23 @@ class CudaDevice final : public Device {
               const Context::Scope inner(*context);
               driver().cuMemFree(address_of(memory));
             }};
+  }
+
+  Buffer allocate_pinned(std::int64_t bytes) override {
+    const Context::Scope scope(*context_);
+    void* pinned = nullptr;
+    check(driver().cuMemHostAlloc(&pinned, static_cast<std::size_t>(std::max<std::int64_t>(bytes, 1)),
+                                  CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE),
+          text("pinning {} MB of host memory", bytes >> 20));
+    return {pinned, [context = context_](void* memory) {
+              const Context::Scope inner(*context);
+              driver().cuMemFreeHost(memory);
+            }};
+  }
+
+  void synchronise() override {
+    const Context::Scope scope(*context_);
+    check(driver().cuCtxSynchronize(), "waiting for the GPU");
   }
 
   void upload(void* to, const void* from, std::int64_t bytes) override {
@@ -233,8 +248,9 @@ class CudaDevice final : public Device {
   }
 
   CUstream stream() {
-    if (stream_ == nullptr)
+    std::call_once(made_stream_, [this] {
       check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "creating a stream");
+    });
     return stream_;
   }
 
@@ -253,12 +269,14 @@ class CudaDevice final : public Device {
   NvrtcSearch search_;
   std::shared_ptr<const Context> context_;
   std::string pci_bus_id_;
-  Fault* fault_ = nullptr;
+  Buffer fault_;
+  std::shared_ptr<const cuda::Blas> blas_;
 
   std::once_flag looked_for_nvrtc_;
   std::optional<Nvrtc> nvrtc_;
   std::string why_no_nvrtc_;
 
+  std::once_flag made_stream_;
   CUstream stream_ = nullptr;
   std::optional<cuda::Timer> timer_;
   std::unique_ptr<Executable> compare_, watch_;

@@ -7,7 +7,8 @@ namespace {
 
 class CudaExecutable final : public Executable {
  public:
-  explicit CudaExecutable(std::shared_ptr<const Context> context) : context_(std::move(context)) {}
+  CudaExecutable(std::shared_ptr<const Context> context, std::shared_ptr<const Blas> blas, bool waits)
+      : context_(std::move(context)), blas_(std::move(blas)), waits_(waits) {}
 
   ~CudaExecutable() override {
     const Context::Scope scope(*context_);
@@ -43,32 +44,52 @@ class CudaExecutable final : public Executable {
     const double occupancy = static_cast<double>(blocks * step.kernel.threads) / device.threads_per_processor;
     resources_.occupancy = steps_.empty() ? occupancy : std::min(resources_.occupancy, occupancy);
     steps_.push_back({function, step.blocks, static_cast<unsigned>(step.kernel.threads),
-                      static_cast<unsigned>(step.shared_bytes), step.only_clears});
-  }
-
-  void launch(const Args& args, void* stream) const override {
-    const Context::Scope scope(*context_);
-    void* parameters[] = {const_cast<Args*>(&args)};
-    for (const LoadedStep& step : steps_) {
-      const auto blocks = static_cast<unsigned>(step.blocks.at(args.rows));
-      if (blocks == 0 || (step.only_clears && args.accumulate != 0)) continue;
-      check(driver().cuLaunchKernel(step.function, blocks, 1, 1, step.threads, 1, 1, step.shared_bytes,
-                                    static_cast<CUstream>(stream), parameters, nullptr),
-            "launching a kernel");
-    }
+                      static_cast<unsigned>(step.shared_bytes), step.only_clears, step.sets_up, step.count,
+                      step.products});
   }
 
   Resources resources() const override { return resources_; }
+  bool waits() const override { return waits_; }
 
  private:
   struct LoadedStep {
     CUfunction function;
     Extent blocks;
     unsigned threads, shared_bytes;
-    bool only_clears;
+    bool only_clears, sets_up;
+    std::optional<RowCount> count;
+    std::vector<Product> products;
   };
 
+  void enqueue(const Args& args, void* on, bool setting_up) const override {
+    const Context::Scope scope(*context_);
+    auto* stream = static_cast<CUstream>(on);
+    void* parameters[] = {const_cast<Args*>(&args)};
+    std::int64_t rows = args.rows;
+    for (const LoadedStep& step : steps_) {
+      if (step.sets_up != setting_up || (step.only_clears && args.accumulate != 0)) continue;
+      if (const auto blocks = static_cast<unsigned>(step.blocks.at(args.rows)); blocks > 0) {
+        check(driver().cuLaunchKernel(step.function, blocks, 1, 1, step.threads, 1, 1, step.shared_bytes,
+                                      stream, parameters, nullptr),
+              "launching a kernel");
+      }
+      if (step.count) rows = step.count->get(args, [&](const void* word) { return wait_for(word, stream); });
+      for (const Product& product : step.products) blas_->multiply(product, args, rows, stream);
+    }
+  }
+
+  static unsigned wait_for(const void* word, CUstream stream) {
+    const RelaxedCapture relaxed;  // Another stream may be being captured.
+    unsigned value = 0;
+    check(driver().cuMemcpyDtoHAsync(&value, reinterpret_cast<CUdeviceptr>(word), sizeof value, stream),
+          "counting rows");
+    check(driver().cuStreamSynchronize(stream), "counting rows");
+    return value;
+  }
+
   std::shared_ptr<const Context> context_;
+  std::shared_ptr<const Blas> blas_;
+  bool waits_;
   std::vector<CUmodule> modules_;
   std::vector<LoadedStep> steps_;
   Resources resources_;
@@ -77,10 +98,11 @@ class CudaExecutable final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> load_executable(std::shared_ptr<const Context> context, const DeviceInfo& device,
-                                            const Plan& plan, const Binaries& binaries) {
+                                            const Plan& plan, const Binaries& binaries,
+                                            std::shared_ptr<const Blas> blas) {
   const Context::Scope scope(*context);
   const RelaxedCapture relaxed;
-  auto executable = std::make_unique<CudaExecutable>(std::move(context));
+  auto executable = std::make_unique<CudaExecutable>(std::move(context), std::move(blas), plan.waits());
   for (std::size_t i = 0; i < plan.steps.size(); ++i) executable->add(device, plan.steps[i], *binaries.at(i));
   return executable;
 }

@@ -58,11 +58,15 @@ bool Timer::run_behind_hold(std::span<const Sample> samples, int hold_us) {
   args.rows = hold_us;
   hold_->launch(args, stream_);
   check(cu.cuEventRecord(events_[0], stream_), "recording an event");
-  bool host_led = true;
+  bool host_led = true, waited = false;
   for (std::size_t i = 0; i < samples.size(); ++i) {
-    for (const Launch& launch : samples[i]) launch.executable->launch(launch.args, stream_);
+    for (const Launch& launch : samples[i]) {
+      launch.executable->launch(launch.args, stream_);
+      waited = waited || launch.executable->waits();
+    }
     check(cu.cuEventRecord(events_[i + 1], stream_), "recording an event");
-    host_led = host_led && cu.cuEventQuery(events_[i]) == CUDA_ERROR_NOT_READY;
+    // A plan that waits gives up the host's lead, and pays for the gap as it would in a trainer.
+    host_led = host_led && (waited || cu.cuEventQuery(events_[i]) == CUDA_ERROR_NOT_READY);
   }
   check(cu.cuStreamSynchronize(stream_), "timing kernels");
   return host_led;

@@ -24,7 +24,13 @@ Json problem_json(const Problem& problem, std::int64_t batch) {
           {"alignment", problem.alignment},
           {"deterministic", problem.deterministic},
           {"tables", text_of(problem.parts)},
-          {"rounding", name_of(problem.rounding)}};
+          {"rounding", name_of(problem.rounding)},
+          {"pooling", name_of(problem.embedding.pooling)},
+          {"offsets", problem.embedding.offsets},
+          {"gradient", name_of(problem.embedding.gradient)},
+          {"values_gradient", problem.embedding.values_gradient},
+          {"outputs", problem.embedding.outputs},
+          {"tf32", problem.embedding.tf32}};
 }
 
 Json result_json(const Result& result) {

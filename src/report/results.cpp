@@ -114,10 +114,13 @@ Bandwidth bandwidth_of(const Result& result) {
   const Problem& problem = run.problem;
   const double gathered = gathered_bytes(run, static_cast<double>(run.batch));
   if (!result.winner || !(result.winner->timing.time_us > 0) || gathered == 0) return {};
+  // Its matrix products, not its bytes, set the time.
+  if (problem.op == Op::embedding_linear) return {};
   // Forward reads the rows in use and backward writes them all. Both pass the output, and a transformer its
   // state.
-  const double table_rows = problem.direction == Direction::forward ? number_in(run, "touched_rows")
-                                                                    : static_cast<double>(problem.inputs);
+  const bool writes_all =
+      problem.direction == Direction::backward && problem.embedding.gradient == TableGradient::dense;
+  const double table_rows = writes_all ? static_cast<double>(problem.inputs) : number_in(run, "touched_rows");
   const double row_bytes = static_cast<double>(problem.width) * problem.element_bytes();
   const double least =
       (table_rows + static_cast<double>(run.batch) * (problem.is_transformer() ? 3 : 1)) * row_bytes;

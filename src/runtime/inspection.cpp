@@ -14,7 +14,7 @@ Inspection::Inspection(const Platform& platform, Device& device, const std::vect
     : pool_(device, usable_cores(), no_log_),
       fixture_(device, operation_of(workload.problem.op), workload.problem, workload.batches(),
                {.awkward = awkward}) {
-  for (const Direction direction : both_directions) {
+  for (const Direction direction : workload.problem.directions()) {
     const Problem problem = workload.problem.facing(direction);
     choices_.at(static_cast<std::size_t>(direction)) =
         rank_choices(catalogs_.emplace_back(platform.catalog(problem, device.info())), *platform.sources,
@@ -24,9 +24,14 @@ Inspection::Inspection(const Platform& platform, Device& device, const std::vect
 }
 
 std::string Inspection::verify() {
-  const Loaded forward = load(choice(Direction::forward).candidate),
-               backward = load(choice(Direction::backward).candidate);
-  return fixture_.verify(&forward, &backward);
+  const std::optional<Loaded> forward = load_chosen(Direction::forward),
+                              backward = load_chosen(Direction::backward);
+  return fixture_.verify(&*forward, backward ? &*backward : nullptr);
+}
+
+std::optional<Loaded> Inspection::load_chosen(Direction direction) {
+  if (static_cast<std::size_t>(direction) >= catalogs_.size()) return std::nullopt;
+  return load(choice(direction).candidate);
 }
 
 std::optional<Candidate> Inspection::complete(const Config& config, Direction direction) const {
@@ -47,7 +52,7 @@ DirectionBench Inspection::bench(Direction direction, const std::vector<Candidat
                                          [](const Choice& c) { return c.candidate.config.family(); });
   if (classic != choices.end()) candidates.push_back(&classic->candidate);
   const std::size_t usual = candidates.size();
-  for (const Candidate& other : others) candidates.push_back(&other);
+  for (const Candidate& asked : others) candidates.push_back(&asked);
 
   for (const Candidate* candidate : candidates) pool_.start(candidate->plan, {});
   std::vector<Loaded> loaded(candidates.size());
@@ -55,11 +60,12 @@ DirectionBench Inspection::bench(Direction direction, const std::vector<Candidat
                          [&](const Candidate* candidate) { return load(*candidate); });
   // Checking each also warms it up, and leaves the saved state as the chosen forward pass writes it.
   const bool is_forward = direction == Direction::forward;
-  const Loaded partner = load(choice(is_forward ? Direction::backward : Direction::forward).candidate);
+  const std::optional<Loaded> other = load_chosen(is_forward ? Direction::backward : Direction::forward);
+  const Loaded* partner = other ? &*other : nullptr;
   std::vector<Lineup> lineups;
   for (std::size_t i = 0; i < loaded.size(); ++i) {
     const std::string wrong =
-        is_forward ? fixture_.verify(&loaded[i], &partner) : fixture_.verify(&partner, &loaded[i]);
+        is_forward ? fixture_.verify(&loaded[i], partner) : fixture_.verify(partner, &loaded[i]);
     if (!wrong.empty())
       fail(Failure::tuning, "{} gives wrong results, so it was not timed: {}", candidates[i]->config.text(),
            wrong);

@@ -5,7 +5,7 @@
 
 #include "core/error.hpp"
 #include "cuda/nvtx.hpp"
-#include "runtime/capture.hpp"
+#include "kernels/registry.hpp"
 #include "runtime/child_process.hpp"
 #include "workload/sample.hpp"
 
@@ -30,18 +30,19 @@ LiveTiming live_timing_of(const Prepared& prepared) {
 
 }  // namespace
 
-Prepared::Prepared(const Problem& for_problem, int on_ordinal, Device& device, Choice chosen,
+Prepared::Prepared(const Problem& for_problem, int on_ordinal, Device& opened, Choice chosen,
                    std::unique_ptr<Executable> loaded)
     : problem(for_problem),
       ordinal(on_ordinal),
       choice(std::move(chosen)),
-      device_key(device.info().key()),
+      device_key(opened.info().key()),
       key(problem.key()),
       config(choice.candidate.config.text()),
       reason(choice.reason()),
       range_name(text("sparsesmith {} {} ({})", name_of(problem.op), name_of(problem.direction),
                       choice.candidate.config.family())),
       executable(std::move(loaded)),
+      device(opened),
       fault(device.fault()),
       monitor(device) {}
 
@@ -143,7 +144,7 @@ bool Runtime::note_miss(Device& device, const Call& call, bool indices_are_ready
   }
   if (miss.has_sample) return false;
   if (!indices_are_ready || device.is_capturing(call.stream)) return true;
-  if (const auto rows = capture_indices(device, call.problem, call.args, call.stream)) {
+  if (const auto rows = operation_of(call.problem.op).capture(device, call.problem, call.args, call.stream)) {
     const std::string packed = pack_rows(*rows);
     cache_.write([&](Store& store) { store.put_sample(miss, packed); });
   }
@@ -190,7 +191,14 @@ const Prepared& Runtime::prepare(const Call& call, bool indices_are_ready) {
       choices = choices_for(opened, call.problem);
     }
   }
-  Prepared& prepared = load_first(opened, call, std::move(choices));
+  Prepared& prepared = load_first(opened, call, choices);
+  if (prepared.executable->waits()) {
+    std::erase_if(choices, [](const Choice& choice) { return choice.candidate.plan.waits(); });
+    Prepared& stand_in = load_first(opened, call, std::move(choices));
+    stand_in.reason =
+        text("{} waits for the GPU, which a graph cannot", prepared.choice.candidate.config.family());
+    prepared.in_graphs = &stand_in;
+  }
   prepared.wants_sample = wants_sample && prepared.choice.route != Route::winner;
   log_(LogLevel::info, text("{} on {}: route {}: {}: {}", call.problem.key(), device_label(call.ordinal),
                             name_of(prepared.choice.route), prepared.config, prepared.reason));
@@ -199,8 +207,40 @@ const Prepared& Runtime::prepare(const Call& call, bool indices_are_ready) {
   return prepared;
 }
 
-void Runtime::launch(Call& call) {
-  const Prepared& prepared = prepare(call, true);
+Device& Runtime::open(int ordinal) {
+  const std::scoped_lock preparing(preparation_mutex_);
+  return device(ordinal);
+}
+
+const Prepared& Runtime::prepare_as(const Call& call, const Choice& wish,
+                                    std::span<const char* const> binding) {
+  const std::scoped_lock preparing(preparation_mutex_);
+  Device& opened = device(call.ordinal);
+  const Catalog catalog = platform_.catalog(call.problem, opened.info());
+  const Config& wanted = wish.candidate.config;
+  std::optional<Candidate> candidate = catalog.admit(wanted);
+  const bool as_tuned =
+      candidate && wish.winner && wish.winner->run.problem.shape_key() == call.problem.shape_key();
+  if (!candidate) {
+    Config config = catalog.guesses().front().config;
+    for (const char* name : binding) {
+      if (const auto found = wanted.values().find(name); found != wanted.values().end())
+        config.set(name, found->second);
+    }
+    candidate = catalog.admit(config);
+    require(candidate.has_value(), "{} cannot run {}", config.text(), call.problem.key());
+  }
+  const Prepared*& known =
+      by_config_[text("{} {} {} {}", call.ordinal, call.problem.key(), candidate->config.text(), as_tuned)];
+  if (known == nullptr)
+    known = &load_first(
+        opened, call,
+        {{as_tuned ? wish.route : Route::built_in, *candidate, as_tuned ? wish.winner : std::nullopt}});
+  return *known;
+}
+
+void Runtime::launch(Call& call, const Prepared& chosen) {
+  const Prepared& prepared = chosen.on(call.stream);
   const std::int64_t needed = prepared.workspace_bytes(call.args);
   if (needed > 0 && (call.workspace == nullptr || call.workspace_bytes < needed)) [[unlikely]] {
     fail(Failure::workspace_too_small,

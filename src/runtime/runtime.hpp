@@ -28,7 +28,7 @@ struct Call {
 
 /// The kernels that one key launches. It lives as long as its runtime, since captured graphs may hold them.
 struct Prepared {
-  Prepared(const Problem& for_problem, int on_ordinal, Device& device, Choice chosen,
+  Prepared(const Problem& for_problem, int on_ordinal, Device& opened, Choice chosen,
            std::unique_ptr<Executable> loaded);
 
   Problem problem;
@@ -36,14 +36,22 @@ struct Prepared {
   Choice choice;
   std::string device_key, key, config, reason, range_name;
   std::unique_ptr<Executable> executable;
+  Device& device;
   Fault* fault;
   mutable Monitor monitor;
+  const Prepared* in_graphs = nullptr;  ///< Stands in under graph capture for a plan that waits.
   std::int64_t saved_launches = 0;
   /// Set while a miss waits for a launch whose indices can be kept.
   mutable std::atomic<bool> wants_sample = false;
 
+  const Prepared& on(void* stream) const {
+    return in_graphs != nullptr && device.is_capturing(stream) ? *in_graphs : *this;
+  }
+
+  /// Enough for its stand-in too.
   std::int64_t workspace_bytes(const Args& args) const {
-    return choice.candidate.plan.workspace_bytes(args.rows, args.data[saved_slot] != nullptr);
+    return std::max(choice.candidate.plan.workspace_bytes(args.rows, args.data[saved_slot] != nullptr),
+                    in_graphs == nullptr ? 0 : in_graphs->workspace_bytes(args));
   }
 };
 
@@ -57,8 +65,16 @@ class Runtime {
   /// Does a key's slow first-time work, once. It reads the indices only if `indices_are_ready`.
   const Prepared& prepare(const Call& call, bool indices_are_ready);
 
-  /// For a prepared key: no SQL, formatting, allocation or synchronisation.
-  void launch(Call& call);
+  /// Loads `wish` for the call's problem, or else the default with those of its parameters that are
+  /// `binding`. It neither looks in the cache for a winner nor notes a miss. A served table's lookups come
+  /// this way, since they must all keep to its layout.
+  const Prepared& prepare_as(const Call& call, const Choice& wish, std::span<const char* const> binding);
+
+  /// For a prepared key: no SQL, formatting or allocation, and no synchronisation unless its plan waits.
+  void launch(Call& call) { launch(call, prepare(call, true)); }
+  void launch(Call& call, const Prepared& prepared);
+
+  Device& open(int ordinal);
 
   /// Throws if a finished launch on the device met a bad index. Does not wait.
   void check(int ordinal);
@@ -107,6 +123,7 @@ class Runtime {
   LaunchCache cache_;
   std::map<std::string, std::shared_ptr<const Binary>> compiled_;
   std::list<Prepared> prepared_;
+  std::map<std::string, const Prepared*> by_config_;
   std::set<std::string> tuned_in_child_;
   bool announced_miss_ = false;
 };

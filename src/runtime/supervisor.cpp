@@ -130,7 +130,7 @@ class Supervisor {
     observer_.on_trial(culprit.subject.direction, trial);
   }
 
-  WinnerPair stored_winners(const std::string& compiler, std::int64_t bucket) const {
+  Winners stored_winners(const std::string& compiler, std::int64_t bucket) const {
     Workload tuned;
     tuned.problem = supervision_.problem;
     tuned.problem.bucket = bucket;

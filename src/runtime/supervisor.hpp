@@ -18,7 +18,7 @@ struct Supervision {
 };
 
 struct TuningOutcome {
-  WinnerPair winners;
+  Winners winners;
   bool searched;
 };
 

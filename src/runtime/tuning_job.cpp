@@ -25,8 +25,9 @@ class TuningJob {
         operation_(operation_of(request.workload.problem.op)),
         pool_(device, request.one_at_a_time ? 0 : std::max(1, usable_cores() - 1), observer),
         context_{platform, device, store, request, observer, pool_},
-        forward_(context_, Direction::forward),
-        backward_(context_, Direction::backward) {}
+        forward_(context_, Direction::forward) {
+    if (request.workload.problem.directions().size() > 1) backward_.emplace(context_, Direction::backward);
+  }
 
   void run() {
     const TuningRequest& request = context_.request;
@@ -36,26 +37,27 @@ class TuningJob {
     Fixture fixture(context_.device, operation_, request.workload.problem, batches,
                     {.seed = request.seed, .max_bytes = request.max_bytes});
     forward_.begin(facts);
-    backward_.begin(facts);
+    if (backward_) backward_->begin(facts);
     const auto out_of_time = [&] { return context_.platform.clock() > end(); };
     std::optional<Loaded> partner;
     if (fixture.has_saved_state())
-      partner = backward_.sound_guess(fixture, forward_.sound_guess(fixture, std::nullopt));
+      partner = backward_->sound_guess(fixture, forward_.sound_guess(fixture, std::nullopt));
 
     // Backward has more families and takes longer, so it gets more of the time, and whatever forward leaves.
-    forward_.search(fixture, partner, share_of_rest(0.36));
+    forward_.search(fixture, partner, share_of_rest(backward_ ? 0.36 : 0.9));
     forward_.race_finalists(fixture, out_of_time);
     std::size_t forward = promote(forward_.timings(), 0);
+    if (!backward_) return save({forward_.winner(forward)}, {&forward_.finalists()[forward].loaded});
     if (partner) partner = forward_.finalists()[forward].loaded;
-    backward_.search(fixture, partner, share_of_rest(0.9));
-    backward_.race_finalists(fixture, out_of_time);
-    std::size_t backward = promote(backward_.timings(), 0);
+    backward_->search(fixture, partner, share_of_rest(0.9));
+    backward_->race_finalists(fixture, out_of_time);
+    std::size_t backward = promote(backward_->timings(), 0);
     if (partner) race_pairs(fixture, forward, backward);
 
-    const std::string wrong =
-        fixture.verify(&forward_.finalists()[forward].loaded, &backward_.finalists()[backward].loaded);
+    const Lineup pair{&forward_.finalists()[forward].loaded, &backward_->finalists()[backward].loaded};
+    const std::string wrong = fixture.verify(pair[0], pair[1]);
     if (!wrong.empty()) fail(Failure::tuning, "the winners fail together, so neither was stored: {}", wrong);
-    save({forward_.winner(forward), backward_.winner(backward)}, {forward, backward});
+    save({forward_.winner(forward), backward_->winner(backward)}, pair);
   }
 
  private:
@@ -73,7 +75,7 @@ class TuningJob {
     std::map<std::string, std::size_t> by_format{{format_of(forward), forward}};
     for (const std::size_t index : forward_.ranking()) by_format.emplace(format_of(index), index);
     if (by_format.size() == 1) return;
-    std::vector<std::size_t> leaders = backward_.ranking();
+    std::vector<std::size_t> leaders = backward_->ranking();
     leaders.resize(std::min<std::size_t>(leaders.size(), 3));
 
     std::vector<std::pair<std::size_t, std::size_t>> pairs{{forward, backward}};
@@ -84,7 +86,7 @@ class TuningJob {
     }
     std::vector<Lineup> lineups(pairs.size());
     std::ranges::transform(pairs, lineups.begin(), [&](const auto& pair) {
-      return Lineup{&forward_.finalists()[pair.first].loaded, &backward_.finalists()[pair.second].loaded};
+      return Lineup{&forward_.finalists()[pair.first].loaded, &backward_->finalists()[pair.second].loaded};
     });
     const auto out_of_time = [&] { return context_.platform.clock() > end(); };
     const std::string format_timed = format_of(forward);
@@ -92,7 +94,7 @@ class TuningJob {
         pairs[promote(time_lineups(fixture, lineups, final_rounds, out_of_time), 0)];
     if (format_of(forward) == format_timed) return;
     fixture.device().run({fixture.launch(forward_.finalists()[forward].loaded, 0)});
-    backward_.race_finalists(fixture, out_of_time);
+    backward_->race_finalists(fixture, out_of_time);
   }
 
   std::string format_of(std::size_t forward) const {
@@ -100,16 +102,16 @@ class TuningJob {
   }
 
   /// Why the stored pair should stay although the search has another; empty if it should not.
-  std::string reason_to_keep(const WinnerPair& stored, const WinnerPair& found) const {
+  std::string reason_to_keep(const Winners& stored, const Winners& found) const {
     if (stored[0].run.real_sample && !found[0].run.real_sample)
       return "were tuned on a real sample, which outranks generated indices";
-    const auto is_clean = [](const WinnerPair& pair) {
-      return pair[0].noise.empty() && pair[1].noise.empty();
+    const auto is_clean = [](const Winners& winners) {
+      return std::ranges::all_of(winners, &std::string::empty, &Winner::noise);
     };
     return is_clean(stored) && !is_clean(found) ? "were timed cleanly, and this run was not" : "";
   }
 
-  void save(const WinnerPair& found, std::array<std::size_t, 2> chosen) {
+  void save(const Winners& found, const Lineup& plans) {
     Store& store = context_.store;
     Workload any_indices = context_.request.workload;
     any_indices.sample = nullptr;
@@ -121,12 +123,10 @@ class TuningJob {
                                           context_.device.compiler(), store, any_indices);
       if (const std::string reason = stored ? reason_to_keep(*stored, found) : ""; !reason.empty()) {
         context_.observer.on_note("the stored winners stay: they " + reason);
-
         return;
       }
       for (const Winner& winner : found) store.put_winner(winner);
-      save_binaries(forward_.finalists()[chosen[0]].loaded);
-      save_binaries(backward_.finalists()[chosen[1]].loaded);
+      for (const Loaded* plan : plans) save_binaries(*plan);
     });
   }
 
@@ -142,25 +142,26 @@ class TuningJob {
   const Operation& operation_;
   CompilePool pool_;
   TuningContext context_;
-  DirectionSearch forward_, backward_;
+  DirectionSearch forward_;
+  std::optional<DirectionSearch> backward_;
 };
 
 }  // namespace
 
-std::optional<WinnerPair> settled_winners(const Platform& platform, const DeviceInfo& device,
-                                          const std::string& compiler, const Store& store,
-                                          const Workload& workload) {
-  WinnerPair pair;
-  for (const Direction direction : both_directions) {
+std::optional<Winners> settled_winners(const Platform& platform, const DeviceInfo& device,
+                                       const std::string& compiler, const Store& store,
+                                       const Workload& workload) {
+  Winners winners;
+  for (const Direction direction : workload.problem.directions()) {
     const Problem problem = workload.problem.facing(direction);
     const Choice best = rank_choices(platform.catalog(problem, device), *platform.sources, compiler,
                                      store.winners_like(device.key(), problem))
                             .front();
     if (best.route != Route::winner || (workload.sample && !best.winner->run.real_sample))
       return std::nullopt;
-    pair.at(static_cast<std::size_t>(direction)) = *best.winner;
+    winners.push_back(*best.winner);
   }
-  return pair;
+  return winners;
 }
 
 void tune(const Platform& platform, Device& device, Store& store, const TuningRequest& request,

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <array>
 #include <limits>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "db/store.hpp"
 #include "runtime/platform.hpp"
@@ -24,8 +24,8 @@ struct TuningRequest {
   bool one_at_a_time = false;  ///< Compile nothing ahead, so that a crash has one suspect.
 };
 
-/// Forward, then backward.
-using WinnerPair = std::array<Winner, 2>;
+/// One for each of a problem's directions, forward first.
+using Winners = std::vector<Winner>;
 
 class TuningObserver : public ActivityLog {
  public:
@@ -35,13 +35,13 @@ class TuningObserver : public ActivityLog {
   virtual void on_note(const std::string& /*note*/) {}
 };
 
-/// The stored winners, if they leave nothing to tune: both are current, and neither was tuned on generated
+/// The stored winners, if they leave nothing to tune: all are current, and none was tuned on generated
 /// indices while the workload has real ones.
-std::optional<WinnerPair> settled_winners(const Platform& platform, const DeviceInfo& device,
-                                          const std::string& compiler, const Store& store,
-                                          const Workload& workload);
+std::optional<Winners> settled_winners(const Platform& platform, const DeviceInfo& device,
+                                       const std::string& compiler, const Store& store,
+                                       const Workload& workload);
 
-/// Searches both directions, saving each trial as it finishes, and stores the winners as a pair. It takes up
+/// Searches each direction, saving each trial as it finishes, and stores the winners together. It takes up
 /// an unfinished run of the same request.
 void tune(const Platform& platform, Device& device, Store& store, const TuningRequest& request,
           TuningObserver& observer);

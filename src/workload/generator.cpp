@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "core/numbers.hpp"
+#include "core/text.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -116,6 +117,11 @@ Profile uniform_profile(int length) {
   return {"uniform", length, length, static_cast<double>(length), 0, {{1, 1}, {2, 1}}, true};
 }
 
+Profile zipf_profile(int length, double exponent) {
+  return {text("zipf-{}x{}", exponent, length), length, length, static_cast<double>(length), 0,
+          {{1, 1}, {2, std::exp2(-exponent)}},  false,  true};
+}
+
 Profile profile_for(std::int64_t max_active) {
   constexpr std::int64_t threats_max_active = 288;
   Profile profile = max_active <= 48 ? halfka_profile() : threats_profile();
@@ -147,7 +153,8 @@ IndexRows generate_rows(const Profile& profile, std::int64_t inputs, std::int64_
     for (std::int32_t& feature : row) {
       // A chess feature is active once at most. A small table may leave no choice but to repeat one.
       std::size_t rank = ranks.draw(random);
-      for (int tries = 0; last_row_of[rank] == r && tries < 8; ++tries) rank = ranks.draw(random);
+      for (int tries = 0; !profile.repeats && last_row_of[rank] == r && tries < 8; ++tries)
+        rank = ranks.draw(random);
       last_row_of[rank] = r;
       feature = static_cast<std::int32_t>((rank * stride + shift) % size);
     }

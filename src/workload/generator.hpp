@@ -19,11 +19,14 @@ struct Profile {
   /// (rank, relative frequency), joined by power laws; the last law runs on to the end of the table.
   std::vector<std::pair<double, double>> frequencies;
   bool sorted = false;
+  bool repeats = false;  ///< Whether a row may name a feature twice.
 };
 
 Profile threats_profile();
 Profile halfka_profile();
 Profile uniform_profile(int length);
+/// Independent draws whose frequency falls as the rank to this power.
+Profile zipf_profile(int length, double exponent);
 
 /// The chess profile nearest to `max_active`, with its lengths scaled to fit.
 Profile profile_for(std::int64_t max_active);

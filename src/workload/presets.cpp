@@ -19,6 +19,9 @@ const std::vector<Preset>& presets() {
       {"board768-1024", plain, 768, 1024, 32, 32768, false, halfka_profile(), "bullet's typical net"},
       {"uniform-264", plain, 40960, 264, 64, 16384, true, uniform_profile(48),
        "nnue-pytorch's old benchmark"},
+      {"recsys-128", Op::embedding_bag, 1'000'000, 128, 32, 65536, false, zipf_profile(32, 1.05),
+       "recommenders"},
+      {"text-768", Op::embedding, 50'000, 768, 1, 32768, false, zipf_profile(1, 1), "language models"},
   };
   return all;
 }

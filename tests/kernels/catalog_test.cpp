@@ -63,6 +63,40 @@ TEST(Catalog, SoDoesEveryTypeEveryCompositionAndDeterminism) {
   }
 }
 
+TEST(Catalog, SoDoesEveryEmbeddingAndItCanBeCaptured) {
+  Random random(3);
+  const auto up_to = [&](std::size_t bits) {
+    return static_cast<std::int64_t>(1 + random.below(std::size_t{1} << random.below(bits + 1)));
+  };
+  const auto flip = [&] { return random.below(2) == 0; };
+  for (int round = 0; round < 800; ++round) {
+    Problem problem{.op = static_cast<Op>(static_cast<int>(Op::embedding) + round % 4),
+                    .dtype = static_cast<DataType>(random.below(3)),
+                    .inputs = up_to(30),
+                    .width = up_to(14),
+                    .max_active = up_to(10) - 1};
+    EmbeddingOptions& options = problem.embedding;
+    options.gradient = static_cast<TableGradient>(random.below(3));
+    options.tiered = problem.op == Op::prepared_table && flip();
+    if (problem.op == Op::embedding_linear) options.outputs = up_to(13);
+    if (problem.op == Op::embedding_bag || (problem.op == Op::prepared_table && flip())) {
+      problem.values = flip();
+      options.pooling = problem.values || flip() ? Pooling::sum : Pooling::mean;
+      options.offsets = flip();
+      options.values_gradient = problem.values && problem.op == Op::embedding_bag && flip();
+    }
+    problem.settle(up_to(20));
+    EXPECT_EQ(Problem::parse(problem.key()), problem);
+    for (const Direction direction : problem.directions()) {
+      for (const DeviceInfo& device : {paper_gpu(75), paper_gpu(90), test_platform().describe(cpu_ordinal)}) {
+        const Plan plan = test_platform().catalog(problem.facing(direction), device).guesses().front().plan;
+        EXPECT_FALSE(plan.waits()) << problem.key();
+        for (const Step& step : plan.steps) EXPECT_LE(step.shared_bytes, device.shared_bytes_per_block);
+      }
+    }
+  }
+}
+
 TEST(Catalog, RefusesWhatTheDeviceCannotRun) {
   const Problem problem = small_linear(32768).facing(Direction::backward);
   const Catalog hopper = test_platform().catalog(problem, paper_gpu(90));

@@ -30,11 +30,25 @@ TEST_P(Architecture, CompilesEveryFamilyWithNvrtc) {
        .deterministic = true,
        .rounding = Rounding::binary,
        .parts = {{{132}, {768, 12}}}},
-      {.dtype = DataType::float16, .inputs = 900, .width = 72, .max_active = 32}};
+      {.dtype = DataType::float16, .inputs = 900, .width = 72, .max_active = 32},
+      {.op = Op::embedding_bag,
+       .values = true,
+       .inputs = 900,
+       .width = 128,
+       .max_active = 32,
+       .embedding = {.pooling = Pooling::sum, .offsets = true, .values_gradient = true}},
+      {.op = Op::embedding_linear,
+       .dtype = DataType::bfloat16,
+       .index_type = IndexType::int64,
+       .inputs = 900,
+       .width = 768,
+       .embedding = {.outputs = 64}},
+      {.op = Op::prepared_table, .inputs = 900, .width = 72, .embedding = {.tiered = true}},
+      {.op = Op::prepared_table, .inputs = 900, .width = 72}};
   std::set<std::string> families, unique_sources;
   for (Problem problem : problems) {
     problem.settle(16384);
-    for (const Direction direction : both_directions) {
+    for (const Direction direction : problem.directions()) {
       for (const Candidate& candidate : spread_of_candidates(
                test_platform().catalog(problem.facing(direction), paper_gpu(GetParam())), 1)) {
         families.insert(candidate.config.family());
@@ -42,7 +56,9 @@ TEST_P(Architecture, CompilesEveryFamilyWithNvrtc) {
       }
     }
   }
-  EXPECT_EQ(families.size(), all_families().size() - 1) << "every family but the CPU's";
+  for (const Family* family : all_families())
+    EXPECT_TRUE(family->name().starts_with("cpu_") || families.contains(std::string(family->name())))
+        << family->name();
 
   const std::vector<std::string> sources(unique_sources.begin(), unique_sources.end());
   parallel_for(std::ssize(sources), usable_cores(), [&](std::int64_t i) {

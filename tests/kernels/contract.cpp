@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/parallel.hpp"
-#include "kernels/common/slots.h"
+#include "kernels/embedding/slots.h"
 #include "kernels/registry.hpp"
 #include "tests/support/devices.hpp"
 #include "tuner/compile_pool.hpp"
@@ -27,12 +27,13 @@ class ContractCheck {
 
   void run(std::size_t more) {
     std::vector<Candidate> candidates[2];
-    for (const Direction direction : both_directions) {
+    for (const Direction direction : problem_.directions()) {
       auto& spread = candidates[static_cast<int>(direction)];
       spread =
           spread_of_candidates(test_platform().catalog(problem_.facing(direction), device_.info()), more);
       for (const Candidate& candidate : spread) pool_.start(candidate.plan, {});
     }
+    if (candidates[1].empty()) return run_forward_only(candidates[0]);
     // Partners rotate, so that every format of saved state meets many backward passes.
     const std::size_t count = std::max(candidates[0].size(), candidates[1].size());
     for (std::size_t i = 0; i < count && !testing::Test::HasFailure(); ++i) {
@@ -48,19 +49,40 @@ class ContractCheck {
   }
 
  private:
+  void run_forward_only(const std::vector<Candidate>& candidates) {
+    for (const Candidate& candidate : candidates) {
+      SCOPED_TRACE(candidate.config.text());
+      const Loaded forward = pool_.load(candidate.plan, {});
+      ASSERT_EQ(fixture_.verify(&forward, nullptr), "");
+      check_forward(forward);
+    }
+  }
+
   void check_backward(const Loaded& backward) {
     Launch launch = fixture_.launch(backward, 0);
+    const int entries = launch.args.entries;
     launch.args.accumulate = 1;
-    if (!problem_.is_composed()) {
+    if (!problem_.is_composed() && !problem_.is_embedding()) {
       EXPECT_EQ(fixture_.run_and_compare(backward.plan, launch, Direction::backward, 2), "")
           << "accumulating";
     }
     if (problem_.deterministic) check_repeats(backward);
     check_bad_indices(backward);
     launch.args.accumulate = 0;
-    launch.args.rows = 0;
+    launch.args.rows = launch.args.entries = 0;
     backward.plan.bind(launch.args, launch.args.scratch[0]);
+    if (problem_.embedding.gradient == TableGradient::sparse) return expect_no_sparse_rows(launch);
+    // With no entries there is no weight to differentiate, so this output is left as it is.
+    if (problem_.embedding.values_gradient) device_.fill(launch.args.data[slot::grad_values], 0, entries);
     EXPECT_EQ(fixture_.run_and_compare(backward.plan, launch, Direction::backward, 0), "") << "with no rows";
+  }
+
+  void expect_no_sparse_rows(const Launch& launch) {
+    fixture_.poison(Direction::backward);
+    device_.run({launch});
+    std::int64_t count = -1;
+    device_.download(&count, launch.args.data[slot::grad_row_count], sizeof count, nullptr);
+    EXPECT_EQ(count, 0) << "with no rows";
   }
 
   void check_repeats(const Loaded& pass) {
@@ -86,18 +108,21 @@ class ContractCheck {
   void check_forward(const Loaded& forward) {
     Launch launch = fixture_.launch(forward, 0);
     const Buffer workspace = device_.allocate(forward.plan.workspace_bytes(launch.args.rows, false));
-    launch.args.data[slot::saved] = nullptr;
+    if (forward.plan.kept_bytes == 0) launch.args.data[slot::saved] = nullptr;
     forward.plan.bind(launch.args, workspace.get());
     fixture_.poison(Direction::forward);
     EXPECT_EQ(fixture_.run_and_compare(forward.plan, launch, Direction::forward), "") << "saving nothing";
     check_bad_indices(forward);
-    launch.args.rows = 0;
+    launch.args.rows = launch.args.entries = 0;
     device_.run({launch});
   }
 
   void check_bad_indices(const Loaded& pass) {
     if (problem_.max_active == 0) return;
     const Launch launch = fixture_.launch(pass, 0);
+    if (problem_.is_embedding() && problem_.index_type == IndexType::int64)
+      return check_bad_lookups<std::int64_t>(launch);
+    if (problem_.is_embedding()) return check_bad_lookups<std::int32_t>(launch);
     const std::int64_t last = launch.args.rows / problem_.views() - 1;
     const int slot = problem_.views() == 2 ? slot::second_indices : slot::indices;
     if (problem_.index_type == IndexType::int64) {
@@ -114,7 +139,23 @@ class ContractCheck {
   }
 
   template <class Index>
-  void expect_reported(const Launch& launch, int slot, std::int64_t position, Index bad) {
+  void check_bad_lookups(const Launch& launch) {
+    // For int64, its low half would be valid.
+    const Index far = std::numeric_limits<Index>::max() / 2 + 1;
+    if (launch.args.entries > 0) {
+      for (const Index bad : {static_cast<Index>(problem_.inputs), far})
+        expect_reported(launch, slot::indices, 0, bad);
+      if (problem_.embedding.pooling != Pooling::none) expect_reported<Index>(launch, slot::indices, 0, -1);
+    }
+    if (!problem_.embedding.offsets) return;
+    expect_reported<Index>(launch, slot::offsets, 0, 1, "offset");
+    for (const Index bad : {Index{-1}, static_cast<Index>(launch.args.entries + 1), far})
+      expect_reported(launch, slot::offsets, launch.args.rows / 2, bad, "offset");
+  }
+
+  template <class Index>
+  void expect_reported(const Launch& launch, int slot, std::int64_t position, Index bad,
+                       const char* kind = "index") {
     Index* address = launch.args.get<Index>(slot) + position;
     Index original = 0;
     device_.download(&original, address, sizeof original, nullptr);
@@ -123,9 +164,9 @@ class ContractCheck {
     device_.upload(address, &original, sizeof original);
     try {
       raise_if_faulted(*device_.fault());
-      ADD_FAILURE() << "index " << bad << " went unreported";
+      ADD_FAILURE() << kind << " " << bad << " went unreported";
     } catch (const Error& error) {
-      EXPECT_NE(std::string(error.what()).find(text("index {} ", bad)), std::string::npos) << error.what();
+      EXPECT_NE(std::string(error.what()).find(text("{} {} ", kind, bad)), std::string::npos) << error.what();
     }
   }
 
@@ -138,156 +179,6 @@ class ContractCheck {
 };
 
 }  // namespace
-
-IndexRows ContractCase::indices() const {
-  Random random(static_cast<std::uint64_t>(problem.width));
-  const auto slots = static_cast<std::size_t>(problem.max_active),
-             inputs = static_cast<std::size_t>(problem.inputs);
-  IndexRows rows;
-  for (std::int64_t r = 0; r < batch * problem.views(); ++r) {
-    // Full, empty and ragged rows, with hot features, repeats and both ends of the table.
-    std::vector<std::int32_t> row(all_padding || r % 7 == 2 ? 0
-                                  : r % 7 == 0              ? slots
-                                                            : random.below(slots + 1));
-    for (std::int32_t& feature : row) {
-      const std::size_t kind = random.below(8);
-      feature = static_cast<std::int32_t>(
-          kind == 0 ? inputs - 1 : random.below(kind < 4 ? std::min<std::size_t>(inputs, 5) : inputs));
-    }
-    rows.add_row(row);
-  }
-  return rows;
-}
-
-std::vector<ContractCase> contract_cases(bool tiny) {
-  using enum Activation;
-  using enum DataType;
-  constexpr Op fused = Op::double_transformer, composed = Op::composed_transformer;
-  std::vector<ContractCase> cases{
-      {"width_1", {.activation = relu, .inputs = 3, .width = 1, .max_active = 5}, 9},
-      {"width_33_values",
-       {.activation = squared_clipped_relu, .values = true, .inputs = 50, .width = 33, .max_active = 33},
-       21},
-      {"width_136", {.inputs = 300, .width = 136, .max_active = 40}, 70},
-      {"off_alignment",
-       {.activation = clipped_relu,
-        .bias = false,
-        .alignment = 4,
-        .inputs = 64,
-        .width = 64,
-        .max_active = 8},
-       13,
-       3},
-      {"strided_int64",
-       {.index_type = IndexType::int64, .values = true, .inputs = 31, .width = 42, .max_active = 7},
-       67,
-       6},
-      {"all_padding", {.inputs = 9, .width = 8, .max_active = 4}, 5, 0, true},
-      {"fused_l1_32", {.op = fused, .inputs = 40, .width = 40, .psqt = 8, .max_active = 34}, 37, 4},
-      {"fused_odd_half",
-       {.op = fused, .bias = false, .inputs = 20, .width = 17, .psqt = 3, .max_active = 6},
-       5,
-       0,
-       false,
-       true},
-      {"float16_values",
-       {.dtype = float16,
-        .activation = clipped_relu,
-        .values = true,
-        .inputs = 90,
-        .width = 40,
-        .max_active = 24},
-       70,
-       8},
-      {"bfloat16_fused_odd",
-       {.op = fused, .dtype = bfloat16, .inputs = 30, .width = 15, .psqt = 1, .max_active = 16},
-       6},
-      {"deterministic",
-       {.values = true, .inputs = 90, .width = 36, .max_active = 40, .deterministic = true},
-       140},
-      {"composed",
-       {.op = composed,
-        .inputs = 70,
-        .width = 56,
-        .psqt = 8,
-        .max_active = 16,
-        .rounding = Rounding::binary,
-        .parts = {{{30}, {8}, {32, 5}}}},
-       35,
-       0,
-       false,
-       true},
-  };
-  if (!tiny) {
-    cases.insert(
-        cases.end(),
-        {
-            {"no_slots", {.inputs = 4, .width = 12, .max_active = 0}, 3},
-            {"width_520",
-             {.activation = clipped_relu, .inputs = 2000, .width = 520, .max_active = 288},
-             700,
-             8},
-            {"width_1031", {.values = true, .inputs = 768, .width = 1031, .max_active = 32}, 300},
-            {"width_3080", {.inputs = 500, .width = 3080, .max_active = 32}, 130},
-            {"many_tiles", {.inputs = 88944, .width = 40, .max_active = 64}, 4100},
-            {"fused_many_tiles",
-             {.op = fused, .inputs = 3000, .width = 136, .psqt = 8, .max_active = 100},
-             2050},
-            {"fused_mixed_sides",
-             {.op = fused, .inputs = 3000, .width = 264, .psqt = 8, .max_active = 40},
-             300,
-             0,
-             false,
-             true},
-            {"bfloat16_many_tiles",
-             {.dtype = bfloat16, .inputs = 5000, .width = 264, .max_active = 64},
-             4100},
-            {"float16_fused",
-             {.op = fused, .dtype = float16, .inputs = 900, .width = 264, .psqt = 8, .max_active = 64},
-             1100},
-            {"deterministic_many_tiles",
-             {.inputs = 5000, .width = 136, .max_active = 64, .deterministic = true},
-             4100},
-            {"deterministic_composed",
-             {.op = composed,
-              .inputs = 3000,
-              .width = 264,
-              .psqt = 8,
-              .max_active = 100,
-              .deterministic = true,
-              .rounding = Rounding::binary,
-              .parts = {{{1400, 7}, {64}, {1536, 768}}}},
-             1100},
-            {"composed_unrounded",
-             {.op = composed,
-              .bias = false,
-              .inputs = 61,
-              .width = 37,
-              .psqt = 3,
-              .max_active = 9,
-              .parts = {{{20, 20}, {1}, {9, 2}, {31}}}},
-             50},
-        });
-    for (const std::int64_t l1 : {1024, 1536, 2048, 2062, 3072}) {
-      cases.push_back({text("fused_l1_{}", l1),
-                       {.op = fused, .inputs = 100, .width = l1 + 8, .psqt = 8, .max_active = 32},
-                       5});
-    }
-  }
-  // The fused layer's shapes again, with positions whose `us` and `them` are not 0 and 1.
-  for (ContractCase contract : std::vector(cases)) {
-    if (contract.problem.op != fused || contract.problem.dtype != float32 || contract.awkward) continue;
-    contract.name += "_mixed_sides";
-    contract.awkward = true;
-    cases.push_back(contract);
-  }
-  for (ContractCase& contract : cases) {
-    contract.problem.align_to(
-        static_cast<std::uintptr_t>(std::int64_t{contract.row_gap} * contract.problem.element_bytes()));
-    contract.problem.settle(contract.batch);
-  }
-  return cases;
-}
 
 std::vector<Candidate> spread_of_candidates(const Catalog& catalog, std::size_t more) {
   std::vector<Candidate> spread = catalog.guesses();

@@ -34,8 +34,9 @@ inline std::string case_name(const testing::TestParamInfo<ContractCase>& info) {
 /// Each family's guess, and up to `more` of its configs, seeded and spread over its parameters' values.
 std::vector<Candidate> spread_of_candidates(const Catalog& catalog, std::size_t more);
 
-/// Checks such a spread in both directions: against float64, accumulating, with nothing saved, with no rows,
-/// and with bad indices. A deterministic problem must give the same bits `repeats` times.
+/// Checks such a spread in each direction: against float64, accumulating where the operation can, with
+/// nothing saved, with no rows, and with bad indices. A deterministic problem must give the same bits
+/// `repeats` times.
 void check_contract(Device& device, const ContractCase& contract, std::size_t more, int repeats);
 
 }  // namespace sparsesmith

@@ -51,7 +51,7 @@ class ScriptedDevice final : public CpuDevice {
   struct Timed final : Executable {
     Timed(std::unique_ptr<Executable> real, double time_us, bool spills)
         : real(std::move(real)), time_us(time_us), spills(spills) {}
-    void launch(const Args& args, void* stream) const override { real->launch(args, stream); }
+    void enqueue(const Args& args, void* stream, bool) const override { real->launch(args, stream); }
     Resources resources() const override { return {.local_bytes = spills ? 8 : 0}; }
 
     std::unique_ptr<Executable> real;

@@ -46,6 +46,15 @@ TEST(Generator, ThoseFiguresAreTheRealBatches) {
   }
 }
 
+TEST(Generator, TheEmbeddingPresetsFollowZipfsLaw) {
+  for (const auto& [name, distinct] : {std::pair("recsys-128", 288'000.0), {"text-768", 9'500.0}}) {
+    const Preset& preset = find_preset(name);
+    const IndexRows rows = generate_rows(preset.profile, preset.inputs, preset.index_rows, 1, 0);
+    EXPECT_EQ(std::ssize(rows.entries()), preset.index_rows * preset.max_active);
+    EXPECT_NEAR(static_cast<double>(Skew(rows).hits.size()), distinct, 0.03 * distinct) << name;
+  }
+}
+
 TEST(Generator, FitsAnyShapeAndFollowsItsSeed) {
   for (const std::int64_t max_active : {0, 1, 2, 31, 49, 128, 1000}) {
     for (const std::int64_t inputs : {1, 7, 100000}) {

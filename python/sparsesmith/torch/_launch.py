@@ -44,6 +44,11 @@ def with_row_stride(matrix: Tensor) -> tuple[Tensor, int]:
     return matrix.contiguous(), 0
 
 
+def as_rows(tensor: Tensor) -> tuple[Tensor, int]:
+    """`with_row_stride` for a tensor of any shape, whose last axis is the row."""
+    return (tensor, 0) if tensor.is_contiguous() else with_row_stride(tensor.reshape(-1, tensor.shape[-1]))
+
+
 def head_for(indices: Tensor, table: Tensor, deterministic: bool, accumulate: bool = False) -> Head:
     ordinal = indices.get_device()
     return (
@@ -66,7 +71,20 @@ def launch(
 ) -> None:
     """`shape` is what else selects the kernels. It only saves asking for the workspace size."""
     rows, max_active = indices.shape
-    key = (operation, direction, head[:5], (rows - 1).bit_length(), max_active, shape)
+    launch_rows(operation, direction, head, indices, rows, (max_active, shape), tail)
+
+
+def launch_rows(
+    operation: _native.Operation,
+    direction: int,
+    head: Head,
+    indices: Tensor,
+    rows: int,
+    shape: Hashable,
+    tail: Sequence[float],
+) -> None:
+    """As `launch`, for indices whose shape does not give the batch."""
+    key = (operation, direction, head[:5], (rows - 1).bit_length(), shape)
     size = _native.known_workspace(key)
     while True:
         if size is None or recordings:
@@ -136,11 +154,12 @@ def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) ->
 
 
 def define_backward_op(
-    schema: str, run: Callable[..., Any], check: Callable[..., Shapes]
+    schema: str, run: Callable[..., Any], check: Callable[..., Shapes], last_dtype: torch.dtype | None = None
 ) -> Callable[..., Any]:
     """Gives a function for autograd, which skips the op and its checks wherever it can.
 
-    `check` takes the op's arguments, and gives the shapes of its results.
+    `check` takes the op's arguments, and gives the shapes of its results. They have the type of the first
+    argument, unless the last is given another.
     """
 
     def check_and_run(*arguments: Any) -> Any:
@@ -149,6 +168,7 @@ def define_backward_op(
 
     def fake(gradient: Tensor, *rest: Any) -> Sequence[Tensor]:
         results = [gradient.new_empty(shape) for shape in check(gradient, *rest)]
+        results[-1] = results[-1].to(last_dtype or gradient.dtype)
         return results if schema.endswith("[]") else tuple(results)
 
     def refuse(ctx: Any, *gradients: Any) -> None:

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <fstream>
 
+#include "core/elements.h"
 #include "core/shared_library.hpp"
 #include "cpu/cpu_device.hpp"
 #include "kernels/registry.hpp"
@@ -14,6 +15,25 @@
 namespace sparsesmith {
 namespace {
 
+/// Stands in for cuBLAS.
+void multiply(const Product& product, const Args& args, std::int64_t rows) {
+  const int type = static_cast<int>(product.dtype);
+  const MatrixView left = product.view(product.left, args, rows),
+                   right = product.view(product.right, args, rows),
+                   result = product.view(product.result, args, rows);
+  const auto at = [&](const MatrixView& matrix, bool transposed, std::int64_t i, std::int64_t j) {
+    return element::read(type, matrix.data, transposed ? j * matrix.stride + i : i * matrix.stride + j);
+  };
+  for (std::int64_t i = 0; i < result.rows; ++i) {
+    for (std::int64_t j = 0; j < result.columns; ++j) {
+      float sum = product.bias_slot ? element::read(type, args.data[*product.bias_slot], j) : 0;
+      for (std::int64_t k = 0; k < (product.left.transposed ? left.rows : left.columns); ++k)
+        sum += at(left, product.left.transposed, i, k) * at(right, product.right.transposed, k, j);
+      element::write(type, result.data, i * result.stride + j, sum);
+    }
+  }
+}
+
 class EmulatedExecutable final : public Executable {
  public:
   EmulatedExecutable(const Plan& plan, const Binaries& binaries)
@@ -22,18 +42,22 @@ class EmulatedExecutable final : public Executable {
       SharedLibrary(binaries[i]->image).bind(kernels_[i], steps_[i].kernel.entry().c_str());
   }
 
-  void launch(const Args& args, void*) const override {
-    for (std::size_t i = 0; i < steps_.size(); ++i) {
-      const Step& step = steps_[i];
-      if (step.only_clears && args.accumulate != 0) continue;
-      shim::run_grid(kernels_[i], args, static_cast<unsigned>(step.blocks.at(args.rows)),
-                     static_cast<unsigned>(step.kernel.threads), step.shared_bytes);
-    }
-  }
-
   Resources resources() const override { return {}; }
 
  private:
+  void enqueue(const Args& args, void*, bool setting_up) const override {
+    std::int64_t rows = args.rows;
+    for (std::size_t i = 0; i < steps_.size(); ++i) {
+      const Step& step = steps_[i];
+      if (step.sets_up != setting_up || (step.only_clears && args.accumulate != 0)) continue;
+      shim::run_grid(kernels_[i], args, static_cast<unsigned>(step.blocks.at(args.rows)),
+                     static_cast<unsigned>(step.kernel.threads), step.shared_bytes);
+      if (step.count)
+        rows = step.count->get(args, [](const void* word) { return *static_cast<const unsigned*>(word); });
+      for (const Product& product : step.products) multiply(product, args, rows);
+    }
+  }
+
   std::vector<Step> steps_;
   std::vector<shim::KernelFunction> kernels_;
 };

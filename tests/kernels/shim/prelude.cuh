@@ -70,6 +70,12 @@ T atomicAdd(T* address, T value) {
   return old;
 }
 
+inline unsigned atomicCAS(unsigned* address, unsigned expected, unsigned value) {
+  const unsigned old = *address;
+  if (old == expected) *address = value;
+  return old;
+}
+
 inline unsigned atomicOr(unsigned* address, unsigned bits) {
   const unsigned old = *address;
   *address = old | bits;

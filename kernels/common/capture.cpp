@@ -1,4 +1,4 @@
-#include "runtime/capture.hpp"
+#include "kernels/common/capture.hpp"
 
 #include <algorithm>
 

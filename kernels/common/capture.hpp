@@ -8,7 +8,7 @@
 
 namespace sparsesmith {
 
-/// Copies a launch's indices from the device, waiting for `stream`: at most 65,536 rows and 32 million
+/// Copies a sparse layer's indices from the device, waiting for `stream`: at most 65,536 rows and 32 million
 /// slots. Empty if they are no good to tune on: out of range, or all padding.
 std::optional<IndexRows> capture_indices(Device& device, const Problem& problem, const Args& args,
                                          void* stream);

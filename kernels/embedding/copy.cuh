@@ -1,0 +1,59 @@
+// A group of P::lanes lanes copies one slice of P::in_flight rows, bit for bit, to neighbouring rows of
+// P::to. All its loads are issued before its first store.
+#pragma once
+
+#include "kernels/embedding/source.cuh"
+
+namespace sparsesmith {
+
+/// Which rows `copy_rows` takes: `count` of them, where `no_row` stands for zeros, or with `or_bias` for the
+/// bias.
+template <class P>
+struct LookedUpRows {
+  static constexpr bool or_bias = false;
+  static SPARSESMITH_DEVICE unsigned count(const Args& args) { return args.rows; }
+  static SPARSESMITH_DEVICE auto rows(const Args& args, unsigned first) {
+    return rows_of_entries<P, P::in_flight>(args, first, 1, args.rows, -1);
+  }
+};
+
+template <class P, class Pick>
+SPARSESMITH_DEVICE void copy_rows(const Args& args) {
+  using Slice = SliceOfLane<P>;
+  const Slice slice;
+  const unsigned first = slice.group * P::in_flight, count = Pick::count(args);
+  if (first >= count) return;
+  Pack<unsigned, P::in_flight> places = Pick::rows(args, first);
+#pragma unroll
+  for (int u = 0; u < P::in_flight; ++u) places.at[u] = Source<P>::place_of(args, places.at[u]);
+  Words<Slice::bytes> words[P::in_flight][P::chunks];
+#pragma unroll
+  for (int u = 0; u < P::in_flight; ++u) {
+#pragma unroll
+    for (int c = 0; c < P::chunks; ++c) {
+      words[u][c] = {};
+      if (!slice.has(c)) continue;
+      if (places.at[u] != no_row) {
+        words[u][c] = Source<P>::read(args, places.at[u], slice.column(c));
+      } else if (Pick::or_bias) {
+        words[u][c] = load_words<Slice::bytes>(args.get<char>(slot::bias) + slice.offset(c));
+      }
+    }
+  }
+#pragma unroll
+  for (int u = 0; u < P::in_flight; ++u) {
+#pragma unroll
+    for (int c = 0; c < P::chunks; ++c) {
+      if (first + u >= count || !slice.has(c)) continue;
+      char* to = matrix_row<P, P::to>(args, first + u) + slice.offset(c);
+      // Scratch memory is read again at once.
+      if constexpr (Slice::bytes >= 4 && P::to < max_slots) {
+        store_streaming(to, widen<element::float32, Slice::bytes / 4>(words[u][c]));
+      } else {
+        write_words<Slice::bytes>(to, words[u][c]);
+      }
+    }
+  }
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,153 @@
+// An embedding's indices are one flat list of entries, which offsets or a fixed length cut into bags.
+// Whatever the indices and offsets hold, nothing here gives a row or a range out of bounds.
+#pragma once
+
+#include "kernels/common/indices.cuh"
+#include "kernels/common/runs.cuh"
+#include "kernels/embedding/slots.h"
+
+namespace sparsesmith {
+
+enum : int { no_pooling, sum_pooling, mean_pooling };
+
+template <class T>
+SPARSESMITH_DEVICE T* scratch_of(const Args& args, int scratch_region) {
+  return static_cast<T*>(args.scratch[scratch_region]);
+}
+
+/// `Matrix` is a slot, or max_slots plus a scratch region. One in scratch memory is contiguous, and P::width
+/// wide.
+template <class P, int Matrix>
+SPARSESMITH_DEVICE char* matrix_row(const Args& args, unsigned row) {
+  if constexpr (Matrix < max_slots) {
+    return args.row(Matrix, row);
+  } else {
+    return scratch_of<char>(args, Matrix - max_slots) + 1ULL * row * (P::width * element::bytes(P::dtype));
+  }
+}
+
+template <class P>
+SPARSESMITH_DEVICE long long end_of_last_bag(const Args& args) {
+  const auto* last = args.get<Index<P>>(slot::last_offset);
+  return P::has_offsets && last != nullptr ? *last : args.entries;
+}
+
+/// The entries from this one on are in no bag.
+template <class P>
+SPARSESMITH_DEVICE unsigned entries_in_bags(const Args& args) {
+  return static_cast<unsigned>(
+      larger<long long>(0, smaller<long long>(end_of_last_bag<P>(args), args.entries)));
+}
+
+struct Bag {
+  unsigned begin, end;
+};
+
+/// Empty where its offsets are bad, which is reported.
+template <class P>
+SPARSESMITH_DEVICE Bag bag_at(const Args& args, unsigned row) {
+  if constexpr (P::has_offsets) {
+    const auto* offsets = args.get<Index<P>>(slot::offsets) + row;
+    const long long begin = offsets[0],
+                    end = row + 1 < static_cast<unsigned>(args.rows) ? offsets[1] : end_of_last_bag<P>(args);
+    const bool begins_well = begin >= 0 && begin <= (row == 0 ? 0 : args.entries);
+    if (begins_well && end >= begin && end <= args.entries)
+      return {static_cast<unsigned>(begin), static_cast<unsigned>(end)};
+    report(args, offset_fault, begins_well ? end : begin, args.entries);
+    return {0, 0};
+  } else {
+    const unsigned length = static_cast<unsigned>(args.entries) / static_cast<unsigned>(args.rows);
+    return {row * length, row * length + length};
+  }
+}
+
+template <class P>
+SPARSESMITH_DEVICE unsigned bag_of(const Args& args, unsigned entry) {
+  if constexpr (P::pooling == no_pooling) {
+    return entry;
+  } else if constexpr (P::has_offsets) {
+    unsigned bag = 0;
+    for (unsigned left = args.rows; left > 1; left -= left / 2) {
+      if (args.get<Index<P>>(slot::offsets)[bag + left / 2] <= static_cast<Index<P>>(entry)) bag += left / 2;
+    }
+    return bag;
+  } else {
+    return entry / (static_cast<unsigned>(args.entries) / static_cast<unsigned>(args.rows));
+  }
+}
+
+/// The table rows of `Count` entries that lie `step` apart, loaded together. An entry has `no_row` from `end`
+/// on, and for `skipped`, for a negative index outside bags, and for a bad index, which is reported.
+template <class P, int Count>
+SPARSESMITH_DEVICE Pack<unsigned, Count> rows_of_entries(const Args& args, unsigned first, unsigned step,
+                                                         unsigned end, int skipped) {
+  Index<P> indices[Count];
+#pragma unroll
+  for (unsigned i = 0; i < Count; ++i) {
+    indices[i] = 0;
+    if (first + i * step < end)
+      indices[i] = load_once(args.get<Index<P>>(slot::indices) + (first + i * step));
+  }
+  Pack<unsigned, Count> rows;
+#pragma unroll
+  for (unsigned i = 0; i < Count; ++i) {
+    const bool is_row = is_table_row<P>(indices[i]);
+    if (!is_row && (indices[i] >= 0 || P::pooling != no_pooling))
+      report(args, feature_fault, indices[i], P::inputs);
+    rows.at[i] = is_row && first + i * step < end && indices[i] != skipped ? static_cast<unsigned>(indices[i])
+                                                                           : no_row;
+  }
+  return rows;
+}
+
+/// Those that get a gradient.
+template <class P, int Count>
+SPARSESMITH_DEVICE Pack<unsigned, Count> trained_rows(const Args& args, unsigned first, unsigned step) {
+  return rows_of_entries<P, Count>(args, first, step, entries_in_bags<P>(args), args.padding_index);
+}
+
+/// The grid checks the offsets for a backward pass, and works out each mean's factor.
+template <class P>
+SPARSESMITH_DEVICE void survey_bags(const Args& args) {
+  if constexpr (P::has_offsets || P::pooling == mean_pooling) {
+    for (unsigned row = blockIdx.x * P::threads + threadIdx.x; row < static_cast<unsigned>(args.rows);
+         row += gridDim.x * P::threads) {
+      const Bag bag = bag_at<P>(args, row);
+      if constexpr (P::pooling == mean_pooling) {
+        unsigned count = bag.end - bag.begin;
+        for (unsigned entry = bag.begin; args.padding_index >= 0 && entry < bag.end; ++entry)
+          count -= args.get<Index<P>>(slot::indices)[entry] == args.padding_index;
+        scratch_of<float>(args, region::bag_scales)[row] = 1.0F / static_cast<float>(larger(count, 1U));
+      }
+    }
+  }
+}
+
+/// What an entry's share of its bag's gradient is multiplied by, after `survey_bags`.
+template <class P>
+SPARSESMITH_DEVICE float scale_of_entry(const Args& args, unsigned entry, unsigned bag) {
+  if constexpr (P::pooling == mean_pooling) return scratch_of<float>(args, region::bag_scales)[bag];
+  return P::has_values ? args.get<float>(slot::values)[entry] : 1;
+}
+
+/// A lane's part of a grid in which each group of P::lanes lanes covers one slice: P::chunks vectors a lane.
+template <class P>
+struct SliceOfLane {
+  static constexpr int columns = P::lanes * P::chunks * P::vector, slices = groups_of(P::width, columns);
+  static constexpr int bytes = P::vector * element::bytes(P::dtype);
+
+  unsigned group;  ///< Among those with this slice.
+  int first_column;
+
+  SPARSESMITH_DEVICE SliceOfLane() {
+    const Place place = place_of_block<P::slice_major>(slices, gridDim.x / slices);
+    group = place.part * (P::threads / P::lanes) + threadIdx.x / P::lanes;
+    first_column = static_cast<int>(place.slice * columns + threadIdx.x % P::lanes * P::vector);
+  }
+
+  SPARSESMITH_DEVICE int column(int chunk) const { return first_column + chunk * P::lanes * P::vector; }
+  SPARSESMITH_DEVICE int offset(int chunk) const { return column(chunk) * element::bytes(P::dtype); }
+  SPARSESMITH_DEVICE bool has(int chunk) const { return P::width % columns == 0 || column(chunk) < P::width; }
+};
+
+}  // namespace sparsesmith

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "kernels/embedding/host_rows.h"
+#include "kernels/embedding/planning.hpp"
+
+namespace sparsesmith {
+
+/// A CPU family whose steps are loops over rows, cut into tasks.
+class HostFamily : public Family {
+ public:
+  bool supports(const Target& target) const override { return target.device.kind == DeviceKind::cpu; }
+  int priority(const Target&) const override { return 10; }
+  Space space(const Target& target) const override;
+  Config guess(const Target& target) const override;
+};
+
+class HostPlan {
+ public:
+  using Loop = std::function<void(const HostRows&, const Args&, std::int64_t first, std::int64_t last)>;
+
+  HostPlan(const Problem& problem, const Config& config, const SourceLayout& layout = {});
+
+  /// Over the numbers below `count`; with none, over the launch's rows.
+  Step& add_loop(std::optional<std::int64_t> count, Loop loop);
+  /// Fills a HostSort, and the rows of a sparse gradient.
+  void add_sort();
+
+  Plan plan;
+
+ private:
+  const Problem& problem_;
+  const Config& config_;
+  HostRows rows_;
+};
+
+}  // namespace sparsesmith

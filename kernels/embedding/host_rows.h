@@ -1,0 +1,197 @@
+// The CPU's loops over entries and rows. They keep to the same rules as entries.cuh and source.cuh.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "core/elements.h"
+#include "kernels/common/host_fault.h"
+#include "kernels/embedding/slots.h"
+
+namespace sparsesmith {
+
+struct HostRows {
+  std::int64_t inputs, width;
+  int dtype;
+  bool wide_indices, pools, mean, has_offsets, has_values, sparse;
+  int table = slot::weight;
+  std::int64_t plane_columns = 0;
+  bool reordered = false, tiered = false;
+
+  std::int64_t integer(const Args& args, int slot, std::int64_t at) const {
+    return wide_indices ? args.get<std::int64_t>(slot)[at] : args.get<std::int32_t>(slot)[at];
+  }
+
+  /// Its entries; none if its offsets are bad.
+  std::pair<std::int64_t, std::int64_t> bag(const Args& args, std::int64_t row) const {
+    if (!has_offsets) return {row * (args.entries / args.rows), (row + 1) * (args.entries / args.rows)};
+    const std::int64_t begin = integer(args, slot::offsets, row);
+    const std::int64_t end = row + 1 < args.rows                       ? integer(args, slot::offsets, row + 1)
+                             : args.data[slot::last_offset] != nullptr ? integer(args, slot::last_offset, 0)
+                                                                       : args.entries;
+    const bool begins_well = begin >= 0 && begin <= (row == 0 ? 0 : args.entries);
+    if (begins_well && end >= begin && end <= args.entries) return {begin, end};
+    report_on_host(args, offset_fault, begins_well ? end : begin, args.entries);
+    return {0, 0};
+  }
+
+  /// -1 where there is none, or it is `skipped`.
+  std::int64_t row_of(const Args& args, std::int64_t entry, std::int64_t skipped) const {
+    const std::int64_t index = integer(args, slot::indices, entry);
+    if (index >= 0 && index < inputs) return index == skipped ? -1 : index;
+    if (index >= 0 || pools) report_on_host(args, feature_fault, index, inputs);
+    return -1;
+  }
+
+  /// Calls `visit(entry, table_row, value)` for each entry of a bag that counts. Gives the factor of its sum.
+  template <class Visit>
+  float for_each_entry(const Args& args, std::int64_t row, Visit visit) const {
+    const auto [begin, end] = bag(args, row);
+    int count = 0;
+    for (std::int64_t entry = begin; entry < end; ++entry) {
+      const std::int64_t table_row = row_of(args, entry, args.padding_index);
+      if (table_row < 0) continue;
+      visit(entry, table_row, has_values ? args.get<float>(slot::values)[entry] : 1.0F);
+      ++count;
+    }
+    return mean ? 1.0F / static_cast<float>(std::max(count, 1)) : 1.0F;
+  }
+
+  unsigned place_of(const Args& args, std::int64_t row) const {
+    const auto* places = args.get<unsigned>(slot::row_places);
+    if (tiered && places == nullptr) return static_cast<unsigned>(row) | cold_place;
+    return reordered || tiered ? places[row] : static_cast<unsigned>(row);
+  }
+
+  /// Calls `visit(elements, first_column, count)` for each part of a table row that lies in one piece.
+  template <class Visit>
+  void for_each_piece(const Args& args, std::int64_t row, Visit visit) const {
+    const unsigned place = place_of(args, row);
+    if (!tiered && plane_columns == 0) return visit(args.row(table, place), 0, width);
+    const std::int64_t columns = tiered ? width : plane_columns, pitch = columns * element::bytes(dtype);
+    char* elements =
+        args.get<char>(place >= cold_place ? slot::cold_rows : table) + (place & ~cold_place) * pitch;
+    for (std::int64_t first = 0; first < width; first += columns)
+      visit(elements + first / columns * inputs * pitch, first, std::min(columns, width - first));
+  }
+
+  void add(float* sums, const void* elements, std::int64_t count, float factor) const {
+    if (dtype == element::float32) {
+      for (std::int64_t c = 0; c < count; ++c) sums[c] += factor * static_cast<const float*>(elements)[c];
+    } else {
+      for (std::int64_t c = 0; c < count; ++c) sums[c] += factor * element::read(dtype, elements, c);
+    }
+  }
+
+  float dot(const float* floats, const void* elements) const {
+    float sum = 0;
+    if (dtype == element::float32) {
+#pragma omp simd reduction(+ : sum)
+      for (std::int64_t c = 0; c < width; ++c) sum += floats[c] * static_cast<const float*>(elements)[c];
+    } else {
+      for (std::int64_t c = 0; c < width; ++c) sum += floats[c] * element::read(dtype, elements, c);
+    }
+    return sum;
+  }
+
+  /// Writes `sums` times `factor` and leaves zeros in their place.
+  void flush(std::vector<float>& sums, void* to, float factor = 1) const {
+    for (std::size_t c = 0; c < sums.size(); ++c)
+      element::write(dtype, to, static_cast<long long>(c), factor * std::exchange(sums[c], 0.0F));
+  }
+
+  void look_up(const Args& args, std::int64_t first, std::int64_t last) const {
+    const std::int64_t bytes = element::bytes(dtype);
+    std::vector<float> sums(static_cast<std::size_t>(pools ? width : 0));
+    for (std::int64_t row = first; row < last; ++row) {
+      char* out = args.row(slot::out, static_cast<unsigned>(row));
+      if (pools) {
+        const float factor =
+            for_each_entry(args, row, [&](std::int64_t, std::int64_t table_row, float value) {
+              for_each_piece(args, table_row, [&](const char* from, std::int64_t column, std::int64_t count) {
+                add(sums.data() + column, from, count, value);
+              });
+            });
+        flush(sums, out, factor);
+      } else if (const std::int64_t table_row = row_of(args, row, -1); table_row >= 0) {
+        for_each_piece(args, table_row, [&](const char* from, std::int64_t column, std::int64_t count) {
+          std::copy_n(from, count * bytes, out + column * bytes);
+        });
+      } else {
+        std::fill_n(out, width * bytes, 0);
+      }
+    }
+  }
+};
+
+/// The entries grouped by table row, in their own order, in scratch memory.
+struct HostSort {
+  const HostRows& rows;
+  const Args& args;
+  unsigned* ends = static_cast<unsigned*>(args.scratch[region::counters]);  ///< Of each table row's run.
+  unsigned* places = static_cast<unsigned*>(args.scratch[region::places]);
+  unsigned* bags = static_cast<unsigned*>(args.scratch[region::rows]);
+  float* factors = static_cast<float*>(args.scratch[region::keys]);
+
+  unsigned begin(std::int64_t row) const { return row == 0 ? 0 : ends[row - 1]; }
+  bool has(std::int64_t row) const { return ends[row] > begin(row); }
+
+  /// Bags that overlap come with a reported fault, and are left out so that the entries fit.
+  template <class Visit>
+  void for_each_bag(Visit visit) const {
+    for (std::int64_t row = 0, reached = 0; row < args.rows; ++row) {
+      const auto [first, end] = rows.bag(args, row);
+      if (first < reached) continue;
+      reached = end;
+      visit(row);
+    }
+  }
+
+  void fill(bool lists_rows) const {
+    std::fill_n(ends, rows.inputs, 0);
+    for_each_bag([&](std::int64_t bag) {
+      rows.for_each_entry(args, bag, [&](std::int64_t, std::int64_t row, float) { ++ends[row]; });
+    });
+    unsigned start = 0, distinct = 0;
+    for (std::int64_t row = 0; row < rows.inputs; ++row) {
+      places[row] = distinct;
+      if (ends[row] > 0 && lists_rows) args.get<std::int64_t>(slot::grad_rows)[distinct] = row;
+      distinct += ends[row] > 0 ? 1 : 0;
+      start += std::exchange(ends[row], start);
+    }
+    if (lists_rows) *args.get<std::int64_t>(slot::grad_row_count) = distinct;
+    for_each_bag([&](std::int64_t bag) {
+      const float factor =
+          rows.mean ? rows.for_each_entry(args, bag, [](std::int64_t, std::int64_t, float) {}) : 1;
+      rows.for_each_entry(args, bag, [&](std::int64_t, std::int64_t row, float value) {
+        bags[ends[row]] = static_cast<unsigned>(bag);
+        factors[ends[row]++] = factor * value;
+      });
+    });
+  }
+
+  /// Adds the output gradients of one table row's entries.
+  void gather_gradient(std::int64_t row, float* sums, std::int64_t columns) const {
+    for (unsigned at = begin(row); at < ends[row]; ++at)
+      rows.add(sums, args.row(slot::grad_out, bags[at]), columns, factors[at]);
+  }
+
+  /// Writes the gradients of these table rows, which `sum(row, sums)` gives for those in use.
+  template <class Sum>
+  void write_gradient(std::int64_t first, std::int64_t last, Sum sum) const {
+    std::vector<float> sums(static_cast<std::size_t>(rows.width));
+    for (std::int64_t row = first; row < last; ++row) {
+      if (has(row)) {
+        sum(row, sums.data());
+        rows.flush(sums, args.row(slot::grad_weight, rows.sparse ? places[row] : static_cast<unsigned>(row)));
+      } else if (!rows.sparse) {
+        std::fill_n(args.row(slot::grad_weight, static_cast<unsigned>(row)),
+                    rows.width * element::bytes(rows.dtype), 0);
+      }
+    }
+  }
+};
+
+}  // namespace sparsesmith

@@ -1,0 +1,56 @@
+// Pieces of spaces and plans that the embedding operations' GPU families share.
+#pragma once
+
+#include "kernels/common/planning.hpp"
+#include "kernels/embedding/slots.h"
+
+namespace sparsesmith {
+
+inline bool is_plain_lookup(Op op) {
+  return op == Op::embedding || op == Op::embedding_bag;
+}
+
+/// The most that a batch of this problem has.
+inline std::int64_t most_entries(const Problem& problem) {
+  return problem.most_rows() * problem.max_active;
+}
+
+inline std::int64_t row_bytes(const Problem& problem) {
+  return problem.width * problem.element_bytes();
+}
+
+/// `each` for every started group of `entries` entries, a power of two.
+Extent per_entries(const Problem& problem, std::int64_t each, std::int64_t entries);
+
+/// As `make_kernel`, with the constants of entries.cuh. Going backward, a mean's factors count as values.
+Kernel embedding_kernel(const Problem& problem, std::string name, std::string header, int threads,
+                        const Constants& more = {});
+
+/// The slice parameters and `in_flight`, for a group of lanes that moves a slice of rows.
+Space row_space(const Problem& problem, int widest_vector);
+Space row_space(const Problem& problem);
+Config row_guess(std::string family, const Problem& problem);
+
+/// A kernel with a config of `row_space`, whose groups each take `entries` entries; with 0, one output row.
+Step row_step(const Problem& problem, const Config& config, std::string name, std::string header, int entries,
+              const Constants& more);
+
+/// Where Source finds the rows.
+struct SourceLayout {
+  int matrix = slot::weight;
+  std::int64_t plane_columns = 0;
+  bool reordered = false, tiered = false;
+
+  void apply(Kernel& kernel) const;
+};
+
+/// `copy_rows` for the looked-up rows.
+Step copy_step(const Problem& problem, const Config& config, const SourceLayout& from, int to);
+
+/// The forward pass of `embedding` or `embedding-bag`.
+Step lookup_step(const Problem& problem, const Config& config, const SourceLayout& from);
+
+/// Adds the step for the gradient of per-sample weights, if the problem wants it.
+void add_values_gradient(Plan& plan, const Problem& problem);
+
+}  // namespace sparsesmith

@@ -1,0 +1,183 @@
+#include "kernels/embedding/reference.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "core/parallel.hpp"
+#include "kernels/embedding/slots.h"
+
+namespace sparsesmith {
+namespace {
+
+template <class T>
+auto& at(T& items, std::int64_t index) {
+  return items[static_cast<std::size_t>(index)];
+}
+
+/// Compared as pairs of floats with no tolerance, which for these small numbers is equality of their bits.
+Expectation exact_integers(std::string name, int slot, std::span<const std::int64_t> numbers,
+                           std::int64_t capacity) {
+  Expectation output =
+      make_expectation(std::move(name), Direction::backward, slot, std::ssize(numbers), 2, false);
+  output.value.typed = false;
+  output.capacity = capacity;
+  if (!numbers.empty()) std::memcpy(output.value.row(0), numbers.data(), numbers.size_bytes());
+  return output;
+}
+
+}  // namespace
+
+Lookups::Lookups(const Problem& problem, const IndexRows& rows)
+    : padding_index(problem.op == Op::embedding_linear ? -1 : static_cast<int>(problem.inputs / 2)) {
+  const std::int64_t room = rows.rows() * problem.max_active;
+  std::int64_t length = problem.embedding.pooling == Pooling::none ? 1 : 0;
+  for (std::int64_t r = 0; r < rows.rows(); ++r)
+    length = std::max(length, std::min(std::ssize(rows.row(r)), problem.max_active));
+  for (std::int64_t r = 0; r < rows.rows(); ++r) {
+    const auto row = rows.row(r);
+    const std::int64_t most = problem.embedding.offsets ? room - std::ssize(indices) : length;
+    indices.insert(indices.end(), row.begin(), row.begin() + std::min(std::ssize(row), most));
+    if (!problem.embedding.offsets)
+      indices.resize(static_cast<std::size_t>((r + 1) * length),
+                     problem.embedding.pooling == Pooling::none ? -1 - r % 3 : padding_index);
+    starts.push_back(std::ssize(indices));
+  }
+  // An odd batch ends with a last offset, and with entries that no bag has.
+  if (problem.embedding.offsets && rows.rows() % 2 == 1)
+    indices.resize(static_cast<std::size_t>(std::min(room, starts.back() + 3)), 0);
+}
+
+void ExactRow::add(const float* row, Exact factor) {
+  for (std::size_t c = 0; c < values_.size(); ++c) {
+    values_[c] += factor.value * row[c];
+    magnitudes_[c] += factor.magnitude * std::abs(row[c]);
+  }
+}
+
+LookupReference::LookupReference(const Problem& problem, const IndexRows& rows, std::uint64_t seed,
+                                 double grid)
+    : problem_(problem),
+      rows_(rows.rows()),
+      lookups_(problem, rows),
+      weight_(slot::weight, problem.inputs, problem.width),
+      values_(slot::values, problem.values ? rows_ : 0, problem.max_active),
+      bag_sizes_(static_cast<std::size_t>(rows_)) {
+  weight_.strided = true;
+  fill_as(problem.dtype, weight_, seed, 1, grid);
+  fill_uniform(values_, seed, 2);
+  std::vector<std::pair<std::int64_t, std::int64_t>> entries;
+  for (std::int64_t bag = 0; bag < rows_; ++bag) {
+    for (std::int64_t entry = at(lookups_.starts, bag); entry < at(lookups_.starts, bag + 1); ++entry) {
+      bags_.push_back(bag);
+      if (!counts(entry)) continue;
+      ++at(bag_sizes_, bag);
+      entries.emplace_back(at(lookups_.indices, entry), entry);
+    }
+  }
+  std::ranges::sort(entries);
+  int repeats = 0, most_repeats = 1;
+  for (const auto& [row, entry] : entries) {
+    const bool same_row = !distinct_.empty() && distinct_.back() == row;
+    repeats = same_row && at(bags_, sorted_.back()) == at(bags_, entry) ? repeats + 1 : 1;
+    most_repeats = std::max(most_repeats, repeats);
+    if (!same_row) {
+      distinct_.push_back(row);
+      run_starts_.push_back(std::ssize(sorted_));
+    }
+    sorted_.push_back(entry);
+  }
+  run_starts_.push_back(std::ssize(sorted_));
+  relative_ = relative_tolerance(most_repeats);
+}
+
+bool LookupReference::counts(std::int64_t entry) const {
+  return at(lookups_.indices, entry) >= 0 && at(lookups_.indices, entry) != lookups_.padding_index;
+}
+
+double LookupReference::scale_of(std::int64_t entry) const {
+  if (problem_.embedding.pooling == Pooling::mean)
+    return 1 / static_cast<double>(at(bag_sizes_, at(bags_, entry)));
+  return problem_.values ? values_.row(0)[entry] : 1.0;
+}
+
+std::span<const std::int64_t> LookupReference::entries_of(std::int64_t place) const {
+  return {sorted_.begin() + at(run_starts_, place), sorted_.begin() + at(run_starts_, place + 1)};
+}
+
+Example LookupReference::begin_example() const {
+  Example example;
+  example.padding_index = lookups_.padding_index;
+  if (problem_.values) example.inputs.push_back(values_);
+  return example;
+}
+
+void LookupReference::expect(const Expectation& output, std::int64_t row, const ExactRow& sums) const {
+  for (std::int64_t c = 0; c < output.value.columns; ++c)
+    expect_within(output, row, c, sums[c], relative_, problem_.dtype);
+}
+
+Expectation LookupReference::pooled() const {
+  const Expectation out = make_expectation("out", Direction::forward, slot::out, rows_, problem_.width, true);
+  parallel_for(rows_, usable_cores(), [&](std::int64_t bag) {
+    if (problem_.embedding.pooling == Pooling::none) {
+      // A plain lookup is a copy, of the padding row too.
+      if (const std::int64_t row = at(lookups_.indices, bag); row >= 0)
+        std::copy_n(weight_.row(row), problem_.width, out.value.row(bag));
+      return;
+    }
+    ExactRow sums(problem_.width);
+    for (std::int64_t entry = at(lookups_.starts, bag); entry < at(lookups_.starts, bag + 1); ++entry) {
+      if (counts(entry))
+        sums.add(weight_.row(at(lookups_.indices, entry)), {scale_of(entry), std::abs(scale_of(entry))});
+    }
+    expect(out, bag, sums);
+  });
+  return out;
+}
+
+ExactRow LookupReference::gathered_gradient(const HostTensor& grad_out, std::int64_t place) const {
+  ExactRow sums(grad_out.columns);
+  for (const std::int64_t entry : entries_of(place))
+    sums.add(grad_out.row(at(bags_, entry)), {scale_of(entry), std::abs(scale_of(entry))});
+  return sums;
+}
+
+Expectation LookupReference::values_gradient(const HostTensor& grad_out) const {
+  Expectation output = make_expectation("grad_per_sample_weights", Direction::backward, slot::grad_values,
+                                        std::ssize(lookups_.indices), 1, false);
+  output.value.typed = false;
+  output.capacity = rows_ * problem_.max_active;
+  parallel_for(std::ssize(distinct_), usable_cores(), [&](std::int64_t place) {
+    for (const std::int64_t entry : entries_of(place)) {
+      Exact sum;
+      for (std::int64_t c = 0; c < problem_.width; ++c) {
+        const double term = double{weight_.row(at(distinct_, place))[c]} * grad_out.row(at(bags_, entry))[c];
+        sum = {sum.value + term, sum.magnitude + std::abs(term)};
+      }
+      expect_within(output, entry, 0, sum, relative_tolerance(1), DataType::float32);
+    }
+  });
+  return output;
+}
+
+void LookupReference::add_gradient(Example& example) {
+  if (problem_.embedding.gradient == TableGradient::none) return;
+  const bool sparse = problem_.embedding.gradient == TableGradient::sparse;
+  const std::int64_t count = std::ssize(distinct_);
+  grad_weight_ = make_expectation("grad_weight", Direction::backward, slot::grad_weight,
+                                  sparse ? count : problem_.inputs, problem_.width, true);
+  grad_weight_->capacity = std::min(problem_.inputs, rows_ * problem_.max_active);
+  example.outputs.push_back(*grad_weight_);
+  if (!sparse) return;
+  example.outputs.push_back(exact_integers("grad_rows", slot::grad_rows, distinct_, grad_weight_->capacity));
+  example.outputs.push_back(exact_integers("grad_row_count", slot::grad_row_count, {&count, 1}, 1));
+}
+
+void LookupReference::expect_gradient(std::int64_t place, const ExactRow& sums) const {
+  if (grad_weight_)
+    expect(*grad_weight_, problem_.embedding.gradient == TableGradient::sparse ? place : at(distinct_, place),
+           sums);
+}
+
+}  // namespace sparsesmith

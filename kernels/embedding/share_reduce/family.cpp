@@ -1,0 +1,46 @@
+#include "kernels/embedding/sort_plan.hpp"
+
+namespace sparsesmith {
+namespace {
+
+class ShareReduce final : public Family {
+ public:
+  std::string_view name() const override { return "share_reduce"; }
+  bool serves(Op op) const override { return is_plain_lookup(op); }
+  bool supports(const Target& target) const override { return is_gpu_pass(target, Direction::backward); }
+  int priority(const Target&) const override { return 20; }
+
+  Space space(const Target& target) const override {
+    const TableGradient gradient = target.problem.embedding.gradient;
+    if (gradient == TableGradient::none) return {};
+    Space space = row_space(target.problem);
+    add_sort_choices(space, true);
+    if (gradient == TableGradient::dense) space.numbers("early", {0, 1, 2, 3, 4}, Level::fusion);
+    // A narrow group's lanes each hold as many entries as are in flight, and no more than 8 are read at once.
+    space.restriction = [shared = space.restriction](const Config& config) {
+      return shared(config) && config.number("in_flight") <= 8;
+    };
+    return space;
+  }
+
+  Config guess(const Target& target) const override {
+    return with_sort_guess(row_guess(std::string(name()), target.problem), target.problem);
+  }
+
+  Plan plan(const Target& target, const Config& config) const override {
+    Plan plan;
+    add_values_gradient(plan, target.problem);
+    if (target.problem.embedding.gradient != TableGradient::none)
+      add_sort(plan, target, config, table_gradient_from(target.problem, slot::grad_out));
+    return plan;
+  }
+};
+
+}  // namespace
+
+const Family& share_reduce_family() {
+  static const ShareReduce family;
+  return family;
+}
+
+}  // namespace sparsesmith

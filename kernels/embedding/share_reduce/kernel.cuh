@@ -1,0 +1,67 @@
+// A group of P::lanes lanes walks one share of the sorted entries over one slice, reading rows of P::from
+// through L2.
+//
+// Shares are equal, so a hot row holds up no one, and yet nearly every row of the gradient is written once,
+// by a plain store. The rows that no entry names are zeroed by the same blocks.
+#pragma once
+
+#include "kernels/embedding/sort.cuh"
+
+namespace sparsesmith {
+
+template <class P>
+SPARSESMITH_DEVICE void share_reduce(const Args& args) {
+  constexpr int V = P::vector, floats = smaller(V, 4);
+  const RowSort<P> sort{args};
+  const SliceOfLane<P> slice;
+  const unsigned total = sort.sorted_entries(), shares = (total + P::share - 1) / P::share;
+  clear_untouched<P>(args);
+  if (!__any_sync(whole_warp, slice.group < shares)) return;
+  const auto fetch = [&](unsigned row, int c) {
+    return load_if<P::dtype, V>(slice.has(c) && row != no_row,
+                                matrix_row<P, P::from>(args, row) + slice.offset(c));
+  };
+  const auto write = [&](const Run<V, P::chunks>& run) {
+    const unsigned target = run.feature & ~split_run;
+#pragma unroll
+    for (int c = 0; c < P::chunks; ++c) {
+      if (!slice.has(c)) continue;
+      char* to = matrix_row<P, P::to>(args, target) + slice.offset(c);
+      if (run.feature < split_run) {
+        store_streaming<P::dtype>(to, run.sum[c]);
+        continue;
+      }
+      float* sums =
+          RowSort<P>::sums_apart ? sort.split_sums(target) + slice.column(c) : reinterpret_cast<float*>(to);
+#pragma unroll
+      for (int first = 0; first < V; first += floats) {
+        Floats<floats> part;
+#pragma unroll
+        for (int i = 0; i < floats; ++i) part.at[i] = run.sum[c].at[first + i];
+        atomic_add(sums + first, part);
+      }
+    }
+  };
+  const unsigned begin = slice.group * P::share;
+  const auto last = reduce_runs<P, P::lanes, P::chunks, false>(
+      Entries(args), {begin, smaller(begin + P::share, total), P::share}, fetch, write);
+  if (last.feature != no_feature<P>) write(last);
+}
+
+/// A warp rounds one split run's sums to the 16-bit type.
+template <class P>
+SPARSESMITH_DEVICE void finish_split_runs(const Args& args) {
+  constexpr int V = P::alignment / element::bytes(P::dtype);
+  const RowSort<P> sort{args};
+  const unsigned share = blockIdx.x * (P::threads / 32) + threadIdx.x / 32;
+  const unsigned target =
+      share < sort.shares() ? scratch_of<unsigned>(args, region::split_owners)[share] : no_row;
+  if (target == no_row) return;
+#pragma unroll 4
+  for (int column = static_cast<int>(threadIdx.x % 32) * V; column < P::width; column += 32 * V) {
+    store_streaming<P::dtype>(matrix_row<P, P::to>(args, target) + column * element::bytes(P::dtype),
+                              load<V>(sort.split_sums(share) + column));
+  }
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,65 @@
+// Only the distinct rows go through the layer. cuBLAS must be told how many they are, so the host waits for
+// that.
+#include "kernels/embedding_linear/linear_plan.hpp"
+
+namespace sparsesmith {
+namespace {
+
+class DistinctProduct final : public Family {
+ public:
+  std::string_view name() const override { return "distinct_product"; }
+  bool serves(Op op) const override { return op == Op::embedding_linear; }
+  int priority(const Target&) const override { return 10; }
+
+  /// A hot row's summed gradient could overflow float16 where none of the caller's own results does.
+  bool supports(const Target& target) const override {
+    return is_gpu_pass(target, Direction::forward) ||
+           (is_gpu_pass(target, Direction::backward) && target.problem.dtype != DataType::float16);
+  }
+
+  Space space(const Target& target) const override { return LinearPlan::space(target, true); }
+  Config guess(const Target& target) const override {
+    return LinearPlan::guess(std::string(name()), target.problem);
+  }
+
+  Plan plan(const Target& target, const Config& config) const override {
+    const Problem& problem = target.problem;
+    LinearPlan linear(target, config, true);
+    const Target wide = linear.at_output_width();
+    const auto copy = [&](const Problem& rows, const char* pick, int from, int to) -> Step& {
+      Step& step = linear.plan.steps.emplace_back(copy_step(rows, linear.config_for(rows), {from}, to));
+      step.kernel.headers.emplace_back("kernels/embedding_linear/distinct_product/picks.cuh");
+      step.kernel.end = pick;
+      return step;
+    };
+    SortPurpose purpose{.to = LinearPlan::output_side, .compact = true, .lists_rows = true};
+    if (problem.direction == Direction::backward) {
+      linear.add_bias_gradient();
+      purpose.from = slot::grad_out;
+      purpose.sparse = problem.embedding.gradient == TableGradient::sparse;
+    }
+    add_sort(linear.plan, wide, linear.config_for(wide.problem), purpose);
+    copy(problem, "DistinctRows", slot::weight, LinearPlan::table_side);
+    if (problem.direction == Direction::forward) {
+      linear.project(LinearPlan::output_side);
+      copy(wide.problem, "RowsOfIndices", LinearPlan::output_side, slot::out);
+      return linear.finish();
+    }
+    linear.differentiate(LinearPlan::output_side,
+                         purpose.sparse ? slot::grad_weight : LinearPlan::table_side);
+    if (problem.embedding.gradient == TableGradient::dense) {
+      Step& spread = copy(problem, "RowsOfTable", LinearPlan::table_side, slot::grad_weight);
+      spread.blocks = {spread.blocks.at(problem.inputs)};
+    }
+    return linear.finish();
+  }
+};
+
+}  // namespace
+
+const Family& distinct_product_family() {
+  static const DistinctProduct family;
+  return family;
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,50 @@
+// The unfused pair: a lookup into scratch memory, and cuBLAS. Backward looks the rows up again, so nothing is
+// saved.
+#include "kernels/embedding_linear/linear_plan.hpp"
+
+namespace sparsesmith {
+namespace {
+
+class GatheredProduct final : public Family {
+ public:
+  std::string_view name() const override { return "gathered_product"; }
+  bool serves(Op op) const override { return op == Op::embedding_linear; }
+  bool supports(const Target& target) const override { return target.device.kind == DeviceKind::cuda; }
+  int priority(const Target&) const override { return 30; }
+  Space space(const Target& target) const override {
+    return LinearPlan::space(target, sorts(target.problem));
+  }
+  Config guess(const Target& target) const override {
+    return LinearPlan::guess(std::string(name()), target.problem);
+  }
+
+  Plan plan(const Target& target, const Config& config) const override {
+    const Problem& problem = target.problem;
+    LinearPlan linear(target, config, false);
+    const Config rows = linear.config_for(problem);
+    if (problem.direction == Direction::backward) linear.add_bias_gradient();
+    linear.plan.steps.push_back(copy_step(problem, rows, {}, LinearPlan::table_side));
+    if (problem.direction == Direction::forward) {
+      linear.project(slot::out);
+    } else {
+      linear.differentiate(slot::grad_out, LinearPlan::table_side);
+    }
+    if (sorts(problem))
+      add_sort(linear.plan, target, rows, table_gradient_from(problem, LinearPlan::table_side));
+    return linear.finish();
+  }
+
+ private:
+  static bool sorts(const Problem& problem) {
+    return problem.direction == Direction::backward && problem.embedding.gradient != TableGradient::none;
+  }
+};
+
+}  // namespace
+
+const Family& gathered_product_family() {
+  static const GatheredProduct family;
+  return family;
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,190 @@
+"""Tables whose weights do not change: one in a tuned layout, and one that is larger than the GPU."""
+
+import ctypes
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import _native, _program
+from . import _arguments as arguments
+from . import _launch, _lookups
+from ._launch import dense
+from ._table_handle import Handle, look_up, packed
+
+_LAYOUTS = (None, "row_major", "padded", "column_sliced", "column_major")
+
+
+@dataclass(frozen=True)
+class TableStatistics:
+    """`lookups` and `hits` are a tiered table's, since it was ranked or they were reset."""
+
+    device_rows: int
+    device_bytes: int
+    host_bytes: int
+    lookups: int
+    hits: int
+
+    @property
+    def hit_rate(self) -> float:
+        """The share of lookups that the device served; 0 before the first."""
+        return self.hits / max(self.lookups, 1)
+
+
+class _ServedTable(nn.Module):
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: torch.dtype,
+        mode: str | None,
+        padding_idx: int | None,
+        include_last_offset: bool,
+    ) -> None:
+        super().__init__()
+        (self.num_embeddings, self.embedding_dim), self.dtype, self.mode = shape, dtype, mode
+        self._pooling = _lookups.NO_POOLING if mode is None else _lookups.pooling_of(mode)
+        self._options = (self._pooling, bool(include_last_offset), _lookups.padding_row(padding_idx, shape))
+
+    def _adopt(self, handle: Handle) -> None:
+        self._handle, self._number = handle, handle.number
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        """As `embedding` with no mode, and otherwise as `embedding_bag`. There is no gradient."""
+        indices, offsets, values = _lookups.bag_inputs(input, offsets, per_sample_weights, self._pooling)
+        trained = values is not None and values.requires_grad and torch.is_grad_enabled()
+        arguments.refuse_gradient("per_sample_weights", trained)
+        table = (self._number, self.num_embeddings, self.embedding_dim, self.dtype)
+        return look_up(indices, offsets, values, *table, *self._options)
+
+    def statistics(self, reset: bool = False) -> TableStatistics:
+        """A tiered table waits for the GPU."""
+        figures = (ctypes.c_int64 * 6)(6 * 8)
+        self._handle.call("statistics", int(reset), figures)
+        return TableStatistics(*figures[1:])
+
+    def extra_repr(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}, mode={self.mode!r}"
+
+
+class PreparedTable(_ServedTable):
+    """A copy of `weight` in the layout and row order that won for lookups like `sample`.
+
+    `sample`, `offsets` and `per_sample_weights` are the arguments of a typical call. `tune` is a time budget
+    for tuning first, if there is no winner. `layout` and `reorder` overrule the tuner.
+    """
+
+    def __init__(
+        self,
+        weight: Tensor,
+        sample: Tensor,
+        offsets: Tensor | None = None,
+        per_sample_weights: Tensor | None = None,
+        *,
+        mode: str | None = None,
+        padding_idx: int | None = None,
+        include_last_offset: bool = False,
+        layout: str | None = None,
+        reorder: bool | None = None,
+        tune: str | float | None = None,
+    ) -> None:
+        arguments.require_tensors(weight=weight, sample=sample)
+        device = arguments.require_table(weight)
+        if weight.is_meta:
+            raise ValueError("weight is on the meta device, and has no values to copy")
+        if layout not in _LAYOUTS:
+            raise ValueError(f"layout is {layout!r}; use one of {_LAYOUTS}")
+        super().__init__(weight.shape, weight.dtype, mode, padding_idx, include_last_offset)
+        sample, offsets, values = _lookups.bag_inputs(sample, offsets, per_sample_weights, self._pooling)
+        _lookups.require_lookup(sample, offsets, values, device, self._pooling, include_last_offset)
+        sample, offsets, values = sample.contiguous(), dense(offsets), dense(values)
+        weight, stride = _launch.with_row_stride(weight)
+        fields = _lookups.fields(
+            sample, offsets, values, self.num_embeddings, self.embedding_dim, *self._options
+        )
+        call = packed(sample, weight.dtype, fields, (weight.data_ptr(), stride))
+
+        def create(layout: int, row_order: int) -> tuple[Handle, _native.Choice]:
+            handle, found = Handle("prepared", device, call, layout, row_order), _native.ChoiceStruct()
+            handle.call("choice", ctypes.byref(found))
+            return handle, found.remember(sample.get_device(), _native.FORWARD)
+
+        if tune is not None and (untuned := create(0, 0)[1]).route != "winner":
+            _program.tune(missed=untuned.problem, device=untuned.device, budget=tune)
+        handle, self.choice = create(_LAYOUTS.index(layout), 0 if reorder is None else 1 + bool(reorder))
+        self._adopt(handle)
+
+
+def _host_matrix(weight: Any) -> tuple[object, int, int, tuple[int, ...], torch.dtype]:
+    """What keeps it alive, and its address, row stride, shape and type. A file is mapped, not read."""
+    if isinstance(weight, Tensor):
+        if weight.device.type != "cpu":
+            raise ValueError(f"weight is on {weight.device}; a tiered table is filled from host memory")
+        arguments.require_table(weight)
+        weight, stride = _launch.with_row_stride(weight)
+        return weight, weight.data_ptr(), stride, weight.shape, weight.dtype
+    import numpy
+
+    array = numpy.load(weight, mmap_mode="r") if isinstance(weight, str | os.PathLike) else weight
+    if not isinstance(array, numpy.ndarray):
+        raise TypeError(f"weight must be a .npy file, an array or a tensor, not {type(array).__name__}")
+    if array.dtype not in (numpy.float32, numpy.float16):
+        raise TypeError(f"weight must be float32 or float16 in native byte order, not {array.dtype}")
+    if array.ndim != 2 or not array.flags.c_contiguous:
+        raise ValueError(f"weight must be [inputs, width] in C order; its shape is {list(array.shape)}")
+    return array, array.ctypes.data, 0, array.shape, torch.float32 if array.itemsize == 4 else torch.float16
+
+
+class TieredTable(_ServedTable):
+    """The rows that `sample` names most on the device, within `budget_bytes`; the rest in pinned host memory.
+
+    `weight` is the path of a .npy file, which is memory-mapped, or a NumPy array or CPU tensor. `sample` is
+    indices of any shape. `device` is by default the sample's, or with no sample the current GPU.
+    """
+
+    def __init__(
+        self,
+        weight: Any,
+        budget_bytes: int,
+        sample: Tensor | None = None,
+        *,
+        device: torch.device | str | int | None = None,
+        mode: str | None = None,
+        padding_idx: int | None = None,
+        include_last_offset: bool = False,
+    ) -> None:
+        arguments.require_tensors(sample=sample)
+        _source, address, stride, shape, dtype = _host_matrix(weight)
+        super().__init__(shape, dtype, mode, padding_idx, include_last_offset)
+        if not budget_bytes >= 0:
+            raise ValueError(f"budget_bytes is {budget_bytes}; it must be 0 or more")
+        if sample is None:
+            sample = torch.empty(0, dtype=torch.int64, device="cuda" if device is None else device)
+        elif device is not None:
+            sample = sample.to(device)
+        if not arguments.is_supported(sample.device):
+            raise ValueError(f"the device is {sample.device}; sparsesmith runs on NVIDIA GPUs and on the CPU")
+        sample = sample.contiguous()
+        call = self._ranking_call(sample, (address, stride))
+        self._adopt(Handle("tiered", sample.device, call, ctypes.c_int64(int(min(budget_bytes, 1 << 62)))))
+
+    def _ranking_call(self, sample: Tensor, weight: tuple[int, int] = (0, 0)) -> bytes:
+        arguments.require_like("sample", sample, arguments.INDICES, sample.device)
+        shape = (self.num_embeddings, self.embedding_dim)
+        fields = _lookups.fields(sample, None, None, *shape, _lookups.NO_POOLING, False, _lookups.NO_PADDING)
+        return packed(sample, self.dtype, fields, weight)
+
+    @property
+    def hit_rate(self) -> float:
+        """The share of lookups that the device has served since the rows were ranked. Waits for the GPU."""
+        return self.statistics().hit_rate
+
+    def rerank(self, sample: Tensor | None = None) -> None:
+        """Moves to the device the rows that `sample` names most, or with none those of recent lookups."""
+        arguments.require_tensors(sample=sample)
+        if sample is not None:
+            sample = sample.to(self._handle.device).contiguous()
+        self._handle.call("rerank", None if sample is None else self._ranking_call(sample))

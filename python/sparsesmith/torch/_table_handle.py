@@ -1,0 +1,88 @@
+"""The owner of a sparsesmith_served_table, and the op that finds it by number."""
+
+import ctypes
+import itertools
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._native import EMBEDDING
+from . import _launch, _lookups
+from ._launch import dense
+
+_numbers = itertools.count()
+_handles: "weakref.WeakValueDictionary[int, Handle]" = weakref.WeakValueDictionary()
+_unwanted: list[ctypes.c_void_p] = []
+
+
+def _release(table: ctypes.c_void_p, owner: int) -> None:
+    """Freeing waits for the GPU, which would spoil a capture; the next release then does it."""
+    if os.getpid() != owner:
+        return
+    _unwanted.append(table)
+    if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+        while _unwanted:
+            _native.destroy_table(_unwanted.pop())
+
+
+def packed(
+    indices: Tensor, dtype: torch.dtype, fields: Sequence[int], weight: tuple[int, int] = (0, 0), out: int = 0
+) -> bytes:
+    """A sparsesmith_embedding_args. `weight` is an address and a stride."""
+    head = _lookups.head_for(indices.get_device(), indices, dtype)
+    return EMBEDDING.pack(head, (*fields, *weight, out, 0, 0, 0, 0, 0, 0, 0, 0))
+
+
+class Handle:
+    def __init__(self, kind: str, device: torch.device, sample: bytes, *settings: object) -> None:
+        self.device, self.number, self._table = device, next(_numbers), ctypes.c_void_p()
+        _native.call(f"sparsesmith_{kind}_table_create", sample, *settings, ctypes.byref(self._table))
+        weakref.finalize(self, _release, self._table, os.getpid()).atexit = False
+        _handles[self.number] = self
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a served table cannot be copied or pickled; make another from its weights")
+
+    def call(self, name: str, *arguments: object) -> None:
+        _native.call_on_table(name, self._table, *arguments)
+
+
+def _fake_look_up(*given: Any) -> Tensor:
+    indices, offsets, _, _, _, width, dtype, pooling, last, _ = given
+    out: Tensor = indices.new_empty(
+        (*_lookups.batch_shape(indices, offsets, pooling, last), width), dtype=dtype
+    )
+    return out
+
+
+def _look_up(*given: Any) -> Tensor:
+    indices, offsets, values, number, inputs, width, dtype, pooling, last, padding = given
+    handle = _handles.get(number)
+    if handle is None:
+        raise ValueError("the table has been freed")
+    _launch.check_once(_lookups.require_lookup, (indices, offsets, values), handle.device, pooling, last)
+    out = _fake_look_up(*given)
+    indices, offsets, values = indices.contiguous(), dense(offsets), dense(values)
+    fields = _lookups.fields(indices, offsets, values, inputs, width, pooling, last, padding)
+    handle.call("lookup", packed(indices, dtype, fields, out=out.data_ptr()))
+    return out
+
+
+# The shape and type are arguments so that a compiled graph, which may be cached on disk, depends on them.
+_look_up_op = _launch.define_op(
+    "served_lookup(Tensor indices, Tensor? offsets, Tensor? per_sample_weights, int table, int inputs, "
+    "int width, ScalarType dtype, int pooling, bool include_last_offset, int padding_idx) -> Tensor",
+    _look_up,
+    _fake_look_up,
+)
+
+
+def look_up(*given: Any) -> Tensor:
+    """Takes the op's arguments."""
+    out: Tensor = (_look_up if _launch.is_plain_eager(*given[:3]) else _look_up_op)(*given)
+    return out

@@ -1,0 +1,81 @@
+"""Timing passes side by side."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .workloads import BATCHES
+
+Pass = Callable[[int], Sequence[Tensor]]
+Times = dict[str, dict[str, float]]
+
+ROUNDS = 7
+KINDS = ("gpu_ms", "loop_ms", "one_thread_ms")
+NO_WORK = "an op that only allocates"
+
+
+def _time_on_gpu(run: Pass) -> float:
+    """The GPU sleeps while the host queues the work, so no launch gap is counted."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(8_000_000)
+    start.record()
+    for batch in range(BATCHES):
+        run(batch)
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / BATCHES
+
+
+def _time_in_loop(run: Pass, calls: int) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for call in range(calls):
+        run(call % BATCHES)
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 1000 / calls
+
+
+def compare(passes: dict[str, Pass]) -> Times:
+    """Milliseconds for each pass, alternating among them. Each must first agree with the first."""
+    expected = next(iter(passes.values()))(0)
+    for name, run in passes.items():
+        for result, answer in zip(run(0), expected, strict=False):
+            error = float((result - answer).detach().float().norm() / answer.detach().float().norm())
+            # A 16-bit result is rounded on each side.
+            if name != NO_WORK and not error < max(1e-4, torch.finfo(answer.dtype).eps):
+                raise RuntimeError(f"{name} differs from sparsesmith by {error:.1e}")
+    samples: dict[str, list[tuple[float, ...]]] = {name: [] for name in passes}
+    for round_number in range(ROUNDS):
+        for name, run in passes.items():
+            if round_number < 3 or samples[name][0][0] < 8:
+                on_gpu = _time_on_gpu(run)
+                calls = BATCHES * max(1, min(16, int(5 / on_gpu)))
+                in_loop = _time_in_loop(run, calls)
+                with torch.autograd.set_multithreading_enabled(False):
+                    samples[name].append((on_gpu, in_loop, _time_in_loop(run, calls)))
+    return {
+        name: dict(zip(KINDS, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+        for name, rounds in samples.items()
+    }
+
+
+def show(title: str, times: Times) -> None:
+    ours = times["sparsesmith"]
+    print(f"{title:40}   GPU ms         in a loop       on one thread")
+    for name, peer in times.items():
+        columns = (f"{peer[kind]:8.3f} {peer[kind] / ours[kind]:5.2f}x" for kind in KINDS)
+        hits = f"{peer['hit_rate']:.1%} hits" if "hit_rate" in peer else ""
+        print(f"  {name:38}", *columns, hits, flush=True)
+
+
+def with_gradients(
+    forward: Callable[[int], Any], parameters: Sequence[Tensor], upstream: Sequence[Tensor]
+) -> Pass:
+    def run(batch: int) -> Sequence[Tensor]:
+        return torch.autograd.grad(forward(batch), parameters, upstream)
+
+    return run

@@ -1,0 +1,79 @@
+// What every C function does on its way in and out.
+#pragma once
+
+#include <new>
+
+#include "api/calls.hpp"
+
+struct sparsesmith_runtime : sparsesmith::Runtime {
+  using Runtime::Runtime;
+};
+
+namespace sparsesmith {
+
+inline thread_local std::string last_error;
+
+inline sparsesmith_status status_of(Failure kind) {
+  switch (kind) {
+    case Failure::invalid_argument:
+      return SPARSESMITH_INVALID_ARGUMENT;
+    case Failure::workspace_too_small:
+      return SPARSESMITH_WORKSPACE_TOO_SMALL;
+    case Failure::bad_index:
+      return SPARSESMITH_BAD_INDEX;
+    case Failure::unavailable:
+      return SPARSESMITH_UNAVAILABLE;
+    case Failure::out_of_memory:
+      return SPARSESMITH_OUT_OF_MEMORY;
+    default:
+      return SPARSESMITH_FAILED;
+  }
+}
+
+template <class Work>
+sparsesmith_status guarded(Work work) {
+  try {
+    work();
+    return SPARSESMITH_OK;
+  } catch (const Error& error) {
+    last_error = error.what();
+    return status_of(error.kind());
+  } catch (const std::bad_alloc&) {
+    last_error = "out of memory";  // Short enough to need no allocation.
+    return SPARSESMITH_OUT_OF_MEMORY;
+  } catch (const std::exception& error) {
+    last_error = error.what();
+    return SPARSESMITH_FAILED;
+  }
+}
+
+template <class T>
+T& non_null(T* pointer, const char* name) {
+  require(pointer != nullptr, "{} is NULL", name);
+  return *pointer;
+}
+
+/// The size of a struct that is to be filled in.
+template <class Struct>
+std::uint64_t size_of(Struct* result, const char* name) {
+  return at_current_size(&non_null(result, name)).struct_size;
+}
+
+/// Writes as much of `filled` as the caller's struct has room for.
+template <class Struct>
+void give(Struct* result, const Struct& filled) {
+  std::memcpy(result, &filled, std::min<std::size_t>(filled.struct_size, sizeof filled));
+}
+
+inline sparsesmith_choice choice_of(const Prepared& prepared, std::uint64_t size,
+                                    std::int64_t workspace_bytes) {
+  return {size,
+          workspace_bytes,
+          prepared.config.c_str(),
+          prepared.reason.c_str(),
+          prepared.key.c_str(),
+          prepared.choice.winner ? prepared.choice.winner->timing.time_us : 0,
+          static_cast<std::int32_t>(prepared.choice.route)};
+}
+
+}  // namespace sparsesmith
