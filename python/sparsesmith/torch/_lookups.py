@@ -174,10 +174,15 @@ class TableGradient:
             return self._values
         count = int(self._rows[-1])
         _native.check(self._rows.get_device())
-        return torch.sparse_coo_tensor(
-            self._rows[None, :count],
-            self._values[:count],
-            self._shape,
-            is_coalesced=True,
-            check_invariants=False,
+        rows, values = self._rows[None, :count], self._values[:count]
+        form = {
+            "dtype": values.dtype,
+            "layout": torch.sparse_coo,
+            "device": values.device,
+            "is_coalesced": True,
+        }
+        # torch.sparse_coo_tensor would warn about invariant checks, even when told to skip them.
+        gradient: Tensor = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors(
+            1, 1, self._shape, rows, values, **form
         )
+        return gradient
