@@ -17,6 +17,8 @@ _INVALID_ARGUMENT, _WORKSPACE_TOO_SMALL, _BAD_INDEX, _OUT_OF_MEMORY = 1, 2, 3, 5
 _MODES = (None, "cached", "tune", "frozen", "off")
 ROUTES = ("winner", "nearest-batch", "older-source", "default")
 
+Tail = Sequence[float | bytes]
+
 
 class SparsesmithError(RuntimeError):
     """The library or the program failed."""
@@ -188,11 +190,11 @@ class Operation:
         self._prepare = _library[f"sparsesmith_{name}_prepare"]
         self._passes = (_library[f"sparsesmith_{name}_forward"], _library[f"sparsesmith_{name}_backward"])
 
-    def pack(self, head: Sequence[int], tail: Sequence[float]) -> bytes:
+    def pack(self, head: Sequence[int], tail: Tail) -> bytes:
         """The argument struct, without a workspace."""
         return self._layout.pack(self._layout.size, *head, 0, 0, *tail)
 
-    def prepare(self, direction: int, head: Sequence[int], tail: Sequence[float], key: Hashable) -> Choice:
+    def prepare(self, direction: int, head: Sequence[int], tail: Tail, key: Hashable) -> Choice:
         """The indices must be ready. Remembers the workspace size under `key`."""
         found = ChoiceStruct()
         _raise_if_failed(self._prepare(_runtime(), self.pack(head, tail), direction, 1, ctypes.byref(found)))
@@ -200,9 +202,7 @@ class Operation:
         _process.workspaces[key] = choice.workspace_bytes
         return choice
 
-    def launch(
-        self, direction: int, head: Sequence[int], workspace: int, size: int, tail: Sequence[float]
-    ) -> bool:
+    def launch(self, direction: int, head: Sequence[int], workspace: int, size: int, tail: Tail) -> bool:
         """False, with nothing launched, if the workspace is too small."""
         status = self._passes[direction](
             _runtime(), self._layout.pack(self._layout.size, *head, workspace, size, *tail)
@@ -219,5 +219,7 @@ MAX_TABLES = 4
 COMPOSED_TRANSFORMER = Operation(
     "composed_transformer", "Pq qqqqq ffff PPPPP PPqPP PqPPP" + " qqPPPP" * MAX_TABLES
 )
-EMBEDDING = Operation("embedding", "Pq qqqq iiii qq PPP PqPq PqPqPPP")
+# The fields from `saved` to `padding_idx` seldom change, and are packed apart.
+EMBEDDING_SHAPE = struct.Struct("@Pq qqqq iiii qq")
+EMBEDDING = Operation("embedding", f"{EMBEDDING_SHAPE.size}s PPP PqPq PqPqPPP")
 EMBEDDING_LINEAR = Operation("embedding_linear", "Pq qqqq ii PP PqPqPPq PqPqPPPP")

@@ -1,7 +1,13 @@
 #include "cuda/timer.hpp"
 
+#include <algorithm>
+
 namespace sparsesmith::cuda {
 namespace {
+
+/// After a wait the GPU has nothing queued, and idles until the caller's host catches up. This loop does so
+/// at once, but a PyTorch trainer takes about this long.
+constexpr double wait_charge_us = 200;
 
 class EventStopwatch final : public Stopwatch {
  public:
@@ -65,7 +71,7 @@ bool Timer::run_behind_hold(std::span<const Sample> samples, int hold_us) {
       waited = waited || launch.executable->waits();
     }
     check(cu.cuEventRecord(events_[i + 1], stream_), "recording an event");
-    // A plan that waits gives up the host's lead, and pays for the gap as it would in a trainer.
+    // A plan that waits gives up the host's lead.
     host_led = host_led && (waited || cu.cuEventQuery(events_[i]) == CUDA_ERROR_NOT_READY);
   }
   check(cu.cuStreamSynchronize(stream_), "timing kernels");
@@ -87,7 +93,9 @@ std::vector<double> Timer::time(std::span<const Sample> samples) {
   for (std::size_t i = 0; i < samples.size(); ++i) {
     float milliseconds = 0;
     check(driver().cuEventElapsedTime(&milliseconds, events_[i], events_[i + 1]), "reading an event");
-    times.push_back(1000.0 * milliseconds);
+    const auto waits =
+        std::ranges::count_if(samples[i], [](const Launch& launch) { return launch.executable->waits(); });
+    times.push_back(1000.0 * milliseconds + wait_charge_us * static_cast<double>(waits));
   }
   return times;
 }

@@ -32,6 +32,7 @@ std::vector<ContractCase> embedding_cases(bool tiny) {
        41, 1},
       {"bag_mean_sparse_bfloat16",
        shape(embedding_bag, bfloat16, 1100, 24, 16, {.pooling = mean, .gradient = sparse}, wide), 40},
+      {"bag_crowded", shape(embedding_bag, float32, 40, 8, 32, {.pooling = mean}), 70},
       {"embedding_linear", shape(embedding_linear, float32, 40, 20, 1, {.outputs = 12}), 90, 4},
       {"prepared_bags", shape(prepared_table, float16, 60, 72, 4, {.pooling = mean, .offsets = true}, wide),
        21},

@@ -15,7 +15,10 @@ class ShareReduce final : public Family {
     if (gradient == TableGradient::none) return {};
     Space space = row_space(target.problem);
     add_sort_choices(space, true);
-    if (gradient == TableGradient::dense) space.numbers("early", {0, 1, 2, 3, 4}, Level::fusion);
+    if (gradient == TableGradient::dense)
+      space.numbers("early", {0, 1, 2, 3, 4}, Level::fusion).numbers("blind", {0, 1, 2}, Level::fine);
+    if (target.problem.max_active > 1 && target.problem.dtype == DataType::float32)
+      space.numbers("fold", {0, 4, 8, 16}, Level::fusion);
     // A narrow group's lanes each hold as many entries as are in flight, and no more than 8 are read at once.
     space.restriction = [shared = space.restriction](const Config& config) {
       return shared(config) && config.number("in_flight") <= 8;

@@ -9,6 +9,25 @@
 
 namespace sparsesmith {
 
+/// Tells `reduce_runs` that each key has its row beside it.
+template <class P>
+struct Paired : P {};
+
+template <class P, int Count>
+struct HeldEntries<Paired<P>, Count> : HeldEntries<P, Count> {
+  SPARSESMITH_DEVICE void read(const Entries& entries, unsigned position, unsigned end) {
+    if (position >= end) return;
+    const auto pairs = *reinterpret_cast<const Pack<unsigned, 2 * Count>*>(entries.keys + 2ULL * position);
+#pragma unroll
+    for (int u = 0; u < Count; ++u) {
+      this->keys.at[u] = pairs.at[2 * u];
+      this->rows.at[u] = pairs.at[2 * u + 1];
+    }
+    if constexpr (P::has_values)
+      this->values = *reinterpret_cast<const Floats<Count>*>(entries.values + position);
+  }
+};
+
 template <class P>
 SPARSESMITH_DEVICE void share_reduce(const Args& args) {
   constexpr int V = P::vector, floats = smaller(V, 4);
@@ -18,8 +37,9 @@ SPARSESMITH_DEVICE void share_reduce(const Args& args) {
   clear_untouched<P>(args);
   if (!__any_sync(whole_warp, slice.group < shares)) return;
   const auto fetch = [&](unsigned row, int c) {
-    return load_if<P::dtype, V>(slice.has(c) && row != no_row,
-                                matrix_row<P, P::from>(args, row) + slice.offset(c));
+    const char* from =
+        P::fold > 0 && row >= folded ? fold_sum<P>(args, row - folded) : matrix_row<P, P::from>(args, row);
+    return load_if<P::dtype, V>(slice.has(c) && row != no_row, from + slice.offset(c));
   };
   const auto write = [&](const Run<V, P::chunks>& run) {
     const unsigned target = run.feature & ~split_run;
@@ -43,7 +63,7 @@ SPARSESMITH_DEVICE void share_reduce(const Args& args) {
     }
   };
   const unsigned begin = slice.group * P::share;
-  const auto last = reduce_runs<P, P::lanes, P::chunks, false>(
+  const auto last = reduce_runs<Paired<P>, P::lanes, P::chunks, false>(
       Entries(args), {begin, smaller(begin + P::share, total), P::share}, fetch, write);
   if (last.feature != no_feature<P>) write(last);
 }

@@ -1,5 +1,6 @@
 """embedding and embedding-bag: one op, whose pooling may be none."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,55 +9,43 @@ from torch.nn import functional
 
 from .._native import BACKWARD, EMBEDDING, FORWARD
 from . import _arguments as arguments
-from . import _launch, _lookups
+from . import _launch, _lookups, _table_gradient
 from ._launch import FUTURE_TENSOR, address, dense
-from ._lookups import DENSE, NO_GRADIENT, NO_POOLING, SPARSE
-
-
-def _require_inputs(
-    indices: Tensor, weight: Tensor, offsets: Tensor | None, values: Tensor | None, pooling: int, last: bool
-) -> None:
-    _lookups.require_lookup(indices, offsets, values, arguments.require_table(weight), pooling, last)
+from ._lookups import DENSE, NO_GRADIENT, NO_POOLING, SPARSE, Lookup, Options
 
 
 def _fake_forward(*inputs: Any) -> Tensor:
     indices, weight, offsets, values, pooling, last = inputs[:6]
-    _require_inputs(indices, weight, offsets, values, pooling, last)
+    _lookups.require_lookup(indices, offsets, values, arguments.require_table(weight), pooling, last)
     out: Tensor = weight.new_empty((*_lookups.batch_shape(indices, offsets, pooling, last), weight.shape[1]))
     return out
 
 
-def _launch_pass(direction: int, head: _launch.Head, indices: Tensor, tail: tuple[int, ...]) -> None:
-    rows, entries = tail[2:4]
-    shape = (((entries - 1) // (rows or 1)).bit_length(), tail[4:9], tail[13] == 0, tail[14] == 0)
-    _launch.launch_rows(EMBEDDING, direction, head, indices, rows, shape, tail)
+def _lookup_in(
+    weight: Tensor, indices: Tensor, offsets: Tensor | None, values: Tensor | None, options: Options
+) -> Lookup:
+    table = (weight.shape, weight.dtype, weight.device)
+    return _lookups.lookup_for(indices, offsets, values, table, options, weight)
+
+
+def _look_up(
+    lookup: Lookup, indices: Tensor, weight: Tensor, offsets: Tensor | None, values: Tensor | None
+) -> Tensor:
+    out = weight.new_empty(lookup.shape)
+    weight, stride = _launch.with_row_stride(weight)
+    table = weight.data_ptr()
+    lookup.launch(FORWARD, indices, offsets, values, table, stride, out.data_ptr(), 0, 0, 0, 0, 0, 0, 0, 0)
+    if _launch.recordings and (lookup.gradient != NO_GRADIENT or lookup.values_gradient):
+        indices, offsets, values = indices.contiguous(), dense(offsets), dense(values)
+        rest = (table, stride, 0, 0, FUTURE_TENSOR, 0, FUTURE_TENSOR, 0, 0, 0, 0)
+        _launch.prepare_backward(EMBEDDING, lookup.head(), lookup.tail(indices, offsets, values, *rest))
+    return out
 
 
 def _forward(
-    indices: Tensor,
-    weight: Tensor,
-    offsets: Tensor | None,
-    values: Tensor | None,
-    pooling: int,
-    last: bool,
-    padding: int,
-    gradient: int,
-    values_gradient: bool,
+    indices: Tensor, weight: Tensor, offsets: Tensor | None, values: Tensor | None, *options: Any
 ) -> Tensor:
-    _launch.check_once(_require_inputs, (indices, weight, offsets, values), pooling, last)
-    inputs, width = weight.shape
-    out = weight.new_empty((*_lookups.batch_shape(indices, offsets, pooling, last), width))
-    indices, offsets, values = indices.contiguous(), dense(offsets), dense(values)
-    weight, stride = _launch.with_row_stride(weight)
-    options = (pooling, last, padding, gradient, values_gradient)
-    fields = (*_lookups.fields(indices, offsets, values, inputs, width, *options), weight.data_ptr(), stride)
-    head = _lookups.head_for(indices.get_device(), indices, weight.dtype)
-    _launch_pass(FORWARD, head, indices, (*fields, out.data_ptr(), 0, 0, 0, 0, 0, 0, 0, 0))
-    if _launch.recordings and (gradient != NO_GRADIENT or values_gradient):
-        _launch.prepare_backward(
-            EMBEDDING, head, (*fields, 0, 0, FUTURE_TENSOR, 0, FUTURE_TENSOR, 0, 0, 0, 0)
-        )
-    return out
+    return _look_up(_lookup_in(weight, indices, offsets, values, options), indices, weight, offsets, values)
 
 
 def _check_backward(*given: Any) -> _launch.Shapes:
@@ -70,37 +59,35 @@ def _check_backward(*given: Any) -> _launch.Shapes:
 
 
 def _gradients(
+    lookup: Lookup,
     grad_out: Tensor,
     indices: Tensor,
     offsets: Tensor | None,
     values: Tensor | None,
     weight: Tensor | None,
-    inputs: int,
-    pooling: int,
-    last: bool,
-    padding: int,
-    gradient: int,
 ) -> tuple[Tensor, Tensor | None]:
     """The table is given only where the per-sample weights get a gradient."""
-    width = grad_out.shape[-1]
-    indices, offsets, values = indices.contiguous(), dense(offsets), dense(values)
     grad_out, stride = _launch.as_rows(grad_out)
-    grad_weight = _lookups.TableGradient(grad_out, inputs, width, gradient, indices.numel())
+    grad_weight, fields = _table_gradient.allocate(
+        grad_out, lookup.inputs, lookup.width, lookup.gradient, lookup.entries
+    )
     grad_values, weight_stride = None, 0
     if weight is not None:
         weight, weight_stride = _launch.with_row_stride(weight)
-        allocate = indices.new_empty if grad_out.numel() else indices.new_zeros
+        allocate = indices.new_empty if lookup.entries else indices.new_zeros
         grad_values = allocate(indices.shape, dtype=torch.float32)
-    options = (pooling, last, padding, gradient, weight is not None)
-    fields = _lookups.fields(indices, offsets, values, inputs, width, *options)
-    results = (grad_out.data_ptr(), stride, *grad_weight.fields, address(grad_values))
-    head = _lookups.head_for(indices.get_device(), indices, grad_out.dtype)
-    _launch_pass(BACKWARD, head, indices, (*fields, address(weight), weight_stride, 0, 0, *results))
-    return grad_weight.result(), grad_values
+    rest = (address(weight), weight_stride, 0, 0, grad_out.data_ptr(), stride, *fields, address(grad_values))
+    lookup.launch(BACKWARD, indices, offsets, values, *rest)
+    return _table_gradient.finish(grad_weight), grad_values
 
 
-def _backward(grad_out: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    grad_weight, grad_values = _gradients(grad_out, *rest)
+def _backward(*given: Any) -> tuple[Tensor, Tensor]:
+    grad_out, indices, offsets, values, weight, inputs, pooling, last, padding, gradient = given
+    table = ((inputs, grad_out.shape[-1]), grad_out.dtype, grad_out.device)
+    lookup = _lookups.lookup_for(
+        indices, offsets, values, table, (pooling, last, padding, gradient, weight is not None)
+    )
+    grad_weight, grad_values = _gradients(lookup, *given[:5])
     return grad_weight, grad_out.new_empty(0, dtype=torch.float32) if grad_values is None else grad_values
 
 
@@ -128,16 +115,51 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
 
 def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     saved, gradient = ctx.saved_tensors, ctx.settings[-1]
-    direct = gradient == SPARSE or (_launch.is_plain_eager(grad_out) and not torch.is_grad_enabled())
-    grad_weight, grad_values = (_gradients if direct else _run_backward)(grad_out, *saved, *ctx.settings)
+    run = _backward if gradient == SPARSE else _run_backward
+    grad_weight, grad_values = run(grad_out, *saved, *ctx.settings)
     of_weight = None if gradient == NO_GRADIENT else grad_weight
     return None, of_weight, None, None if saved[3] is None else grad_values, None, None, None, None, None
 
 
 torch.library.register_autograd(_forward_op, _differentiate, setup_context=_remember)
-_apply = _lookups.applier(
-    _forward_op, _launch.eager_function(lambda *inputs: (_forward(*inputs), None), _remember, _differentiate)
-)
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        indices: Tensor,
+        weight: Tensor,
+        offsets: Tensor | None,
+        values: Tensor | None,
+        lookup: Lookup,
+    ) -> Tensor:
+        ctx.save_for_backward(indices, offsets, values, weight if lookup.values_gradient else None)
+        ctx.lookup = lookup
+        return _look_up(lookup, indices, weight, offsets, values)
+
+    @staticmethod
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        lookup = ctx.lookup
+        if not _table_gradient.may_skip_op(grad_out, lookup.gradient):
+            ctx.settings = (lookup.inputs, *lookup.options[:4])
+            return _differentiate(ctx, grad_out)[:5]
+        grad_weight, grad_values = _gradients(lookup, grad_out, *ctx.saved_tensors)
+        return None, None if lookup.gradient == NO_GRADIENT else grad_weight, None, grad_values, None
+
+
+_apply_eagerly: Callable[..., Tensor] = _launch.bare_apply(_Eager)
+
+
+def _apply(
+    indices: Tensor, weight: Tensor, offsets: Tensor | None, values: Tensor | None, options: Options
+) -> Tensor:
+    if _launch.is_plain_eager(indices, weight, offsets, values):
+        return _apply_eagerly(
+            indices, weight, offsets, values, _lookup_in(weight, indices, offsets, values, options)
+        )
+    out: Tensor = _forward_op(indices, weight, offsets, values, *options)
+    return out
 
 
 def embedding(
@@ -159,7 +181,8 @@ def embedding(
     if _lookups.needs_pytorch(weight):
         rows = functional.embedding(indices.clamp(min=0), weight, padding_idx, sparse=sparse)
         return rows.masked_fill(indices.unsqueeze(-1) < 0, 0)
-    return _apply(gradient, indices, weight, None, None, NO_POOLING, False, padding, gradient, False)
+    inputs = (indices, weight, None, None, (NO_POOLING, False, padding, gradient, False))
+    return _table_gradient.untraced(_apply, *inputs) if gradient == SPARSE else _apply(*inputs)
 
 
 def embedding_bag(
@@ -193,7 +216,12 @@ def embedding_bag(
             include_last_offset=include_last_offset,
             padding_idx=padding_idx,
         )
-    options = (pooling, bool(include_last_offset), padding, gradient)
-    return _apply(
-        gradient, indices, weight, offsets, values, *options, values is not None and values.requires_grad
+    options = (
+        pooling,
+        bool(include_last_offset),
+        padding,
+        gradient,
+        values is not None and values.requires_grad,
     )
+    inputs = (indices, weight, offsets, values, options)
+    return _table_gradient.untraced(_apply, *inputs) if gradient == SPARSE else _apply(*inputs)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from .._native import BACKWARD, EMBEDDING_LINEAR, FORWARD
 from . import _arguments as arguments
-from . import _launch, _lookups
+from . import _launch, _lookups, _table_gradient
 from ._embedding import embedding
 from ._launch import FUTURE_TENSOR, address, dense
 from ._lookups import DENSE, NO_GRADIENT, SPARSE
@@ -42,7 +42,11 @@ class _Pass:
         self._weight, weight_stride = _launch.with_row_stride(weight)
         self._layer, layer_stride = _launch.with_row_stride(layer)
         self._shape = (*weight.shape, layer.shape[0], gradient, weight.is_cuda and _allows_tf32())
-        self.head = _lookups.head_for(indices.get_device(), indices, weight.dtype)
+        ordinal, types = (
+            indices.get_device(),
+            (arguments.TABLE_TYPES[weight.dtype], indices.dtype is torch.int64),
+        )
+        self.head = (ordinal, *types, False, False, _lookups.stream_of(ordinal))
         self.fields = (
             *(0, 0, indices.numel(), *self._shape),
             *(self._indices.data_ptr(), 0 if count is None else ctypes.addressof(count)),
@@ -50,9 +54,9 @@ class _Pass:
         )
 
     def launch(self, direction: int, has_bias: bool, *rest: int) -> None:
-        rows, shape = self._indices.numel(), (self._shape, has_bias)
-        _launch.launch_rows(
-            EMBEDDING_LINEAR, direction, self.head, self._indices, rows, shape, (*self.fields, *rest)
+        key = (direction, self.head[:3], (self._indices.numel() - 1).bit_length(), self._shape, has_bias)
+        _launch.launch_by_key(
+            EMBEDDING_LINEAR, direction, self.head, self._indices, key, (*self.fields, *rest)
         )
 
 
@@ -107,14 +111,13 @@ def _backward(
     count: ctypes.c_int64 | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     grad_out, stride = _launch.as_rows(grad_out)
-    grad_weight = _lookups.TableGradient(
-        grad_out, weight.shape[0], weight.shape[1], gradient, indices.numel()
-    )
+    inputs, width = weight.shape
+    grad_weight, fields = _table_gradient.allocate(grad_out, inputs, width, gradient, indices.numel())
     grad_layer, grad_bias = layer.new_empty(layer.shape), layer.new_empty(layer.shape[0] if has_bias else 0)
-    results = (*grad_weight.fields, grad_layer.data_ptr(), grad_bias.data_ptr() if has_bias else 0)
+    results = (*fields, grad_layer.data_ptr(), grad_bias.data_ptr() if has_bias else 0)
     backward = _Pass(indices, weight, layer, gradient, count)
     backward.launch(BACKWARD, has_bias, 0, 0, 0, grad_out.data_ptr(), stride, *results)
-    return grad_weight.result(), grad_layer, grad_bias
+    return _table_gradient.finish(grad_weight), grad_layer, grad_bias
 
 
 _forward_op = _launch.define_op(
@@ -147,7 +150,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, 
 def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     has_bias, gradient = ctx.settings
     indices, weight, layer = ctx.saved_tensors
-    if gradient == SPARSE or (_launch.is_plain_eager(grad_out) and not torch.is_grad_enabled()):
+    if _table_gradient.may_skip_op(grad_out, gradient):
         results = _backward(grad_out, indices, weight, layer, has_bias, gradient, ctx.count)
     else:
         results = _run_backward(grad_out, indices, weight, layer, has_bias, gradient)
@@ -156,7 +159,12 @@ def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
 
 
 torch.library.register_autograd(_forward_op, _differentiate, setup_context=_remember)
-_apply = _lookups.applier(_forward_op, _launch.eager_function(_forward_with_count, _remember, _differentiate))
+_apply_eagerly = _launch.eager_function(_forward_with_count, _remember, _differentiate)
+
+
+def _apply(*inputs: Any) -> Tensor:
+    out: Tensor = _apply_eagerly(*inputs)[0] if _launch.is_plain_eager(*inputs[:4]) else _forward_op(*inputs)
+    return out
 
 
 def embedding_linear(
@@ -182,4 +190,5 @@ def embedding_linear(
     if autocasts:
         dense_weight, dense_bias = dense_weight.to(weight.dtype), arguments.bias_for(weight, dense_bias)
     gradient = _lookups.gradient_of(weight, sparse)
-    return _apply(gradient, indices, weight, dense_weight, dense_bias, gradient)
+    inputs = (indices, weight, dense_weight, dense_bias, gradient)
+    return _table_gradient.untraced(_apply, *inputs) if gradient == SPARSE else _apply(*inputs)

@@ -67,24 +67,23 @@ def launch(
     head: Head,
     indices: Tensor,
     shape: Hashable,
-    tail: Sequence[float],
+    tail: _native.Tail,
 ) -> None:
     """`shape` is what else selects the kernels. It only saves asking for the workspace size."""
     rows, max_active = indices.shape
-    launch_rows(operation, direction, head, indices, rows, (max_active, shape), tail)
+    key = (operation, direction, head[:5], (rows - 1).bit_length(), max_active, shape)
+    launch_by_key(operation, direction, head, indices, key, tail)
 
 
-def launch_rows(
+def launch_by_key(
     operation: _native.Operation,
     direction: int,
     head: Head,
     indices: Tensor,
-    rows: int,
-    shape: Hashable,
-    tail: Sequence[float],
+    key: Hashable,
+    tail: _native.Tail,
 ) -> None:
-    """As `launch`, for indices whose shape does not give the batch."""
-    key = (operation, direction, head[:5], (rows - 1).bit_length(), shape)
+    """`key` is all that selects the kernels."""
     size = _native.known_workspace(key)
     while True:
         if size is None or recordings:
@@ -98,7 +97,7 @@ def launch_rows(
         size = None
 
 
-def prepare_backward(operation: _native.Operation, head: Head, tail: Sequence[float]) -> None:
+def prepare_backward(operation: _native.Operation, head: Head, tail: _native.Tail) -> None:
     choice = operation.prepare(_native.BACKWARD, head, tail, None)
     for recording in recordings:
         recording.append(choice)
@@ -117,10 +116,7 @@ def is_plain_eager(*tensors: Tensor | None) -> bool:
 def eager_function(
     run: Callable[..., Any], remember: Callable[..., None], differentiate: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """An op's own parts as an autograd function, which gives all of `run`'s results but the saved state.
-
-    It lacks the Python wrapper of `apply`, which only serves the transforms ruled out above.
-    """
+    """An op's own parts as an autograd function, which gives all of `run`'s results but the saved state."""
 
     class Sparsesmith(torch.autograd.Function):
         @staticmethod
@@ -131,7 +127,12 @@ def eager_function(
 
         backward = staticmethod(differentiate)
 
-    apply: Callable[..., Any] = super(torch.autograd.Function, Sparsesmith).apply
+    return bare_apply(Sparsesmith)
+
+
+def bare_apply(function: Any) -> Callable[..., Any]:
+    """`apply` without its Python wrapper, which only serves transforms that `is_plain_eager` rules out."""
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
     return apply
 
 

@@ -1,22 +1,28 @@
-"""What the embedding operations share: PyTorch's options, a lookup's shapes, and the table's gradient."""
+"""What the embedding operations share: PyTorch's options, and a lookup's shapes."""
 
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Hashable
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 
 from .. import _native
+from .._native import BACKWARD, FORWARD
 from . import _arguments as arguments
 from ._arguments import FLOATS, INDICES, TABLE_TYPES
-from ._launch import Head, address, is_plain_eager
+from ._launch import Head, address, dense, launch_by_key
 
 NO_POOLING, SUM, MEAN = 0, 1, 2
 DENSE, SPARSE, NO_GRADIENT = 0, 1, 2
 NO_PADDING = -1
+
+# Its shape, type and device.
+Table = tuple[tuple[int, ...], torch.dtype, torch.device]
+# The pooling, include_last_offset, the padding row, the table's gradient, and whether values get one.
+Options = tuple[int, bool, int, int, bool]
+
+_known: dict[Hashable, "Lookup"] = {}
 
 
 def refuse_options(max_norm: float | None, scale_grad_by_freq: bool) -> None:
@@ -103,86 +109,70 @@ def batch_shape(
     return indices.shape if pooling == NO_POOLING else indices.shape[:1]
 
 
-def head_for(ordinal: int, indices: Tensor, dtype: torch.dtype) -> Head:
-    stream = 0 if ordinal < 0 else torch._C._cuda_getCurrentRawStream(ordinal)
-    return ordinal, TABLE_TYPES[dtype], indices.dtype is torch.int64, False, False, stream
+def stream_of(ordinal: int) -> int:
+    return 0 if ordinal < 0 else torch._C._cuda_getCurrentRawStream(ordinal)
 
 
-def fields(
+class Lookup:
+    """All that follows from a lookup's shapes and options. The host's time can exceed the kernels', so it is
+    worked out, and checked, once."""
+
+    def __init__(
+        self, indices: Tensor, offsets: Tensor | None, values: Tensor | None, table: Table, options: Options
+    ) -> None:
+        shape, dtype, device = table
+        self.inputs, self.width = shape
+        pooling, last, padding, self.gradient, self.values_gradient = options
+        require_lookup(indices, offsets, values, device, pooling, last)
+        batch = batch_shape(indices, offsets, pooling, last)
+        self.options, self.shape, rows = options, (*batch, self.width), math.prod(batch)
+        self.entries, self._ordinal = indices.numel() if rows else 0, indices.get_device()
+        self._head = (self._ordinal, TABLE_TYPES[dtype], indices.dtype is torch.int64, False, False)
+        kinds = (pooling, self.gradient, self.values_gradient, last and offsets is not None)
+        sizes = (rows, self.entries, self.inputs, self.width)
+        self._fields = _native.EMBEDDING_SHAPE.pack(0, 0, *sizes, *kinds, padding >= 0, padding)
+        buckets = ((rows - 1).bit_length(), ((self.entries - 1) // (rows or 1)).bit_length())
+        key = (self._head, buckets, table, kinds, offsets is None, values is None)
+        self._keys = (hash((FORWARD, key)), hash((BACKWARD, key)))
+
+    def head(self) -> Head:
+        return *self._head, stream_of(self._ordinal)
+
+    def tail(
+        self, indices: Tensor, offsets: Tensor | None, values: Tensor | None, *rest: int
+    ) -> _native.Tail:
+        """The tensors are contiguous. `rest` is the fields from `weight` on."""
+        return self._fields, indices.data_ptr(), address(offsets), address(values), *rest
+
+    def launch(
+        self, direction: int, indices: Tensor, offsets: Tensor | None, values: Tensor | None, *rest: int
+    ) -> None:
+        indices, offsets, values = indices.contiguous(), dense(offsets), dense(values)
+        tail = self.tail(indices, offsets, values, *rest)
+        launch_by_key(_native.EMBEDDING, direction, self.head(), indices, self._keys[direction], tail)
+
+
+def lookup_for(
     indices: Tensor,
     offsets: Tensor | None,
     values: Tensor | None,
-    inputs: int,
-    width: int,
-    pooling: int,
-    include_last_offset: bool,
-    padding: int,
-    gradient: int = NO_GRADIENT,
-    values_gradient: bool = False,
-) -> tuple[int, ...]:
-    """Those of sparsesmith_embedding_args from `saved` to `per_sample_weights`, for contiguous tensors."""
-    rows = math.prod(batch_shape(indices, offsets, pooling, include_last_offset))
-    shape = (rows, indices.numel() if rows else 0, inputs, width)
-    options = (pooling, gradient, values_gradient, include_last_offset and offsets is not None)
-    return (
-        0,
-        0,
-        *shape,
-        *options,
-        padding >= 0,
-        padding,
-        indices.data_ptr(),
-        address(offsets),
-        address(values),
+    table: Table,
+    options: Options,
+    weight: Tensor | None = None,
+) -> Lookup:
+    """`weight` is a caller's table, which is checked too."""
+    key = (
+        table,
+        options,
+        (indices.shape, indices.dtype, indices.device),
+        None if offsets is None else (offsets.shape, offsets.dtype, offsets.device),
+        None if values is None else (values.shape, values.dtype, values.device),
     )
-
-
-def applier(op: Callable[..., Tensor], eagerly: Callable[..., tuple[Tensor]]) -> Callable[..., Tensor]:
-    """Gives a function of the gradient's kind and the op's arguments, of which four tensors come first."""
-
-    def apply(*inputs: Any) -> Tensor:
-        return eagerly(*inputs)[0] if is_plain_eager(*inputs[:4]) else op(*inputs)
-
-    # torch.compile cannot trace a sparse gradient.
-    untraced = _disable_dynamo(apply)
-    return lambda gradient, *inputs: (untraced if gradient == SPARSE else apply)(*inputs)
-
-
-class TableGradient:
-    """Where a backward pass writes the table's gradient. `fields` is `grad_weight` and the next three."""
-
-    def __init__(self, grad_out: Tensor, inputs: int, width: int, kind: int, entries: int) -> None:
-        if kind != NO_GRADIENT and grad_out.is_cuda and torch._C._get_deterministic_algorithms():
-            raise RuntimeError("torch.use_deterministic_algorithms must be set before an embedding's forward")
-        self._shape, self._rows = (inputs, width), None
-        if kind != SPARSE:
-            self._values = grad_out.new_empty((inputs if kind == DENSE else 0, width))
-            self.fields = (self._values.data_ptr(), 0, 0, 0)
-            return
-        if torch.is_grad_enabled():
-            raise NotImplementedError("sparsesmith's operations have no second derivative")
-        if grad_out.is_cuda and torch.cuda.is_current_stream_capturing():
-            raise RuntimeError("sparse=True waits to learn the gradient's size, which a CUDA graph cannot")
-        room = min(inputs, entries)
-        self._values = grad_out.new_empty((room, width))
-        self._rows = grad_out.new_empty(room + 1, dtype=torch.int64)
-        self.fields = (self._values.data_ptr(), 0, self._rows.data_ptr(), self._rows.data_ptr() + 8 * room)
-
-    def result(self) -> Tensor:
-        """Empty where none was wanted. A sparse one waits for the stream."""
-        if self._rows is None:
-            return self._values
-        count = int(self._rows[-1])
-        _native.check(self._rows.get_device())
-        rows, values = self._rows[None, :count], self._values[:count]
-        form = {
-            "dtype": values.dtype,
-            "layout": torch.sparse_coo,
-            "device": values.device,
-            "is_coalesced": True,
-        }
-        # torch.sparse_coo_tensor would warn about invariant checks, even when told to skip them.
-        gradient: Tensor = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors(
-            1, 1, self._shape, rows, values, **form
-        )
-        return gradient
+    lookup = _known.get(key)
+    if lookup is None:
+        if weight is not None:
+            arguments.require_table(weight)
+        if len(_known) > 1024:
+            _known.clear()
+        lookup = _known[key] = Lookup(indices, offsets, values, table, options)
+    return lookup

@@ -99,13 +99,11 @@ class PreparedTable(_ServedTable):
             raise ValueError(f"layout is {layout!r}; use one of {_LAYOUTS}")
         super().__init__(weight.shape, weight.dtype, mode, padding_idx, include_last_offset)
         sample, offsets, values = _lookups.bag_inputs(sample, offsets, per_sample_weights, self._pooling)
-        _lookups.require_lookup(sample, offsets, values, device, self._pooling, include_last_offset)
+        options = (*self._options, _lookups.NO_GRADIENT, False)
+        lookup = _lookups.Lookup(sample, offsets, values, (weight.shape, weight.dtype, device), options)
         sample, offsets, values = sample.contiguous(), dense(offsets), dense(values)
         weight, stride = _launch.with_row_stride(weight)
-        fields = _lookups.fields(
-            sample, offsets, values, self.num_embeddings, self.embedding_dim, *self._options
-        )
-        call = packed(sample, weight.dtype, fields, (weight.data_ptr(), stride))
+        call = packed(lookup, sample, offsets, values, (weight.data_ptr(), stride))
 
         def create(layout: int, row_order: int) -> tuple[Handle, _native.Choice]:
             handle, found = Handle("prepared", device, call, layout, row_order), _native.ChoiceStruct()
@@ -173,9 +171,9 @@ class TieredTable(_ServedTable):
 
     def _ranking_call(self, sample: Tensor, weight: tuple[int, int] = (0, 0)) -> bytes:
         arguments.require_like("sample", sample, arguments.INDICES, sample.device)
-        shape = (self.num_embeddings, self.embedding_dim)
-        fields = _lookups.fields(sample, None, None, *shape, _lookups.NO_POOLING, False, _lookups.NO_PADDING)
-        return packed(sample, self.dtype, fields, weight)
+        table = ((self.num_embeddings, self.embedding_dim), self.dtype, sample.device)
+        options = (_lookups.NO_POOLING, False, _lookups.NO_PADDING, _lookups.NO_GRADIENT, False)
+        return packed(_lookups.Lookup(sample, None, None, table, options), sample, None, None, weight)
 
     @property
     def hit_rate(self) -> float:

@@ -4,7 +4,6 @@ import ctypes
 import itertools
 import os
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from .. import _native
 from .._native import EMBEDDING
 from . import _launch, _lookups
 from ._launch import dense
+from ._lookups import Lookup
 
 _numbers = itertools.count()
 _handles: "weakref.WeakValueDictionary[int, Handle]" = weakref.WeakValueDictionary()
@@ -31,11 +31,17 @@ def _release(table: ctypes.c_void_p, owner: int) -> None:
 
 
 def packed(
-    indices: Tensor, dtype: torch.dtype, fields: Sequence[int], weight: tuple[int, int] = (0, 0), out: int = 0
+    lookup: Lookup,
+    indices: Tensor,
+    offsets: Tensor | None,
+    values: Tensor | None,
+    weight: tuple[int, int] = (0, 0),
+    out: int = 0,
 ) -> bytes:
-    """A sparsesmith_embedding_args. `weight` is an address and a stride."""
-    head = _lookups.head_for(indices.get_device(), indices, dtype)
-    return EMBEDDING.pack(head, (*fields, *weight, out, 0, 0, 0, 0, 0, 0, 0, 0))
+    """A sparsesmith_embedding_args, for contiguous tensors. `weight` is an address and a stride."""
+    return EMBEDDING.pack(
+        lookup.head(), lookup.tail(indices, offsets, values, *weight, out, 0, 0, 0, 0, 0, 0, 0, 0)
+    )
 
 
 class Handle:
@@ -65,11 +71,11 @@ def _look_up(*given: Any) -> Tensor:
     handle = _handles.get(number)
     if handle is None:
         raise ValueError("the table has been freed")
-    _launch.check_once(_lookups.require_lookup, (indices, offsets, values), handle.device, pooling, last)
-    out = _fake_look_up(*given)
+    options = (pooling, last, padding, _lookups.NO_GRADIENT, False)
+    lookup = _lookups.lookup_for(indices, offsets, values, ((inputs, width), dtype, handle.device), options)
+    out: Tensor = indices.new_empty(lookup.shape, dtype=dtype)
     indices, offsets, values = indices.contiguous(), dense(offsets), dense(values)
-    fields = _lookups.fields(indices, offsets, values, inputs, width, pooling, last, padding)
-    handle.call("lookup", packed(indices, dtype, fields, out=out.data_ptr()))
+    handle.call("lookup", packed(lookup, indices, offsets, values, out=out.data_ptr()))
     return out
 
 
