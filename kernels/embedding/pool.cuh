@@ -8,34 +8,36 @@
 
 namespace sparsesmith {
 
-/// A place in a Source, or `no_row`, and what its row is multiplied by.
-struct Term {
-  unsigned place;
-  float value;
-};
-
-/// Adds the rows of `term_at(position)` over a range, past whose end that must give `no_row`. Gives how many
-/// of this lane's terms had a row.
-template <class P, class TermAt>
-SPARSESMITH_DEVICE unsigned add_rows(const Args& args, const SliceOfLane<P>& slice, Bag bag, TermAt term_at,
-                                     Floats<P::vector> (&sums)[P::chunks]) {
+template <class P>
+SPARSESMITH_DEVICE void pool_bags(const Args& args) {
   using Slice = SliceOfLane<P>;
   constexpr int V = P::vector;
+  const Slice slice;
   const unsigned lane = threadIdx.x % P::lanes;
-  unsigned taken = 0;
-  Term next = term_at(bag.begin + lane);
+  const bool is_bag = slice.group < static_cast<unsigned>(args.rows);
+  const Bag bag = is_bag ? bag_at<P>(args, slice.group) : Bag{0, 0};
+  unsigned next = no_row, taken = 0;
+  float next_value = 0;
+  const auto fetch = [&](unsigned entry) {
+    next =
+        Source<P>::place_of(args, rows_of_entries<P, 1>(args, entry, 1, bag.end, args.padding_index).at[0]);
+    if constexpr (P::has_values) next_value = next == no_row ? 0 : args.get<float>(slot::values)[entry];
+  };
+  fetch(bag.begin + lane);
+  Floats<V> sums[P::chunks] = {};
   for (unsigned at = bag.begin; __any_sync(whole_warp, at < bag.end); at += P::lanes) {
-    const Term mine = next;
-    taken += mine.place != no_row;
-    next = term_at(at + P::lanes + lane);
+    const unsigned mine = next;
+    const float my_value = next_value;
+    taken += mine != no_row;
+    fetch(at + P::lanes + lane);
 #pragma unroll 1
     for (int k = 0; k < P::lanes && __any_sync(whole_warp, at + k < bag.end); k += P::in_flight) {
       Words<Slice::bytes> terms[P::in_flight][P::chunks];
       float values[P::in_flight];
 #pragma unroll
       for (int u = 0; u < P::in_flight; ++u) {
-        const unsigned place = __shfl_sync(whole_warp, mine.place, k + u, P::lanes);
-        values[u] = P::has_values ? __shfl_sync(whole_warp, mine.value, k + u, P::lanes) : 1;
+        const unsigned place = __shfl_sync(whole_warp, mine, k + u, P::lanes);
+        values[u] = P::has_values ? __shfl_sync(whole_warp, my_value, k + u, P::lanes) : 1;
 #pragma unroll
         for (int c = 0; c < P::chunks; ++c) {
           terms[u][c] = {};
@@ -49,21 +51,6 @@ SPARSESMITH_DEVICE unsigned add_rows(const Args& args, const SliceOfLane<P>& sli
       }
     }
   }
-  return taken;
-}
-
-template <class P>
-SPARSESMITH_DEVICE void pool_bags(const Args& args) {
-  const SliceOfLane<P> slice;
-  const bool is_bag = slice.group < static_cast<unsigned>(args.rows);
-  const Bag bag = is_bag ? bag_at<P>(args, slice.group) : Bag{0, 0};
-  const auto term_at = [&](unsigned entry) {
-    const unsigned place =
-        Source<P>::place_of(args, rows_of_entries<P, 1>(args, entry, 1, bag.end, args.padding_index).at[0]);
-    return Term{place, P::has_values && place != no_row ? args.get<float>(slot::values)[entry] : 0};
-  };
-  Floats<P::vector> sums[P::chunks] = {};
-  unsigned taken = add_rows<P>(args, slice, bag, term_at, sums);
   if constexpr (P::pooling == mean_pooling) taken = sum_across_lanes<1, P::lanes>(taken);
 #pragma unroll
   for (int c = 0; c < P::chunks; ++c) {

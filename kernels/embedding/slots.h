@@ -27,9 +27,6 @@ constexpr int places = slots;    ///< Each table row's position among the distin
 constexpr int split_owners = tile_starts;
 constexpr int split_sums = hot_sums;
 constexpr int bag_scales = piece_starts;
-constexpr int fold_lists = rows;  ///< These three serve only bags.
-constexpr int folds = marks;
-constexpr int fold_sums = staged;
 // embedding-linear has neither values nor means.
 constexpr int distinct_rows = values;
 constexpr int table_side = staged;         ///< Rows as wide as the table,
@@ -39,9 +36,6 @@ constexpr int product_workspace = marks;
 
 /// The words of region::counters that precede the table rows' own. The first is the number of distinct rows.
 constexpr int sort_header_words = 32;
-
-/// A piece has room for one fold for every so many of its entries.
-constexpr int entries_for_each_fold = 32;
 
 /// Marks a place in a tiered table's host memory.
 constexpr unsigned cold_place = 1U << 31;

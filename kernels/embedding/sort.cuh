@@ -14,14 +14,6 @@ namespace sparsesmith {
 /// Marks the start of a split run, and the keys of its entries.
 constexpr unsigned split_run = 1U << 31;
 
-/// Marks a sorted entry whose source is the sum of a fold.
-constexpr unsigned folded = 1U << 31;
-
-template <class P>
-SPARSESMITH_DEVICE char* fold_sum(const Args& args, unsigned fold) {
-  return matrix_row<P, max_slots + region::fold_sums>(args, fold);
-}
-
 template <class P>
 struct RowSort {
   static constexpr bool sums_apart = P::share > 0 && P::dtype != element::float32;
@@ -64,9 +56,8 @@ SPARSESMITH_DEVICE void zero_row(void* row) {
 }
 
 /// The grid's warps zero those of the rows [P::clear_from, P::clear_to) that no entry names. The stores wait
-/// for nothing, so they keep device memory busy while the rest of the kernel waits on L2. Until
-/// they are `Known`, it zeroes them all.
-template <class P, bool Known = true>
+/// for nothing, so they keep device memory busy while the rest of the kernel waits on L2.
+template <class P>
 SPARSESMITH_DEVICE void clear_untouched(const Args& args) {
   if constexpr (P::clear_from < P::clear_to) {
     constexpr int bytes = P::width * element::bytes(P::dtype);
@@ -79,7 +70,7 @@ SPARSESMITH_DEVICE void clear_untouched(const Args& args) {
     for (auto first = static_cast<unsigned>(smaller<unsigned long long>(begin, end)); first < end;
          first += 32) {
       const unsigned untouched = __ballot_sync(
-          whole_warp, first + lane < end && (!Known || RowSort<P>{args}.counters()[first + lane] == no_row));
+          whole_warp, first + lane < end && RowSort<P>{args}.counters()[first + lane] == no_row);
       for (unsigned i = lane / lanes; i < smaller(32U, end - first); i += 32 / lanes) {
         if ((untouched >> i & 1) != 0) zero_row<P, bytes, lanes>(matrix_row<P, P::to>(args, first + i));
       }
@@ -96,6 +87,60 @@ SPARSESMITH_DEVICE void reset_sort(const Args& args) {
   for (unsigned i = thread; RowSort<P>::sums_apart && i < sort.shares(); i += threads)
     scratch_of<unsigned>(args, region::split_owners)[i] = no_row;
   survey_bags<P>(args);
+}
+
+/// A block counts its entries in a hash table first, so that even the hottest row costs it one global atomic.
+/// A row that finds both of its cells taken goes to the global counter alone. The atomics' results are the
+/// ranks.
+template <class P>
+SPARSESMITH_DEVICE void count_rows(const Args& args) {
+  constexpr unsigned cells = P::threads * P::each;
+  auto* keys = static_cast<unsigned*>(shared_memory());
+  unsigned *counts = keys + cells, *counters = RowSort<P>{args}.counters();
+  const unsigned first = blockIdx.x * cells + threadIdx.x;
+  if (blockIdx.x * cells >= static_cast<unsigned>(args.entries)) return;
+  const auto rows = trained_rows<P, P::each>(args, first, P::threads);
+  unsigned cell[P::each], rank[P::each], base[P::each];
+#pragma unroll
+  for (unsigned i = 0; i < P::each; ++i) {
+    keys[i * P::threads + threadIdx.x] = no_row;
+    counts[i * P::threads + threadIdx.x] = 0;
+  }
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < P::each; ++i) {
+    const unsigned row = rows.at[i];
+    if (row == no_row) continue;
+    const auto claim = [&](unsigned at) {
+      const unsigned holder = atomicCAS(keys + at, no_row, row);
+      return holder == no_row || holder == row;
+    };
+    const unsigned hash = row * 0x9e3779b1U, home = (hash >> 18) % cells, spare = (hash >> 5) % cells;
+    cell[i] = claim(home) ? home : claim(spare) ? spare : no_row;
+    if (cell[i] == no_row) {
+      rank[i] = atomicAdd(counters + row, 1U);
+    } else {
+      rank[i] = atomicAdd(counts + cell[i], 1U);
+    }
+  }
+  __syncthreads();
+#pragma unroll
+  for (unsigned i = 0; i < P::each; ++i) {
+    const unsigned at = i * P::threads + threadIdx.x;
+    base[i] = 0;
+    if (keys[at] != no_row) base[i] = atomicAdd(counters + keys[at], counts[at]);
+  }
+  if constexpr (P::share > 0) {
+#pragma unroll
+    for (unsigned i = 0; i < P::each; ++i) counts[i * P::threads + threadIdx.x] = base[i];
+    __syncthreads();
+#pragma unroll
+    for (unsigned i = 0; i < P::each; ++i) {
+      if (rows.at[i] == no_row) continue;
+      scratch_of<unsigned>(args, region::ranks)[first + i * P::threads] =
+          rank[i] + (cell[i] == no_row ? 0 : counts[cell[i]]);
+    }
+  }
 }
 
 struct RowTotals {
@@ -193,49 +238,30 @@ SPARSESMITH_DEVICE void allot_rows(const Args& args) {
   if constexpr (P::sparse) *args.get<long long>(slot::grad_row_count) = before.rows;
 }
 
-/// Where a table row's sorted entries go, and their key.
-template <class P>
-struct RunOfRow {
-  unsigned start = 0, target = 0;
-
-  SPARSESMITH_DEVICE void read(const Args& args, unsigned row) {
-    start = load_words<4>(RowSort<P>{args}.counters() + row).at[0];
-    target = P::compact ? load_words<4>(scratch_of<unsigned>(args, region::places) + row).at[0] : row;
-  }
-
-  /// A key and its source row lie side by side, since these scattered stores are what the sort's time goes
-  /// to.
-  SPARSESMITH_DEVICE void put(const Args& args, unsigned rank, unsigned source, float value) const {
-    const unsigned split = start & split_run, first = start - split;
-    const unsigned key = split | (RowSort<P>::sums_apart && split != 0 ? first / P::share : target);
-    write_words<8>(Entries(args).keys + 2ULL * (first + rank), {{key, source}});
-    if constexpr (P::has_values) Entries(args).values[first + rank] = value;
-  }
-};
-
 template <class P>
 SPARSESMITH_DEVICE void place_rows(const Args& args) {
   const unsigned first = blockIdx.x * (P::threads * P::each) + threadIdx.x;
-  unsigned ranks[P::each];
-#pragma unroll
-  for (unsigned i = 0; i < P::each; ++i) {
-    const unsigned entry = first + i * P::threads;
-    ranks[i] = no_row;
-    if (entry < static_cast<unsigned>(args.entries))
-      ranks[i] = load_once(scratch_of<unsigned>(args, region::ranks) + entry);
-  }
   const auto rows = trained_rows<P, P::each>(args, first, P::threads);
-  RunOfRow<P> runs[P::each];
+  unsigned starts[P::each], ranks[P::each], targets[P::each];
 #pragma unroll
   for (unsigned i = 0; i < P::each; ++i) {
-    if (rows.at[i] == no_row) ranks[i] = no_row;
-    if (ranks[i] != no_row) runs[i].read(args, rows.at[i]);
+    starts[i] = ranks[i] = 0;
+    targets[i] = rows.at[i];
+    if (rows.at[i] == no_row) continue;
+    starts[i] = load_words<4>(RowSort<P>{args}.counters() + rows.at[i]).at[0];
+    ranks[i] = load_once(scratch_of<unsigned>(args, region::ranks) + (first + i * P::threads));
+    if constexpr (P::compact)
+      targets[i] = load_words<4>(scratch_of<unsigned>(args, region::places) + rows.at[i]).at[0];
   }
 #pragma unroll
   for (unsigned i = 0; i < P::each; ++i) {
-    if (ranks[i] == no_row) continue;
+    if (rows.at[i] == no_row) continue;
     const unsigned entry = first + i * P::threads, bag = bag_of<P>(args, entry);
-    runs[i].put(args, ranks[i], bag, scale_of_entry<P>(args, entry, bag));
+    const unsigned split = starts[i] & split_run, start = starts[i] - split;
+    const unsigned key = split | (RowSort<P>::sums_apart && split != 0 ? start / P::share : targets[i]);
+    // A key and its bag lie side by side, since this kernel's time goes to its scattered stores.
+    write_words<8>(Entries(args).keys + 2ULL * (start + ranks[i]), {{key, bag}});
+    if constexpr (P::has_values) Entries(args).values[start + ranks[i]] = scale_of_entry<P>(args, entry, bag);
   }
   clear_untouched<P>(args);
 }

@@ -6,7 +6,6 @@ namespace sparsesmith {
 namespace {
 
 constexpr const char* sort_header = "kernels/embedding/sort.cuh";
-constexpr const char* count_header = "kernels/embedding/count.cuh";
 constexpr const char* reduce_header = "kernels/embedding/share_reduce/kernel.cuh";
 constexpr int threads = 256;
 constexpr std::int64_t most_spans = 1024, scan_bytes = 64 * sizeof(unsigned);
@@ -20,8 +19,6 @@ class SortPlanner {
         config_(config),
         purpose_(purpose),
         share_(purpose.from ? config.number("share") : 0),
-        piece_(config.number("piece")),
-        fold_(optional("fold")),
         vectors_(ceil_div(problem_.inputs, 4)),
         rounds_(purpose.compact ? ceil_div(vectors_, threads * most_spans) : 1),
         spans_(ceil_div(vectors_, threads * rounds_)),
@@ -33,10 +30,9 @@ class SortPlanner {
     const std::int64_t resets = ceil_div(std::max(vectors_, problem_.most_rows()), threads);
     plan_.steps.push_back(
         {kernel("reset_sort"), {std::min<std::int64_t>(resets, 8 * target_.device.processors)}});
-    add_clearing(
-        {embedding_kernel(problem_, "count_rows", count_header, std::min(piece_, 1024), shared_ + folding()),
-         per_entries(problem_, 1, piece_), 8 * piece_ + 4},
-        optional("blind"));
+    const int piece = config_.number("piece"), counting = std::min(piece, 1024);
+    plan_.steps.push_back({kernel("count_rows", {{"each", piece / counting}}, counting),
+                           per_entries(problem_, 1, piece), 8 * piece});
   }
 
   void allot() {
@@ -61,15 +57,15 @@ class SortPlanner {
     plan_.reserve(region::ranks, each_entry(4));
     if (problem_.values || problem_.embedding.pooling == Pooling::mean)
       plan_.reserve(region::values, each_entry(4));
-    const int each = most_entries(problem_) >= 1 << 19 ? 4 : 1, early = optional("early");
-    if (fold_ > 0) sum_folds(early);
-    add_clearing({kernel("place_rows", {{"each", each}}), per_entries(problem_, 1, threads * each)},
-                 fold_ > 0 ? early : 2 * early);
-    add_clearing(
-        row_step(problem_, config_, "share_reduce", reduce_header, share_,
-                 shared_ + Constants{{"from", *purpose_.from}, {"feature_bits", 32}, {"fold", fold_ > 0}}),
-        8);
-    plan_.steps.back().traffic.memory += static_cast<double>(cleared_ * row_bytes(problem_));
+    const std::int64_t cleared = purpose_.compact ? 0 : problem_.inputs;
+    const std::int64_t early = config_.values().contains("early") ? cleared * config_.number("early") / 4 : 0;
+    const int each = most_entries(problem_) >= 1 << 19 ? 4 : 1;
+    add_clearing({kernel("place_rows", {{"each", each}}), per_entries(problem_, 1, threads * each)}, 0,
+                 early);
+    add_clearing(row_step(problem_, config_, "share_reduce", reduce_header, share_,
+                          shared_ + Constants{{"from", *purpose_.from}, {"feature_bits", 32}}),
+                 early, cleared);
+    plan_.steps.back().traffic.memory += static_cast<double>(cleared * row_bytes(problem_));
     if (problem_.dtype == DataType::float32) return;
     plan_.reserve_staging(region::split_owners, per_entries(problem_, 4, share_));
     plan_.reserve_staging(region::split_sums, per_entries(problem_, 4 * problem_.width, share_));
@@ -82,31 +78,8 @@ class SortPlanner {
     return embedding_kernel(problem_, std::move(name), sort_header, block, shared_ + more);
   }
 
-  int optional(const char* name) const { return config_.values().contains(name) ? config_.number(name) : 0; }
-  Constants folding() const { return {{"piece", piece_}, {"fold", fold_}}; }
-
-  void sum_folds(int eighths_cleared) {
-    const std::int64_t room = piece_ / entries_for_each_fold;
-    plan_.reserve_staging(region::fold_lists, per_entries(problem_, 4 * piece_, piece_));
-    plan_.reserve_staging(region::folds, per_entries(problem_, 16 * room, piece_));
-    plan_.reserve_staging(region::fold_sums, per_entries(problem_, room * row_bytes(problem_), piece_));
-    Config slices = row_guess(config_.family(), problem_);
-    slices.set("threads", std::clamp(piece_ / 4, 256, 1024));
-    Step step = row_step(problem_, slices, "sum_folds", "kernels/embedding/fold.cuh", 0, shared_ + folding());
-    SourceLayout{*purpose_.from}.apply(step.kernel);
-    step.blocks = per_entries(problem_, step.blocks.each, piece_);
-    step.traffic = {};
-    add_clearing(std::move(step), eighths_cleared);
-  }
-
-  /// The step clears up to so many more eighths of a dense gradient. A small batch would leave it too few
-  /// blocks for a large table.
-  void add_clearing(Step step, int eighths) {
-    const std::int64_t from = cleared_,
-                       to = purpose_.compact
-                                ? 0
-                                : std::min(problem_.inputs, from + ceil_div(problem_.inputs * eighths, 8));
-    cleared_ = to;
+  /// A small batch would leave too few blocks to clear a large table.
+  void add_clearing(Step step, std::int64_t from, std::int64_t to) {
     const std::int64_t blocks = std::min<std::int64_t>(ceil_div((to - from) * row_bytes(problem_), 32 << 10),
                                                        4 * target_.device.processors);
     step.blocks.least_groups = ceil_div(blocks, step.blocks.each);
@@ -119,8 +92,8 @@ class SortPlanner {
   const Problem& problem_;
   const Config& config_;
   const SortPurpose& purpose_;
-  int share_, piece_, fold_;
-  std::int64_t vectors_, rounds_, spans_, cleared_ = 0;
+  int share_;
+  std::int64_t vectors_, rounds_, spans_;
   Constants shared_;
 };
 
@@ -139,7 +112,10 @@ void add_sort_choices(Space& space, bool sums) {
 Config with_sort_guess(Config config, const Problem& problem) {
   const std::int64_t entries = most_entries(problem);
   config.set("piece", static_cast<int>(std::clamp<std::int64_t>(entries / 256, 256, 4096)));
-  return config.set("share", entries >= 1 << 19 ? 64 : entries >= 1 << 15 ? 32 : 16);
+  return config.set("share", entries >= 1 << 21   ? 128
+                             : entries >= 1 << 19 ? 64
+                             : entries >= 1 << 15 ? 32
+                                                  : 16);
 }
 
 void add_sort(Plan& plan, const Target& target, const Config& config, const SortPurpose& purpose) {

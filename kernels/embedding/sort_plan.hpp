@@ -22,8 +22,7 @@ void add_sort_choices(Space& space, bool sums);
 Config with_sort_guess(Config config, const Problem& problem);
 
 /// The steps of sort.cuh and share_reduce. `config` has the values of `row_space` and of the sort, and may
-/// have `fold`, `blind` (the eighths of the table that are cleared while the entries are counted) and `early`
-/// (the quarters, while they are placed).
+/// have `early`: the quarters of the table that are cleared while the entries are placed.
 void add_sort(Plan& plan, const Target& target, const Config& config, const SortPurpose& purpose);
 
 }  // namespace sparsesmith

@@ -15,10 +15,7 @@ class ShareReduce final : public Family {
     if (gradient == TableGradient::none) return {};
     Space space = row_space(target.problem);
     add_sort_choices(space, true);
-    if (gradient == TableGradient::dense)
-      space.numbers("early", {0, 1, 2, 3, 4}, Level::fusion).numbers("blind", {0, 1, 2}, Level::fine);
-    if (target.problem.max_active > 1 && target.problem.dtype == DataType::float32)
-      space.numbers("fold", {0, 4, 8, 16}, Level::fusion);
+    if (gradient == TableGradient::dense) space.numbers("early", {0, 1, 2, 3, 4}, Level::fusion);
     // A narrow group's lanes each hold as many entries as are in flight, and no more than 8 are read at once.
     space.restriction = [shared = space.restriction](const Config& config) {
       return shared(config) && config.number("in_flight") <= 8;
@@ -27,7 +24,19 @@ class ShareReduce final : public Family {
   }
 
   Config guess(const Target& target) const override {
-    return with_sort_guess(row_guess(std::string(name()), target.problem), target.problem);
+    const Problem& problem = target.problem;
+    if (problem.max_active == 1)
+      return with_sort_guess(row_guess(std::string(name()), problem), problem).set("early", 3);
+    // Each bag's gradient is read many times, so the slice in hand must stay in L2 while the results stream
+    // through.
+    const int vector = problem.alignment / problem.element_bytes();
+    int columns = 32 * vector;
+    while (columns > 8 * vector &&
+           problem.most_rows() * columns * problem.element_bytes() > target.device.l2_bytes / 3)
+      columns /= 2;
+    Config config = slice_guess(std::string(name()), vector, problem.width, columns, 32);
+    config.set("in_flight", std::min(vector > 4 ? 4 : 8, config.number("lanes"))).set("order", "slices");
+    return with_sort_guess(config, problem);
   }
 
   Plan plan(const Target& target, const Config& config) const override {

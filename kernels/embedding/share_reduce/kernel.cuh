@@ -37,9 +37,8 @@ SPARSESMITH_DEVICE void share_reduce(const Args& args) {
   clear_untouched<P>(args);
   if (!__any_sync(whole_warp, slice.group < shares)) return;
   const auto fetch = [&](unsigned row, int c) {
-    const char* from =
-        P::fold > 0 && row >= folded ? fold_sum<P>(args, row - folded) : matrix_row<P, P::from>(args, row);
-    return load_if<P::dtype, V>(slice.has(c) && row != no_row, from + slice.offset(c));
+    return load_if<P::dtype, V>(slice.has(c) && row != no_row,
+                                matrix_row<P, P::from>(args, row) + slice.offset(c));
   };
   const auto write = [&](const Run<V, P::chunks>& run) {
     const unsigned target = run.feature & ~split_run;
