@@ -32,9 +32,8 @@ std::string describe_cache(const Invocation& invocation) {
               access(existing.c_str(), W_OK) == 0 ? "" : "; read-only, so tune cannot save here");
 }
 
-std::string run_small_problem(const Invocation& invocation, int ordinal) {
+std::string run_small_problem(const Invocation& invocation, int ordinal, Problem problem) {
   const std::unique_ptr<Device> device = invocation.platform.open_device(ordinal);
-  Problem problem{.inputs = 1000, .width = 72, .max_active = 16};
   constexpr std::int64_t batch = 1000;
   problem.settle(batch);
   Inspection inspection(invocation.platform, *device, {}, workload_of(problem, batch));
@@ -60,7 +59,14 @@ int doctor_command(const Invocation& invocation) {
   });
   well &= examine("cache", true, [&] { return describe_cache(invocation); });
   for (int ordinal = cpu_ordinal; ordinal < std::ssize(gpus); ++ordinal) {
-    well &= examine(device_label(ordinal), true, [&] { return run_small_problem(invocation, ordinal); });
+    well &= examine(device_label(ordinal), true, [&] {
+      return run_small_problem(invocation, ordinal, {.inputs = 1000, .width = 72, .max_active = 16});
+    });
+  }
+  if (!gpus.empty()) {
+    const Problem with_products{
+        .op = Op::embedding_linear, .inputs = 1000, .width = 72, .embedding = {.outputs = 16}};
+    examine("cublas", false, [&] { return run_small_problem(invocation, 0, with_products); });
   }
   return well ? 0 : 1;
 }

@@ -210,7 +210,9 @@ class Parser {
         ->expected(1);
   }
 
-  CLI::App app_{"sparsesmith tunes and launches the sparse first layer of NNUE networks.", "sparsesmith"};
+  CLI::App app_{
+      "sparsesmith tunes and launches the sparse first layer of NNUE networks, and embedding tables.",
+      "sparsesmith"};
 };
 
 }  // namespace

@@ -206,3 +206,25 @@ def test_the_layer_keeps_to_pytorchs_float32_precision():
         indices, weight, layer
     )
     assert error.abs().max() < 2e-4
+
+
+@pytest.mark.gpu
+def test_a_table_of_more_than_2_to_the_31_elements():
+    if torch.cuda.mem_get_info()[0] < 16 << 30:
+        pytest.skip("needs 16 GB of GPU memory")
+    weight = torch.zeros(17_000_000, 128, device="cuda", dtype=torch.bfloat16)
+    weight[-300:] = tail = lookups.table(300, 128, "cuda", torch.bfloat16).detach()
+    indices, first = lookups.skewed((500, 8), 300, "cuda"), len(weight) - 300
+    expected = lookups.embedding_bag(indices, tail.requires_grad_(), mode="sum")
+    (answer,) = torch.autograd.grad(expected.sum(), tail)
+    table = sst.PreparedTable(weight, indices + first, mode="sum", layout="column_sliced")
+    lookups.assert_close(table(indices + first), expected)
+    del table
+    for sparse in (True, False):
+        out = sst.embedding_bag(indices + first, weight.requires_grad_(), mode="sum", sparse=sparse)
+        lookups.assert_close(out, expected)
+        (gradient,) = torch.autograd.grad(out.sum(), weight)
+        lookups.assert_close(
+            gradient.index_select(0, torch.arange(first, len(weight), device="cuda")), answer
+        )
+        assert sparse or gradient[:first].amax() == 0

@@ -110,9 +110,9 @@ def test_a_route_that_waits_is_replaced_in_a_captured_graph(scripts):
     source = """
         import lookups, torch, sparsesmith.torch as sst
 
-        weight, indices = lookups.table(200, 512, "cuda"), lookups.skewed(32768, 200, "cuda")
-        layer = (torch.randint(-1, 2, (512, 512), device="cuda") / 16).requires_grad_()
-        upstream = torch.randint(-1, 2, (32768, 512), device="cuda").float()
+        weight, indices = lookups.table(200, 2048, "cuda"), lookups.skewed(16384, 200, "cuda")
+        layer = (torch.randint(-1, 2, (2048, 2048), device="cuda") / 16).requires_grad_()
+        upstream = torch.randint(-1, 2, (16384, 2048), device="cuda").float()
 
         def step():
             out = sst.embedding_linear(indices, weight, layer)
@@ -130,7 +130,7 @@ def test_a_route_that_waits_is_replaced_in_a_captured_graph(scripts):
         with torch.cuda.graph(graph):
             results = step()
         for rows in (200, 3):
-            indices.copy_(lookups.skewed(32768, rows, "cuda"))
+            indices.copy_(lookups.skewed(16384, rows, "cuda"))
             graph.replay()
             check(results)
     """
