@@ -219,7 +219,8 @@ MAX_TABLES = 4
 COMPOSED_TRANSFORMER = Operation(
     "composed_transformer", "Pq qqqqq ffff PPPPP PPqPP PqPPP" + " qqPPPP" * MAX_TABLES
 )
-# The fields from `saved` to `padding_idx` seldom change, and are packed apart.
+# The fields from `saved` up to `indices` seldom change, and are packed apart.
 EMBEDDING_SHAPE = struct.Struct("@Pq qqqq iiii qq")
 EMBEDDING = Operation("embedding", f"{EMBEDDING_SHAPE.size}s PPP PqPq PqPqPPP")
-EMBEDDING_LINEAR = Operation("embedding_linear", "Pq qqqq ii PP PqPqPPq PqPqPPPP")
+EMBEDDING_LINEAR_SHAPE = struct.Struct("@Pq qqqq ii")
+EMBEDDING_LINEAR = Operation("embedding_linear", f"{EMBEDDING_LINEAR_SHAPE.size}s PP PqPqPPq PqPqPPPP")

@@ -1,3 +1,5 @@
+import functools
+
 import oracle
 import pytest
 import torch
@@ -61,6 +63,13 @@ def test_the_two_view_module_compiles_whole(device):
     outputs = torch.compile(module, fullgraph=True, backend="aot_eager")(first, values, second, values)
     expected = [oracle.sparse_linear(view, *parameters, values=values) for view in (first, second)]
     oracle.assert_same(outputs, expected, parameters)
+
+
+def test_forward_mode_is_refused():
+    weight, indices = oracle.on_grid(9, 4), torch.tensor([[1, 2]])
+    for layer in (sst.sparse_linear, sst.embedding, sst.embedding_bag):
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            torch.func.jvp(functools.partial(layer, indices), (weight,), (weight,))
 
 
 def test_opcheck(device):

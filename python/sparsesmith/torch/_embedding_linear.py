@@ -1,13 +1,14 @@
 """embedding-linear: a lookup followed by a linear layer."""
 
 import ctypes
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._native import BACKWARD, EMBEDDING_LINEAR, FORWARD
+from .._native import BACKWARD, EMBEDDING_LINEAR, EMBEDDING_LINEAR_SHAPE, FORWARD
 from . import _arguments as arguments
 from . import _launch, _lookups, _table_gradient
 from ._embedding import embedding
@@ -15,6 +16,8 @@ from ._launch import FUTURE_TENSOR, address, dense
 from ._lookups import DENSE, NO_GRADIENT, SPARSE
 
 _HAS_PRECISION_NAMES = hasattr(torch.backends, "fp32_precision")
+
+_known: dict[Hashable, "_Layer"] = {}
 
 
 def _require_inputs(indices: Tensor, weight: Tensor, dense_weight: Tensor, dense_bias: Tensor | None) -> None:
@@ -32,32 +35,73 @@ def _allows_tf32() -> bool:
     return bool(matmul.fp32_precision == "tf32" if _HAS_PRECISION_NAMES else matmul.allow_tf32)
 
 
-class _Pass:
-    """What the two passes have in common. It keeps alive any copies that it makes."""
+class _Layer:
+    """All that follows from a call's shapes and options, as Lookup has it for a plain one."""
 
     def __init__(
-        self, indices: Tensor, weight: Tensor, layer: Tensor, gradient: int, count: ctypes.c_int64 | None
+        self, indices: Tensor, weight: Tensor, layer: Tensor, has_bias: bool, gradient: int, tf32: bool
     ) -> None:
-        self._indices = indices.contiguous()
-        self._weight, weight_stride = _launch.with_row_stride(weight)
-        self._layer, layer_stride = _launch.with_row_stride(layer)
-        self._shape = (*weight.shape, layer.shape[0], gradient, weight.is_cuda and _allows_tf32())
-        ordinal, types = (
+        (self.inputs, self.width), self.outputs, self.rows = weight.shape, layer.shape[0], indices.numel()
+        self.shape, self.has_bias, self.gradient = (*indices.shape, self.outputs), has_bias, gradient
+        self._head = (
             indices.get_device(),
-            (arguments.TABLE_TYPES[weight.dtype], indices.dtype is torch.int64),
+            arguments.TABLE_TYPES[weight.dtype],
+            indices.dtype is torch.int64,
+            False,
+            False,
         )
-        self.head = (ordinal, *types, False, False, _lookups.stream_of(ordinal))
-        self.fields = (
-            *(0, 0, indices.numel(), *self._shape),
-            *(self._indices.data_ptr(), 0 if count is None else ctypes.addressof(count)),
-            *(self._weight.data_ptr(), weight_stride, self._layer.data_ptr(), layer_stride),
-        )
+        fields = (self.inputs, self.width, self.outputs, gradient, tf32)
+        self._fields = EMBEDDING_LINEAR_SHAPE.pack(0, 0, self.rows, *fields)
+        key = (self._head, (self.rows - 1).bit_length(), fields, has_bias)
+        self._keys = (hash((FORWARD, key)), hash((BACKWARD, key)))
 
-    def launch(self, direction: int, has_bias: bool, *rest: int) -> None:
-        key = (direction, self.head[:3], (self._indices.numel() - 1).bit_length(), self._shape, has_bias)
-        _launch.launch_by_key(
-            EMBEDDING_LINEAR, direction, self.head, self._indices, key, (*self.fields, *rest)
+    def launch(
+        self,
+        direction: int,
+        indices: Tensor,
+        weight: Tensor,
+        layer: Tensor,
+        count: ctypes.c_int64 | None,
+        *rest: int,
+    ) -> None:
+        """`rest` is the struct's fields from `dense_bias` on."""
+        indices = indices.contiguous()
+        weight, weight_stride = _launch.with_row_stride(weight)
+        layer, layer_stride = _launch.with_row_stride(layer)
+        head = (*self._head, _lookups.stream_of(self._head[0]))
+        known = 0 if count is None else ctypes.addressof(count)
+        inputs = (
+            self._fields,
+            indices.data_ptr(),
+            known,
+            weight.data_ptr(),
+            weight_stride,
+            layer.data_ptr(),
+            layer_stride,
         )
+        _launch.launch_by_key(
+            EMBEDDING_LINEAR, direction, head, indices, self._keys[direction], (*inputs, *rest)
+        )
+        if _launch.recordings and direction == FORWARD:
+            future = FUTURE_TENSOR
+            results = (future, 0, future, 0, 0, 0, future, future if self.has_bias else 0)
+            _launch.prepare_backward(EMBEDDING_LINEAR, head, (*inputs, 0, 0, 0, *results))
+
+
+def _layer_for(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, gradient: int) -> _Layer:
+    tf32 = weight.dtype is torch.float32 and weight.is_cuda and _allows_tf32()
+    key = (
+        gradient,
+        tf32,
+        *[None if t is None else (t.shape, t.dtype, t.device) for t in (indices, weight, layer, bias)],
+    )
+    known = _known.get(key)
+    if known is None:
+        _require_inputs(indices, weight, layer, bias)
+        if len(_known) > 1024:
+            _known.clear()
+        known = _known[key] = _Layer(indices, weight, layer, bias is not None, gradient, tf32)
+    return known
 
 
 def _fake_forward(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, _: int) -> Tensor:
@@ -65,31 +109,23 @@ def _fake_forward(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor |
     return weight.new_empty((*indices.shape, layer.shape[0]))
 
 
-def _forward(
+def _project(
+    known: _Layer,
     indices: Tensor,
     weight: Tensor,
     layer: Tensor,
     bias: Tensor | None,
-    gradient: int,
-    count: ctypes.c_int64 | None = None,
+    count: ctypes.c_int64 | None,
 ) -> Tensor:
-    _launch.check_once(_require_inputs, (indices, weight, layer, bias))
-    out, bias = weight.new_empty((*indices.shape, layer.shape[0])), dense(bias)
-    forward = _Pass(indices, weight, layer, gradient, count)
-    forward.launch(FORWARD, bias is not None, address(bias), out.data_ptr(), 0, 0, 0, 0, 0, 0, 0, 0, 0)
-    if _launch.recordings:
-        results = (
-            FUTURE_TENSOR,
-            0,
-            FUTURE_TENSOR,
-            0,
-            0,
-            0,
-            FUTURE_TENSOR,
-            0 if bias is None else FUTURE_TENSOR,
-        )
-        _launch.prepare_backward(EMBEDDING_LINEAR, forward.head, (*forward.fields, 0, 0, 0, *results))
+    out, bias = weight.new_empty(known.shape), dense(bias)
+    known.launch(
+        FORWARD, indices, weight, layer, count, address(bias), out.data_ptr(), 0, 0, 0, 0, 0, 0, 0, 0, 0
+    )
     return out
+
+
+def _forward(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, gradient: int) -> Tensor:
+    return _project(_layer_for(indices, weight, layer, bias, gradient), indices, weight, layer, bias, None)
 
 
 def _check_backward(
@@ -101,23 +137,31 @@ def _check_backward(
     return (inputs if gradient == DENSE else 0, width), (outputs, width), (outputs if has_bias else 0,)
 
 
-def _backward(
+def _gradients(
+    known: _Layer,
     grad_out: Tensor,
     indices: Tensor,
     weight: Tensor,
     layer: Tensor,
-    has_bias: bool,
-    gradient: int,
-    count: ctypes.c_int64 | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
+    count: ctypes.c_int64 | None,
+) -> tuple[Tensor, Tensor, Tensor | None]:
     grad_out, stride = _launch.as_rows(grad_out)
-    inputs, width = weight.shape
-    grad_weight, fields = _table_gradient.allocate(grad_out, inputs, width, gradient, indices.numel())
-    grad_layer, grad_bias = layer.new_empty(layer.shape), layer.new_empty(layer.shape[0] if has_bias else 0)
-    results = (*fields, grad_layer.data_ptr(), grad_bias.data_ptr() if has_bias else 0)
-    backward = _Pass(indices, weight, layer, gradient, count)
-    backward.launch(BACKWARD, has_bias, 0, 0, 0, grad_out.data_ptr(), stride, *results)
+    grad_weight, fields = _table_gradient.allocate(
+        grad_out, known.inputs, known.width, known.gradient, known.rows
+    )
+    grad_layer = layer.new_empty(known.outputs, known.width)
+    grad_bias = layer.new_empty(known.outputs) if known.has_bias else None
+    rest = (0, 0, 0, grad_out.data_ptr(), stride, *fields, grad_layer.data_ptr(), address(grad_bias))
+    known.launch(BACKWARD, indices, weight, layer, count, *rest)
     return _table_gradient.finish(grad_weight), grad_layer, grad_bias
+
+
+def _backward(
+    grad_out: Tensor, indices: Tensor, weight: Tensor, layer: Tensor, has_bias: bool, gradient: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    known = _Layer(indices, weight, layer, has_bias, gradient, weight.is_cuda and _allows_tf32())
+    grad_weight, grad_layer, grad_bias = _gradients(known, grad_out, indices, weight, layer, None)
+    return grad_weight, grad_layer, layer.new_empty(0) if grad_bias is None else grad_bias
 
 
 _forward_op = _launch.define_op(
@@ -134,36 +178,52 @@ _run_backward = _launch.define_backward_op(
 )
 
 
-def _forward_with_count(*inputs: Any) -> tuple[Tensor, ctypes.c_int64]:
-    """If forward learns how many rows are distinct, backward need not wait to learn it again."""
-    indices, weight, layer, bias, gradient = inputs
-    count = ctypes.c_int64(-1)
-    return _forward(indices, weight, layer, bias, gradient, count), count
-
-
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, ctypes.c_int64]) -> None:
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:3])
     ctx.settings = (inputs[3] is not None, inputs[4])
-    ctx.count = output[1] if isinstance(output, tuple) else None
 
 
 def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     has_bias, gradient = ctx.settings
+    run = _backward if gradient == SPARSE else _run_backward
     indices, weight, layer = ctx.saved_tensors
-    if _table_gradient.may_skip_op(grad_out, gradient):
-        results = _backward(grad_out, indices, weight, layer, has_bias, gradient, ctx.count)
-    else:
-        results = _run_backward(grad_out, indices, weight, layer, has_bias, gradient)
-    of_weight, of_layer, of_bias = results
+    of_weight, of_layer, of_bias = run(grad_out, indices, weight, layer, has_bias, gradient)
     return None, None if gradient == NO_GRADIENT else of_weight, of_layer, of_bias if has_bias else None, None
 
 
 torch.library.register_autograd(_forward_op, _differentiate, setup_context=_remember)
-_apply_eagerly = _launch.eager_function(_forward_with_count, _remember, _differentiate)
 
 
-def _apply(*inputs: Any) -> Tensor:
-    out: Tensor = _apply_eagerly(*inputs)[0] if _launch.is_plain_eager(*inputs[:4]) else _forward_op(*inputs)
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, known: _Layer
+    ) -> Tensor:
+        ctx.save_for_backward(indices, weight, layer)
+        # If forward learns how many rows are distinct, backward need not wait to learn it again.
+        ctx.known, ctx.count = known, ctypes.c_int64(-1)
+        return _project(known, indices, weight, layer, bias, ctx.count)
+
+    @staticmethod
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        known = ctx.known
+        if not _table_gradient.may_skip_op(grad_out, known.gradient):
+            ctx.settings = (known.has_bias, known.gradient)
+            return _differentiate(ctx, grad_out)
+        indices, weight, layer = ctx.saved_tensors
+        of_weight, of_layer, of_bias = _gradients(known, grad_out, indices, weight, layer, ctx.count)
+        return None, None if known.gradient == NO_GRADIENT else of_weight, of_layer, of_bias, None
+
+
+_apply_eagerly: Callable[..., Tensor] = _launch.bare_apply(_Eager)
+
+
+def _apply(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, gradient: int) -> Tensor:
+    if _launch.is_plain_eager(indices, weight, layer, bias):
+        return _apply_eagerly(
+            indices, weight, layer, bias, _layer_for(indices, weight, layer, bias, gradient)
+        )
+    out: Tensor = _forward_op(indices, weight, layer, bias, gradient)
     return out
 
 
@@ -182,8 +242,8 @@ def embedding_linear(
     arguments.require_tensors(
         indices=indices, weight=weight, dense_weight=dense_weight, dense_bias=dense_bias
     )
-    kind = weight.device.type
-    autocasts = arguments.is_supported(weight.device) and torch.is_autocast_enabled(kind)
+    kind = "cuda" if weight.is_cuda else "cpu"
+    autocasts = torch.is_autocast_enabled(kind)
     must_repeat = weight.is_cuda and torch.are_deterministic_algorithms_enabled()
     if must_repeat or (autocasts and torch.get_autocast_dtype(kind) != weight.dtype):
         return functional.linear(embedding(indices, weight, sparse=sparse), dense_weight, dense_bias)

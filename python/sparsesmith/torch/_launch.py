@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .. import _native
 from ._arguments import TABLE_TYPES
@@ -110,6 +111,9 @@ def is_plain_eager(*tensors: Tensor | None) -> bool:
         return False
     core = torch._C
     intercepted = core._len_torch_dispatch_stack() or core._are_functorch_transforms_active()
+    if intercepted and any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors):
+        # A custom op would give zeros.
+        raise NotImplementedError("sparsesmith's operations have no forward-mode derivative")
     return not (intercepted or core._is_tracing() or (tensors[0] is not None and tensors[0].is_meta))
 
 
