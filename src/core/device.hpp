@@ -44,6 +44,11 @@ struct Resources {
   double occupancy = 0;  ///< The least share of a multiprocessor's threads that any step can fill.
 };
 
+/// Added to each time, tuned or live, of a plan that waits. After a wait the GPU has nothing queued, and
+/// idles until the host catches up: the tuner's loop does so at once, but a PyTorch trainer takes about this
+/// long.
+inline constexpr double wait_charge_us = 200;
+
 /// A plan that is loaded on a device.
 class Executable {
  public:

@@ -5,10 +5,6 @@
 namespace sparsesmith::cuda {
 namespace {
 
-/// After a wait the GPU has nothing queued, and idles until the caller's host catches up. This loop does so
-/// at once, but a PyTorch trainer takes about this long.
-constexpr double wait_charge_us = 200;
-
 class EventStopwatch final : public Stopwatch {
  public:
   explicit EventStopwatch(std::shared_ptr<const Context> context) : context_(std::move(context)) {

@@ -23,7 +23,7 @@ LiveTiming live_timing_of(const Prepared& prepared) {
           std::string(name_of(prepared.choice.route)),
           reading.launches,
           batch,
-          reading.time_us,
+          reading.time_us + (reading.samples > 0 && prepared.executable->waits() ? wait_charge_us : 0),
           reading.samples,
           bytes};
 }

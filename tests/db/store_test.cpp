@@ -8,6 +8,7 @@
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/records.hpp"
+#include "workload/sample.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -41,6 +42,24 @@ class StoreTest : public testing::Test {
   std::string path_ = folder_.path("tuning.db");
   DeviceInfo gpu_ = paper_gpu(90);
 };
+
+TEST_F(StoreTest, ACacheOfTheFirstFormatOpensWhole) {
+  raw().run_script(read_file(source_path("tests/db/format-1.sql")));
+  for (const Access access : {Access::read, Access::write}) {
+    const Store store(path_, access);
+    EXPECT_THAT(store.integrity_problems(), IsEmpty());
+    EXPECT_EQ(store.trial_count(), 28);
+    EXPECT_EQ(store.live().size(), 1U);
+    const std::vector<Winner> winners = store.winners();
+    ASSERT_EQ(winners.size(), 4U);
+    EXPECT_EQ(winners[0].run.label, "first");
+    EXPECT_EQ(winners[0].run.problem.embedding.pooling, Pooling::sum);
+    EXPECT_EQ(text_of(winners[3].run.problem.parts), "20,30/5");
+    for (const Winner& winner : winners)
+      EXPECT_EQ(store.winners_like(winner.run.device, winner.run.problem).size(), 1U);
+    EXPECT_THAT(unpack_rows(store.sample_of(store.misses().at(0))).entries(), testing::ElementsAre(1, 2));
+  }
+}
 
 TEST_F(StoreTest, WhatIsWrittenComesBack) {
   const Trial failed{"f(a=1)",           "print", Verdict::compile_error, {1.5, 0.25, 3},

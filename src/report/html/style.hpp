@@ -29,6 +29,7 @@ th, td { padding: 5px 10px; text-align: left; border-bottom: 1px solid var(--rul
 th { font-size: 13px }
 .n { text-align: right; white-space: nowrap }
 .summary table { table-layout: fixed }
+.summary th:nth-child(2) { width: 11em }
 .summary tbody tr:nth-child(3) { font-weight: 600; background: var(--card) }
 td[data-h=notes] { color: var(--warn); font-weight: 600 }
 .mark { padding: 8px 12px; border-radius: 6px; background: var(--warn-card); color: var(--warn) }
