@@ -25,6 +25,9 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/generate.cmake)
 
+set(SPARSESMITH_COMMON_HEADERS <algorithm> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex>
+  <optional> <set> <span> <string> <thread> <unordered_map> <vector> <fmt/core.h>)
+
 # A layer is a static library of the sources in one folder. Layers depend one way.
 function(add_layer name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
@@ -56,7 +59,8 @@ add_layer(workload src/workload core)
 target_link_libraries(sparsesmith_workload PRIVATE ZLIB::ZLIB)
 
 add_layer(tuner tuner core)
-set_source_files_properties(tuner/gaussian_process.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+set_source_files_properties(tuner/gaussian_process.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-math-errno" SKIP_PRECOMPILE_HEADERS ON)
 
 add_layer(db db core)
 target_link_libraries(sparsesmith_db PRIVATE SQLite::SQLite3)
@@ -84,6 +88,14 @@ target_include_directories(sparsesmith PUBLIC
 # The CPU's helper threads sleep in this library's code, so it must never be unloaded.
 target_link_options(sparsesmith PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/api/exports.map LINKER:-z,nodelete)
+
+# Most of a build's time would go to reading these again. A layer with flags of its own needs its own copy.
+foreach(layer core kernels)
+  target_precompile_headers(sparsesmith_${layer} PRIVATE ${SPARSESMITH_COMMON_HEADERS})
+endforeach()
+foreach(target jit cuda cpu workload tuner db report runtime cli)
+  target_precompile_headers(sparsesmith_${target} REUSE_FROM sparsesmith_core)
+endforeach()
 
 include(cmake/install.cmake)
 

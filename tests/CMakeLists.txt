@@ -13,6 +13,13 @@ file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cpp)
 add_executable(unit_tests ${test_sources} api/plain_c.c)
 target_link_libraries(unit_tests PRIVATE test_support sparsesmith GTest::gtest_main)
 
+foreach(target test_support unit_tests)
+  foreach(header IN LISTS SPARSESMITH_COMMON_HEADERS ITEMS <gmock/gmock.h>)
+    string(REPLACE ">" "$<ANGLE-R>" header ${header})
+    target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${header}>")
+  endforeach()
+endforeach()
+
 add_executable(faulty_sparsesmith cli/faulty_program.cpp)
 target_link_libraries(faulty_sparsesmith PRIVATE sparsesmith_cli)
 add_library(range_listener MODULE cuda/range_listener.cpp)

@@ -19,7 +19,9 @@ def test_a_wheel_from_a_git_url_works_elsewhere_with_pytorchs_nvrtc(tmp_path):
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", "wheels", f"git+file://{ROOT}")
+    # Every other test runs the optimised build; this one would take minutes longer with it.
+    unoptimised = "--config-settings=cmake.build-type=None"
+    run(sys.executable, "-m", "pip", "wheel", unoptimised, "--no-deps", "-w", "wheels", f"git+file://{ROOT}")
     (wheel,) = (tmp_path / "wheels").iterdir()
     assert "-py3-none-" in wheel.name
     assert "sparsesmith/py.typed" in zipfile.ZipFile(wheel).namelist()
