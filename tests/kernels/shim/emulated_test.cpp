@@ -70,8 +70,8 @@ class EmulatedGpu final : public CpuDevice {
   Binary compile(const Kernel& kernel) override {
     const std::string stem = folder_.path(std::to_string(++compiled_));
     std::ofstream(stem + ".cpp") << kernel_sources().expand(kernel.source());
-    run_to_completion({SPARSESMITH_TEST_COMPILER, "-std=c++17", "-w", "-g1", "-shared", "-fPIC",
-                       "-fsanitize=address,alignment", "-fno-sanitize-recover=all", "-include",
+    run_to_completion({SPARSESMITH_TEST_COMPILER, "-std=c++17", "-w", "-g1", "-shared", "-fPIC", "-nostdlib",
+                       "-pipe", "-fsanitize=address,alignment", "-fno-sanitize-recover=all", "-include",
                        source_path("tests/kernels/shim/prelude.cuh"), stem + ".cpp", "-o", stem + ".so"},
                       {}, 300);
     return {stem + ".so", "host"};
