@@ -22,10 +22,10 @@ def _fake_forward(*inputs: Any) -> Tensor:
 
 
 def _lookup_in(
-    weight: Tensor, indices: Tensor, offsets: Tensor | None, values: Tensor | None, options: Options
+    indices: Tensor, weight: Tensor, offsets: Tensor | None, values: Tensor | None, *options: Any
 ) -> Lookup:
-    table = (weight.shape, weight.dtype, weight.device)
-    return _lookups.lookup_for(indices, offsets, values, table, options, weight)
+    table = (weight.shape, weight.dtype, arguments.require_table(weight))
+    return Lookup(indices, offsets, values, table, options)
 
 
 def _look_up(
@@ -45,7 +45,8 @@ def _look_up(
 def _forward(
     indices: Tensor, weight: Tensor, offsets: Tensor | None, values: Tensor | None, *options: Any
 ) -> Tensor:
-    return _look_up(_lookup_in(weight, indices, offsets, values, options), indices, weight, offsets, values)
+    tensors = (indices, weight, offsets, values)
+    return _look_up(_launch.check_once(_lookup_in, tensors, *options), *tensors)
 
 
 def _check_backward(*given: Any) -> _launch.Shapes:
@@ -84,9 +85,8 @@ def _gradients(
 def _backward(*given: Any) -> tuple[Tensor, Tensor]:
     grad_out, indices, offsets, values, weight, inputs, pooling, last, padding, gradient = given
     table = ((inputs, grad_out.shape[-1]), grad_out.dtype, grad_out.device)
-    lookup = _lookups.lookup_for(
-        indices, offsets, values, table, (pooling, last, padding, gradient, weight is not None)
-    )
+    options = (pooling, last, padding, gradient, weight is not None)
+    lookup = _launch.check_once(Lookup, (indices, offsets, values), table, options)
     grad_weight, grad_values = _gradients(lookup, *given[:5])
     return grad_weight, grad_out.new_empty(0, dtype=torch.float32) if grad_values is None else grad_values
 
@@ -154,11 +154,10 @@ _apply_eagerly: Callable[..., Tensor] = _launch.bare_apply(_Eager)
 def _apply(
     indices: Tensor, weight: Tensor, offsets: Tensor | None, values: Tensor | None, options: Options
 ) -> Tensor:
-    if _launch.is_plain_eager(indices, weight, offsets, values):
-        return _apply_eagerly(
-            indices, weight, offsets, values, _lookup_in(weight, indices, offsets, values, options)
-        )
-    out: Tensor = _forward_op(indices, weight, offsets, values, *options)
+    tensors = (indices, weight, offsets, values)
+    if _launch.is_plain_eager(*tensors):
+        return _apply_eagerly(*tensors, _launch.check_once(_lookup_in, tensors, *options))
+    out: Tensor = _forward_op(*tensors, *options)
     return out
 
 

@@ -1,7 +1,7 @@
 """embedding-linear: a lookup followed by a linear layer."""
 
 import ctypes
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,8 +17,6 @@ from ._lookups import DENSE, NO_GRADIENT, SPARSE
 
 _HAS_PRECISION_NAMES = hasattr(torch.backends, "fp32_precision")
 
-_known: dict[Hashable, "_Layer"] = {}
-
 
 def _require_inputs(indices: Tensor, weight: Tensor, dense_weight: Tensor, dense_bias: Tensor | None) -> None:
     device = arguments.require_table(weight)
@@ -29,7 +27,9 @@ def _require_inputs(indices: Tensor, weight: Tensor, dense_weight: Tensor, dense
     arguments.require_shape("dense_bias", dense_bias, (weight.dtype,), device, (outputs,))
 
 
-def _allows_tf32() -> bool:
+def _may_use_tf32(weight: Tensor) -> bool:
+    if weight.dtype is not torch.float32 or not weight.is_cuda:
+        return False
     matmul = torch.backends.cuda.matmul
     # Reading the older switch is an error once a program has set the newer one.
     return bool(matmul.fp32_precision == "tf32" if _HAS_PRECISION_NAMES else matmul.allow_tf32)
@@ -43,13 +43,7 @@ class _Layer:
     ) -> None:
         (self.inputs, self.width), self.outputs, self.rows = weight.shape, layer.shape[0], indices.numel()
         self.shape, self.has_bias, self.gradient = (*indices.shape, self.outputs), has_bias, gradient
-        self._head = (
-            indices.get_device(),
-            arguments.TABLE_TYPES[weight.dtype],
-            indices.dtype is torch.int64,
-            False,
-            False,
-        )
+        self._head = _lookups.fixed_head(indices, weight.dtype)
         fields = (self.inputs, self.width, self.outputs, gradient, tf32)
         self._fields = EMBEDDING_LINEAR_SHAPE.pack(0, 0, self.rows, *fields)
         key = (self._head, (self.rows - 1).bit_length(), fields, has_bias)
@@ -68,7 +62,7 @@ class _Layer:
         indices = indices.contiguous()
         weight, weight_stride = _launch.with_row_stride(weight)
         layer, layer_stride = _launch.with_row_stride(layer)
-        head = (*self._head, _lookups.stream_of(self._head[0]))
+        head = (*self._head, _launch.stream_of(self._head[0]))
         known = 0 if count is None else ctypes.addressof(count)
         inputs = (
             self._fields,
@@ -88,20 +82,15 @@ class _Layer:
             _launch.prepare_backward(EMBEDDING_LINEAR, head, (*inputs, 0, 0, 0, *results))
 
 
+def _checked_layer(
+    indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, gradient: int, tf32: bool
+) -> _Layer:
+    _require_inputs(indices, weight, layer, bias)
+    return _Layer(indices, weight, layer, bias is not None, gradient, tf32)
+
+
 def _layer_for(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, gradient: int) -> _Layer:
-    tf32 = weight.dtype is torch.float32 and weight.is_cuda and _allows_tf32()
-    key = (
-        gradient,
-        tf32,
-        *[None if t is None else (t.shape, t.dtype, t.device) for t in (indices, weight, layer, bias)],
-    )
-    known = _known.get(key)
-    if known is None:
-        _require_inputs(indices, weight, layer, bias)
-        if len(_known) > 1024:
-            _known.clear()
-        known = _known[key] = _Layer(indices, weight, layer, bias is not None, gradient, tf32)
-    return known
+    return _launch.check_once(_checked_layer, (indices, weight, layer, bias), gradient, _may_use_tf32(weight))
 
 
 def _fake_forward(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, _: int) -> Tensor:
@@ -159,7 +148,7 @@ def _gradients(
 def _backward(
     grad_out: Tensor, indices: Tensor, weight: Tensor, layer: Tensor, has_bias: bool, gradient: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    known = _Layer(indices, weight, layer, has_bias, gradient, weight.is_cuda and _allows_tf32())
+    known = _launch.check_once(_Layer, (indices, weight, layer), has_bias, gradient, _may_use_tf32(weight))
     grad_weight, grad_layer, grad_bias = _gradients(known, grad_out, indices, weight, layer, None)
     return grad_weight, grad_layer, layer.new_empty(0) if grad_bias is None else grad_bias
 

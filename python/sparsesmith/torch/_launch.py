@@ -1,7 +1,7 @@
 """From tensors to launches on the current stream, and from functions to custom ops."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,7 +13,8 @@ from ._arguments import TABLE_TYPES
 _LIBRARY = torch.library.Library("sparsesmith", "DEF")
 
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
-_passed: set[Hashable] = set()
+_passed: dict[Hashable, Any] = {}
+_Result = TypeVar("_Result")
 
 # While `prepare` runs a function, it puts a list here, and forward passes add their choices to it.
 recordings: list[list[_native.Choice]] = []
@@ -50,6 +51,10 @@ def as_rows(tensor: Tensor) -> tuple[Tensor, int]:
     return (tensor, 0) if tensor.is_contiguous() else with_row_stride(tensor.reshape(-1, tensor.shape[-1]))
 
 
+def stream_of(ordinal: int) -> int:
+    return 0 if ordinal < 0 else torch._C._cuda_getCurrentRawStream(ordinal)
+
+
 def head_for(indices: Tensor, table: Tensor, deterministic: bool, accumulate: bool = False) -> Head:
     ordinal = indices.get_device()
     return (
@@ -58,7 +63,7 @@ def head_for(indices: Tensor, table: Tensor, deterministic: bool, accumulate: bo
         indices.dtype is torch.int64,
         accumulate,
         deterministic or torch._C._get_deterministic_algorithms(),
-        0 if ordinal < 0 else torch._C._cuda_getCurrentRawStream(ordinal),
+        stream_of(ordinal),
     )
 
 
@@ -117,6 +122,11 @@ def is_plain_eager(*tensors: Tensor | None) -> bool:
     return not (intercepted or core._is_tracing() or (tensors[0] is not None and tensors[0].is_meta))
 
 
+def is_plain_backward(gradient: Tensor) -> bool:
+    """Whether a backward pass may skip its op: nothing traces it or records a second derivative."""
+    return is_plain_eager(gradient) and not torch.is_grad_enabled()
+
+
 def eager_function(
     run: Callable[..., Any], remember: Callable[..., None], differentiate: Callable[..., Any]
 ) -> Callable[..., Any]:
@@ -140,14 +150,22 @@ def bare_apply(function: Any) -> Callable[..., Any]:
     return apply
 
 
-def check_once(check: Callable[..., Any], tensors: Sequence[Tensor | None], *settings: Hashable) -> None:
-    """Calls `check(*tensors, *settings)`, unless tensors just like these have passed it."""
+def check_once(
+    check: Callable[..., _Result], tensors: Sequence[Tensor | None], *settings: Hashable
+) -> _Result:
+    """Gives `check(*tensors, *settings)`, which is not called again for tensors just like these."""
     key = (check, settings, *[None if t is None else (t.shape, t.dtype, t.device) for t in tensors])
-    if key not in _passed:
-        check(*tensors, *settings)
-        if len(_passed) > 4096:
-            _passed.clear()
-        _passed.add(key)
+    result: _Result
+    try:
+        result = _passed[key]
+        return result
+    except KeyError:
+        pass
+    result = check(*tensors, *settings)
+    if len(_passed) > 4096:
+        _passed.clear()
+    _passed[key] = result
+    return result
 
 
 def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
@@ -183,7 +201,7 @@ def define_backward_op(
     torch.library.register_autograd(op, refuse, lib=_LIBRARY)
 
     def call(gradient: Tensor, *rest: Any) -> Any:
-        return (run if is_plain_eager(gradient) and not torch.is_grad_enabled() else op)(gradient, *rest)
+        return (run if is_plain_backward(gradient) else op)(gradient, *rest)
 
     return call
 

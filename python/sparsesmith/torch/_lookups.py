@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Hashable
 
 import torch
 from torch import Tensor
@@ -11,7 +10,7 @@ from .. import _native
 from .._native import BACKWARD, FORWARD
 from . import _arguments as arguments
 from ._arguments import FLOATS, INDICES, TABLE_TYPES
-from ._launch import Head, address, dense, launch_by_key
+from ._launch import Head, address, dense, launch_by_key, stream_of
 
 NO_POOLING, SUM, MEAN = 0, 1, 2
 DENSE, SPARSE, NO_GRADIENT = 0, 1, 2
@@ -21,8 +20,6 @@ NO_PADDING = -1
 Table = tuple[tuple[int, ...], torch.dtype, torch.device]
 # The pooling, include_last_offset, the padding row, the table's gradient, and whether values get one.
 Options = tuple[int, bool, int, int, bool]
-
-_known: dict[Hashable, "Lookup"] = {}
 
 
 def refuse_options(max_norm: float | None, scale_grad_by_freq: bool) -> None:
@@ -109,13 +106,14 @@ def batch_shape(
     return indices.shape if pooling == NO_POOLING else indices.shape[:1]
 
 
-def stream_of(ordinal: int) -> int:
-    return 0 if ordinal < 0 else torch._C._cuda_getCurrentRawStream(ordinal)
+def fixed_head(indices: Tensor, dtype: torch.dtype) -> tuple[int, int, int, int, int]:
+    """A Head without its stream. Embeddings neither accumulate nor have deterministic kernels."""
+    return indices.get_device(), TABLE_TYPES[dtype], indices.dtype is torch.int64, False, False
 
 
 class Lookup:
     """All that follows from a lookup's shapes and options. The host's time can exceed the kernels', so it is
-    worked out, and checked, once."""
+    worked out, and checked, through `check_once`."""
 
     def __init__(
         self, indices: Tensor, offsets: Tensor | None, values: Tensor | None, table: Table, options: Options
@@ -126,8 +124,7 @@ class Lookup:
         require_lookup(indices, offsets, values, device, pooling, last)
         batch = batch_shape(indices, offsets, pooling, last)
         self.options, self.shape, rows = options, (*batch, self.width), math.prod(batch)
-        self.entries, self._ordinal = indices.numel() if rows else 0, indices.get_device()
-        self._head = (self._ordinal, TABLE_TYPES[dtype], indices.dtype is torch.int64, False, False)
+        self.entries, self._head = indices.numel() if rows else 0, fixed_head(indices, dtype)
         kinds = (pooling, self.gradient, self.values_gradient, last and offsets is not None)
         sizes = (rows, self.entries, self.inputs, self.width)
         self._fields = _native.EMBEDDING_SHAPE.pack(0, 0, *sizes, *kinds, padding >= 0, padding)
@@ -136,7 +133,7 @@ class Lookup:
         self._keys = (hash((FORWARD, key)), hash((BACKWARD, key)))
 
     def head(self) -> Head:
-        return *self._head, stream_of(self._ordinal)
+        return *self._head, stream_of(self._head[0])
 
     def tail(
         self, indices: Tensor, offsets: Tensor | None, values: Tensor | None, *rest: int
@@ -150,29 +147,3 @@ class Lookup:
         indices, offsets, values = indices.contiguous(), dense(offsets), dense(values)
         tail = self.tail(indices, offsets, values, *rest)
         launch_by_key(_native.EMBEDDING, direction, self.head(), indices, self._keys[direction], tail)
-
-
-def lookup_for(
-    indices: Tensor,
-    offsets: Tensor | None,
-    values: Tensor | None,
-    table: Table,
-    options: Options,
-    weight: Tensor | None = None,
-) -> Lookup:
-    """`weight` is a caller's table, which is checked too."""
-    key = (
-        table,
-        options,
-        (indices.shape, indices.dtype, indices.device),
-        None if offsets is None else (offsets.shape, offsets.dtype, offsets.device),
-        None if values is None else (values.shape, values.dtype, values.device),
-    )
-    lookup = _known.get(key)
-    if lookup is None:
-        if weight is not None:
-            arguments.require_table(weight)
-        if len(_known) > 1024:
-            _known.clear()
-        lookup = _known[key] = Lookup(indices, offsets, values, table, options)
-    return lookup

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 
 from .. import _native
-from ._launch import is_plain_eager
+from ._launch import is_plain_backward
 from ._lookups import DENSE, NO_GRADIENT, SPARSE
 
 # torch.compile cannot trace a sparse gradient, so such a call goes through this.
@@ -16,7 +16,7 @@ untraced: Callable[..., Tensor] = _disable_dynamo(lambda function, *inputs: func
 
 
 def may_skip_op(grad_out: Tensor, kind: int) -> bool:
-    return kind == SPARSE or (is_plain_eager(grad_out) and not torch.is_grad_enabled())
+    return kind == SPARSE or is_plain_backward(grad_out)
 
 
 def allocate(

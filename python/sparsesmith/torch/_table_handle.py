@@ -72,7 +72,8 @@ def _look_up(*given: Any) -> Tensor:
     if handle is None:
         raise ValueError("the table has been freed")
     options = (pooling, last, padding, _lookups.NO_GRADIENT, False)
-    lookup = _lookups.lookup_for(indices, offsets, values, ((inputs, width), dtype, handle.device), options)
+    table = ((inputs, width), dtype, handle.device)
+    lookup = _launch.check_once(Lookup, (indices, offsets, values), table, options)
     out: Tensor = indices.new_empty(lookup.shape, dtype=dtype)
     indices, offsets, values = indices.contiguous(), dense(offsets), dense(values)
     handle.call("lookup", packed(lookup, indices, offsets, values, out=out.data_ptr()))
