@@ -10,7 +10,7 @@ namespace {
 constexpr std::int64_t most_rows = 1 << 16, most_slots = 1 << 25, most_entries = 1 << 22;
 
 template <class Index>
-std::optional<IndexRows> capture(Device& device, const Problem& problem, const Args& args, void* stream) {
+std::optional<IndexRows> capture_as(Device& device, const Problem& problem, const Args& args, void* stream) {
   const std::int64_t slots = problem.max_active;
   const std::int64_t items =
       std::min({std::int64_t{args.rows}, most_rows, most_slots / slots}) / problem.views();
@@ -40,11 +40,11 @@ std::optional<IndexRows> capture(Device& device, const Problem& problem, const A
 
 }  // namespace
 
-std::optional<IndexRows> capture_indices(Device& device, const Problem& problem, const Args& args,
-                                         void* stream) {
+std::optional<IndexRows> SparseLayerOperation::capture(Device& device, const Problem& problem,
+                                                       const Args& args, void* stream) const {
   if (args.rows == 0 || problem.max_active == 0) return std::nullopt;
-  return problem.index_type == IndexType::int64 ? capture<std::int64_t>(device, problem, args, stream)
-                                                : capture<std::int32_t>(device, problem, args, stream);
+  return problem.index_type == IndexType::int64 ? capture_as<std::int64_t>(device, problem, args, stream)
+                                                : capture_as<std::int32_t>(device, problem, args, stream);
 }
 
 }  // namespace sparsesmith

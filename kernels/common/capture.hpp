@@ -1,16 +1,19 @@
 #pragma once
 
-#include <optional>
-
-#include "core/device.hpp"
-#include "core/index_rows.hpp"
-#include "core/problem.hpp"
+#include "kernels/common/reference.hpp"
 
 namespace sparsesmith {
 
-/// Copies a sparse layer's indices from the device, waiting for `stream`: at most 65,536 rows and 32 million
-/// slots. Empty if they are no good to tune on: out of range, or all padding.
-std::optional<IndexRows> capture_indices(Device& device, const Problem& problem, const Args& args,
-                                         void* stream);
+/// What the sparse layers share: how their indices lie.
+class SparseLayerOperation : public Operation {
+ public:
+  std::vector<HostTensor> index_tensors(const Problem& problem, const IndexRows& indices) const override {
+    return padded_indices(problem, indices);
+  }
+
+  /// At most 65,536 rows and 32 million slots. Indices that are out of range, or all padding, are no good.
+  std::optional<IndexRows> capture(Device& device, const Problem& problem, const Args& args,
+                                   void* stream) const override;
+};
 
 }  // namespace sparsesmith

@@ -28,8 +28,7 @@ void pack(const Target& target, const Config& config, PackingWish wish, Plan& pl
   const Problem& problem = target.problem;
   if (target.device.kind == DeviceKind::cpu) return pack_on_host(problem, plan);
   const PackedLayout layout = layout_for(problem, config, wish);
-  plan.reserve(region::staged, {layout.bytes()});
-  plan.packed_bytes = layout.bytes();
+  plan.reserve_staging(region::staged, {layout.bytes()});
 
   const double touched = std::min(gathered_bytes(problem), table_bytes(problem) / 2);
   plan.steps.insert(plan.steps.begin(), {make_kernel(problem, "pack_rows", packing_header, threads),

@@ -66,8 +66,7 @@ void pack_rows(const Problem& problem, const Args& args, std::int64_t task) {
 
 void pack_on_host(const Problem& problem, Plan& plan) {
   const Kernel kernel = make_kernel(problem, "pack_on_host", "kernels/common/packed_table.h", 1);
-  plan.packed_bytes = host_layout(problem).bytes();
-  plan.reserve(region::staged, {plan.packed_bytes});
+  plan.reserve_staging(region::staged, {host_layout(problem).bytes()});
   plan.steps.insert(plan.steps.begin(),
                     {{.kernel = kernel,
                       .blocks = {1},

@@ -115,19 +115,10 @@ class TransformerReference {
   Expectation l0_, psqt_out_[2];
 };
 
-class DoubleTransformer final : public Operation {
+class DoubleTransformer final : public SparseLayerOperation {
  public:
   Extent saved_bytes(const Problem& problem) const override {
     return {transformer::header_bytes, (problem.width - problem.psqt) * 4};
-  }
-
-  std::vector<HostTensor> index_tensors(const Problem& problem, const IndexRows& indices) const override {
-    return padded_indices(problem, indices);
-  }
-
-  std::optional<IndexRows> capture(Device& device, const Problem& problem, const Args& args,
-                                   void* stream) const override {
-    return capture_indices(device, problem, args, stream);
   }
 
   Example example(const Problem& problem, const IndexRows& indices, ExampleOptions options) const override {

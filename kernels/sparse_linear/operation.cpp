@@ -26,20 +26,11 @@ Activated activate_exactly(Activation activation, Exact sum, double top) {
   return {{clipped * clipped, clipped * clipped}, 2 * clipped * inside};
 }
 
-class SparseLinear final : public Operation {
+class SparseLinear final : public SparseLayerOperation {
  public:
   Extent saved_bytes(const Problem& problem) const override {
     if (problem.activation == Activation::none) return {};
     return {0, problem.width * (problem.activation == Activation::squared_clipped_relu ? 4 : 1)};
-  }
-
-  std::vector<HostTensor> index_tensors(const Problem& problem, const IndexRows& indices) const override {
-    return padded_indices(problem, indices);
-  }
-
-  std::optional<IndexRows> capture(Device& device, const Problem& problem, const Args& args,
-                                   void* stream) const override {
-    return capture_indices(device, problem, args, stream);
   }
 
   Example example(const Problem& problem, const IndexRows& indices, ExampleOptions options) const override {

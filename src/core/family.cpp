@@ -28,7 +28,7 @@ std::int64_t scratch_allowance(const Problem& problem, std::int64_t rows) {
 
 bool is_within_allowance(const Plan& plan, const Problem& problem) {
   const auto holds_at = [&](std::int64_t rows) {
-    std::int64_t bytes = plan.workspace_bytes(rows, true) - plan.packed_bytes;
+    std::int64_t bytes = plan.workspace_bytes(rows, true);
     for (const int region : plan.staging) bytes -= plan.scratch[static_cast<std::size_t>(region)].at(rows);
     return bytes <= scratch_allowance(problem, rows);
   };

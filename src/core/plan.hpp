@@ -71,8 +71,7 @@ struct Plan {
   /// Set where the steps pass data through the saved state: its size, taken from the workspace when the
   /// caller saves nothing.
   Extent borrowed_state;
-  std::int64_t packed_bytes = 0;  ///< The part of the scratch that is a packed table, which has no limit.
-  std::vector<int> staging;       ///< The regions that hold rows on their way, which have no limit either.
+  std::vector<int> staging;  ///< The regions that have no limit: a packed table, or rows on their way.
   /// Memory that outlives a launch, in the saved state's slot: a table in this plan's own layout.
   std::int64_t kept_bytes = 0;
 
