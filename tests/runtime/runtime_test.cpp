@@ -24,6 +24,7 @@ struct Script {
   std::string compiler = "nvrtc 13.0";
   std::atomic<int> compiles = 0, launches = 0;
   std::vector<std::string> loaded;
+  bool waits = false;
 };
 
 class ScriptedGpu final : public CpuDevice {
@@ -40,13 +41,27 @@ class ScriptedGpu final : public CpuDevice {
 
   std::unique_ptr<Executable> load(const Plan&, const Binaries& binaries) override {
     for (const auto& binary : binaries) script_.loaded.push_back(binary->image);
-    Plan counting;
-    counting.steps.push_back(
-        {.blocks = {1}, .host = [this](const Args&, std::int64_t) { ++script_.launches; }});
-    return CpuDevice::load(counting, {});
+    return std::make_unique<Counting>(script_);
   }
 
+  std::unique_ptr<Stopwatch> stopwatch() override { return std::make_unique<TenMicroseconds>(); }
+
  private:
+  struct Counting final : Executable {
+    explicit Counting(Script& script) : script(script) {}
+    void enqueue(const Args&, void*, bool) const override { ++script.launches; }
+    bool waits() const override { return script.waits; }
+    Resources resources() const override { return {}; }
+
+    Script& script;
+  };
+
+  struct TenMicroseconds final : Stopwatch {
+    void start(void*) override {}
+    void stop(void*) override {}
+    std::optional<double> read() override { return 10; }
+  };
+
   Script& script_;
 };
 
@@ -86,6 +101,18 @@ class RuntimeTest : public testing::Test {
   std::vector<std::string> warnings_;
   std::vector<int> indices_ = std::vector<int>(std::size_t{16} * 20000, 7);
 };
+
+TEST_F(RuntimeTest, ALiveTimeHasTheChargeForWaitingThatATunedOneHas) {
+  for (const bool waits : {false, true}) {
+    script_.waits = waits;
+    const auto runtime = start(Mode::off);
+    launch(*runtime);
+    EXPECT_EQ(runtime->activity(0)->second.time_us, 0) << "nothing has been timed yet";
+    runtime->set_timing(1);
+    launch(*runtime);
+    EXPECT_EQ(runtime->activity(0)->second.time_us, waits ? 210 : 10);
+  }
+}
 
 TEST_F(RuntimeTest, RoutesAreTakenInOrder) {
   add_winner(600, nullptr, 86);
