@@ -25,7 +25,9 @@ std::vector<LiveTiming> Store::live() const {
       "SELECT device, problem, config, route, launches, batch, time_us, samples, bytes FROM live ORDER BY "
       "id");
   while (row.next()) {
-    all.push_back({row.bytes(0), stored_problem(row.bytes(1), connection_), row.bytes(2), row.bytes(3),
+    const auto problem = stored_problem(row.bytes(1), connection_);
+    if (!problem) continue;
+    all.push_back({row.bytes(0), *problem, row.bytes(2), row.bytes(3),
                    row.integer(4), row.real(5), row.real(6), row.integer(7), row.real(8)});
   }
   return all;

@@ -17,11 +17,15 @@ void find_unreadable_rows(const sql::Connection& connection, Visit visit) {
       }
     }
   };
-  const auto check_problem = [](const sql::Statement& row) { Problem::parse(row.bytes(1)); };
+  const auto check_problem = [](const sql::Statement& row) {
+    if (!Problem::is_from_later_release(row.bytes(1))) Problem::parse(row.bytes(1));
+  };
   scan("runs", "shape || ' bucket=' || bucket", check_problem);
   scan("misses", "problem", check_problem);
   scan("live", "problem", check_problem);
-  scan("trials", "status", [](const sql::Statement& row) { parse_verdict(row.bytes(1)); });
+  scan("trials", "status", [](const sql::Statement& row) {
+    if (!is_later_verdict(row.bytes(1))) parse_verdict(row.bytes(1));
+  });
   scan("cubins", "source, image, checksum", [](const sql::Statement& row) {
     require(digest(row.bytes(1) + row.bytes(2)) == row.bytes(3), "cubin {} is damaged",
             excerpt(row.bytes(1)));
@@ -45,6 +49,16 @@ std::vector<std::string> Store::integrity_problems() const {
   return problems;
 }
 
+std::int64_t Store::rows_from_later_release() const {
+  std::int64_t count = 0;
+  for_each_file([&](const sql::Connection& file, std::int64_t) {
+    auto row = file.query(
+        "SELECT shape || ' bucket=' || bucket FROM runs UNION ALL SELECT problem FROM misses UNION ALL SELECT problem FROM live");
+    while (row.next()) count += Problem::is_from_later_release(row.bytes(0)) ? 1 : 0;
+  });
+  return count;
+}
+
 void Store::remove_unreadable_rows() {
   atomically([&] {
     std::vector<std::pair<std::string, std::int64_t>> rows;
@@ -64,16 +78,18 @@ void Store::remove_winner(const Winner& winner) {
   atomically([&] { connection_.run("DELETE FROM winners WHERE run = ?", winner.run.id); });
 }
 
-void Store::remove_history(const std::set<std::string>& sources_in_use, std::int64_t now) {
+void Store::remove_history(const std::optional<std::set<std::string>>& sources_in_use, std::int64_t now) {
   constexpr std::int64_t month = std::int64_t{30} * 24 * 3600;
   atomically([&] {
-    connection_.run(
-        "DELETE FROM runs WHERE id NOT IN (SELECT run FROM winners) AND (finished OR started_at < ?)",
-        now - month);
+    for (const Run& run : runs()) {
+      if (run.finished || run.started_at < now - month)
+        connection_.run("DELETE FROM runs WHERE id = ? AND id NOT IN (SELECT run FROM winners)", run.id);
+    }
+    if (!sources_in_use) return;
     std::vector<std::string> unused;
     for (auto row = connection_.query("SELECT source FROM cubins WHERE saved_at < ?", now - month);
          row.next();) {
-      if (!sources_in_use.contains(row.bytes(0))) unused.push_back(row.bytes(0));
+      if (!sources_in_use->contains(row.bytes(0))) unused.push_back(row.bytes(0));
     }
     for (const std::string& source : unused) connection_.run("DELETE FROM cubins WHERE source = ?", source);
   });

@@ -1,5 +1,7 @@
 #include "db/schema.hpp"
 
+#include <sys/stat.h>
+
 #include <filesystem>
 
 #include "core/error.hpp"
@@ -157,6 +159,9 @@ sql::Connection open_cache(const std::string& path, Access access, int wait_ms,
   };
   if (access == Access::write) {
     fs::create_directories(fs::path(path).parent_path(), ignored);
+    // SQLite would make the file with mode 0644 whatever the umask, so that a group could not share it. mknod
+    // makes it without a descriptor, whose closing would drop the locks of this process's other connections.
+    mknod(path.c_str(), S_IFREG | 0666, 0);
   } else if (fs::status(path, ignored).type() == fs::file_type::not_found) {
     return in_memory(nullptr);
   }

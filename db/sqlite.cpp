@@ -35,6 +35,7 @@ Connection::Connection(std::string path, Mode mode, int wait_ms)
   const int status = sqlite3_open_v2(file.c_str(), &handle, flags, nullptr);
   handle_.reset(handle);
   check(status);
+  is_open_ = true;
   sqlite3_busy_timeout(handle, wait_ms);
   // The file may have come from anyone.
   sqlite3_db_config(handle, SQLITE_DBCONFIG_DEFENSIVE, 1, nullptr);
@@ -46,8 +47,14 @@ Connection::Connection(std::string path, Mode mode, int wait_ms)
 
 void Connection::check(int status) const {
   if (status == SQLITE_OK || status == SQLITE_ROW || status == SQLITE_DONE) return;
-  fail(Failure::store, "cannot use the cache {}: {}. {}", path_,
-       handle_ ? sqlite3_errmsg(handle_.get()) : sqlite3_errstr(status), advice_for(status));
+  const std::string cause = handle_ ? sqlite3_errmsg(handle_.get()) : sqlite3_errstr(status);
+  int has_moved = 0;
+  if (is_open_) sqlite3_file_control(handle_.get(), "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
+  if (has_moved != 0) {
+    fail(Failure::store, "the cache {} was deleted, moved or replaced while it was in use. Run the command again",
+         path_);
+  }
+  fail(Failure::store, "cannot use the cache {}: {}. {}", path_, cause, advice_for(status));
 }
 
 void Connection::run_script(const std::string& sql) const {

@@ -96,6 +96,7 @@ class Connection {
 
   std::string path_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> handle_;
+  bool is_open_ = false;  ///< SQLite gives a handle even where it could not open the file.
 };
 
 /// Rolls back unless committed. A writer takes its lock at once: SQLite may skip the busy wait when a

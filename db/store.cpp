@@ -21,12 +21,15 @@ std::string facts_text(const Run& run) {
   return lines;
 }
 
-Run read_run(const sql::Statement& row, const sql::Connection& connection) {
+/// Nothing for a later release's run.
+std::optional<Run> read_run(const sql::Statement& row, const sql::Connection& connection) {
+  const auto problem = stored_problem(text("{} bucket={}", row.bytes(4), row.integer(5)), connection);
+  if (!problem) return std::nullopt;
   Run run{.id = row.integer(0),
           .uid = row.bytes(1),
           .device = row.bytes(2),
           .compiler = row.bytes(3),
-          .problem = stored_problem(text("{} bucket={}", row.bytes(4), row.integer(5)), connection),
+          .problem = *problem,
           .batch = row.integer(6),
           .preset = row.bytes(7),
           .workload = row.bytes(8),
@@ -55,7 +58,7 @@ std::vector<Run> select_runs(const sql::Connection& connection, std::string_view
   std::vector<Run> runs;
   for (auto row = connection.query(text("SELECT {} FROM runs {}", run_columns, rest), values...);
        row.next();) {
-    runs.push_back(read_run(row, connection));
+    if (auto run = read_run(row, connection)) runs.push_back(std::move(*run));
   }
   return runs;
 }
@@ -70,7 +73,9 @@ std::vector<Winner> select_winners(const sql::Connection& connection, std::strin
   constexpr int at = run_column_count;
   std::vector<Winner> winners;
   for (auto row = connection.query(query, values...); row.next();) {
-    winners.push_back({read_run(row, connection), row.bytes(at), row.bytes(at + 1), read_timing(row, at + 2),
+    auto run = read_run(row, connection);
+    if (!run) continue;
+    winners.push_back({std::move(*run), row.bytes(at), row.bytes(at + 1), read_timing(row, at + 2),
                        row.real(at + 5), row.real(at + 6), row.bytes(at + 7)});
   }
   return winners;
@@ -82,10 +87,11 @@ std::int64_t now() {
 
 }  // namespace
 
-Problem stored_problem(const std::string& key, const sql::Connection& connection) {
+std::optional<Problem> stored_problem(const std::string& key, const sql::Connection& connection) {
   try {
     return Problem::parse(key);
   } catch (const Error& error) {
+    if (Problem::is_from_later_release(key)) return std::nullopt;
     fail(Failure::store, "the cache {} holds a damaged row: {}. Run `sparsesmith db check`",
          connection.path(), error.what());
   }
@@ -177,6 +183,7 @@ std::vector<Trial> Store::trials(std::int64_t run) const {
                      "elapsed_s, log FROM trials WHERE run = ? ORDER BY id",
                      is_layered ? run % ids_in_a_file : run);
   while (row.next()) {
+    if (is_later_verdict(row.bytes(2))) continue;
     trials.push_back({row.bytes(0), row.bytes(1), parse_verdict(row.bytes(2)), read_timing(row, 3),
                       Resources{row.small_integer(6), row.small_integer(7), row.integer(8), row.real(9)},
                       row.real(10), row.bytes(11)});
@@ -274,8 +281,8 @@ std::vector<Miss> Store::misses() const {
   std::vector<Miss> misses;
   for (auto row = connection_.query("SELECT device, problem, batch, length(sample) FROM misses ORDER BY id");
        row.next();) {
-    misses.push_back(
-        {row.bytes(0), stored_problem(row.bytes(1), connection_), row.integer(2), row.integer(3) > 0});
+    if (const auto problem = stored_problem(row.bytes(1), connection_))
+      misses.push_back({row.bytes(0), *problem, row.integer(2), row.integer(3) > 0});
   }
   return misses;
 }

@@ -11,8 +11,9 @@
 
 namespace sparsesmith {
 
-/// Throws, saying what to do, if the key in a stored row is damaged.
-Problem stored_problem(const std::string& key, const sql::Connection& connection);
+/// Nothing if a later release stored the row, which is then skipped and kept. Throws, saying what to do, if the
+/// key is damaged.
+std::optional<Problem> stored_problem(const std::string& key, const sql::Connection& connection);
 
 /// The cache file. Every write is one transaction. A Store belongs to one thread and must not be alive
 /// across a fork, so launches open one only for as long as they need it.
@@ -75,11 +76,14 @@ class Store {
 
   /// What SQLite finds wrong with the file, and the rows that cannot be read back.
   std::vector<std::string> integrity_problems() const;
+  /// The runs, misses and live timings whose problems this release does not know.
+  std::int64_t rows_from_later_release() const;
   void remove_unreadable_rows();
   void remove_winner(const Winner& winner);
   /// Removes the runs behind no winner, and the cubins that no winner uses. What is under a month old stays
-  /// if it may still serve: an unfinished run, or the cubin of a default.
-  void remove_history(const std::set<std::string>& sources_in_use, std::int64_t now);
+  /// if it may still serve: an unfinished run, or the cubin of a default. A later release's runs stay, and so
+  /// do all cubins if it is not known which are in use.
+  void remove_history(const std::optional<std::set<std::string>>& sources_in_use, std::int64_t now);
   /// Gives the freed space back to the file system.
   void compact();
 

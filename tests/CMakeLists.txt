@@ -3,6 +3,14 @@ find_package(GTest REQUIRED)
 # Tests are built for a quick compile: the code under test is in the optimised layers.
 set(CMAKE_CXX_FLAGS_RELEASE "-O0")
 
+# A build under ThreadSanitizer has only the threaded tests, which spares it most of the compiling.
+if(SPARSESMITH_THREAD_SANITIZER)
+  add_executable(thread_tests runtime/threads_test.cpp support/devices.cpp support/files.cpp support/records.cpp)
+  target_compile_definitions(thread_tests PRIVATE SPARSESMITH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_link_libraries(thread_tests PRIVATE sparsesmith_runtime sparsesmith GTest::gmock GTest::gtest_main)
+  return()
+endif()
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources} kernels/contract.cpp kernels/contract_cases.cpp)
 target_link_libraries(test_support PUBLIC sparsesmith_cli ZLIB::ZLIB GTest::gmock GTest::gtest)

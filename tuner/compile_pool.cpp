@@ -1,10 +1,17 @@
 #include "tuner/compile_pool.hpp"
 
+#include <system_error>
+
 namespace sparsesmith {
 
 CompilePool::CompilePool(Device& device, int threads, ActivityLog& activity)
     : device_(device), activity_(activity) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { work(); });
+  threads_.reserve(static_cast<std::size_t>(threads));
+  try {
+    for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { work(); });
+  } catch (const std::system_error&) {
+    return;  // The process is at its limit of threads or memory, so fewer threads compile.
+  }
 }
 
 CompilePool::~CompilePool() {

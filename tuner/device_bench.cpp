@@ -1,5 +1,7 @@
 #include "tuner/device_bench.hpp"
 
+#include <algorithm>
+
 #include "core/error.hpp"
 
 namespace sparsesmith {
@@ -23,10 +25,10 @@ std::string DeviceBench::verify(const Loaded& loaded) {
                                                                    : fixture_.verify(partner, &loaded);
 }
 
-void DeviceBench::judge(const Plan& plan, Trial& trial) {
+void DeviceBench::judge(const Plan& plan, bool may_spill, Trial& trial) {
   Loaded loaded = pool_.load(plan, subject(trial.config));
   trial.resources = loaded.executable->resources();
-  if (trial.resources.local_bytes > 0) {
+  if (trial.resources.local_bytes > 0 && !may_spill) {
     trial.verdict = Verdict::spills;
     trial.log = text("uses {} bytes of local memory a thread", trial.resources.local_bytes);
     return;
@@ -51,7 +53,7 @@ Trial DeviceBench::admit(const Config& config) {
   trial.config = config.text();
   trial.source = sources_.fingerprint(plan);
   try {
-    judge(plan, trial);
+    judge(plan, std::ranges::count(insisted_, config) > 0, trial);
   } catch (const Error& error) {
     if (error.kind() == Failure::device_lost || error.kind() == Failure::unavailable) throw;
     trial.verdict = error.kind() == Failure::compile         ? Verdict::compile_error

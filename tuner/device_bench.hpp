@@ -18,6 +18,9 @@ class DeviceBench final : public Bench {
   DeviceBench(const Catalog& catalog, const Sources& sources, CompilePool& pool, Fixture& fixture,
               ActivityLog& activity, std::optional<Loaded> partner);
 
+  /// These configs are timed even if they spill registers.
+  void insist_on(std::vector<Config> configs) { insisted_ = std::move(configs); }
+
   void expect(const Config& config) override;
   Trial admit(const Config& config) override;
   std::vector<double> time(int first, int count) override;
@@ -30,7 +33,7 @@ class DeviceBench final : public Bench {
     return {catalog_.target().problem.direction, std::move(config)};
   }
   std::string verify(const Loaded& loaded);
-  void judge(const Plan& plan, Trial& trial);
+  void judge(const Plan& plan, bool may_spill, Trial& trial);
 
   const Catalog& catalog_;
   const Sources& sources_;
@@ -39,6 +42,7 @@ class DeviceBench final : public Bench {
   ActivityLog& activity_;
   std::optional<Loaded> partner_, sound_;
   std::string sound_config_;
+  std::vector<Config> insisted_;
 };
 
 /// Plans that run one after another and are timed as one.

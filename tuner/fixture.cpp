@@ -9,7 +9,7 @@
 namespace sparsesmith {
 namespace {
 
-constexpr std::int64_t guard_words = 1024;
+constexpr std::int64_t guard_words = 1024, guard_bytes = 4 * guard_words;
 
 }  // namespace
 
@@ -59,7 +59,7 @@ Buffer Fixture::allocate(std::int64_t bytes) {
 void Fixture::set_up(const Loaded& loaded) {
   if (loaded.plan.kept_bytes == 0 || *loaded.kept) return;
   *loaded.kept = allocate_guarded(loaded.plan.kept_bytes).buffer;
-  kept_.emplace_back(*loaded.kept, loaded.plan.kept_bytes + guard_words * 4);
+  kept_.emplace_back(*loaded.kept, loaded.plan.kept_bytes + guard_bytes);
   loaded.executable->set_up(launch(loaded, 0).args, nullptr);
   device_.synchronise();
 }
@@ -110,7 +110,7 @@ void Fixture::add_output(const Expectation& expectation, Args& args) {
 
 Fixture::Guarded Fixture::allocate_guarded(std::int64_t bytes) {
   bytes = round_up(bytes, 4);
-  Guarded memory{allocate(bytes + guard_words * 4), bytes};
+  Guarded memory{allocate(bytes + guard_bytes), bytes};
   poison(memory);
   return memory;
 }
@@ -128,16 +128,33 @@ void Fixture::poison(Direction direction) {
   }
 }
 
-bool Fixture::wrote_past(const Guarded& memory, std::int64_t bytes) {
-  const char* end = static_cast<const char*>(memory.buffer.get()) + bytes;
-  return device_.compare({end, guard_words, 0, 0, 0, 1, nullptr, nullptr, 1, element::float32}).count > 0;
+bool Fixture::wrote_past(const void* memory, std::int64_t bytes, std::int64_t more_bytes) {
+  const char* end = static_cast<const char*>(memory) + round_up(bytes, 4);
+  return device_.compare({end, guard_words + more_bytes / 4, 0, 0, 0, 1, nullptr, nullptr, 1, element::float32}).count > 0;
 }
 
-void Fixture::reserve(const Plan& plan) {
-  const std::int64_t bytes = plan.workspace_bytes(batches_.front().rows, true);
+std::string Fixture::broken_guard(const Plan& plan, const Args& args) {
+  if (wrote_past(workspace_.buffer.get(), 0)) return "wrote before its workspace";
+  for (std::size_t region = 0; region < plan.scratch.size(); ++region) {
+    const std::int64_t bytes = plan.scratch[region].at(args.rows);
+    if (wrote_past(args.scratch[region], bytes, round_up(bytes, Plan::region_alignment) - bytes))
+      return text("wrote past region {} of its workspace", region);
+  }
+  const void* state = args.data[saved_slot];
+  if (plan.kept_bytes > 0) return wrote_past(state, plan.kept_bytes) ? "wrote past its kept memory" : "";
+  const bool is_borrowed = state != nullptr && state != saved_.buffer.get();
+  return wrote_past(saved_.buffer.get(), saved_.bytes) ||
+                 (is_borrowed && wrote_past(state, plan.borrowed_state.at(args.rows)))
+             ? "wrote past the saved state"
+             : "";
+}
+
+void Fixture::reserve(const Plan& plan, bool has_saved) {
+  const std::int64_t bytes =
+      plan.workspace_bytes(batches_.front().rows, has_saved) + (std::ssize(plan.scratch) + 1) * guard_bytes;
   if (bytes <= workspace_.bytes) return;
   // The old workspace goes only once the new one is there, so a failure here costs one candidate.
-  const std::int64_t freed = workspace_.bytes + guard_words * 4;
+  const std::int64_t freed = workspace_.bytes + guard_bytes;
   workspace_ = allocate_guarded(bytes);
   used_bytes_ -= freed;
 }
@@ -145,8 +162,12 @@ void Fixture::reserve(const Plan& plan) {
 Launch Fixture::launch(const Loaded& loaded, int batch) const {
   Launch launch{loaded.executable.get(), batches_[static_cast<std::size_t>(batch) % batches_.size()]};
   if (*loaded.kept) launch.args.data[saved_slot] = loaded.kept->get();
-  loaded.plan.bind(launch.args, workspace_.buffer.get());
+  bind(loaded.plan, launch.args);
   return launch;
+}
+
+void Fixture::bind(const Plan& plan, Args& args) const {
+  plan.bind(args, workspace_.buffer.get(), guard_bytes);
 }
 
 std::string Fixture::describe_mismatch(const Output& output, const Mismatches& mismatches, float scale) {
@@ -185,9 +206,7 @@ std::string Fixture::run_and_compare(const Plan& plan, const Launch& launch, Dir
     if (const Mismatches found = device_.compare(scaled); found.count > 0)
       return describe_mismatch(output, found, scale);
   }
-  if (wrote_past(workspace_, plan.workspace_bytes(launch.args.rows, true))) return "wrote past its workspace";
-  if (wrote_past(saved_, saved_.bytes)) return "wrote past the saved state";
-  return {};
+  return broken_guard(plan, launch.args);
 }
 
 std::string Fixture::verify(const Loaded* forward, const Loaded* backward) {

@@ -37,10 +37,13 @@ class Fixture {
   bool has_saved_state() const { return saved_.bytes > 0; }
 
   /// Makes room for the plan's scratch memory. Launches made earlier are no longer valid.
-  void reserve(const Plan& plan);
+  void reserve(const Plan& plan, bool has_saved = true);
 
   /// Batches rotate: any `batch` from 0 up is valid. The plan must have been reserved for.
   Launch launch(const Loaded& loaded, int batch) const;
+
+  /// Points the scratch regions into the workspace again, after a change to the rows or the saved state.
+  void bind(const Plan& plan, Args& args) const;
 
   /// Poisons outputs, saved state and scratch memory, runs the passes and compares with the reference.
   /// Gives what is wrong, or nothing. Either pass may be null, but a saved state needs the forward pass.
@@ -73,7 +76,9 @@ class Fixture {
   void add_output(const Expectation& expectation, Args& args);
   Guarded allocate_guarded(std::int64_t bytes);
   void poison(const Guarded& memory);
-  bool wrote_past(const Guarded& memory, std::int64_t bytes);
+  /// Looks at the guard words after `bytes`, and at `more_bytes` of padding with them.
+  bool wrote_past(const void* memory, std::int64_t bytes, std::int64_t more_bytes = 0);
+  std::string broken_guard(const Plan& plan, const Args& args);
   std::string describe_mismatch(const Output& output, const Mismatches& mismatches, float scale);
 
   Device& device_;

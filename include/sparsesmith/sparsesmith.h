@@ -19,7 +19,7 @@ typedef enum sparsesmith_status {
   SPARSESMITH_OK = 0,
   SPARSESMITH_INVALID_ARGUMENT = 1,
   SPARSESMITH_WORKSPACE_TOO_SMALL = 2,
-  SPARSESMITH_BAD_INDEX = 3,   /* On a GPU this concerns an earlier launch, and the call launched nothing. */
+  SPARSESMITH_BAD_INDEX = 3,   /* On a GPU this concerns this thread's earlier launch; nothing new ran. */
   SPARSESMITH_UNAVAILABLE = 4, /* No driver, GPU or NVRTC. */
   SPARSESMITH_OUT_OF_MEMORY = 5,
   SPARSESMITH_FAILED = 6
@@ -72,11 +72,18 @@ SPARSESMITH_API void sparsesmith_runtime_destroy(sparsesmith_runtime* runtime);
 /* The mode in force, never SPARSESMITH_MODE_FROM_ENVIRONMENT. */
 SPARSESMITH_API int32_t sparsesmith_runtime_mode(const sparsesmith_runtime* runtime);
 
+/* 0 if SPARSESMITH_LOG turns warnings off, so that a binding can hold back its own too. */
+SPARSESMITH_API int32_t sparsesmith_runtime_warns(const sparsesmith_runtime* runtime);
+
 /* Makes launches look for their winners again, as after a tune. Workspace sizes may change. */
 SPARSESMITH_API sparsesmith_status sparsesmith_runtime_reload(sparsesmith_runtime* runtime);
 
-/* SPARSESMITH_BAD_INDEX if a finished launch on `device` met one. It does not wait: synchronise first. */
+/* SPARSESMITH_BAD_INDEX if a finished launch on `device` met one. It does not wait: synchronise first. It
+ * leaves alone the launches of other running threads that have called this function themselves. */
 SPARSESMITH_API sparsesmith_status sparsesmith_check(sparsesmith_runtime* runtime, int32_t device);
+
+/* The same, for the calling thread's launches alone. */
+SPARSESMITH_API sparsesmith_status sparsesmith_check_thread(sparsesmith_runtime* runtime, int32_t device);
 
 /* What a launch will run, and why. The strings live as long as the runtime. */
 typedef struct sparsesmith_choice {
@@ -108,7 +115,7 @@ typedef struct sparsesmith_activity {
   double gigabytes_per_second; /* Of table rows, for rows as long as those tuned on; 0 for a default. */
 } sparsesmith_activity;
 
-/* `index` counts from 0, in the order in which the passes were prepared. */
+/* `index` counts from 0, in the order in which the passes were prepared. The newest 4,096 are kept. */
 SPARSESMITH_API sparsesmith_status sparsesmith_runtime_activity(sparsesmith_runtime* runtime, int64_t index,
                                                                 sparsesmith_activity* activity);
 

@@ -91,6 +91,7 @@ class Launcher {
   }
 
   void check(int device) const { throw_if_failed(sparsesmith_check(get(), device)); }
+  void check_thread(int device) const { throw_if_failed(sparsesmith_check_thread(get(), device)); }
   void reload() const { throw_if_failed(sparsesmith_runtime_reload(get())); }
 
   void set_timing(int period) const { throw_if_failed(sparsesmith_runtime_set_timing(get(), period)); }

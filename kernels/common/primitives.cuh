@@ -55,6 +55,16 @@ SPARSESMITH_DEVICE void scale(Floats<V>& v, float factor) {
   for (int i = 0; i < V; ++i) v.at[i] *= factor;
 }
 
+/// `sum` plus the signed low half of `word`, in one instruction. NVRTC before 12.3 has no __dp2a_lo.
+SPARSESMITH_DEVICE int add_low_half(int sum, int word) {
+#ifdef __CUDA_ARCH__
+  asm("dp2a.lo.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(word), "r"(1));
+  return sum;
+#else
+  return sum + static_cast<short>(word);
+#endif
+}
+
 /// `sum += term` under a predicate, where the compiler would add and then select.
 template <int V>
 SPARSESMITH_DEVICE void add_unless(bool skip, Floats<V>& sum, const Floats<V>& term) {

@@ -74,11 +74,7 @@ struct RowSum<P, V, element::int16> {
 #pragma unroll
     for (int i = 0; i < V; ++i) {
       const int word = static_cast<int>(row.at[i / 2]);
-#ifdef __CUDA_ARCH__
-      steps[i] = i % 2 == 0 ? __dp2a_lo(word, 1, steps[i]) : steps[i] + (word >> 16);
-#else
-      steps[i] += i % 2 == 0 ? static_cast<short>(word) : word >> 16;
-#endif
+      steps[i] = i % 2 == 0 ? add_low_half(steps[i], word) : steps[i] + (word >> 16);
     }
   }
 

@@ -50,7 +50,7 @@ Config LinearPlan::config_for(const Problem& problem) const {
 void LinearPlan::add_product(Operand left, Operand right, Operand result, std::optional<int> bias_slot) {
   plan.steps.back().products.push_back({left, right, result, bias_slot, problem_.dtype,
                                         problem_.embedding.tf32, problem_.alignment,
-                                        region::product_workspace, workspace_bytes_});
+                                        region::product_workspace, workspace_bytes_, problem_.most_rows()});
 }
 
 void LinearPlan::project(int result) {

@@ -7,13 +7,15 @@ import struct
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from ._paths import LIBRARY, nvrtc_folders
+from ._paths import LIBRARY, nvrtc_folders, pin_cache_paths
 
 CPU = -1
 FORWARD, BACKWARD = 0, 1
 
 _INVALID_ARGUMENT, _WORKSPACE_TOO_SMALL, _BAD_INDEX, _OUT_OF_MEMORY = 1, 2, 3, 5
+_MOST_PASSES = 4096
 _MODES = (None, "cached", "tune", "frozen", "off")
 ROUTES = ("winner", "nearest-batch", "older-source", "default")
 
@@ -76,7 +78,7 @@ class ChoiceStruct(ctypes.Structure):
             tuned_time_us=self.tuned_time_us or None,
             workspace_bytes=self.workspace_bytes,
         )
-        _process.choices[choice.device, choice.problem] = choice
+        _keep(_process.choices, (choice.device, choice.problem), choice)
         return choice
 
 
@@ -97,10 +99,19 @@ class _Process:
 
 
 _process = _Process()
+pin_cache_paths()
+
+
+def _keep(memory: dict[Any, Any], key: Hashable, value: object) -> None:
+    """Forgets the oldest entry beyond as many passes as the library remembers."""
+    with _process.lock:
+        memory[key] = value
+        if len(memory) > _MOST_PASSES:
+            del memory[next(iter(memory))]
 
 
 def _start_afresh() -> None:
-    # Another thread may have held the old runtime's locks at the fork.
+    # The parent's launches are not the child's to report, and another thread may have held our lock.
     global _process
     _process = _Process()
 
@@ -118,6 +129,7 @@ def _runtime() -> ctypes.c_void_p:
     if _process.runtime is None:
         with _process.lock:
             if _process.runtime is None:
+                pin_cache_paths()
                 options = _Options(ctypes.sizeof(_Options), None, os.fsencode(nvrtc_folders()))
                 created = ctypes.c_void_p()
                 _raise_if_failed(
@@ -159,15 +171,24 @@ def mode() -> str | None:
     return _MODES[int(_library.sparsesmith_runtime_mode(_runtime()))]
 
 
+def warns() -> bool:
+    return bool(_library.sparsesmith_runtime_warns(_runtime()))
+
+
 def reload() -> None:
     """Makes launches look for their winners again, as after a tune in another process."""
     call("sparsesmith_runtime_reload")
-    _process.workspaces.clear()
-    _process.choices.clear()
+    with _process.lock:
+        _process.workspaces.clear()
+        _process.choices.clear()
 
 
 def check(device: int) -> None:
     call("sparsesmith_check", device)
+
+
+def check_thread(device: int) -> None:
+    call("sparsesmith_check_thread", device)
 
 
 def choices() -> list[Choice]:
@@ -199,7 +220,7 @@ class Operation:
         found = ChoiceStruct()
         _raise_if_failed(self._prepare(_runtime(), self.pack(head, tail), direction, 1, ctypes.byref(found)))
         choice = found.remember(head[0], direction)
-        _process.workspaces[key] = choice.workspace_bytes
+        _keep(_process.workspaces, key, choice.workspace_bytes)
         return choice
 
     def launch(self, direction: int, head: Sequence[int], workspace: int, size: int, tail: Tail) -> bool:

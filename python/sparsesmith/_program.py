@@ -27,7 +27,8 @@ def tune(**flags: str | float | bool | os.PathLike[str] | Sequence[str] | None) 
         elif value is not None and value is not False:
             for item in value if isinstance(value, list | tuple) else [value]:
                 command += [flag, str(item)]
-    result = subprocess.run(command, env=environment(), stdout=subprocess.PIPE, text=True, check=False)
+    ending_with_us = [*command, f"--parent={os.getpid()}"]
+    result = subprocess.run(ending_with_us, env=environment(), stdout=subprocess.PIPE, text=True, check=False)
     if result.returncode != 0:
         kind = ValueError if result.returncode == 2 else _native.SparsesmithError
         raise kind(

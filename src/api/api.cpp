@@ -23,9 +23,9 @@ sparsesmith_status prepare(sparsesmith_runtime* runtime, const Struct* args, int
     const Call call = make_call(args, static_cast<Direction>(direction), Purpose::prepare);
     const bool has_indices = call.args.data[slot::indices] != nullptr &&
                              (call.problem.views() == 1 || call.args.data[slot::second_indices] != nullptr);
-    const Prepared& prepared =
+    const PreparedPointer prepared =
         non_null(runtime, "runtime").prepare(call, indices_are_ready != 0 && has_indices);
-    give(choice, choice_of(prepared.on(call.stream), size, prepared.workspace_bytes(call.args)));
+    give(choice, choice_of(prepared->on(call.stream), size, prepared->workspace_bytes(call.args)));
   });
 }
 
@@ -74,6 +74,7 @@ sparsesmith_status sparsesmith_runtime_create(const sparsesmith_runtime_options*
 }
 
 void sparsesmith_runtime_destroy(sparsesmith_runtime* runtime) {
+  const sparsesmith::ForkGuard guard;
   if (runtime != nullptr) sparsesmith_runtime_save_activity(runtime);
   delete runtime;
 }
@@ -82,12 +83,24 @@ int32_t sparsesmith_runtime_mode(const sparsesmith_runtime* runtime) {
   return runtime == nullptr ? SPARSESMITH_MODE_OFF : static_cast<int32_t>(runtime->settings().mode) + 1;
 }
 
+int32_t sparsesmith_runtime_warns(const sparsesmith_runtime* runtime) {
+  return runtime != nullptr && runtime->settings().log_level >= sparsesmith::LogLevel::warn ? 1 : 0;
+}
+
 sparsesmith_status sparsesmith_runtime_reload(sparsesmith_runtime* runtime) {
   return guarded([&] { non_null(runtime, "runtime").reload(); });
 }
 
 sparsesmith_status sparsesmith_check(sparsesmith_runtime* runtime, int32_t device) {
-  return guarded([&] { non_null(runtime, "runtime").check(device); });
+  return guarded([&] {
+    if (auto* faults = non_null(runtime, "runtime").faults_on(device)) faults->check();
+  });
+}
+
+sparsesmith_status sparsesmith_check_thread(sparsesmith_runtime* runtime, int32_t device) {
+  return guarded([&] {
+    if (auto* faults = non_null(runtime, "runtime").faults_on(device)) faults->check_own();
+  });
 }
 
 sparsesmith_status sparsesmith_runtime_set_timing(sparsesmith_runtime* runtime, int32_t period) {
@@ -103,13 +116,13 @@ sparsesmith_status sparsesmith_runtime_activity(sparsesmith_runtime* runtime, in
     sparsesmith::require(index >= 0, "index is {}; it must be 0 or more", index);
     sparsesmith_activity filled{};
     filled.struct_size = sparsesmith::size_of(activity, "activity");
-    if (const auto found = non_null(runtime, "runtime").activity(static_cast<std::size_t>(index))) {
-      const auto& [prepared, live] = *found;
+    if (const auto prepared = non_null(runtime, "runtime").activity(static_cast<std::size_t>(index))) {
+      const sparsesmith::LiveTiming live = prepared->live_timing();
       const sparsesmith::Choice& choice = prepared->choice;
       filled = {filled.struct_size,
-                prepared->key.c_str(),
-                prepared->config.c_str(),
-                prepared->ordinal,
+                prepared->texts.key,
+                prepared->texts.config,
+                prepared->place.ordinal,
                 static_cast<int32_t>(choice.route),
                 live.launches,
                 live.samples,

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "api/calls.hpp"
+#include "runtime/fork_guard.hpp"
 
 struct sparsesmith_runtime : sparsesmith::Runtime {
   using Runtime::Runtime;
@@ -32,6 +33,7 @@ inline sparsesmith_status status_of(Failure kind) {
 
 template <class Work>
 sparsesmith_status guarded(Work work) {
+  const ForkGuard guard;
   try {
     work();
     return SPARSESMITH_OK;
@@ -69,9 +71,9 @@ inline sparsesmith_choice choice_of(const Prepared& prepared, std::uint64_t size
                                     std::int64_t workspace_bytes) {
   return {size,
           workspace_bytes,
-          prepared.config.c_str(),
-          prepared.reason.c_str(),
-          prepared.key.c_str(),
+          prepared.texts.config,
+          prepared.texts.reason,
+          prepared.texts.key,
           prepared.choice.winner ? prepared.choice.winner->timing.time_us : 0,
           static_cast<std::int32_t>(prepared.choice.route)};
 }

@@ -40,6 +40,7 @@ sparsesmith_status sparsesmith_tiered_table_create(sparsesmith_runtime* runtime,
 }
 
 void sparsesmith_served_table_destroy(sparsesmith_served_table* table) {
+  const sparsesmith::ForkGuard guard;
   delete table;
 }
 

@@ -1,4 +1,5 @@
 #include "cli/selection.hpp"
+#include "cli/vocabulary.hpp"
 #include "core/error.hpp"
 #include "report/json.hpp"
 #include "report/table.hpp"
@@ -15,7 +16,8 @@ Json json_of(const Measurement& measured) {
 std::array<std::vector<Candidate>, 2> admit_all(const Inspection& inspection, const Problem& problem,
                                                 const std::vector<std::string>& configs) {
   std::array<std::vector<Candidate>, 2> admitted;
-  for (const std::string& config : configs) {
+  for (const std::string& typed : configs) {
+    const std::string config = config_text_for(typed);
     bool legal = false;
     for (const Direction direction : problem.directions()) {
       if (auto candidate = inspection.complete(Config::parse(config), direction)) {

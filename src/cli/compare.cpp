@@ -67,6 +67,8 @@ int compare_command(const Invocation& invocation) {
   print(text("A: {}, {} winners\nB: {}, {} winners\n\n", files[0], first.size(), files[1], second.size()));
   print(shared == 0 ? "They share no problem.\n"
                     : text("{}\n{} shared, {} regression(s)\n", table.text(), shared, regressions));
+  require(shared > 0 || !invocation.options.fail_on_regression,
+          "--fail-on-regression compared nothing, since {} and {} share no problem", files[0], files[1]);
   return invocation.options.fail_on_regression && regressions > 0 ? 1 : 0;
 }
 

@@ -5,12 +5,21 @@
 #include "core/error.hpp"
 #include "report/results.hpp"
 #include "report/table.hpp"
+#include "runtime/caches.hpp"
 #include "runtime/choice.hpp"
 
 namespace sparsesmith::cli {
+namespace {
+
+/// Whether a winner that is not legal here could be another release's, and so is no damage.
+bool is_foreign(const Winner& winner, const Platform& platform) {
+  return platform.catalog(winner.run.problem, device_of(winner.run)).could_be_foreign(winner.config);
+}
+
+}  // namespace
 
 int db_list_command(const Invocation& invocation) {
-  const Store store = invocation.caches(invocation.read_access());
+  const Store store = invocation.stored_results(/*variable_may_be_absent=*/true);
   const std::vector<Winner> winners = store.winners();
   const std::vector<Miss> misses = store.misses();
   print(text("{}: {} winners, {} trials, {} misses\n", invocation.settings.cache_list(), winners.size(),
@@ -32,11 +41,16 @@ int db_list_command(const Invocation& invocation) {
 }
 
 int db_check_command(const Invocation& invocation) {
+  if (const std::string absence = absence_of(invocation.settings.db_path); !absence.empty()) {
+    require(!invocation.settings.db_is_named, "{}", absence);
+    print(text("{}, so nothing was checked\n", absence));
+    return 0;
+  }
   const Store store(invocation.settings.db_path, invocation.read_access());
   std::vector<std::string> problems = store.integrity_problems();
   try {
     for (const Winner& winner : store.winners()) {
-      if (candidate_of(winner, invocation.platform)) continue;
+      if (candidate_of(winner, invocation.platform) || is_foreign(winner, invocation.platform)) continue;
       problems.push_back(
           text("the winner {} of {} is not a legal config", excerpt(winner.config), title_of(winner.run)));
     }
@@ -54,7 +68,8 @@ int db_check_command(const Invocation& invocation) {
 
 int db_prune_command(const Invocation& invocation) {
   const std::string& path = invocation.settings.db_path;
-  if (!std::filesystem::exists(path)) {
+  if (const std::string absence = absence_of(path); !absence.empty()) {
+    require(!invocation.is_cache_flagged(), "{}", absence);
     print(text("{}: nothing to prune\n", path));
     return 0;
   }
@@ -63,15 +78,18 @@ int db_prune_command(const Invocation& invocation) {
   const std::int64_t trials = store.trial_count();
   store.atomically([&] {
     store.remove_unreadable_rows();
-    std::set<std::string> in_use;
+    // Which cubins another release's winners use cannot be known here.
+    std::optional<std::set<std::string>> in_use;
+    if (store.rows_from_later_release() == 0) in_use.emplace();
     for (const Winner& winner : store.winners()) {
       const auto candidate = candidate_of(winner, invocation.platform);
-      if (!candidate) {
+      if (!candidate && is_foreign(winner, invocation.platform)) {
+        in_use.reset();
+      } else if (!candidate) {
         store.remove_winner(winner);
-        continue;
+      } else if (in_use) {
+        for (const Step& step : candidate->plan.steps) in_use->insert(invocation.platform.sources->fingerprint(step.kernel));
       }
-      for (const Step& step : candidate->plan.steps)
-        in_use.insert(invocation.platform.sources->fingerprint(step.kernel));
     }
     store.remove_history(in_use, std::time(nullptr));
   });

@@ -37,6 +37,8 @@ struct Options {
   bool keep_failures = false, noisy = false, backward = false;
   std::vector<std::string> pins;
 
+  int parent = 0;  ///< The process that started this tune, and with which it must end.
+
   /// Set when `tune` starts a copy of itself to do one problem.
   struct Worker {
     std::string problem;

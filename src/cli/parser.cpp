@@ -2,8 +2,8 @@
 #include <cstdio>
 
 #include "cli/commands.hpp"
+#include "cli/vocabulary.hpp"
 #include "core/error.hpp"
-#include "runtime/caches.hpp"
 #include "tuner/strategy.hpp"
 
 namespace sparsesmith::cli {
@@ -13,6 +13,7 @@ class Parser {
  public:
   Parser() {
     app_.require_subcommand(1);
+    app_.ignore_case();
     app_.set_version_flag("--version", SPARSESMITH_VERSION);
     add_tune();
     add_bench();
@@ -36,6 +37,10 @@ class Parser {
     options.arguments = arguments;
     try {
       std::vector<std::string> reversed(arguments.rbegin(), arguments.rend());
+      // A flag's name may have underscores for hyphens, as Python's keywords do.
+      for (std::string& word : reversed) {
+        if (word.starts_with("--")) std::replace(word.begin(), std::ranges::find(word, '='), '_', '-');
+      }
       app_.parse(reversed);
       return std::nullopt;
     } catch (const CLI::ParseError& error) {
@@ -57,22 +62,26 @@ class Parser {
   /// Decimal and range-checked, where CLI11 would read "010" as octal and wrap "-1" round.
   static void add_number(CLI::App& app, const std::string& name, const std::string& description,
                          std::function<void(std::int64_t)> store, std::int64_t least = 1) {
-    const auto convert = [name, least, store = std::move(store)](const std::string& digits) {
-      const auto value = parse_integer(digits);
-      if (!value || *value < least)
-        throw CLI::ValidationError(name, text("'{}' is not a whole number of {} or more", digits, least));
-      store(*value);
+    const auto convert = [name, least, store = std::move(store)](const std::string& typed) {
+      store(parse_count(typed, name, least));
     };
     app.add_option_function<std::string>(name, convert, description)->type_name("N");
+  }
+
+  /// The commands see only the vocabulary's own names.
+  template <class Target>
+  static void add_word(CLI::App& app, const std::string& name, Target& target, const std::string& description) {
+    app.add_option(name, target, description)->allow_extra_args(false)->transform([name](const std::string& typed) {
+      return typed.empty() ? typed : vocabulary_of(name).name_for(typed, name);
+    });
   }
 
   CLI::App& add_problem(CLI::App& app) {
     ProblemOptions& problem = options.problem;
     app.add_option("--device", options.device,
                    "cuda[:N], cpu or all (default: the first GPU, or else the CPU)");
-    app.add_option("--preset", problem.presets, "A built-in problem; may be repeated")
-        ->allow_extra_args(false);
-    app.add_option("--op", problem.op,
+    add_word(app, "--preset", problem.presets, "A built-in problem; may be repeated");
+    add_word(app, "--op", problem.op,
                    "sparse-linear, double-transformer, composed-transformer, embedding, embedding-bag, "
                    "embedding-linear or prepared-table");
     add_number(app, "--inputs", "Rows of the table", [&](std::int64_t n) { problem.inputs = n; });
@@ -86,19 +95,19 @@ class Parser {
         [&](std::int64_t n) { problem.psqt = n; }, 0);
     app.add_flag("--values", problem.values, "Each index has a value");
     app.add_flag("--no-bias", problem.no_bias, "The layer has no bias");
-    app.add_option("--activation", problem.activation, "none, relu, clipped-relu or squared-clipped-relu");
-    app.add_option("--dtype", problem.dtype, "float32 (default), float16 or bfloat16");
+    add_word(app, "--activation", problem.activation, "none, relu, clipped-relu or squared-clipped-relu");
+    add_word(app, "--dtype", problem.dtype, "float32 (default), float16 or bfloat16");
     app.add_flag("--deterministic", problem.deterministic, "Equal inputs must give equal bits");
     app.add_option("--tables", problem.tables,
                    "The tables of composed-transformer, as ROWS[/VIRTUAL_ROWS],...");
-    app.add_option("--rounding", problem.rounding,
+    add_word(app, "--rounding", problem.rounding,
                    "Its weights' steps: binary (a power of two; default), other or none");
-    app.add_option("--index-type", problem.index_type,
+    add_word(app, "--index-type", problem.index_type,
                    "int32 or int64 (default: int64 for embeddings, else int32)");
-    app.add_option("--pooling", problem.pooling, "Of bags: sum (default) or mean; none for single rows");
+    add_word(app, "--pooling", problem.pooling, "Of bags: sum (default) or mean; none for single rows");
     app.add_flag("--offsets", problem.offsets,
                  "Bags are given by offsets, and --max-active is their mean length");
-    app.add_option("--gradient", problem.gradient, "Of an embedding table: dense (default), sparse or none");
+    add_word(app, "--gradient", problem.gradient, "Of an embedding table: dense (default), sparse or none");
     app.add_flag("--values-gradient", problem.values_gradient, "Per-sample weights get a gradient");
     add_number(app, "--outputs", "Of embedding-linear's layer (default: the width)",
                [&](std::int64_t n) { problem.outputs = n; });
@@ -112,7 +121,7 @@ class Parser {
         app, "--seed", "Makes the search repeatable (default 0)",
         [this](std::int64_t n) { options.seed = static_cast<std::uint64_t>(n); }, 0);
     options.strategy = default_strategy;
-    app.add_option("--strategy", options.strategy,
+    add_word(app, "--strategy", options.strategy,
                    text("{} (default {})", join(strategy_names(), ", "), default_strategy));
   }
 
@@ -128,6 +137,7 @@ class Parser {
     app.add_option("--timeout", options.timeout,
                    "Time allowed to one candidate (default 15s, or 120s on the CPU)");
     app.add_option("--missed", options.missed, "Tune only the noted miss with this key");
+    app.add_option("--parent", options.parent)->group("")->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
     app.add_option("--worker-problem", options.worker.problem)->group("");
     app.add_option("--worker-device", options.worker.ordinal)->group("");
     app.add_option("--worker-seconds", options.worker.seconds)->group("");
@@ -145,16 +155,15 @@ class Parser {
   CLI::App& add_filter(CLI::App& app) {
     app.add_option("--device", options.device,
                    "Only devices whose name holds this text, such as cuda, cpu or H100");
-    app.add_option("--op", options.problem.op, "Only this operation");
-    app.add_option("--preset", options.problem.presets, "Only this preset; may be repeated")
-        ->allow_extra_args(false);
+    add_word(app, "--op", options.problem.op, "Only this operation");
+    add_word(app, "--preset", options.problem.presets, "Only this preset; may be repeated");
     app.add_option("--label", options.label, "Only runs with this label");
     return app;
   }
 
   void add_report() {
     CLI::App& app = add_filter(add("report", "Show the stored results", report_command));
-    app.add_option("--format", options.format,
+    add_word(app, "--format", options.format,
                    "text, json, csv, md, html or t4 (default: by the file's extension)");
     app.add_option("-o,--output", options.output, "Write to this file");
   }
@@ -217,25 +226,6 @@ class Parser {
 
 }  // namespace
 
-Access Invocation::write_access() const {
-  require(!settings.leaves_cache_alone(),
-          "SPARSESMITH_MODE is {}, which never writes the cache; unset it for this command",
-          name_of(settings.mode));
-  return Access::write;
-}
-
-Store Invocation::caches(Access access) const {
-  return open_caches(settings, access, [&](const std::string& complaint) { log(LogLevel::warn, complaint); });
-}
-
-Filter Invocation::filter() const {
-  const std::string& op = options.problem.op;
-  return {options.device == "all"                                                          ? ""
-          : options.device.starts_with("cuda:") && parse_integer(options.device.substr(5)) ? "cuda"
-                                                                                           : options.device,
-          op.empty() ? std::nullopt : std::optional(parse_op(op)), options.problem.presets, options.label};
-}
-
 int run(const std::vector<std::string>& arguments,
         const std::function<Platform(const Settings&)>& make_platform) {
   const double started_at = steady_seconds();
@@ -244,9 +234,13 @@ int run(const std::vector<std::string>& arguments,
     Parser parser;
     if (const auto status = parser.parse(arguments)) return *status;
     Settings settings;
-    if (!parser.options.db.empty()) settings.name_caches(parser.options.db);
+    Options& options = parser.options;
+    if (!options.db.empty()) settings.name_caches(options.db);
+    for (std::string* path : {&options.output, &options.problem.sample}) *path = settings.expanded(*path);
+    for (std::string& path : options.files) path = settings.expanded(path);
+    options.device = device_name_for(options.device).value_or(options.device);
     return parser.command(
-        {parser.options, settings, make_platform(settings), Log(settings.log_level), started_at});
+        {options, settings, make_platform(settings), Log(settings.log_level), started_at});
   } catch (const Error& error) {
     errors(LogLevel::error, error.what());
     return error.kind() == Failure::invalid_argument ? 2 : 1;

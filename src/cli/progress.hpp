@@ -27,7 +27,7 @@ class Progress final : public TuningObserver {
     double best_us = 0;
   };
 
-  double budget_s_, start_ = steady_seconds();
+  double budget_s_, start_ = awake_seconds();
   LogLevel level_;
   bool on_terminal_, line_shown_ = false;
   std::array<Tally, 2> tallies_{};

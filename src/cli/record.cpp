@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "cli/selection.hpp"
+#include "cli/vocabulary.hpp"
 #include "core/error.hpp"
 #include "core/parallel.hpp"
 #include "kernels/registry.hpp"
@@ -17,7 +18,7 @@ class PinnedSpace final : public SearchSpace {
   PinnedSpace(const Catalog& catalog, const std::vector<std::string>& pins) : catalog_(catalog) {
     branches_ = CatalogSpace(catalog).branches();
     for (const std::string& pin : pins) {
-      const std::vector<std::string> parts = split(pin, '=');
+      const std::vector<std::string> parts = split(config_text_for(pin), '=');
       bool used = false;
       for (Branch& branch : branches_) {
         for (Parameter& parameter : branch.parameters) {
@@ -42,12 +43,13 @@ class PinnedSpace final : public SearchSpace {
 
 int record_command(const Invocation& invocation) {
   const Options& options = invocation.options;
-  const std::vector<Workload> workloads = named_workloads(options.problem);
+  const std::vector<Workload> workloads = named_workloads(options.problem, invocation.log);
   require(!workloads.empty() && options.problem.presets.size() <= 1, "record takes one problem");
   const Workload& workload = workloads.front();
   const std::unique_ptr<Device> device =
       invocation.platform.open_device(selected_devices(invocation).front());
   device->require_compiler();
+  require_runnable(invocation.platform, device->info(), workloads);
   const Direction direction = options.backward ? Direction::backward : Direction::forward;
   require(!options.backward || workload.problem.directions().size() > 1, "{} has no backward pass",
           workload.title());

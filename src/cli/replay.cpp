@@ -17,19 +17,11 @@ int replay_command(const Invocation& invocation) {
                           options.lookahead, options.noisy};
 
   std::vector<Replay> replays(options.seeds);
-  std::vector<std::exception_ptr> failures(options.seeds);
   parallel_for(std::ssize(replays), usable_cores(), [&](std::int64_t task) {
     const auto i = static_cast<std::size_t>(task);
-    try {
-      replays[i] = replay(recording, how, options.seed + i);
-      replays[i].trials = {};
-    } catch (...) {
-      failures[i] = std::current_exception();
-    }
+    replays[i] = replay(recording, how, options.seed + i);
+    replays[i].trials = {};
   });
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
   const auto mean = [&](const auto& figure) {
     double sum = 0;
     for (const Replay& one : replays) sum += figure(one);

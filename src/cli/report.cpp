@@ -25,14 +25,13 @@ const std::array<Format, 6> formats{{{"text", {".txt"}, text_report, true},
                                      {"html", {".html", ".htm"}, html_report, true}}};
 
 const Format& format_for(const Options& options) {
-  const std::string name = lower_case(options.format), path = lower_case(options.output);
+  const std::string &name = options.format, path = lower_case(options.output);
   for (const Format& format : formats) {
     const bool ends =
         std::ranges::any_of(format.endings, [&](std::string_view ending) { return path.ends_with(ending); });
-    if (name.empty() ? ends : name == format.name || (name == "markdown" && format.name == "md"))
+    if (name.empty() ? ends : name == format.name)
       return format;
   }
-  require(name.empty(), "--format is '{}'; use text, json, csv, md, html or t4", excerpt(name));
   return formats.front();
 }
 
@@ -40,7 +39,7 @@ const Format& format_for(const Options& options) {
 
 int report_command(const Invocation& invocation) {
   const Format& format = format_for(invocation.options);
-  Report report = collect_report(invocation.caches(invocation.read_access()), invocation.filter());
+  Report report = collect_report(invocation.stored_results(), invocation.filter());
   for (Result& result : report.results)
     result.stale = result.winner && !is_current(*result.winner, invocation.platform);
   if (report.results.empty() && (!format.is_for_people || !invocation.options.output.empty()))

@@ -32,31 +32,49 @@ EmbeddingOptions embedding_options(const ProblemOptions& options, const Problem&
       .tf32 = options.tf32};
 }
 
-/// For operations that look up single rows, whatever the shape of their indices.
-std::shared_ptr<const IndexSample> one_index_a_row(const IndexSample& sample) {
-  const auto flat = std::make_shared<IndexSample>(IndexSample{{}, 1, sample.inputs});
-  for (const std::int32_t& index : sample.rows.entries()) flat->rows.add_row({&index, 1});
-  return flat;
+Op op_of(const ProblemOptions& options, const Preset* preset) {
+  return !options.op.empty()       ? parse_op(options.op)
+         : !options.tables.empty() ? Op::composed_transformer
+         : preset != nullptr       ? preset->op
+                                   : Op::sparse_linear;
+}
+
+bool looks_up_single_rows(const ProblemOptions& options, Op op) {
+  return op == Op::embedding || op == Op::embedding_linear || options.pooling == "none";
+}
+
+TableParts table_parts_of(const ProblemOptions& options) {
+  std::string list = options.tables;
+  std::erase_if(list, [](char c) { return c == ' ' || c == '_'; });
+  return list.empty() ? TableParts{} : parse_table_parts(list);
+}
+
+SampleUse sample_use(const ProblemOptions& options, const Preset* preset) {
+  const Op op = op_of(options, preset);
+  const bool may_be_flat = op == Op::prepared_table && options.pooling.empty() && !options.offsets;
+  return {.rows = looks_up_single_rows(options, op) ? SampleRows::lookups
+                  : is_sparse_layer(op)             ? SampleRows::padded
+                                                    : SampleRows::bags,
+          .max_active = may_be_flat ? options.max_active.value_or(1) : options.max_active,
+          .inputs = options.inputs || options.tables.empty() ? options.inputs : total_rows(table_parts_of(options)),
+          .usual_inputs = preset == nullptr ? std::nullopt : std::optional(preset->inputs)};
 }
 
 /// Flags come first, then the sample, then the preset.
-Workload make_workload(const ProblemOptions& options, const Preset* preset,
-                       std::shared_ptr<const IndexSample> sample) {
+Workload make_workload(ProblemOptions options, const Preset* preset, const std::shared_ptr<const IndexSample>& sample) {
   Problem problem;
-  problem.op = !options.op.empty()       ? parse_op(options.op)
-               : !options.tables.empty() ? Op::composed_transformer
-               : preset != nullptr       ? preset->op
-                                         : Op::sparse_linear;
-  const bool fused = problem.is_transformer();
-  const bool single =
-      problem.op == Op::embedding || problem.op == Op::embedding_linear || options.pooling == "none";
-  if (single && sample) sample = one_index_a_row(*sample);
+  problem.op = op_of(options, preset);
+  const bool fused = problem.is_transformer(), single = looks_up_single_rows(options, problem.op);
+  if (sample && sample->has_offsets && problem.is_embedding() && !single) {
+    options.offsets = true;
+    if (options.pooling.empty()) options.pooling = name_of(Pooling::sum);
+  }
   const auto pick = [&](const char* flag, std::optional<std::int64_t> given,
                         std::optional<std::int64_t> sampled, std::int64_t Preset::* field) {
     require(given || sampled || preset != nullptr, "{} is missing; give it, or start from a --preset", flag);
     return given ? *given : sampled ? *sampled : preset->*field;
   };
-  if (!options.tables.empty()) problem.parts = parse_table_parts(options.tables);
+  problem.parts = table_parts_of(options);
   const auto inputs = options.inputs || options.tables.empty() ? options.inputs : total_rows(problem.parts);
   problem.inputs = pick("--inputs", inputs, sample ? sample->inputs : std::nullopt, &Preset::inputs);
   problem.max_active = pick("--max-active", single ? 1 : options.max_active,
@@ -89,6 +107,8 @@ Workload make_workload(const ProblemOptions& options, const Preset* preset,
   problem.embedding = embedding_options(options, problem);
   const std::int64_t length = problem.max_active;
   problem.settle(batch);
+  require(!problem.is_embedding() || batch * length <= largest_entries,
+          "{} bags of {} make {} indices; the limit is {}", batch, length, batch * length, largest_entries);
 
   Workload workload = workload_of(problem, batch);
   if (preset != nullptr && preset->max_active == length) {
@@ -164,7 +184,7 @@ std::vector<int> selected_devices(const Invocation& invocation) {
   return ordinals;
 }
 
-std::vector<Workload> named_workloads(const ProblemOptions& options) {
+std::vector<Workload> named_workloads(const ProblemOptions& options, const Log& log) {
   if (options.empty()) return {};
   std::vector<const Preset*> bases(options.presets.size());
   std::ranges::transform(options.presets, bases.begin(),
@@ -174,12 +194,23 @@ std::vector<Workload> named_workloads(const ProblemOptions& options) {
     bases.push_back(options.width || options.inputs || options.max_active || !options.tables.empty()
                         ? nullptr
                         : &find_preset(headline_preset));
-  std::shared_ptr<const IndexSample> sample;
-  if (!options.sample.empty()) sample = std::make_shared<IndexSample>(read_sample(options.sample));
   std::vector<Workload> workloads;
-  for (const Preset* base : bases)
+  for (const Preset* base : bases) {
+    std::shared_ptr<const IndexSample> sample;
+    if (!options.sample.empty()) {
+      sample = std::make_shared<IndexSample>(read_sample(options.sample, sample_use(options, base)));
+      for (const std::string& remark : sample->remarks) log.warn_once(remark, text("sample {}: {}", options.sample, remark));
+    }
     std::ranges::move(make_workloads(options, base, sample), std::back_inserter(workloads));
+  }
   return workloads;
+}
+
+void require_runnable(const Platform& platform, const DeviceInfo& device, const std::vector<Workload>& workloads) {
+  for (const Workload& workload : workloads) {
+    for (const Direction direction : workload.problem.directions())
+      platform.catalog(workload.problem.facing(direction), device).guesses();
+  }
 }
 
 std::vector<Workload> fallback_workloads(const DeviceInfo& device) {
@@ -223,13 +254,14 @@ std::vector<Workload> tuned_workloads(const Store& store, const DeviceInfo& devi
 void for_each_selected(
     const Invocation& invocation,
     const std::function<void(Device&, const std::vector<Winner>&, const Workload&)>& inspect) {
-  const std::vector<Workload> named = named_workloads(invocation.options.problem);
+  const std::vector<Workload> named = named_workloads(invocation.options.problem, invocation.log);
   const Store store = invocation.caches(invocation.read_access());
   for (const int ordinal : selected_devices(invocation)) {
     const std::unique_ptr<Device> device = invocation.platform.open_device(ordinal);
     device->require_compiler();
     std::vector<Workload> workloads = named.empty() ? tuned_workloads(store, device->info()) : named;
     if (workloads.empty()) workloads = fallback_workloads(device->info());
+    require_runnable(invocation.platform, device->info(), workloads);
     for (const Workload& workload : workloads) inspect(*device, store.winners(), workload);
   }
 }

@@ -52,9 +52,9 @@ struct Listing {
 
 int source_command(const Invocation& invocation) {
   const Options& options = invocation.options;
-  const std::vector<Workload> named = named_workloads(options.problem);
+  const std::vector<Workload> named = named_workloads(options.problem, invocation.log);
   require(options.problem.presets.size() <= 1, "source takes one problem");
-  const Store store = invocation.caches(invocation.read_access());
+  const Store store = invocation.stored_results(/*variable_may_be_absent=*/true);
   std::vector<Winner> winners = store.winners();
   std::erase_if(winners, [&](const Winner& winner) {
     return !winner.run.device.starts_with("cuda") ||

@@ -34,7 +34,7 @@ void require_replaceable(const std::string& path, const std::string& cache) {
 int db_export_command(const Invocation& invocation) {
   const std::string& path = invocation.options.files.front();
   require_replaceable(path, invocation.settings.db_path);
-  const Store store = invocation.caches(invocation.read_access());
+  const Store store = invocation.stored_results(/*variable_may_be_absent=*/true);
   std::vector<Winner> winners = store.winners();
   const Filter filter = invocation.filter();
   std::erase_if(winners, [&](const Winner& winner) { return !filter.admits(winner.run); });
@@ -51,6 +51,8 @@ int db_import_command(const Invocation& invocation) {
   const Store source = open_existing(invocation.options.files.front());
   Store store(invocation.settings.db_path, access);
   const ImportSummary summary = import_winners(invocation.platform, store, source);
+  if (source.rows_from_later_release() > 0)
+    invocation.log(LogLevel::warn, text("left out: what a later release stored in {}; upgrade to import that", source.path()));
   for (const std::string& refusal : summary.refusals)
     invocation.log(LogLevel::warn, printable("left out: " + refusal));
   print(text("{}: {} problems added, {} replaced, {} kept as they were{}\n", store.path(), summary.added,

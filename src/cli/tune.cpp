@@ -1,9 +1,6 @@
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <csignal>
 #include <filesystem>
 
@@ -12,23 +9,14 @@
 #include "core/error.hpp"
 #include "report/results.hpp"
 #include "report/table.hpp"
+#include "runtime/child_process.hpp"
+#include "runtime/spelling.hpp"
 #include "runtime/supervisor.hpp"
 #include "runtime/worker.hpp"
 #include "tuner/strategy.hpp"
 
 namespace sparsesmith::cli {
 namespace {
-
-std::int64_t parse_bytes(std::string_view size) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), number);
-  std::string unit(end, size.data() + size.size());
-  std::erase_if(unit, [](char c) { return c == 'B' || c == 'b' || c == 'i' || c == ' '; });
-  const std::size_t power = unit.empty() ? 0 : std::string_view("..kKmMgGtT").find(unit) / 2;
-  require(error == std::errc{} && number > 0 && unit.size() <= 1 && power <= 4,
-          "--max-memory is '{}'; give a size such as 512M or 4G", excerpt(size));
-  return static_cast<std::int64_t>(std::min(0x1p62, std::ldexp(number, 10 * static_cast<int>(power))));
-}
 
 /// A bare tune on the CPU is mostly a first try on a machine without a GPU, and should be over soon.
 double budget_on(int ordinal, const Invocation& invocation, const Workload& workload) {
@@ -49,7 +37,7 @@ TuningRequest request_from(const Invocation& invocation, int ordinal, const Work
   request.strategy = options.strategy;
   request.label = options.label;
   request.force = options.force;
-  if (!options.max_memory.empty()) request.max_bytes = parse_bytes(options.max_memory);
+  if (!options.max_memory.empty()) request.max_bytes = parse_bytes(options.max_memory, "--max-memory");
   return request;
 }
 
@@ -66,10 +54,10 @@ std::vector<Workload> workloads_for(const Invocation& invocation, const std::vec
 }
 
 int run_as_worker(const Invocation& invocation) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
   const Options::Worker& worker = invocation.options.worker;
   const Problem problem = Problem::parse(worker.problem);
-  std::vector<Workload> workloads = named_workloads(invocation.options.problem);
+  // The supervisor has made any remarks on the sample already.
+  std::vector<Workload> workloads = named_workloads(invocation.options.problem, Log(LogLevel::error));
   if (workloads.empty()) {
     const DeviceInfo device = invocation.platform.describe(worker.ordinal);
     workloads =
@@ -80,7 +68,7 @@ int run_as_worker(const Invocation& invocation) {
   workloads.push_back(workload_of(problem, problem.bucket));
   TuningRequest request =
       request_from(invocation, worker.ordinal, *std::ranges::find(workloads, problem, &Workload::problem));
-  request.spent_s = request.budget_s - worker.seconds + (steady_seconds() - invocation.started_at);
+  request.spent_s = request.budget_s - worker.seconds + (awake_seconds() - invocation.started_at);
   request.one_at_a_time = worker.one_at_a_time;
   work(invocation.platform, worker.ordinal, invocation.settings, request, stdout);
   return 0;
@@ -133,7 +121,7 @@ TuningOutcome tune_one(const Invocation& invocation, Store& store, int ordinal, 
     command.insert(command.end(), invocation.options.arguments.begin(), invocation.options.arguments.end());
     command.insert(command.end(),
                    {"--worker-problem=" + workload.problem.key(), text("--worker-device={}", ordinal),
-                    text("--worker-seconds={}", seconds_left)});
+                    text("--worker-seconds={}", seconds_left), parent_flag()});
     if (one_at_a_time) command.emplace_back("--worker-one-at-a-time");
     return command;
   };
@@ -150,18 +138,21 @@ TuningOutcome tune_one(const Invocation& invocation, Store& store, int ordinal, 
 }  // namespace
 
 int tune_command(const Invocation& invocation) {
+  if (invocation.options.parent != 0) end_with_parent(invocation.options.parent);
+  const SuspensionWatcher watcher;
   if (!invocation.options.worker.problem.empty()) return run_as_worker(invocation);
   // Bad flags are refused here, before a file is made or a worker started.
   request_from(invocation, cpu_ordinal, {});
   if (!invocation.options.timeout.empty()) parse_seconds(invocation.options.timeout, "--timeout");
-  const std::vector<Workload> named = named_workloads(invocation.options.problem);
+  const std::vector<Workload> named = named_workloads(invocation.options.problem, invocation.log);
   const std::vector<int> ordinals = selected_devices(invocation);
+  for (const int ordinal : ordinals) require_runnable(invocation.platform, invocation.platform.describe(ordinal), named);
   Store store = invocation.caches(invocation.write_access());
   std::signal(SIGINT, say_interrupted);
 
   int status = 0;
   // Reading a sample and waking the driver count against the first problem's budget.
-  double spent_s = steady_seconds() - invocation.started_at;
+  double spent_s = awake_seconds() - invocation.started_at;
   for (const int ordinal : ordinals) {
     const DeviceInfo device = invocation.platform.describe(ordinal);
     for (const Workload& workload : workloads_for(invocation, named, store, device)) {

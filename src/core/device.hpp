@@ -103,17 +103,17 @@ class Device {
   virtual void require_compiler() {}
   /// May be called from many threads at once.
   virtual Binary compile(const Kernel& kernel) = 0;
-  /// Takes one binary for each step. Safe while a stream is being captured.
+  /// Takes one binary for each step. Safe from many threads at once, and while a stream is being captured.
   virtual std::unique_ptr<Executable> load(const Plan& plan, const Binaries& binaries) = 0;
 
-  /// Where kernels report bad indices; the same address on the host and on the device.
+  /// Where a fixture's kernels report bad indices; the same address on the host and on the device.
   virtual Fault* fault() = 0;
   virtual bool is_capturing(void* stream) = 0;
   virtual std::unique_ptr<Stopwatch> stopwatch() = 0;
 
   // The rest serve tuning, checking and served tables, and wait for the device.
   virtual Buffer allocate(std::int64_t bytes) = 0;
-  /// Host memory that kernels reach at the same address.
+  /// Host memory that kernels reach at the same address. Safe while a stream is being captured.
   virtual Buffer allocate_pinned(std::int64_t bytes) { return allocate(bytes); }
   /// Waits for every stream.
   virtual void synchronise() {}

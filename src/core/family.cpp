@@ -35,7 +35,7 @@ bool is_within_allowance(const Plan& plan, const Problem& problem) {
   return holds_at(problem.most_rows()) && holds_at(problem.most_rows() / 2 + problem.views());
 }
 
-Catalog::Catalog(Target target, const std::vector<const Family*>& families) : target_(std::move(target)) {
+Catalog::Catalog(Target target, const std::vector<const Family*>& families) : target_(std::move(target)), families_(families) {
   for (const Family* family : families) {
     if (family->serves(target_.problem.op) && family->supports(target_))
       entries_.push_back({family, family->space(target_)});
@@ -63,6 +63,18 @@ std::optional<Candidate> Catalog::admit(std::string_view config) const {
     return admit(Config::parse(config));
   } catch (const Error&) {
     return std::nullopt;
+  }
+}
+
+bool Catalog::could_be_foreign(std::string_view config) const {
+  try {
+    const Config parsed = Config::parse(config);
+    const Entry* entry = find(parsed.family());
+    return entry == nullptr || std::ranges::all_of(entry->space.parameters, [&](const Parameter& parameter) {
+             return parsed.values().contains(parameter.name);
+           });
+  } catch (const Error&) {
+    return false;
   }
 }
 

@@ -54,6 +54,11 @@ class Catalog {
   Catalog(Target target, const std::vector<const Family*>& families);
 
   const Target& target() const { return target_; }
+  /// The same families on the same device.
+  Catalog for_problem(const Problem& problem) const { return {{problem, target_.device}, families_}; }
+  /// Whether a config that is not legal here could be another release's: it is well formed, and is not just
+  /// one of our configs with parameters missing.
+  bool could_be_foreign(std::string_view config) const;
   /// In order of falling priority.
   const std::vector<Entry>& entries() const { return entries_; }
 
@@ -70,6 +75,7 @@ class Catalog {
   const Entry* find(std::string_view family) const;
 
   Target target_;
+  std::vector<const Family*> families_;
   std::vector<Entry> entries_;
 };
 

@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <exception>
 #include <mutex>
+#include <system_error>
 #include <thread>
 
 namespace sparsesmith {
@@ -16,9 +18,16 @@ struct Loop {
   std::int64_t tasks;
   const std::function<void(std::int64_t)>* work;
   std::atomic<std::int64_t> next{0};
+  std::atomic_flag failed{};
+  std::exception_ptr failure{};
 
-  void drain() {
-    for (std::int64_t task = next++; task < tasks; task = next++) (*work)(task);
+  void drain() noexcept {
+    try {
+      for (std::int64_t task = next++; task < tasks; task = next++) (*work)(task);
+    } catch (...) {
+      next = tasks;
+      if (!failed.test_and_set()) failure = std::current_exception();
+    }
   }
 };
 
@@ -28,7 +37,11 @@ class Pool {
   bool try_run(Loop& loop, int helpers) {
     std::unique_lock lock(mutex_);
     if (loop_ != nullptr) return false;
-    for (; started_ < helpers; ++started_) std::thread([this] { help(); }).detach();
+    try {
+      for (; started_ < helpers; ++started_) std::thread([this] { help(); }).detach();
+    } catch (const std::system_error&) {
+      helpers = started_;  // The process is at its limit of threads or memory, so fewer threads do the work.
+    }
     loop_ = &loop;
     wanted_ = helpers;
     lock.unlock();
@@ -83,6 +96,7 @@ void parallel_for(std::int64_t tasks, int threads, const std::function<void(std:
   Loop loop{tasks, &work};
   const int helpers = static_cast<int>(std::min<std::int64_t>(threads, tasks)) - 1;
   if (helpers <= 0 || !pool().try_run(loop, helpers)) loop.drain();
+  if (loop.failure) std::rethrow_exception(loop.failure);
 }
 
 }  // namespace sparsesmith

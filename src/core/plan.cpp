@@ -3,11 +3,6 @@
 #include "core/text.hpp"
 
 namespace sparsesmith {
-namespace {
-
-constexpr std::int64_t region_alignment = 128;
-
-}  // namespace
 
 std::string Kernel::includes() const {
   std::string code;
@@ -45,13 +40,13 @@ std::int64_t Plan::workspace_bytes(std::int64_t rows, bool has_saved) const {
   return bytes;
 }
 
-void Plan::bind(Args& args, void* workspace) const {
+void Plan::bind(Args& args, void* workspace, std::int64_t gap) const {
   auto* next = static_cast<char*>(workspace);
   for (std::size_t region = 0; region < scratch.size(); ++region) {
-    args.scratch[region] = next;
+    args.scratch[region] = next += gap;
     next += round_up(scratch[region].at(args.rows), region_alignment);
   }
-  if (args.data[saved_slot] == nullptr && borrowed_state.at(args.rows) > 0) args.data[saved_slot] = next;
+  if (args.data[saved_slot] == nullptr && borrowed_state.at(args.rows) > 0) args.data[saved_slot] = next + gap;
 }
 
 }  // namespace sparsesmith

@@ -66,6 +66,8 @@ struct Step {
 };
 
 struct Plan {
+  static constexpr std::int64_t region_alignment = 128;
+
   std::vector<Step> steps;
   std::vector<Extent> scratch;  ///< Bytes of each region in Args::scratch.
   /// Set where the steps pass data through the saved state: its size, taken from the workspace when the
@@ -84,8 +86,9 @@ struct Plan {
 
   std::int64_t workspace_bytes(std::int64_t rows, bool has_saved) const;
 
-  /// Points the scratch regions of `args`, whose rows are set, into `workspace`.
-  void bind(Args& args, void* workspace) const;
+  /// Points the scratch regions of `args`, whose rows are set, into `workspace`. A fixture leaves a `gap` of
+  /// so many bytes before each region and before any borrowed state, for guard words.
+  void bind(Args& args, void* workspace, std::int64_t gap = 0) const;
 };
 
 }  // namespace sparsesmith

@@ -59,6 +59,10 @@ std::string_view name_of(Rounding rounding) {
   return rounding_names.at(static_cast<std::size_t>(rounding));
 }
 
+std::vector<std::string> operation_names() {
+  return {op_names.begin(), op_names.end()};
+}
+
 Op parse_op(std::string_view name) {
   return parse_name<Op>(op_names, name, "operation");
 }
@@ -69,11 +73,7 @@ IndexType parse_index_type(std::string_view name) {
   return parse_name<IndexType>(index_type_names, name, "index type");
 }
 Activation parse_activation(std::string_view name) {
-  std::string spelled(name);
-  std::replace(spelled.begin(), spelled.end(), '_', '-');
-  if (spelled == "crelu") return Activation::clipped_relu;
-  if (spelled == "screlu") return Activation::squared_clipped_relu;
-  return parse_name<Activation>(activation_names, spelled, "activation");
+  return parse_name<Activation>(activation_names, name, "activation");
 }
 Rounding parse_rounding(std::string_view name) {
   return parse_name<Rounding>(rounding_names, name, "rounding");
@@ -178,12 +178,21 @@ std::string Problem::key() const {
   return text("{} bucket={}", shape_key(), bucket);
 }
 
-Problem Problem::parse(std::string_view key) {
-  std::map<std::string, std::string> fields;
+namespace {
+
+using Fields = std::map<std::string, std::string>;
+
+Fields fields_of(std::string_view key) {
+  Fields fields;
   for (const std::string& field : split(key, ' ')) {
     const auto parts = split(field, '=');
     if (parts.size() == 2) fields[parts[0]] = parts[1];
   }
+  return fields;
+}
+
+/// Throws on a word that this release does not know, but checks no range.
+Problem unsettled_problem(Fields fields) {
   const auto number = [&](const char* name) { return parse_integer(fields[name]).value_or(-1); };
   Problem problem;
   problem.op = parse_op(fields["op"]);
@@ -204,9 +213,36 @@ Problem Problem::parse(std::string_view key) {
     problem.rounding = parse_rounding(fields["rounding"]);
   }
   if (problem.is_embedding()) problem.embedding = EmbeddingOptions::parse(fields);
-  problem.settle(number("bucket"));
+  problem.bucket = number("bucket");
+  return problem;
+}
+
+}  // namespace
+
+Problem Problem::parse(std::string_view key) {
+  Problem problem = unsettled_problem(fields_of(key));
+  problem.settle(problem.bucket);
   require(problem.key() == key, "'{}' is not a problem key", excerpt(key));
   return problem;
+}
+
+bool Problem::is_from_later_release(std::string_view key) {
+  const Fields fields = fields_of(key);
+  const bool is_well_formed = key.starts_with("op=") && fields.size() == split(key, ' ').size() &&
+                              std::ranges::all_of(key, [](char c) { return c >= ' ' && c <= '~'; }) &&
+                              std::ranges::none_of(fields, [](const auto& field) { return field.second.empty(); });
+  if (!is_well_formed) return false;
+  if (std::ranges::count(op_names, fields.at("op")) == 0) return true;
+  // A later release only adds to the fields of an operation that we have, so a key that lacks one is damaged.
+  const auto has_only_names_of = [](const Fields& some, const Fields& others) {
+    return std::ranges::all_of(some, [&](const auto& field) { return others.contains(field.first); });
+  };
+  if (!has_only_names_of(fields_of(Problem{.op = parse_op(fields.at("op")), .parts = {{{1}}}}.key()), fields)) return false;
+  try {
+    return !has_only_names_of(fields, fields_of(unsettled_problem(fields).key()));
+  } catch (const Error&) {
+    return true;
+  }
 }
 
 std::string Problem::describe(std::int64_t batch) const {

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/args.h"
 #include "core/embedding_options.hpp"
@@ -41,6 +42,8 @@ std::string_view name_of(DataType type);
 std::string_view name_of(IndexType type);
 std::string_view name_of(Activation activation);
 std::string_view name_of(Rounding rounding);
+
+std::vector<std::string> operation_names();
 
 /// Each throws on an unknown name, listing the known ones.
 Op parse_op(std::string_view name);
@@ -120,6 +123,8 @@ struct Problem {
   std::string shape_key() const;
   std::string key() const;
   static Problem parse(std::string_view key);
+  /// Whether a key is well formed, but has an operation, a field or a word that this release does not know.
+  static bool is_from_later_release(std::string_view key);
 
   /// A short description for people, without the direction.
   std::string describe(std::int64_t batch) const;

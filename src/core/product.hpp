@@ -38,6 +38,7 @@ struct Product {
   int alignment = 16;
   int workspace_region = 0;
   std::int64_t workspace_bytes = 0;
+  std::int64_t most_rows = 1;  ///< Of a launch in the plan's bucket.
 
   /// As it is stored, whether or not it is transposed.
   MatrixView view(const Operand& operand, const Args& args, std::int64_t rows) const;

@@ -3,11 +3,9 @@
 #include "core/text.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <charconv>
-#include <cmath>
-
-#include "core/error.hpp"
 
 namespace sparsesmith {
 
@@ -41,23 +39,6 @@ std::optional<std::int64_t> parse_integer(std::string_view digits) {
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
   if (error != std::errc{} || end != digits.data() + digits.size()) return std::nullopt;
   return value;
-}
-
-double parse_seconds(std::string_view duration, std::string_view what) {
-  double number = 0;
-  const char* last = duration.data() + duration.size();
-  const auto [end, error] = std::from_chars(duration.data(), last, number);
-  const std::string_view unit(end, last);
-  double scale = 0;
-  if (unit.empty() || unit == "s") scale = 1;
-  if (unit == "ms") scale = 1e-3;
-  if (unit == "m" || unit == "min") scale = 60;
-  if (unit == "h") scale = 3600;
-  const double seconds = number * scale;
-  constexpr double month = 30 * 24 * 3600.0;
-  require(error == std::errc{} && seconds > 0 && seconds <= month,
-          "{} is '{}'; give a positive time such as 500ms, 20s or 5m", what, excerpt(duration));
-  return seconds;
 }
 
 std::string excerpt(std::string_view untrusted) {

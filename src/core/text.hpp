@@ -27,9 +27,6 @@ std::vector<std::string> split(std::string_view whole, char separator);
 /// Empty unless all of `digits` is one decimal integer.
 std::optional<std::int64_t> parse_integer(std::string_view digits);
 
-/// "500ms", "20s", "2m", "1h" or a bare number of seconds. Throws, naming `what`, on anything else.
-double parse_seconds(std::string_view duration, std::string_view what);
-
 /// A short, printable form of text that came from a file, for use in a message.
 std::string excerpt(std::string_view untrusted);
 

@@ -17,6 +17,11 @@ std::string_view name_of(Verdict verdict) {
   return verdict_names.at(static_cast<std::size_t>(verdict));
 }
 
+bool is_later_verdict(std::string_view name) {
+  return !name.empty() && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") == std::string_view::npos &&
+         std::ranges::count(verdict_names, name) == 0;
+}
+
 Verdict parse_verdict(std::string_view name) {
   const auto* found = std::ranges::find(verdict_names, name);
   if (found == verdict_names.end()) fail(Failure::store, "'{}' is not the status of a trial", excerpt(name));

@@ -27,6 +27,8 @@ enum class Verdict : std::uint8_t {
 
 std::string_view name_of(Verdict verdict);
 Verdict parse_verdict(std::string_view name);
+/// Whether a stored status is a plain word that this release does not know.
+bool is_later_verdict(std::string_view name);
 
 /// What became of one candidate.
 struct Trial {

@@ -33,20 +33,29 @@ std::string processor_name() {
 
 class CpuExecutable final : public Executable {
  public:
-  explicit CpuExecutable(std::vector<Step> steps) : steps_(std::move(steps)) {}
+  explicit CpuExecutable(const std::vector<Step>& steps) {
+    for (const Step& step : steps) steps_.push_back({step.host, step.blocks, step.kernel.threads, step.sets_up});
+  }
 
   Resources resources() const override { return {}; }
 
  private:
+  struct HostStep {
+    std::function<void(const Args&, std::int64_t block)> host;
+    Extent blocks;
+    int threads;
+    bool sets_up;
+  };
+
   void enqueue(const Args& args, void*, bool setting_up) const override {
-    for (const Step& step : steps_) {
+    for (const HostStep& step : steps_) {
       if (step.sets_up != setting_up) continue;
-      parallel_for(step.blocks.at(args.rows), step.kernel.threads,
+      parallel_for(step.blocks.at(args.rows), step.threads,
                    [&](std::int64_t block) { step.host(args, block); });
     }
   }
 
-  std::vector<Step> steps_;
+  std::vector<HostStep> steps_;
 };
 
 class CpuStopwatch final : public Stopwatch {
@@ -121,9 +130,15 @@ void CpuDevice::run(const Sample& launches) {
 std::vector<double> CpuDevice::time(std::span<const Sample> samples) {
   std::vector<double> times;
   for (const Sample& sample : samples) {
-    const double start = steady_seconds();
-    run(sample);
-    times.push_back((steady_seconds() - start) * 1e6);
+    // A sample is taken again if the process was suspended during it.
+    constexpr int attempts = 3;
+    double& time_us = times.emplace_back();
+    for (int attempt = 0; attempt < attempts; ++attempt) {
+      const double suspended = suspended_seconds(), start = steady_seconds();
+      run(sample);
+      time_us = (steady_seconds() - start) * 1e6;
+      if (suspended_seconds() == suspended) break;
+    }
   }
   return times;
 }

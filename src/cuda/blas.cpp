@@ -1,6 +1,8 @@
 #include "cuda/blas.hpp"
 
+#include <array>
 #include <filesystem>
+#include <mutex>
 
 #include "core/elements.h"
 #include "core/shared_library.hpp"
@@ -9,7 +11,8 @@ namespace sparsesmith::cuda {
 namespace {
 
 // The few parts of cublasLt.h that are used, so that a build needs no half-gigabyte package for one header.
-enum : int { status_out_of_memory = 3 };
+enum : int { status_out_of_memory = 3, status_not_supported = 15 };
+enum : int { layout_rows = 2, layout_columns = 3, layout_stride = 4 };
 enum : int { real_32f = 0, real_16f = 2, real_16bf = 14 };
 enum : int { compute_32f = 68, compute_32f_fast_tf32 = 77 };
 enum : int { transpose_a = 3, transpose_b = 4, epilogue = 7, bias_pointer = 8 };
@@ -88,7 +91,7 @@ struct Blas::Functions {
   int (*create_layout)(void**, int type, std::uint64_t rows, std::uint64_t columns, std::int64_t stride);
   int (*create_preference)(void**);
   Destroy *destroy, *destroy_product, *destroy_layout, *destroy_preference;
-  SetAttribute *set_product, *set_preference;
+  SetAttribute *set_product, *set_layout, *set_preference;
   int (*heuristic)(void* handle, void* product, void* a, void* b, void* c, void* d, void* preference,
                    int wanted, Heuristic* results, int* found);
   int (*multiply)(void* handle, void* product, const void* alpha, const void* a, void* a_layout,
@@ -110,6 +113,7 @@ Blas::Blas(std::shared_ptr<const Context> context, const std::vector<std::string
   library.bind(f.set_product, "cublasLtMatmulDescSetAttribute");
   library.bind(f.create_layout, "cublasLtMatrixLayoutCreate");
   library.bind(f.destroy_layout, "cublasLtMatrixLayoutDestroy");
+  library.bind(f.set_layout, "cublasLtMatrixLayoutSetAttribute");
   library.bind(f.create_preference, "cublasLtMatmulPreferenceCreate");
   library.bind(f.destroy_preference, "cublasLtMatmulPreferenceDestroy");
   library.bind(f.set_preference, "cublasLtMatmulPreferenceSetAttribute");
@@ -123,11 +127,94 @@ Blas::~Blas() {
   functions_->destroy(handle_);
 }
 
-void Blas::multiply(const Product& product, const Args& args, std::int64_t rows, CUstream stream) const {
-  const Functions& f = *functions_;
-  // cuBLAS is column-major, where a row-major matrix is its own transpose: the operands change places.
-  const MatrixView a = product.view(product.right, args, rows), b = product.view(product.left, args, rows),
-                   result = product.view(product.result, args, rows);
+struct Blas::Multiplier::State {
+  /// cuBLAS's operands a and b, and the result.
+  using Matrices = std::array<MatrixView, 3>;
+
+  State(std::shared_ptr<const Blas> library, const Product& planned)
+      : blas(std::move(library)),
+        f(*blas->functions_),
+        product(planned),
+        operation(f.create_product, f.destroy_product, product.tf32 ? compute_32f_fast_tf32 : compute_32f, real_32f),
+        preference(f.create_preference, f.destroy_preference),
+        layouts{new_layout(), new_layout(), new_layout()} {
+    operation.set<std::int32_t>(f.set_product, transpose_a, product.right.transposed);
+    operation.set<std::int32_t>(f.set_product, transpose_b, product.left.transposed);
+    if (product.bias_slot) operation.set(f.set_product, epilogue, bias_epilogue);
+    preference.set<std::uint64_t>(f.set_preference, most_workspace, workspace_bytes());
+    // Partial sums must not pass through a 16-bit result.
+    preference.set(f.set_preference, reduction_schemes,
+                   reduce_in_compute_type | (product.dtype == DataType::float32 ? reduce_in_place : 0));
+    for (int attribute = alignment_of_a; attribute <= alignment_of_d; ++attribute)
+      preference.set(f.set_preference, attribute, static_cast<std::uint32_t>(product.alignment));
+  }
+
+  Descriptor new_layout() const {
+    const int type = product.dtype == DataType::float32   ? real_32f
+                     : product.dtype == DataType::float16 ? real_16f
+                                                          : real_16bf;
+    return {f.create_layout, f.destroy_layout, type, std::uint64_t{1}, std::uint64_t{1}, std::int64_t{1}};
+  }
+
+  std::size_t workspace_bytes() const {
+    return static_cast<std::size_t>(product.workspace_bytes) - workspace_alignment;
+  }
+
+  /// cuBLAS is column-major, where a row-major matrix is its own transpose: the operands change places.
+  Matrices matrices_of(const Args& args, std::int64_t rows) const {
+    return {product.view(product.right, args, rows), product.view(product.left, args, rows),
+            product.view(product.result, args, rows)};
+  }
+
+  /// Describes these matrices to cuBLAS, and asks for its best kernel. Gives false, and keeps the last kernel,
+  /// if it has none to offer.
+  bool choose_kernel(const Matrices& matrices) {
+    for (std::size_t i = 0; i < matrices.size(); ++i) {
+      layouts[i].set(f.set_layout, layout_rows, static_cast<std::uint64_t>(matrices[i].columns));
+      layouts[i].set(f.set_layout, layout_columns, static_cast<std::uint64_t>(matrices[i].rows));
+      layouts[i].set(f.set_layout, layout_stride, matrices[i].stride);
+    }
+    described = matrices;
+    Heuristic offered{};
+    int found = 0;
+    const int status = f.heuristic(blas->handle_, operation.get(), layouts[0].get(), layouts[1].get(),
+                                   layouts[2].get(), layouts[2].get(), preference.get(), 1, &offered, &found);
+    if (status != status_not_supported) check_blas(status, "choosing a product's kernel");
+    if (status != 0 || found == 0 || offered.state != 0) return false;
+    kernel = offered;
+    return true;
+  }
+
+  std::shared_ptr<const Blas> blas;
+  const Functions& f;
+  const Product product;
+
+  std::mutex mutex;  ///< Guards the rest.
+  Descriptor operation, preference;
+  std::array<Descriptor, 3> layouts;
+  Matrices described{};
+  Heuristic kernel{};
+};
+
+Blas::Multiplier::Multiplier(std::shared_ptr<const Blas> blas, const Product& product)
+    : state_(std::make_unique<State>(std::move(blas), product)) {
+  State::Matrices contiguous = state_->matrices_of({}, product.most_rows);
+  for (MatrixView& matrix : contiguous) matrix.stride = matrix.columns;
+  // cuBLAS reads nothing through the bias pointer here, but picks a kernel by its alignment.
+  if (product.bias_slot)
+    state_->operation.set<std::uintptr_t>(state_->f.set_product, bias_pointer, workspace_alignment + product.alignment);
+  if (!state_->choose_kernel(contiguous))
+    fail(Failure::device, "cuBLAS has no {} kernel on this GPU for {}", name_of(product.dtype), product.text());
+}
+
+Blas::Multiplier::~Multiplier() = default;
+Blas::Multiplier::Multiplier(Multiplier&&) noexcept = default;
+
+void Blas::Multiplier::run(const Args& args, std::int64_t rows, CUstream stream) const {
+  State& state = *state_;
+  const Product& product = state.product;
+  const State::Matrices matrices = state.matrices_of(args, rows);
+  const auto& [a, b, result] = matrices;
   if (result.rows == 0) return;
   if (a.rows == 0) {
     const auto bytes = result.rows * result.stride * element::bytes(static_cast<int>(product.dtype));
@@ -135,46 +222,19 @@ void Blas::multiply(const Product& product, const Args& args, std::int64_t rows,
                                           static_cast<std::size_t>(bytes), stream),
                  "zeroing an empty product");
   }
-  const bool is_float32 = product.dtype == DataType::float32;
-  const int type = is_float32 ? real_32f : product.dtype == DataType::float16 ? real_16f : real_16bf;
-  const auto layout_of = [&](const MatrixView& matrix) {
-    return Descriptor(f.create_layout, f.destroy_layout, type, static_cast<std::uint64_t>(matrix.columns),
-                      static_cast<std::uint64_t>(matrix.rows), matrix.stride);
-  };
-  const Descriptor a_layout = layout_of(a), b_layout = layout_of(b), result_layout = layout_of(result);
-  const Descriptor operation(f.create_product, f.destroy_product,
-                             product.tf32 ? compute_32f_fast_tf32 : compute_32f, real_32f);
-  operation.set<std::int32_t>(f.set_product, transpose_a, product.right.transposed);
-  operation.set<std::int32_t>(f.set_product, transpose_b, product.left.transposed);
-  if (product.bias_slot) {
-    operation.set(f.set_product, epilogue, bias_epilogue);
-    operation.set(f.set_product, bias_pointer, args.data[*product.bias_slot]);
-  }
-
   void* workspace = args.scratch[product.workspace_region];
   auto room = static_cast<std::size_t>(product.workspace_bytes);
-  const std::size_t workspace_bytes = room - workspace_alignment;
-  std::align(workspace_alignment, workspace_bytes, workspace, room);
-  const Descriptor preference(f.create_preference, f.destroy_preference);
-  preference.set<std::uint64_t>(f.set_preference, most_workspace, workspace_bytes);
-  // Partial sums must not pass through a 16-bit result.
-  preference.set(f.set_preference, reduction_schemes,
-                 reduce_in_compute_type | (is_float32 ? reduce_in_place : 0));
-  for (int attribute = alignment_of_a; attribute <= alignment_of_d; ++attribute)
-    preference.set(f.set_preference, attribute, static_cast<std::uint32_t>(product.alignment));
+  std::align(workspace_alignment, state.workspace_bytes(), workspace, room);
 
-  Heuristic best{};
-  int found = 0;
-  check_blas(f.heuristic(handle_, operation.get(), a_layout.get(), b_layout.get(), result_layout.get(),
-                         result_layout.get(), preference.get(), 1, &best, &found),
-             "choosing a product's kernel");
-  if (found == 0)
-    fail(Failure::device, "cuBLAS has no {} kernel on this GPU for {}", name_of(product.dtype),
-         product.text());
+  const std::scoped_lock lock(state.mutex);
+  if (product.bias_slot) state.operation.set(state.f.set_product, bias_pointer, args.data[*product.bias_slot]);
+  const auto sizes = [](const MatrixView& matrix) { return std::pair(matrix.rows, matrix.stride); };
+  if (!std::ranges::equal(matrices, state.described, {}, sizes, sizes)) state.choose_kernel(matrices);
   const float one = 1, zero = 0;
-  check_blas(f.multiply(handle_, operation.get(), &one, a.data, a_layout.get(), b.data, b_layout.get(), &zero,
-                        result.data, result_layout.get(), result.data, result_layout.get(), best.algorithm,
-                        workspace, workspace_bytes, stream),
+  const auto& [a_layout, b_layout, result_layout] = state.layouts;
+  check_blas(state.f.multiply(state.blas->handle_, state.operation.get(), &one, a.data, a_layout.get(), b.data,
+                              b_layout.get(), &zero, result.data, result_layout.get(), result.data,
+                              result_layout.get(), state.kernel.algorithm, workspace, state.workspace_bytes(), stream),
              "multiplying");
 }
 

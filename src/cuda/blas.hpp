@@ -20,8 +20,22 @@ class Blas {
   Blas(const Blas&) = delete;
   Blas& operator=(const Blas&) = delete;
 
-  /// The context must be current.
-  void multiply(const Product& product, const Args& args, std::int64_t rows, CUstream stream) const;
+  /// One product of a plan, with the descriptors that its launches reuse. Safe from any number of threads.
+  class Multiplier {
+   public:
+    /// Throws if cuBLAS has no kernel for the product, so that another plan is chosen before any launch. The
+    /// context must be current for this and for `run`.
+    Multiplier(std::shared_ptr<const Blas> blas, const Product& product);
+    ~Multiplier();
+    Multiplier(Multiplier&&) noexcept;
+
+    void run(const Args& args, std::int64_t rows, CUstream stream) const;
+
+   private:
+    struct State;
+
+    std::unique_ptr<State> state_;
+  };
 
  private:
   struct Functions;

@@ -95,9 +95,8 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Executable> load(const Plan& plan, const Binaries& binaries) override {
-    if (!blas_ && std::ranges::any_of(plan.steps, [](const Step& step) { return !step.products.empty(); }))
-      blas_ = std::make_shared<cuda::Blas>(context_, search_.places);
-    return cuda::load_executable(context_, info_, plan, binaries, blas_);
+    const bool multiplies = std::ranges::any_of(plan.steps, [](const Step& step) { return !step.products.empty(); });
+    return cuda::load_executable(context_, info_, plan, binaries, multiplies ? blas() : nullptr);
   }
 
   bool is_capturing(void* stream) override {
@@ -124,6 +123,7 @@ class CudaDevice final : public Device {
 
   Buffer allocate_pinned(std::int64_t bytes) override {
     const Context::Scope scope(*context_);
+    const cuda::RelaxedCapture relaxed;
     void* pinned = nullptr;
     check(driver().cuMemHostAlloc(&pinned, static_cast<std::size_t>(std::max<std::int64_t>(bytes, 1)),
                                   CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE),
@@ -237,6 +237,12 @@ class CudaDevice final : public Device {
   }
 
  private:
+  std::shared_ptr<const cuda::Blas> blas() {
+    const std::scoped_lock lock(blas_mutex_);
+    if (!blas_) blas_ = std::make_shared<cuda::Blas>(context_, search_.places);
+    return blas_;
+  }
+
   void find_nvrtc() {
     std::call_once(looked_for_nvrtc_, [this] {
       try {
@@ -270,6 +276,8 @@ class CudaDevice final : public Device {
   std::shared_ptr<const Context> context_;
   std::string pci_bus_id_;
   Buffer fault_;
+
+  std::mutex blas_mutex_;
   std::shared_ptr<const cuda::Blas> blas_;
 
   std::once_flag looked_for_nvrtc_;

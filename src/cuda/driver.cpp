@@ -47,7 +47,12 @@ Driver load_driver() {
   return functions;
 }
 
-Failure kind_of(CUresult result) {
+}  // namespace
+
+Failure failure_of(int result) {
+  // Older headers lack the names of CUDA_ERROR_CONTAINED, CUDA_ERROR_TENSOR_MEMORY_LEAK and
+  // CUDA_ERROR_MPS_CLIENT_TERMINATED.
+  constexpr int contained = 226, tensor_memory_leak = 721, mps_client_terminated = 810;
   switch (result) {
     case CUDA_ERROR_OUT_OF_MEMORY:
       return Failure::out_of_memory;
@@ -61,13 +66,15 @@ Failure kind_of(CUresult result) {
     case CUDA_ERROR_LAUNCH_TIMEOUT:
     case CUDA_ERROR_ASSERT:
     case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_EXTERNAL_DEVICE:
+    case contained:
+    case tensor_memory_leak:
+    case mps_client_terminated:
       return Failure::device_lost;
     default:
       return Failure::device;
   }
 }
-
-}  // namespace
 
 const Driver& driver() {
   static const Driver functions = load_driver();
@@ -75,7 +82,7 @@ const Driver& driver() {
 }
 
 void throw_driver_error(CUresult result, std::string_view doing) {
-  fail(kind_of(result), "CUDA failed while {}: {}", doing, describe(driver(), result));
+  fail(failure_of(result), "CUDA failed while {}: {}", doing, describe(driver(), result));
 }
 
 Context::Context(int ordinal) {

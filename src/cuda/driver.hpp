@@ -4,6 +4,8 @@
 
 #include <string_view>
 
+#include "core/error.hpp"
+
 #define SPARSESMITH_DRIVER_FUNCTIONS(X)          \
   X(cuInit)                                      \
   X(cuDriverGetVersion)                          \
@@ -58,6 +60,9 @@ struct Driver {
 
 /// Loaded and initialised on first use. Throws, saying what to install, where there is no usable driver.
 const Driver& driver();
+
+/// `device_lost` for the results after which cuda.h says that the process must be restarted.
+Failure failure_of(int result);
 
 [[noreturn]] void throw_driver_error(CUresult result, std::string_view doing);
 

@@ -44,8 +44,8 @@ class CudaExecutable final : public Executable {
     const double occupancy = static_cast<double>(blocks * step.kernel.threads) / device.threads_per_processor;
     resources_.occupancy = steps_.empty() ? occupancy : std::min(resources_.occupancy, occupancy);
     steps_.push_back({function, step.blocks, static_cast<unsigned>(step.kernel.threads),
-                      static_cast<unsigned>(step.shared_bytes), step.only_clears, step.sets_up, step.count,
-                      step.products});
+                      static_cast<unsigned>(step.shared_bytes), step.only_clears, step.sets_up, step.count, {}});
+    for (const Product& product : step.products) steps_.back().products.emplace_back(blas_, product);
   }
 
   Resources resources() const override { return resources_; }
@@ -58,7 +58,7 @@ class CudaExecutable final : public Executable {
     unsigned threads, shared_bytes;
     bool only_clears, sets_up;
     std::optional<RowCount> count;
-    std::vector<Product> products;
+    std::vector<Blas::Multiplier> products;
   };
 
   void enqueue(const Args& args, void* on, bool setting_up) const override {
@@ -74,7 +74,7 @@ class CudaExecutable final : public Executable {
               "launching a kernel");
       }
       if (step.count) rows = step.count->get(args, [&](const void* word) { return wait_for(word, stream); });
-      for (const Product& product : step.products) blas_->multiply(product, args, rows, stream);
+      for (const Blas::Multiplier& product : step.products) product.run(args, rows, stream);
     }
   }
 

@@ -7,17 +7,6 @@
 namespace sparsesmith::cuda {
 namespace {
 
-// NVML's header comes with neither the driver nor the wheels that we build from. Each call gives 0 on
-// success.
-struct Nvml {
-  int (*init)();
-  int (*find)(const char*, void**);
-  int (*reasons)(void*, unsigned long long*);
-  int (*clock)(void*, int, unsigned*);
-  int (*top_clock)(void*, int, unsigned*);
-  int (*processes)(void*, unsigned*, void*);
-};
-
 std::optional<Nvml> load_nvml() {
   try {
     const SharedLibrary library("libnvidia-ml.so.1");
@@ -47,18 +36,25 @@ std::string describe_throttling(unsigned long long reasons, unsigned clock_mhz, 
   return cause == nullptr ? "" : text("the clock is held to {} of {} MHz by {}", clock_mhz, top_mhz, cause);
 }
 
-GpuCondition read_condition(const std::string& pci_bus_id) {
-  static const std::optional<Nvml> nvml = load_nvml();
+GpuCondition read_condition(const Nvml& nvml, const std::string& pci_bus_id) {
+  constexpr int multiprocessor_clock = 1, insufficient_size = 7;
   void* gpu = nullptr;
-  if (!nvml || nvml->find(pci_bus_id.c_str(), &gpu) != 0) return {};
-  constexpr int multiprocessor_clock = 1;
+  if (nvml.find(pci_bus_id.c_str(), &gpu) != 0) return {};
+  GpuCondition condition;
   unsigned long long reasons = 0;
   unsigned clock = 0, top = 0, processes = 0;
-  nvml->reasons(gpu, &reasons);
-  nvml->clock(gpu, multiprocessor_clock, &clock);
-  nvml->top_clock(gpu, multiprocessor_clock, &top);
-  nvml->processes(gpu, &processes, nullptr);  // With no room for a list, it gives the count.
-  return {describe_throttling(reasons, clock, top), static_cast<int>(processes)};
+  if (nvml.reasons(gpu, &reasons) == 0 && nvml.clock(gpu, multiprocessor_clock, &clock) == 0 &&
+      nvml.top_clock(gpu, multiprocessor_clock, &top) == 0) {
+    condition.throttling = describe_throttling(reasons, clock, top);
+  }
+  // Given no room for the list of processes, NVML says so and gives their number.
+  if (nvml.processes(gpu, &processes, nullptr) == insufficient_size) condition.processes = static_cast<int>(processes);
+  return condition;
+}
+
+GpuCondition read_condition(const std::string& pci_bus_id) {
+  static const std::optional<Nvml> nvml = load_nvml();
+  return nvml ? read_condition(*nvml, pci_bus_id) : GpuCondition{};
 }
 
 }  // namespace sparsesmith::cuda

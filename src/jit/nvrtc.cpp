@@ -97,7 +97,7 @@ void Nvrtc::open(const std::string& file, int newest_major) {
   load_builtins(path_, major, minor);
 }
 
-std::string Nvrtc::compile(const std::string& source) const {
+std::string Nvrtc::compile(const std::string& source, const std::vector<const char*>& more_flags) const {
   const Functions& f = *functions_;
   const auto check = [&](nvrtcResult result) {
     if (result != NVRTC_SUCCESS) fail(Failure::compile, "{}: {}", version_, f.nvrtcGetErrorString(result));
@@ -109,6 +109,7 @@ std::string Nvrtc::compile(const std::string& source) const {
   const std::string target = text("--gpu-architecture=sm_{}", architecture_);
   std::vector<const char*> flags(std::begin(kernel_flags), std::end(kernel_flags));
   flags.push_back(target.c_str());
+  flags.insert(flags.end(), more_flags.begin(), more_flags.end());
   const nvrtcResult result = f.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());
   std::size_t size = 0;
   if (result != NVRTC_SUCCESS) {

@@ -25,7 +25,7 @@ class Nvrtc {
   const std::string& path() const { return path_; }
 
   /// A cubin. Throws with the compiler's log.
-  std::string compile(const std::string& source) const;
+  std::string compile(const std::string& source, const std::vector<const char*>& more_flags = {}) const;
 
  private:
   struct Functions;

@@ -19,9 +19,15 @@ Store open_caches(const Settings& settings, Access access,
   return store;
 }
 
-Store open_existing(const std::string& path, int wait_ms) {
+std::string absence_of(const std::string& path) {
   std::error_code ignored;
-  require(std::filesystem::exists(path, ignored), "there is no file {}", path);
+  if (!std::filesystem::exists(path, ignored)) return text("there is no file {}", path);
+  return std::filesystem::file_size(path, ignored) == 0 ? text("the file {} is empty", path) : "";
+}
+
+Store open_existing(const std::string& path, int wait_ms) {
+  const std::string absence = absence_of(path);
+  require(absence.empty(), "{}", absence);
   try {
     return {path, Access::frozen, wait_ms};
   } catch (const Error& error) {

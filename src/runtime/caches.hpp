@@ -12,7 +12,10 @@ namespace sparsesmith {
 Store open_caches(const Settings& settings, Access access,
                   const std::function<void(const std::string&)>& complain);
 
-/// A file that a user named, only to be read. Unlike a cache, it must exist.
+/// Says that the file is absent or has no bytes; empty if neither is so.
+std::string absence_of(const std::string& path);
+
+/// A file that a user named, only to be read. Unlike a cache, it must exist and not be empty.
 Store open_existing(const std::string& path, int wait_ms = Store::patient_wait_ms);
 
 }  // namespace sparsesmith

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,9 +16,14 @@
 
 #include "core/clock.hpp"
 #include "core/error.hpp"
+#include "runtime/fork_guard.hpp"
+#include "runtime/interruption.hpp"
 
 namespace sparsesmith {
 namespace {
+
+/// Waits are cut into slices, and none counts for more than its length. A suspension thus costs one slice.
+constexpr double slice_s = 0.05;
 
 std::vector<char*> null_terminated(const std::vector<std::string>& strings) {
   std::vector<char*> pointers(strings.size() + 1);
@@ -66,8 +72,14 @@ ChildProcess::~ChildProcess() {
   close(output_);
 }
 
+bool ChildProcess::is_stopped() const {
+  siginfo_t change{};
+  return pid_ >= 0 && waitid(P_PID, static_cast<id_t>(pid_), &change, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+         change.si_pid != 0;
+}
+
 std::optional<std::string> ChildProcess::read_line(double timeout_s) {
-  const double deadline = steady_seconds() + timeout_s;
+  const double deadline = seconds_ + timeout_s;
   for (;;) {
     if (const std::size_t end = unread_.find('\n'); end != std::string::npos) {
       std::string line = unread_.substr(0, end);
@@ -75,10 +87,12 @@ std::optional<std::string> ChildProcess::read_line(double timeout_s) {
       return line;
     }
     if (ended_) return unread_.empty() ? std::nullopt : std::optional(std::exchange(unread_, {}));
-    const double left_s = std::clamp(deadline - steady_seconds(), 0.0, 3600.0);
+    const double start = steady_seconds(), wait_s = std::clamp(deadline - seconds_, 0.0, slice_s);
     pollfd waiting{output_, POLLIN, 0};
-    if (poll(&waiting, 1, static_cast<int>(left_s * 1000) + 1) <= 0) {
-      if (steady_seconds() >= deadline) return std::nullopt;
+    const bool has_output = poll(&waiting, 1, static_cast<int>(wait_s * 1000) + 1) > 0;
+    if (!is_stopped()) seconds_ += std::min(steady_seconds() - start, slice_s + 0.01);
+    if (!has_output) {
+      if (seconds_ >= deadline) return std::nullopt;
       continue;
     }
     char bytes[4096];
@@ -93,8 +107,8 @@ std::optional<std::string> ChildProcess::finish(double grace_s) {
   const pid_t pid = std::exchange(pid_, -1);
   int status = 0;
   const auto ends_within = [&](double seconds) {
-    for (const double deadline = steady_seconds() + seconds; waitpid(pid, &status, WNOHANG) == 0;) {
-      if (steady_seconds() >= deadline) return false;
+    for (double waited_s = 0; waitpid(pid, &status, WNOHANG) == 0; waited_s += 0.002) {
+      if (waited_s >= seconds) return false;
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
     return true;
@@ -109,15 +123,27 @@ std::optional<std::string> ChildProcess::finish(double grace_s) {
   return std::nullopt;
 }
 
-void run_to_completion(const std::vector<std::string>& arguments, const std::vector<std::string>& assignments,
+std::string parent_flag() {
+  return text("--parent={}", getpid());
+}
+
+void end_with_parent(pid_t parent) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) std::raise(SIGKILL);
+}
+
+bool run_to_completion(const std::vector<std::string>& arguments, const std::vector<std::string>& assignments,
                        double limit_s) {
+  const Interruption interruption;
   ChildProcess child(arguments, assignments);
-  const double deadline = steady_seconds() + limit_s;
-  while (const auto line = child.read_line(deadline - steady_seconds()))
-    std::fprintf(stderr, "%s\n", line->c_str());
-  if (!child.output_ended())
-    fail(Failure::tuning, "{} did not finish in {:.0f} s", arguments.front(), limit_s);
+  const ForkGuard::Pause pause;
+  while (!child.output_ended() && !interruption.has_come()) {
+    if (const auto line = child.read_line(slice_s)) std::fprintf(stderr, "%s\n", line->c_str());
+    if (child.seconds() > limit_s) fail(Failure::tuning, "{} did not finish in {:.0f} s", arguments.front(), limit_s);
+  }
+  if (interruption.has_come()) return false;
   if (const auto ending = child.finish(10)) fail(Failure::tuning, "{} {}", arguments.front(), *ending);
+  return true;
 }
 
 }  // namespace sparsesmith

@@ -19,7 +19,10 @@ class ChildProcess {
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
 
-  /// The next line of output. Empty if `timeout_s` passes first, or the output has ended.
+  /// The time that we have waited for its output while neither it nor this process was stopped.
+  double seconds() const { return seconds_; }
+
+  /// The next line of output. Empty if `timeout_s` passes on that clock first, or the output has ended.
   std::optional<std::string> read_line(double timeout_s);
   bool output_ended() const { return ended_; }
 
@@ -28,14 +31,23 @@ class ChildProcess {
   std::optional<std::string> finish(double grace_s);
 
  private:
+  bool is_stopped() const;
+
   pid_t pid_ = -1;
   int output_ = -1;
   std::string unread_;
   bool ended_ = false;
+  double seconds_ = 0;
 };
 
-/// Runs a program, passing its output to our standard error. Throws if it fails or outlasts `limit_s`.
-void run_to_completion(const std::vector<std::string>& arguments, const std::vector<std::string>& assignments,
+/// The hidden flag that makes a `sparsesmith tune` child end when the thread that starts it does.
+std::string parent_flag();
+/// The child's side of that flag. It does not return if the parent has ended already.
+void end_with_parent(pid_t parent);
+
+/// Runs a program, passing its output to our standard error. Throws if it fails or outlasts `limit_s`. Gives
+/// false, having killed it, if this process handles a SIGINT or SIGTERM meanwhile.
+bool run_to_completion(const std::vector<std::string>& arguments, const std::vector<std::string>& assignments,
                        double limit_s);
 
 }  // namespace sparsesmith

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "core/text.hpp"
 
@@ -32,13 +31,20 @@ bool is_current(const Winner& winner, const Platform& platform) {
   return candidate && platform.sources->fingerprint(candidate->plan) == winner.source;
 }
 
+bool may_serve(const Winner& winner, const Catalog& catalog) {
+  const Problem &tuned = winner.run.problem, &wanted = catalog.target().problem;
+  if (winner.run.device != catalog.target().device.key() || tuned.shape_key() != wanted.shape_key()) return false;
+  return wanted.bucket == tuned.bucket ||
+         (wanted.bucket == 2 * tuned.bucket &&
+          catalog.for_problem(tuned).guesses().front().config == catalog.guesses().front().config);
+}
+
 std::vector<Choice> rank_choices(const Catalog& catalog, const Sources& sources, const std::string& compiler,
                                  const std::vector<Winner>& winners) {
   const std::int64_t bucket = catalog.target().problem.bucket;
-  const std::string device = catalog.target().device.key(), shape = catalog.target().problem.shape_key();
   std::vector<Choice> choices;
   for (const Winner& winner : winners) {
-    if (winner.run.device != device || winner.run.problem.shape_key() != shape) continue;
+    if (!may_serve(winner, catalog)) continue;
     std::optional<Candidate> candidate = catalog.admit(std::string_view(winner.config));
     if (!candidate) continue;
     const bool current =
@@ -49,8 +55,7 @@ std::vector<Choice> rank_choices(const Catalog& catalog, const Sources& sources,
     choices.push_back({route, std::move(*candidate), winner});
   }
   std::ranges::stable_sort(choices, {}, [&](const Choice& choice) {
-    const double ratio = static_cast<double>(choice.winner->run.problem.bucket) / static_cast<double>(bucket);
-    return std::pair(choice.route, std::abs(std::log2(ratio)));
+    return std::pair(choice.route, bucket - choice.winner->run.problem.bucket);
   });
   for (Candidate& guess : catalog.guesses())
     choices.push_back({Route::built_in, std::move(guess), std::nullopt});

@@ -32,8 +32,12 @@ std::optional<Candidate> candidate_of(const Winner& winner, const Platform& plat
 /// Whether the winner was measured with today's kernel source.
 bool is_current(const Winner& winner, const Platform& platform);
 
-/// Everything that could run the catalog's problem, in order of preference. Winners of other shapes
-/// or devices are left out, as is any that is not legal now.
+/// A winner serves its own device, shape and bucket. It also stands in for the next larger bucket, if the
+/// default is the same in both. Anywhere else it can be slower than the default (docs/benchmarks.md).
+bool may_serve(const Winner& winner, const Catalog& catalog);
+
+/// Everything that could run the catalog's problem, in order of preference. Winners that may not serve it
+/// are left out, as is any that is not legal now.
 std::vector<Choice> rank_choices(const Catalog& catalog, const Sources& sources, const std::string& compiler,
                                  const std::vector<Winner>& winners);
 

@@ -48,7 +48,6 @@ DirectionSearch::DirectionSearch(const TuningContext& context, Direction directi
           .strategy = request.strategy,
           .budget_s = request.budget_s,
           .facts = facts_of(context.device.info())};
-  find_unfinished_run();
 
   const Choice incumbent = rank_choices(catalog_, *context.platform.sources, run_.compiler,
                                         context.store.winners_like(run_.device, run_.problem))
@@ -58,6 +57,13 @@ DirectionSearch::DirectionSearch(const TuningContext& context, Direction directi
     const bool needed = &guess == &guesses_.front() || guess.config.family() == yardstick_family;
     if (needed && std::ranges::count(required_, guess.config) == 0) required_.push_back(guess.config);
   }
+  // A stale or borrowed winner holds no title, but it is what launches run until this tune ends.
+  if (std::ranges::count(required_, incumbent.candidate.config) == 0) required_.push_back(incumbent.candidate.config);
+  find_unfinished_run();
+}
+
+bool DirectionSearch::is_required(const Trial& trial) const {
+  return std::ranges::count(required_, trial.config, &Config::text) > 0;
 }
 
 void DirectionSearch::find_unfinished_run() {
@@ -74,6 +80,9 @@ void DirectionSearch::find_unfinished_run() {
     if (!current) continue;
     std::tie(run_.id, run_.uid, run_.started_at) = std::tie(run.id, run.uid, run.started_at);
     known_ = std::move(trials);
+    std::erase_if(known_, [&](const Trial& trial) {
+      return is_required(trial) && (trial.verdict == Verdict::spills || trial.verdict == Verdict::out_of_memory);
+    });
     return;
   }
 }
@@ -91,6 +100,8 @@ void DirectionSearch::begin(const Facts& facts) {
 void DirectionSearch::record(const Trial& trial) {
   context_.store.add_trial(run_.id, trial);
   context_.observer.on_trial(run_.problem.direction, trial);
+  // Without the time of the default and the incumbent, a winner could be slower than either.
+  if (trial.verdict == Verdict::out_of_memory && is_required(trial)) throw Error(Failure::out_of_memory, trial.log);
 }
 
 void DirectionSearch::give_up(const Trial& first, std::size_t count) {
@@ -104,6 +115,7 @@ void DirectionSearch::give_up(const Trial& first, std::size_t count) {
 Loaded DirectionSearch::sound_guess(Fixture& fixture, std::optional<Loaded> partner) {
   DeviceBench bench(catalog_, *context_.platform.sources, context_.pool, fixture, context_.observer,
                     std::move(partner));
+  bench.insist_on(required_);
   for (const Candidate& guess : guesses_) {
     if (std::ranges::any_of(
             known_, [&](const Trial& trial) { return trial.config == guess.config.text() && !trial.ok(); }))
@@ -189,6 +201,7 @@ void DirectionSearch::search(Fixture& fixture, std::optional<Loaded> partner, do
   const CatalogSpace space(catalog_);
   DeviceBench bench(catalog_, *context_.platform.sources, context_.pool, fixture, context_.observer,
                     std::move(partner));
+  bench.insist_on(required_);
   const std::vector<Trial> trials =
       sparsesmith::search(space, *make_strategy(run_.strategy, space, run_.seed), bench, options);
   context_.pool.cancel_waiting();

@@ -51,6 +51,7 @@ class DirectionSearch {
   Winner winner(std::size_t finalist) const;
 
  private:
+  bool is_required(const Trial& trial) const;
   void find_unfinished_run();
   void record(const Trial& trial);
   [[noreturn]] void give_up(const Trial& first, std::size_t count);

@@ -11,20 +11,20 @@ constexpr double pause_s = 60;
 
 }  // namespace
 
-LaunchCache::LaunchCache(const Settings& settings, Log log, Clock clock)
-    : mode_(settings.mode), log_(std::move(log)), clock_(std::move(clock)), write_again_at_(clock_()) {
-  files_.push_back({settings.db_path, write_again_at_});
-  for (const std::string& path : settings.shared_db_paths) files_.push_back({path, write_again_at_});
+LaunchCache::LaunchCache(const Settings& settings, const Log& log, Clock clock)
+    : mode_(settings.mode), log_(log), clock_(std::move(clock)), write_again_at_(clock_()) {
+  files_.emplace_back(settings.db_path, write_again_at_);
+  for (const std::string& path : settings.shared_db_paths) files_.emplace_back(path, write_again_at_);
 }
 
-bool LaunchCache::attempt(File& file, double& retry_at, const std::function<void()>& work) {
-  if (clock_() < std::max(retry_at, file.read_again_at)) return false;
+bool LaunchCache::attempt(File& file, std::atomic<double>& retry_at, const std::function<void()>& work) {
+  if (clock_() < std::max<double>(retry_at, file.read_again_at)) return false;
   try {
     work();
     return true;
   } catch (const Error& error) {
     retry_at = clock_() + pause_s;
-    log_(std::exchange(file.warned, true) ? LogLevel::debug : LogLevel::warn,
+    log_(file.warned.exchange(true) ? LogLevel::debug : LogLevel::warn,
          text("{}. Launches go on without it", error.what()));
     return false;
   }

@@ -26,8 +26,8 @@ void Monitor::collect() {
   if (pending_rows_ < 0) return;
   const std::optional<double> time_us = stopwatch_->read();
   if (!time_us) return;
-  times_us_.at(samples_ % kept) = *time_us;
-  rows_.at(samples_ % kept) = std::exchange(pending_rows_, -1);
+  times_us_.at(samples_ % kept) = static_cast<float>(*time_us);
+  rows_.at(samples_ % kept) = static_cast<float>(std::exchange(pending_rows_, -1));
   ++samples_;
 }
 
@@ -37,7 +37,7 @@ Monitor::Reading Monitor::read() {
   const std::size_t count = std::min(samples_, kept);
   return {launches_, static_cast<std::int64_t>(samples_),
           std::accumulate(rows_.begin(), rows_.end(), 0.0) / std::max(1.0, static_cast<double>(count)),
-          summarise(std::span(times_us_).first(count)).time_us};
+          summarise(std::vector<double>(times_us_.data(), times_us_.data() + count)).time_us};
 }
 
 }  // namespace sparsesmith

@@ -37,7 +37,7 @@ class Monitor {
   std::unique_ptr<Stopwatch> stopwatch_;
   int pending_rows_ = -1;
   std::size_t samples_ = 0;
-  std::array<double, kept> times_us_{}, rows_{};
+  std::array<float, kept> times_us_{}, rows_{};
 };
 
 }  // namespace sparsesmith

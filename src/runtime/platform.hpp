@@ -25,7 +25,7 @@ struct Platform {
   std::function<std::vector<DeviceInfo>()> list_gpus;
   std::vector<const Family*> families;
   const Sources* sources = nullptr;
-  Clock clock = steady_seconds;
+  Clock clock = awake_seconds;
 
   DeviceInfo describe(int ordinal) const;
   Catalog catalog(const Problem& problem, const DeviceInfo& device) const {

@@ -1,227 +1,192 @@
 #include "runtime/runtime.hpp"
 
 #include <algorithm>
-#include <future>
+#include <thread>
 
 #include "core/error.hpp"
 #include "cuda/nvtx.hpp"
+#include "kernels/common/slots.h"
 #include "kernels/registry.hpp"
 #include "runtime/child_process.hpp"
+#include "runtime/fork_guard.hpp"
 #include "workload/sample.hpp"
 
 namespace sparsesmith {
-namespace {
-
-LiveTiming live_timing_of(const Prepared& prepared) {
-  const Monitor::Reading reading = prepared.monitor.read();
-  const double batch = reading.rows / prepared.problem.views();
-  // A launch never reads its indices on the host, so their number is taken from those that were tuned on.
-  const double bytes = prepared.choice.winner ? gathered_bytes(prepared.choice.winner->run, batch) : 0;
-  return {prepared.device_key,
-          prepared.problem,
-          prepared.config,
-          std::string(name_of(prepared.choice.route)),
-          reading.launches,
-          batch,
-          reading.time_us + (reading.samples > 0 && prepared.executable->waits() ? wait_charge_us : 0),
-          reading.samples,
-          bytes};
-}
-
-}  // namespace
-
-Prepared::Prepared(const Problem& for_problem, int on_ordinal, Device& opened, Choice chosen,
-                   std::unique_ptr<Executable> loaded)
-    : problem(for_problem),
-      ordinal(on_ordinal),
-      choice(std::move(chosen)),
-      device_key(opened.info().key()),
-      key(problem.key()),
-      config(choice.candidate.config.text()),
-      reason(choice.reason()),
-      range_name(text("sparsesmith {} {} ({})", name_of(problem.op), name_of(problem.direction),
-                      choice.candidate.config.family())),
-      executable(std::move(loaded)),
-      device(opened),
-      fault(device.fault()),
-      monitor(device) {}
 
 Runtime::Runtime(Settings settings, Platform platform, Log::Sink sink)
     : settings_(std::move(settings)),
       platform_(std::move(platform)),
       log_(settings_.log_level, std::move(sink)),
+      cache_(settings_, log_, platform_.clock),
       timing_period_(settings_.timing_period),
-      cache_(settings_, log_, platform_.clock) {}
+      loader_(platform_, cache_, log_) {}
 
-const Prepared* Runtime::find(const Call& call) {
-  const std::shared_lock lock(lookup_mutex_);
-  const auto found = by_key_.find({call.ordinal, call.problem});
+PreparedPointer Runtime::find(const Key& key) {
+  const std::shared_lock lock(mutex_);
+  const auto found = by_key_.find(key);
   return found == by_key_.end() ? nullptr : found->second;
 }
 
-Device& Runtime::device(int ordinal) {
-  if (!devices_.contains(ordinal)) {
-    std::unique_ptr<Device> opened = platform_.open_device(ordinal);
-    const std::unique_lock lock(lookup_mutex_);
-    devices_[ordinal] = std::move(opened);
-  }
-  return *devices_.at(ordinal);
+const OpenDevice& Runtime::open(int ordinal) {
+  if (const std::shared_lock lock(mutex_); devices_.contains(ordinal)) return devices_.at(ordinal);
+  const std::scoped_lock opening(opening_mutex_);
+  if (devices_.contains(ordinal)) return devices_.at(ordinal);
+  OpenDevice opened{ordinal, platform_.open_device(ordinal), nullptr};
+  if (ordinal != cpu_ordinal) opened.faults = std::make_unique<FaultBoard>(*opened.device);
+  const std::unique_lock lock(mutex_);
+  return devices_.emplace(ordinal, std::move(opened)).first->second;
 }
 
-std::vector<Choice> Runtime::choices_for(Device& device, const Problem& problem) {
+FaultBoard* Runtime::faults_on(int ordinal) {
+  const std::shared_lock lock(mutex_);
+  const auto found = devices_.find(ordinal);
+  return found == devices_.end() ? nullptr : found->second.faults.get();
+}
+
+std::vector<Winner> Runtime::winners_for(const Device& device, const Problem& problem) {
   std::vector<Winner> winners;
   cache_.read([&](const Store& store) {
     std::ranges::move(store.winners_like(device.info().key(), problem), std::back_inserter(winners));
   });
-  return rank_choices(platform_.catalog(problem, device.info()), *platform_.sources, device.compiler(),
-                      winners);
+  return winners;
 }
 
-Binaries Runtime::binaries_for(Device& device, const Choice& choice) {
-  if (device.info().kind == DeviceKind::cpu) return {};
-  const int architecture = device.info().architecture;
-  const std::string compiler = device.compiler();
-  const std::vector<Step>& steps = choice.candidate.plan.steps;
-  Binaries binaries(steps.size());
-  std::vector<std::string> sources(steps.size());
-  std::vector<std::future<Binary>> compiling(steps.size());
-  const auto key_of = [&](std::size_t i) { return text("{} {}", architecture, sources[i]); };
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    sources[i] = platform_.sources->fingerprint(steps[i].kernel);
-    if (const auto found = compiled_.find(key_of(i)); found != compiled_.end()) {
-      binaries[i] = found->second;
-      continue;
-    }
-    cache_.read([&](const Store& store) {
-      for (Binary& stored : store.binaries(sources[i], architecture)) {
-        // Another compiler's cubin is better than none, but may be too new for this driver.
-        if (stored.compiler == compiler || (compiler.empty() && !binaries[i]))
-          binaries[i] = std::make_shared<Binary>(std::move(stored));
-      }
-    });
-    if (!binaries[i])
-      compiling[i] = std::async(std::launch::async, [&, i] { return device.compile(steps[i].kernel); });
-  }
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    if (compiling[i].valid()) {
-      binaries[i] = std::make_shared<Binary>(compiling[i].get());
-      log_(LogLevel::debug, text("compiled {}", steps[i].kernel.name));
-      cache_.write([&](Store& store) { store.put_binary(sources[i], architecture, *binaries[i]); });
-    }
-    compiled_[key_of(i)] = binaries[i];
-  }
-  return binaries;
-}
-
-Prepared& Runtime::load_first(Device& device, const Call& call, std::vector<Choice> choices) {
-  std::exception_ptr first_failure;
-  for (Choice& choice : choices) {
-    const std::string config = choice.candidate.config.text();
-    try {
-      auto executable = device.load(choice.candidate.plan, binaries_for(device, choice));
-      return prepared_.emplace_back(call.problem, call.ordinal, device, std::move(choice),
-                                    std::move(executable));
-    } catch (const Error& error) {
-      if (error.kind() == Failure::device_lost) throw;
-      log_(error.kind() == Failure::unavailable ? LogLevel::debug : LogLevel::warn,
-           text("cannot use {}: {}", config, error.what()));
-      if (!first_failure) first_failure = std::current_exception();
-    }
-  }
-  std::rethrow_exception(first_failure);
-}
-
-bool Runtime::note_miss(Device& device, const Call& call, bool indices_are_ready) {
+std::optional<Miss> Runtime::note_miss(Device& device, const Call& call, bool indices_are_ready) {
   Miss miss{device.info().key(), call.problem.facing(Direction::forward),
             call.args.rows / call.problem.views()};
-  if (miss.batch == 0 || !cache_.write([&](Store& store) { miss = store.note_miss(miss); })) return false;
-  if (settings_.mode == Mode::cached && !std::exchange(announced_miss_, true)) {
-    log_(
-        LogLevel::warn,
-        text("{} is not tuned for {}. It runs, and is noted: `sparsesmith tune{}` will now tune exactly that",
-             call.problem.describe(miss.batch), device.info().name,
-             call.ordinal == 0 ? "" : " --device " + device_label(call.ordinal)));
-  }
-  if (miss.has_sample) return false;
-  if (!indices_are_ready || device.is_capturing(call.stream)) return true;
+  if (miss.batch == 0 || !cache_.write([&](Store& store) { miss = store.note_miss(miss); }))
+    return std::nullopt;
+  if (miss.has_sample || !indices_are_ready || device.is_capturing(call.stream)) return miss;
   if (const auto rows = operation_of(call.problem.op).capture(device, call.problem, call.args, call.stream)) {
     const std::string packed = pack_rows(*rows);
     cache_.write([&](Store& store) { store.put_sample(miss, packed); });
   }
-  return false;
+  miss.has_sample = true;  // A batch that is no good to tune on is not looked at again either.
+  return miss;
 }
 
 void Runtime::tune_in_child(const Call& call) {
-  const std::string key = call.problem.facing(Direction::forward).key();
-  if (!tuned_in_child_.insert(text("{} {}", call.ordinal, key)).second) return;
+  const std::string key = call.problem.facing(Direction::forward).key(), name = text("{} {}", call.ordinal, key);
+  if (const std::shared_lock lock(mutex_); tuning_was_interrupted_ || tuned_in_child_.contains(name)) return;
   try {
     if (settings_.program.empty())
       fail(Failure::unavailable, "the sparsesmith program is not beside the library");
     // The child may first wait for another rank's tune, and then have to do the work itself.
     const double budget_s = settings_.budget_s.value_or(default_budget_s), limit_s = 3 * budget_s + 180;
-    run_to_completion({settings_.program, "tune", "--missed", key, "--db", settings_.cache_list(), "--device",
-                       device_label(call.ordinal), "--budget", text("{}s", budget_s)},
-                      {"SPARSESMITH_MODE=cached", settings_.nvrtc_assignment()}, limit_s);
+    if (!run_to_completion({settings_.program, "tune", "--missed", key, "--db", settings_.cache_list(), "--device",
+                            device_label(call.ordinal), "--budget", text("{}s", budget_s), parent_flag()},
+                           {"SPARSESMITH_MODE=cached", settings_.nvrtc_assignment()}, limit_s)) {
+      // The program is probably about to stop, and should not have to sit through its other problems' tunes.
+      if (!tuning_was_interrupted_.exchange(true))
+        log_(LogLevel::warn, "tuning was interrupted. Its trials are saved, and misses run untuned until a reload");
+      return;
+    }
   } catch (const Error& error) {
     log_(LogLevel::warn, text("could not tune {}: {}. It runs untuned", key, error.what()));
   }
+  const std::unique_lock lock(mutex_);
+  tuned_in_child_.insert(name);
 }
 
-const Prepared& Runtime::prepare(const Call& call, bool indices_are_ready) {
-  const Prepared* known = find(call);
-  if (known != nullptr && !(indices_are_ready && known->wants_sample.load(std::memory_order_relaxed)))
-      [[likely]] {
-    return *known;
+void Runtime::say_fallback(const Call& call, const Prepared& prepared, const std::vector<Winner>& winners,
+                           bool noted) {
+  const std::int64_t batch = call.args.rows / call.problem.views();
+  if (settings_.mode == Mode::off || batch == 0) return;
+  const std::string problem = call.problem.describe(batch), &device = prepared.place.device->info().name;
+  const std::string command =
+      text("`sparsesmith tune{}`", call.ordinal == 0 ? "" : " --device " + device_label(call.ordinal));
+  const std::string advice = noted ? text("It is noted: {} will now tune exactly that", command)
+                                   : text("To tune it, launch it with SPARSESMITH_MODE=cached and a cache that "
+                                          "can be written, and then run {}", command);
+  const auto own = std::ranges::find(winners, call.problem, [](const Winner& w) { return w.run.problem; });
+  if (own != winners.end()) {
+    const bool is_stale = candidate_of(*own, platform_).has_value();
+    log_.warn_once(is_stale ? "stale" : "retired",
+                   text("the winner of {} on {} {}, and the route is now {}. {}", problem, device,
+                        is_stale ? "was measured with another kernel source or compiler"
+                                 : "names kernels that this release does not have",
+                        name_of(prepared.choice.route), advice));
+  } else if (noted || !cache_.has_complained()) {
+    log_.warn_once("untuned", text("{} is not tuned for {}, but runs. {}", problem, device, advice));
   }
-  const std::scoped_lock preparing(preparation_mutex_);
-  Device& opened = device(call.ordinal);
-  if (known = find(call); known != nullptr) {
-    if (indices_are_ready && known->wants_sample && !opened.is_capturing(call.stream)) {
-      known->wants_sample = note_miss(opened, call, true);
-    }
-    return *known;
-  }
+}
 
-  std::vector<Choice> choices = choices_for(opened, call.problem);
-  bool wants_sample = false;
+PreparedPointer Runtime::choose_and_load(const Call& call, bool indices_are_ready) {
+  const OpenDevice& place = open(call.ordinal);
+  Device& device = *place.device;
+  const Catalog catalog = platform_.catalog(call.problem, device.info());
+  std::vector<Winner> winners;
+  const auto look_up = [&] {
+    winners = winners_for(device, call.problem);
+    return rank_choices(catalog, *platform_.sources, device.compiler(), winners);
+  };
+  std::vector<Choice> choices = look_up();
+  std::optional<Miss> miss;
   if (choices.front().route != Route::winner) {
-    wants_sample = note_miss(opened, call, indices_are_ready);
-    if (settings_.mode == Mode::tune && call.args.rows > 0 && !opened.is_capturing(call.stream)) {
+    miss = note_miss(device, call, indices_are_ready);
+    if (settings_.mode == Mode::tune && call.args.rows > 0 && !device.is_capturing(call.stream)) {
       tune_in_child(call);
-      choices = choices_for(opened, call.problem);
+      choices = look_up();
     }
   }
-  Prepared& prepared = load_first(opened, call, choices);
-  if (prepared.executable->waits()) {
-    std::erase_if(choices, [](const Choice& choice) { return choice.candidate.plan.waits(); });
-    Prepared& stand_in = load_first(opened, call, std::move(choices));
-    stand_in.reason =
-        text("{} waits for the GPU, which a graph cannot", prepared.choice.candidate.config.family());
-    prepared.in_graphs = &stand_in;
-  }
-  prepared.wants_sample = wants_sample && prepared.choice.route != Route::winner;
-  log_(LogLevel::info, text("{} on {}: route {}: {}: {}", call.problem.key(), device_label(call.ordinal),
-                            name_of(prepared.choice.route), prepared.config, prepared.reason));
-  const std::unique_lock lock(lookup_mutex_);
-  by_key_[{call.ordinal, call.problem}] = &prepared;
+  PreparedPointer prepared = loader_.load_first(place, call.problem, choices);
+  const bool is_miss = choices.front().route != Route::winner;
+  prepared->wants_sample = is_miss && miss && !miss->has_sample;
+  if (is_miss) say_fallback(call, *prepared, winners, miss.has_value());
+  log_(LogLevel::info, text("{} on {}: route {}: {}: {}", prepared->texts.key, device_label(call.ordinal),
+                            name_of(prepared->choice.route), prepared->texts.config, prepared->texts.reason));
   return prepared;
 }
 
-Device& Runtime::open(int ordinal) {
-  const std::scoped_lock preparing(preparation_mutex_);
-  return device(ordinal);
+PreparedPointer Runtime::prepare_once(const Call& call, bool indices_are_ready) {
+  const Key key{call.ordinal, call.problem};
+  for (;;) {
+    {
+      const std::unique_lock lock(mutex_);
+      if (const auto found = by_key_.find(key); found != by_key_.end()) return found->second;
+      const auto [claim, is_new] = claimed_.try_emplace(key, fork_generation());
+      if (is_new || std::exchange(claim->second, fork_generation()) != fork_generation()) break;
+    }
+    // Polling leaves no waiter inside a lock or a condition variable, where a fork would strand it.
+    const ForkGuard::Pause pause;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  const std::shared_ptr<void> claim(nullptr, [&](void*) {
+    const std::unique_lock lock(mutex_);
+    claimed_.erase(key);
+  });
+  PreparedPointer prepared = choose_and_load(call, indices_are_ready);
+  const std::unique_lock lock(mutex_);
+  keys_by_age_.push_back(key);
+  by_key_[key] = prepared;
+  if (keys_by_age_.size() > most_prepared) {
+    by_key_.erase(keys_by_age_.front());
+    keys_by_age_.pop_front();
+  }
+  return prepared;
 }
 
-const Prepared& Runtime::prepare_as(const Call& call, const Choice& wish,
-                                    std::span<const char* const> binding) {
-  const std::scoped_lock preparing(preparation_mutex_);
-  Device& opened = device(call.ordinal);
-  const Catalog catalog = platform_.catalog(call.problem, opened.info());
+PreparedPointer Runtime::prepare(const Call& call, bool indices_are_ready) {
+  PreparedPointer known = find({call.ordinal, call.problem});
+  if (known == nullptr) [[unlikely]] {
+    known = prepare_once(call, indices_are_ready);
+  }
+  Device& device = *known->place.device;
+  if (indices_are_ready && known->wants_sample.load(std::memory_order_relaxed) &&
+      !device.is_capturing(call.stream) && known->wants_sample.exchange(false)) [[unlikely]] {
+    note_miss(device, call, true);
+  }
+  return known;
+}
+
+PreparedPointer Runtime::prepare_as(const Call& call, const Choice& wish, std::span<const char* const> binding) {
+  const OpenDevice& place = open(call.ordinal);
+  const Catalog catalog = platform_.catalog(call.problem, place.device->info());
   const Config& wanted = wish.candidate.config;
   std::optional<Candidate> candidate = catalog.admit(wanted);
-  const bool as_tuned =
-      candidate && wish.winner && wish.winner->run.problem.shape_key() == call.problem.shape_key();
-  if (!candidate) {
+  const bool as_tuned = candidate && wish.winner && may_serve(*wish.winner, catalog);
+  // A winner's other parameters suit only lookups like those that it was tuned on.
+  if (!candidate || (wish.winner && !as_tuned)) {
     Config config = catalog.guesses().front().config;
     for (const char* name : binding) {
       if (const auto found = wanted.values().find(name); found != wanted.values().end())
@@ -230,58 +195,51 @@ const Prepared& Runtime::prepare_as(const Call& call, const Choice& wish,
     candidate = catalog.admit(config);
     require(candidate.has_value(), "{} cannot run {}", config.text(), call.problem.key());
   }
-  const Prepared*& known =
-      by_config_[text("{} {} {} {}", call.ordinal, call.problem.key(), candidate->config.text(), as_tuned)];
-  if (known == nullptr)
-    known = &load_first(
-        opened, call,
-        {{as_tuned ? wish.route : Route::built_in, *candidate, as_tuned ? wish.winner : std::nullopt}});
-  return *known;
+  return loader_.load_first(
+      place, call.problem,
+      {{as_tuned ? wish.route : Route::built_in, *candidate, as_tuned ? wish.winner : std::nullopt}});
 }
 
 void Runtime::launch(Call& call, const Prepared& chosen) {
   const Prepared& prepared = chosen.on(call.stream);
+  if (&prepared != &chosen && !said_graph_fallback_.exchange(true)) [[unlikely]] {
+    log_(LogLevel::warn, text("{}, so graphs run {} in its place", prepared.texts.reason,
+                              prepared.choice.candidate.config.family()));
+  }
   const std::int64_t needed = prepared.workspace_bytes(call.args);
   if (needed > 0 && (call.workspace == nullptr || call.workspace_bytes < needed)) [[unlikely]] {
     fail(Failure::workspace_too_small,
          "the workspace has {} bytes but this launch needs {}; prepare tells the size",
          call.workspace == nullptr ? 0 : call.workspace_bytes, needed);
   }
-  raise_if_faulted(*prepared.fault);
-  call.args.fault = prepared.fault;
+  Fault of_this_call{};
+  FaultBoard* board = prepared.place.faults.get();
+  call.args.fault =
+      board == nullptr ? &of_this_call : &board->for_launch(call.problem.direction, call.args.data[slot::indices]);
+  raise_if_faulted(*call.args.fault);
   prepared.choice.candidate.plan.bind(call.args, call.workspace);
-  const ProfilerRange range(prepared.range_name.c_str());
+  const ProfilerRange range(prepared.texts.range_name);
   prepared.monitor.launch(*prepared.executable, call.args, call.stream,
                           timing_period_.load(std::memory_order_relaxed));
-  if (call.ordinal == cpu_ordinal) raise_if_faulted(*prepared.fault);
-}
-
-void Runtime::check(int ordinal) {
-  const std::shared_lock lock(lookup_mutex_);
-  if (const auto found = devices_.find(ordinal); found != devices_.end())
-    raise_if_faulted(*found->second->fault());
-}
-
-std::optional<std::pair<const Prepared*, LiveTiming>> Runtime::activity(std::size_t index) {
-  const std::scoped_lock lock(preparation_mutex_);
-  if (index >= prepared_.size()) return std::nullopt;
-  const Prepared& prepared = *std::next(prepared_.begin(), static_cast<std::ptrdiff_t>(index));
-  return std::pair(&prepared, live_timing_of(prepared));
+  call.args.fault = nullptr;
+  raise_if_faulted(of_this_call);
 }
 
 void Runtime::save_activity() {
-  const std::scoped_lock lock(preparation_mutex_);
-  for (Prepared& prepared : prepared_) {
-    LiveTiming live = live_timing_of(prepared);
-    live.launches -= prepared.saved_launches;
-    if (live.samples > 0 && live.launches > 0 && cache_.write([&](Store& store) { store.put_live(live); }))
-      prepared.saved_launches += live.launches;
+  for (std::size_t index = 0; const PreparedPointer prepared = activity(index); ++index) {
+    LiveTiming live = prepared->live_timing();
+    if (live.samples == 0) continue;
+    live.launches -= prepared->saved_launches.exchange(live.launches);
+    if (live.launches != 0 && !cache_.write([&](Store& store) { store.put_live(live); }))
+      prepared->saved_launches -= live.launches;
   }
 }
 
 void Runtime::reload() {
-  const std::scoped_lock lock(preparation_mutex_, lookup_mutex_);
+  const std::unique_lock lock(mutex_);
   by_key_.clear();
+  keys_by_age_.clear();
+  tuning_was_interrupted_ = false;
 }
 
 }  // namespace sparsesmith

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -9,10 +8,7 @@
 #include <shared_mutex>
 #include <unordered_map>
 
-#include "runtime/choice.hpp"
-#include "runtime/launch_cache.hpp"
-#include "runtime/monitor.hpp"
-#include "runtime/platform.hpp"
+#include "runtime/loader.hpp"
 
 namespace sparsesmith {
 
@@ -26,36 +22,8 @@ struct Call {
   std::int64_t workspace_bytes = 0;
 };
 
-/// The kernels that one key launches. It lives as long as its runtime, since captured graphs may hold them.
-struct Prepared {
-  Prepared(const Problem& for_problem, int on_ordinal, Device& opened, Choice chosen,
-           std::unique_ptr<Executable> loaded);
-
-  Problem problem;
-  int ordinal;
-  Choice choice;
-  std::string device_key, key, config, reason, range_name;
-  std::unique_ptr<Executable> executable;
-  Device& device;
-  Fault* fault;
-  mutable Monitor monitor;
-  const Prepared* in_graphs = nullptr;  ///< Stands in under graph capture for a plan that waits.
-  std::int64_t saved_launches = 0;
-  /// Set while a miss waits for a launch whose indices can be kept.
-  mutable std::atomic<bool> wants_sample = false;
-
-  const Prepared& on(void* stream) const {
-    return in_graphs != nullptr && device.is_capturing(stream) ? *in_graphs : *this;
-  }
-
-  /// Enough for its stand-in too.
-  std::int64_t workspace_bytes(const Args& args) const {
-    return std::max(choice.candidate.plan.workspace_bytes(args.rows, args.data[saved_slot] != nullptr),
-                    in_graphs == nullptr ? 0 : in_graphs->workspace_bytes(args));
-  }
-};
-
-/// Chooses, prepares and launches plans. Safe to call from any number of threads.
+/// Chooses, prepares and launches plans. Safe to call from any number of threads: a thread waits only for
+/// another that is preparing the same problem.
 class Runtime {
  public:
   Runtime(Settings settings, Platform platform, Log::Sink sink = nullptr);
@@ -63,29 +31,29 @@ class Runtime {
   const Settings& settings() const { return settings_; }
 
   /// Does a key's slow first-time work, once. It reads the indices only if `indices_are_ready`.
-  const Prepared& prepare(const Call& call, bool indices_are_ready);
+  PreparedPointer prepare(const Call& call, bool indices_are_ready);
 
   /// Loads `wish` for the call's problem, or else the default with those of its parameters that are
   /// `binding`. It neither looks in the cache for a winner nor notes a miss. A served table's lookups come
   /// this way, since they must all keep to its layout.
-  const Prepared& prepare_as(const Call& call, const Choice& wish, std::span<const char* const> binding);
+  PreparedPointer prepare_as(const Call& call, const Choice& wish, std::span<const char* const> binding);
 
   /// For a prepared key: no SQL, formatting or allocation, and no synchronisation unless its plan waits.
-  void launch(Call& call) { launch(call, prepare(call, true)); }
+  void launch(Call& call) { launch(call, *prepare(call, true)); }
   void launch(Call& call, const Prepared& prepared);
 
-  Device& open(int ordinal);
+  const OpenDevice& open(int ordinal);
 
-  /// Throws if a finished launch on the device met a bad index. Does not wait.
-  void check(int ordinal);
+  /// Null for the CPU, and for a GPU on which nothing has been prepared.
+  FaultBoard* faults_on(int ordinal);
 
   /// Makes each key look for its winner again at its next launch.
   void reload();
 
   /// Times one launch in `period` from now on; 0 for none.
   void set_timing(int period) { timing_period_ = period; }
-  /// Of the plans in the order in which they were prepared; nothing past the last.
-  std::optional<std::pair<const Prepared*, LiveTiming>> activity(std::size_t index);
+  /// Of the passes in the order in which they were prepared; null past the last.
+  PreparedPointer activity(std::size_t index) { return loader_.remembered(index); }
   /// Stores what has been timed, for reports, as far as the mode allows.
   void save_activity();
 
@@ -101,31 +69,31 @@ class Runtime {
     }
   };
 
-  const Prepared* find(const Call& call);
-  Device& device(int ordinal);
-  std::vector<Choice> choices_for(Device& device, const Problem& problem);
-  Binaries binaries_for(Device& device, const Choice& choice);
-  Prepared& load_first(Device& device, const Call& call, std::vector<Choice> choices);
-  /// Gives whether the miss still lacks a sample.
-  bool note_miss(Device& device, const Call& call, bool indices_are_ready);
+  PreparedPointer find(const Key& key);
+  PreparedPointer prepare_once(const Call& call, bool indices_are_ready);
+  PreparedPointer choose_and_load(const Call& call, bool indices_are_ready);
+  std::vector<Winner> winners_for(const Device& device, const Problem& problem);
+  /// Gives the miss as it is stored, or nothing if it was not.
+  std::optional<Miss> note_miss(Device& device, const Call& call, bool indices_are_ready);
   void tune_in_child(const Call& call);
+  void say_fallback(const Call& call, const Prepared& prepared, const std::vector<Winner>& winners, bool noted);
 
   const Settings settings_;
   const Platform platform_;
   const Log log_;
-  std::atomic<int> timing_period_;
-
-  std::shared_mutex lookup_mutex_;  ///< Held only briefly: a warm launch never waits for a compile.
-  std::unordered_map<Key, const Prepared*, KeyHash> by_key_;
-  std::map<int, std::unique_ptr<Device>> devices_;
-
-  std::mutex preparation_mutex_;  ///< Guards the rest.
   LaunchCache cache_;
-  std::map<std::string, std::shared_ptr<const Binary>> compiled_;
-  std::list<Prepared> prepared_;
-  std::map<std::string, const Prepared*> by_config_;
+  std::atomic<int> timing_period_;
+  std::atomic<bool> tuning_was_interrupted_ = false, said_graph_fallback_ = false;
+
+  std::mutex opening_mutex_;  ///< Held while a device is opened, so that it is opened once.
+  std::shared_mutex mutex_;   ///< Guards the maps and the set, and is held only briefly.
+  std::map<int, OpenDevice> devices_;
+  Loader loader_;
+  std::unordered_map<Key, PreparedPointer, KeyHash> by_key_;
+  std::deque<Key> keys_by_age_;
+  /// The keys that some thread is preparing, each with that thread's fork generation.
+  std::unordered_map<Key, int, KeyHash> claimed_;
   std::set<std::string> tuned_in_child_;
-  bool announced_miss_ = false;
 };
 
 }  // namespace sparsesmith

@@ -12,7 +12,7 @@ class PreparedTable final : public ServedTable {
  public:
   PreparedTable(Runtime& runtime, const Call& sample, const Config::Values& wishes)
       : ServedTable(runtime, sample) {
-    Choice choice = runtime.prepare(sample, true).choice;
+    Choice choice = runtime.prepare(sample, true)->choice;
     for (const auto& [name, value] : wishes) {
       if (choice.candidate.config.is(name, value)) continue;
       choice.candidate.config.set(name, value);
@@ -51,7 +51,7 @@ class PreparedTable final : public ServedTable {
 
 ServedTable::ServedTable(Runtime& runtime, const Call& sample)
     : runtime_(runtime),
-      device_(runtime.open(sample.ordinal)),
+      device_(*runtime.open(sample.ordinal).device),
       problem_(sample.problem),
       ordinal_(sample.ordinal) {
   require(!device_.is_capturing(sample.stream), "a table cannot be made while a graph is being captured");
@@ -59,7 +59,7 @@ ServedTable::ServedTable(Runtime& runtime, const Call& sample)
 
 void ServedTable::choose(const Call& sample, Choice choice) {
   choice_ = std::move(choice);
-  kernels_[sample.problem] = for_sample_ = &runtime_.prepare_as(sample, *choice_, layout_parameters);
+  kernels_[sample.problem] = for_sample_ = runtime_.prepare_as(sample, *choice_, layout_parameters);
 }
 
 void ServedTable::require_same_table(const Call& call) const {
@@ -96,10 +96,10 @@ void ServedTable::look_up(Call& call) {
   auto found = kernels_.find(call.problem);
   if (found == kernels_.end()) [[unlikely]] {
     lock.unlock();
-    const Prepared& loaded = runtime_.prepare_as(call, *choice_, layout_parameters);
+    PreparedPointer loaded = runtime_.prepare_as(call, *choice_, layout_parameters);
     {
       const std::unique_lock adding(mutex_);
-      kernels_[call.problem] = &loaded;
+      kernels_[call.problem] = std::move(loaded);
     }
     lock.lock();
     found = kernels_.find(call.problem);

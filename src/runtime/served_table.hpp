@@ -51,8 +51,8 @@ class ServedTable {
   virtual void bind(Args& args) = 0;
 
   std::optional<Choice> choice_;
-  const Prepared* for_sample_ = nullptr;
-  std::unordered_map<Problem, const Prepared*, ProblemHash> kernels_;
+  PreparedPointer for_sample_;
+  std::unordered_map<Problem, PreparedPointer, ProblemHash> kernels_;
 };
 
 /// Copies the sample's `weight`, which is on the device, into the layout of its problem's winner. `wishes`

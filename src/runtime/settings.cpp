@@ -5,40 +5,51 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
 #include "core/error.hpp"
+#include "runtime/spelling.hpp"
 
 namespace sparsesmith {
 namespace {
 
 namespace fs = std::filesystem;
 
-using FourNames = std::array<std::string_view, 4>;
-constexpr FourNames mode_names{"cached", "tune", "frozen", "off"};
-constexpr FourNames level_names{"error", "warn", "info", "debug"};
+const Vocabulary modes{{"cached", "tune", "frozen", "off"}, {{"cache", "cached"}, {"tuning", "tune"}}};
+const Vocabulary levels{{"error", "warn", "info", "debug"}, {{"errors", "error"}, {"warning", "warn"}, {"warnings", "warn"}}};
+const Vocabulary limit_names{{"device", "sm_75"}, {{"75", "sm_75"}, {"turing", "sm_75"}}};
+const Vocabulary switches{{"on", "off"}, {{"true", "on"}, {"yes", "on"}, {"false", "off"}, {"no", "off"}}};
 
-template <class Enum, class Names>
-void read_choice(const Environment& environment, const char* variable, const Names& names, Enum& choice) {
-  const auto value = environment(variable);
-  if (!value) return;
-  const auto* found = std::ranges::find(names, lower_case(*value));
-  require(found != names.end(), "{} is '{}'; use one of: {}", variable, excerpt(*value),
-          join({names.begin(), names.end()}, ", "));
-  choice = static_cast<Enum>(found - names.begin());
+template <class Enum>
+void read_choice(const Environment& environment, const char* variable, const Vocabulary& words, Enum& choice) {
+  if (const auto value = environment(variable))
+    choice = static_cast<Enum>(std::ranges::find(words.names, words.name_for(*value, variable)) - words.names.begin());
 }
 
-fs::path cache_folder(const Environment& environment) {
-  if (const auto xdg = environment("XDG_CACHE_HOME"); xdg && xdg->starts_with('/')) return *xdg;
-  if (const auto home = environment("HOME")) return fs::path(*home) / ".cache";
+int timing_period_of(const std::string& typed) {
+  if (const auto state = switches.find(typed)) return *state == "on" ? default_timing_period : 0;
+  try {
+    return static_cast<int>(std::min<std::int64_t>(parse_count(typed, "SPARSESMITH_TIMING", 0), 1 << 30));
+  } catch (const Error& error) {
+    fail(error.kind(), "{}. It takes on, off, or N to time one launch in N", error.what());
+  }
+}
+
+/// Empty if the user has none.
+std::string home_folder(const Environment& environment) {
+  if (const auto home = environment("HOME")) return *home;
   passwd entry{};
   passwd* found = nullptr;
   std::array<char, 4096> strings{};
   getpwuid_r(getuid(), &entry, strings.data(), strings.size(), &found);
-  if (found != nullptr) return fs::path(found->pw_dir) / ".cache";
+  return found == nullptr ? "" : found->pw_dir;
+}
+
+fs::path cache_folder(const Environment& environment, const std::string& home) {
+  if (const auto xdg = environment("XDG_CACHE_HOME"); xdg && xdg->starts_with('/')) return *xdg;
+  if (!home.empty()) return fs::path(home) / ".cache";
   return fs::path(environment("TMPDIR").value_or("/tmp")) / text("sparsesmith-{}", getuid());
 }
 
@@ -75,7 +86,7 @@ std::vector<std::string> nvrtc_places_near(const fs::path& folder, const Environ
 }  // namespace
 
 std::string_view name_of(Mode mode) {
-  return mode_names.at(static_cast<std::size_t>(mode));
+  return modes.names.at(static_cast<std::size_t>(mode));
 }
 
 std::optional<std::string> process_environment(const char* name) {
@@ -83,26 +94,24 @@ std::optional<std::string> process_environment(const char* name) {
   return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
 }
 
-Settings::Settings(const Environment& environment) {
-  db_path = (cache_folder(environment) / "sparsesmith/tuning.db").string();
+Settings::Settings(const Environment& untrimmed) : home_(home_folder(untrimmed)) {
+  const Environment environment = [&](const char* name) {
+    const std::string value = trimmed(untrimmed(name).value_or(""));
+    return value.empty() ? std::nullopt : std::optional(value);
+  };
+  db_path = full_path(cache_folder(environment, home_) / "sparsesmith/tuning.db");
   name_caches(environment("SPARSESMITH_DB").value_or(""));
-  if (const auto period = environment("SPARSESMITH_TIMING")) {
-    const std::int64_t number = *period == "on"    ? default_timing_period
-                                : *period == "off" ? 0
-                                                   : parse_integer(*period).value_or(-1);
-    require(number >= 0 && number <= 1 << 30,
-            "SPARSESMITH_TIMING is '{}'; use on, off, or N to time one launch in N", excerpt(*period));
-    timing_period = static_cast<int>(number);
-  }
-  read_choice(environment, "SPARSESMITH_MODE", mode_names, mode);
-  read_choice(environment, "SPARSESMITH_LOG", level_names, log_level);
-  read_choice(environment, "SPARSESMITH_LIMITS", std::array<std::string_view, 2>{"device", "sm_75"}, limits);
+  if (const auto period = environment("SPARSESMITH_TIMING")) timing_period = timing_period_of(*period);
+  read_choice(environment, "SPARSESMITH_MODE", modes, mode);
+  read_choice(environment, "SPARSESMITH_LOG", levels, log_level);
+  read_choice(environment, "SPARSESMITH_LIMITS", limit_names, limits);
   if (const auto budget = environment("SPARSESMITH_BUDGET"))
     budget_s = parse_seconds(*budget, "SPARSESMITH_BUDGET");
   const fs::path folder = own_folder();
   const auto nvrtc = environment("SPARSESMITH_NVRTC");
   nvrtc_is_named_ = nvrtc.has_value();
   nvrtc_places = nvrtc ? split(*nvrtc, ':') : nvrtc_places_near(folder, environment);
+  for (std::string& place : nvrtc_places) place = full_path(place);
   prefer_nvrtc_in(environment("SPARSESMITH_NVRTC_FIRST").value_or(""));
   std::error_code ignored;
   for (const char* relative : {"sparsesmith", "../bin/sparsesmith", "../../bin/sparsesmith"}) {
@@ -111,15 +120,35 @@ Settings::Settings(const Environment& environment) {
   }
 }
 
+std::string Settings::expanded(const std::string& path) const {
+  require(!home_.empty() || !path.starts_with("~/"), "{} starts with ~, but HOME is not set", path);
+  return expand_home(path, home_);
+}
+
+std::string Settings::full_path(const std::string& path) const {
+  std::error_code failure;
+  const fs::path full = fs::absolute(expanded(path), failure);
+  return failure ? path : full.string();
+}
+
 void Settings::name_caches(std::string_view list) {
   const std::size_t colon = std::min(list.find(':'), list.size());
-  if (colon > 0) db_path = list.substr(0, colon);
+  if (colon > 0) db_path = full_path(std::string(list.substr(0, colon)));
+  db_is_named = db_is_named || colon > 0;
   shared_db_paths = split(list.substr(colon), ':');
   std::erase(shared_db_paths, "");
+  for (std::string& path : shared_db_paths) path = full_path(path);
 }
 
 std::string Settings::cache_list() const {
-  return shared_db_paths.empty() ? db_path : db_path + ':' + join(shared_db_paths, ":");
+  std::vector<std::string> paths{db_path};
+  paths.insert(paths.end(), shared_db_paths.begin(), shared_db_paths.end());
+  // A colon can only have come from the folder that a relative name was given in.
+  for (std::string& path : paths) {
+    if (path.find(':') != std::string::npos) path = fs::path(path).lexically_proximate(fs::current_path());
+    require(path.find(':') == std::string::npos, "the name of the cache {} holds a colon", path);
+  }
+  return join(paths, ":");
 }
 
 void Settings::prefer_nvrtc_in(std::string_view folders) {
@@ -129,16 +158,6 @@ void Settings::prefer_nvrtc_in(std::string_view folders) {
 
 std::string Settings::nvrtc_assignment() const {
   return "SPARSESMITH_NVRTC=" + join(nvrtc_places, ":");
-}
-
-void Log::operator()(LogLevel level, std::string_view message) const {
-  if (level > level_) return;
-  const std::string line = text("sparsesmith: {}\n", message);
-  if (sink_) {
-    sink_(line);
-  } else {
-    std::fputs(line.c_str(), stderr);
-  }
 }
 
 }  // namespace sparsesmith

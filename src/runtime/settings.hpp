@@ -6,12 +6,13 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/log.hpp"
+
 namespace sparsesmith {
 
 enum class Mode { cached, tune, frozen, off };
 /// `sm_75` holds any GPU to what the oldest that we support can do.
 enum class Limits { device, sm_75 };
-enum class LogLevel { error, warn, info, debug };
 
 inline constexpr double default_budget_s = 60;
 inline constexpr int default_timing_period = 64;
@@ -26,9 +27,10 @@ std::optional<std::string> process_environment(const char* name);
 /// All that the environment decides. Nothing else reads it.
 struct Settings {
   /// Throws, naming the variable, on a value that means nothing.
-  explicit Settings(const Environment& environment = process_environment);
+  explicit Settings(const Environment& untrimmed = process_environment);
 
-  std::string db_path;
+  std::string db_path;  ///< Absolute, so that a later change of directory does not move the cache.
+  bool db_is_named = false;
   std::vector<std::string> shared_db_paths;  ///< Read, and never written.
   Mode mode = Mode::cached;
   std::optional<double> budget_s;
@@ -41,6 +43,9 @@ struct Settings {
 
   bool leaves_cache_alone() const { return mode == Mode::frozen || mode == Mode::off; }
 
+  /// With any leading ~ expanded.
+  std::string expanded(const std::string& path) const;
+
   /// Takes files separated by colons. An empty first one leaves `db_path` as it is.
   void name_caches(std::string_view list);
   std::string cache_list() const;
@@ -51,21 +56,10 @@ struct Settings {
   std::string nvrtc_assignment() const;
 
  private:
+  std::string full_path(const std::string& path) const;
+
+  std::string home_;
   bool nvrtc_is_named_;
-};
-
-class Log {
- public:
-  using Sink = std::function<void(const std::string& line)>;
-
-  /// By default, lines go to standard error.
-  explicit Log(LogLevel level, Sink sink = nullptr) : level_(level), sink_(std::move(sink)) {}
-
-  void operator()(LogLevel level, std::string_view message) const;
-
- private:
-  LogLevel level_;
-  Sink sink_;
 };
 
 }  // namespace sparsesmith

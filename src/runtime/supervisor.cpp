@@ -16,7 +16,7 @@ constexpr int most_workers = 64;
 struct OpenActivity {
   Activity activity;
   Subject subject;
-  double since;
+  double since;  ///< On the clock of the worker's ChildProcess.
 };
 
 /// How one worker ended.
@@ -35,7 +35,7 @@ class Supervisor {
     bool one_at_a_time = false;
     std::string last_cause;
     for (int workers = 0; workers < most_workers; ++workers) {
-      const double left_s = std::max(0.001, start_ + supervision_.budget_s - steady_seconds());
+      const double left_s = std::max(0.001, start_ + supervision_.budget_s - platform_.clock());
       const Ending ending = follow(ChildProcess(supervision_.worker_command(left_s, one_at_a_time)));
       if (outcome_) return *outcome_;
       last_cause = ending.cause;
@@ -60,9 +60,9 @@ class Supervisor {
     std::vector<OpenActivity>& open = ending.suspects;
     while (!outcome_ && ending.cause.empty()) {
       const double wait_s =
-          open.empty() ? silence_s : open.front().since + supervision_.timeout_s - steady_seconds();
+          open.empty() ? silence_s : open.front().since + supervision_.timeout_s - worker.seconds();
       if (const auto line = worker.read_line(wait_s)) {
-        take(*line, ending);
+        take(*line, worker.seconds(), ending);
       } else if (worker.output_ended()) {
         ending.cause = "the worker " + worker.finish(10).value_or("ended early");
       } else {
@@ -77,12 +77,12 @@ class Supervisor {
     return ending;
   }
 
-  void take(const std::string& line, Ending& ending) {
+  void take(const std::string& line, double now, Ending& ending) {
     const Json event = Json::parse(line, nullptr, false);
     if (!event.is_object() || !event.contains("event")) return;  // A profiler's or a driver's own output.
     const std::string kind = event["event"];
     if (kind == "begin" || kind == "end") {
-      track(kind == "begin", {event["activity"], {event["direction"], event["config"]}, steady_seconds()},
+      track(kind == "begin", {event["activity"], {event["direction"], event["config"]}, now},
             ending.suspects);
     } else if (kind == "run") {
       const Problem problem = Problem::parse(event["problem"].get<std::string>());
@@ -144,7 +144,7 @@ class Supervisor {
   Store& store_;
   const Supervision& supervision_;
   TuningObserver& observer_;
-  double start_ = steady_seconds();
+  double start_ = platform_.clock();
   std::map<Direction, std::pair<std::int64_t, Problem>> runs_;
   std::optional<TuningOutcome> outcome_;
 };

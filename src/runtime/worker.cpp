@@ -58,8 +58,8 @@ class Reporter final : public TuningObserver {
 void wait_for_turn(const TuningLock& lock, const TuningRequest& request, Reporter& reporter) {
   if (lock.try_lock()) return;
   reporter.on_note("waiting for another process that is tuning the same problem");
-  for (const double deadline = steady_seconds() + 2 * request.budget_s + 60; !lock.try_lock();) {
-    if (steady_seconds() > deadline) return reporter.on_note("it is taking too long; tuning without it");
+  for (const double deadline = awake_seconds() + 2 * request.budget_s + 60; !lock.try_lock();) {
+    if (awake_seconds() > deadline) return reporter.on_note("it is taking too long; tuning without it");
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
 }
@@ -95,8 +95,7 @@ void settle_or_tune(const Platform& platform, int ordinal, const Settings& setti
       workload.problem.settle(workload.batch);
       workload.preset.clear();
 
-      reporter.on_note(text("{}; trying a batch of {}, whose winners also serve larger ones", error.what(),
-                            workload.batch));
+      reporter.on_note(text("{}; trying a batch of {}", error.what(), workload.batch));
     }
   }
 }
@@ -113,6 +112,8 @@ void work(const Platform& platform, int ordinal, const Settings& settings, Tunin
   } catch (const std::bad_alloc&) {
     reporter.send(
         {{"event", "error"}, {"kind", Failure::out_of_memory}, {"text", "the host ran out of memory"}});
+  } catch (const std::exception& error) {
+    reporter.send({{"event", "error"}, {"kind", Failure::tuning}, {"text", error.what()}});
   }
 }
 

@@ -89,6 +89,20 @@ NpyHeader::NpyHeader(std::string_view bytes) {
 NpyArray::NpyArray(std::string_view bytes)
     : header_(bytes), data_(bytes_at(bytes, header_.data_offset, header_.data_bytes)) {}
 
+std::int64_t NpyArray::at(std::int64_t position) const {
+  if (!header_.fortran_order) return item(position);
+  std::int64_t in_memory = 0;
+  for (auto extent = shape().rbegin(); extent != shape().rend(); position /= *extent++)
+    in_memory = in_memory * *extent + position % *extent;
+  return item(in_memory);
+}
+
+std::int64_t NpyArray::cast_of_minus_one() const {
+  if (header_.is_signed) return -1;
+  return header_.item_bytes == 8 ? std::numeric_limits<std::int64_t>::max()
+                                 : (std::int64_t{1} << (8 * header_.item_bytes)) - 1;
+}
+
 std::int64_t NpyArray::item(std::int64_t position) const {
   const int size = header_.item_bytes;
   const char* first = data_.data() + position * size;

@@ -28,10 +28,11 @@ class NpyArray {
   const std::vector<std::int64_t>& shape() const { return header_.shape; }
   /// An element by its position in memory. Unsigned values past the range of int64 saturate.
   std::int64_t item(std::int64_t position) const;
-  /// For an array of two dimensions.
-  std::int64_t at(std::int64_t row, std::int64_t column) const {
-    return item(header_.fortran_order ? column * shape()[0] + row : row * shape()[1] + column);
-  }
+  /// An element by its position in C order.
+  std::int64_t at(std::int64_t position) const;
+  std::int64_t size() const { return std::ssize(data_) / header_.item_bytes; }
+  /// What -1 becomes when it is cast to the array's type, as `item` gives it.
+  std::int64_t cast_of_minus_one() const;
 
  private:
   NpyHeader header_;

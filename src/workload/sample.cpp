@@ -7,52 +7,70 @@
 #include "workload/bytes.hpp"
 #include "workload/npy.hpp"
 #include "workload/npz.hpp"
+#include "workload/sample_rows.hpp"
 
 namespace sparsesmith {
 namespace {
 
-IndexSample matrix_rows(std::string_view npy) {
-  const NpyArray array(npy);
-  require(array.shape().size() == 2, "the array has {} dimension(s); it must have 2, [rows, max_active]",
-          array.shape().size());
-  const std::int64_t rows = array.shape()[0], columns = array.shape()[1];
-  require(rows > 0 && columns > 0, "the array is empty: its shape is ({}, {})", rows, columns);
-  require(rows <= most_sample_rows && columns <= largest_max_active,
-          "the array's shape is ({}, {}); the limits are ({}, {})", rows, columns, most_sample_rows,
-          largest_max_active);
-  IndexSample sample;
-  sample.max_active = columns;
-  std::vector<std::int32_t> row;
-  for (std::int64_t r = 0; r < rows; ++r) {
-    row.clear();
-    for (std::int64_t k = 0, index = 0; k < columns && (index = array.at(r, k)) >= 0; ++k) {
-      require(index < largest_inputs, "index {} in row {} is out of range for any table", index, r);
-      row.push_back(static_cast<std::int32_t>(index));
-    }
-    sample.rows.add_row(row);
-  }
-  return sample;
+constexpr const char* advice_for_tensors = "save the indices with numpy.save(path, tensor.cpu().numpy())";
+
+template <class Read>
+auto read_member(const NpzArchive& archive, const std::string& name, Read read) {
+  return naming(text("array '{}'", excerpt(name)), [&] { return read(archive.read(name)); });
 }
 
-IndexSample archive_rows(const NpzArchive& archive) {
-  const auto member = [&](const std::string& name) {
-    return naming(text("array '{}'", name), [&] { return matrix_rows(archive.read(name)); });
-  };
-  if (archive.has("indices")) return member("indices");
-  require(archive.has("white") && archive.has("black"),
-          "the .npz needs an array 'indices', or 'white' and 'black'; it has: {}",
-          excerpt(join(archive.names(), ", ")));
-  const IndexSample white = member("white"), black = member("black");
+std::vector<std::int64_t> integers_of(std::string_view npy) {
+  const NpyArray array(npy);
+  require(array.shape().size() == 1 && array.size() > 0 && array.size() <= most_sample_rows,
+          "it must have 1 dimension, and from 1 to {} elements", most_sample_rows);
+  std::vector<std::int64_t> integers(static_cast<std::size_t>(array.size()));
+  for (std::int64_t i = 0; i < array.size(); ++i) integers.data()[i] = array.item(i);
+  return integers;
+}
+
+/// Empty if the archive has neither `offsets` nor `lengths`.
+std::vector<std::int64_t> offsets_in(const NpzArchive& archive, std::int64_t indices) {
+  if (archive.has("offsets")) return read_member(archive, "offsets", integers_of);
+  if (!archive.has("lengths")) return {};
+  std::vector<std::int64_t> offsets{0};
+  for (const std::int64_t length : read_member(archive, "lengths", integers_of))
+    offsets.push_back(offsets.back() + std::clamp<std::int64_t>(length, -1, indices + 1));
+  require(offsets.back() == indices, "'lengths' does not add up to the {} indices", indices);
+  return offsets;
+}
+
+IndexSample member_rows(const NpzArchive& archive, const std::string& name, const SampleUse& use) {
+  return read_member(archive, name, [&](std::string_view npy) {
+    const NpyArray array(npy);
+    return rows_of_array(array, use,
+                         array.shape().size() == 1 ? offsets_in(archive, array.size()) : std::vector<std::int64_t>());
+  });
+}
+
+IndexSample both_views(const NpzArchive& archive, const std::string& suffix, const SampleUse& use) {
+  IndexSample white = member_rows(archive, "white" + suffix, use);
+  const IndexSample black = member_rows(archive, "black" + suffix, use);
   require(white.rows.rows() == black.rows.rows() && white.max_active == black.max_active,
-          "'white' has shape ({}, {}) but 'black' has ({}, {})", white.rows.rows(), white.max_active,
+          "'white{0}' has shape ({1}, {2}) but 'black{0}' has ({3}, {4})", suffix, white.rows.rows(), white.max_active,
           black.rows.rows(), black.max_active);
-  IndexSample both;
-  both.max_active = white.max_active;
-  for (std::int64_t r = 0; r < white.rows.rows(); ++r) {
-    both.rows.add_row(white.rows.row(r));
-    both.rows.add_row(black.rows.row(r));
+  white.rows = interleaved(white.rows, black.rows);
+  if (white.remarks.empty()) white.remarks = black.remarks;
+  return white;
+}
+
+IndexSample archive_rows(const NpzArchive& archive, const SampleUse& use) {
+  if (archive.has("indices")) return member_rows(archive, "indices", use);
+  for (const std::string suffix : {"", "_indices"}) {
+    if (archive.has("white" + suffix) && archive.has("black" + suffix)) return both_views(archive, suffix, use);
   }
-  return both;
+  std::vector<std::string> names = archive.names();
+  require(std::ranges::none_of(names, [](const std::string& name) { return name.ends_with("data.pkl"); }),
+          "it was written by torch.save, whose pickles are never loaded; {}", advice_for_tensors);
+  for (const char* known : {"num_inputs", "offsets", "lengths"}) std::erase(names, known);
+  require(names.size() == 1,
+          "it is not clear which array holds the indices. Name it 'indices', or name two views 'white' and "
+          "'black'; the .npz has: {}", excerpt(join(archive.names(), ", ")));
+  return member_rows(archive, names.front(), use);
 }
 
 std::int64_t table_size(std::string_view npy) {
@@ -66,28 +84,25 @@ std::int64_t table_size(std::string_view npy) {
 
 }  // namespace
 
-IndexSample parse_sample(std::string_view bytes) {
-  IndexSample sample;
-  if (looks_like_npz(bytes)) {
-    const NpzArchive archive(bytes);
-    sample = archive_rows(archive);
-    if (archive.has("num_inputs")) {
-      sample.inputs = naming("array 'num_inputs'", [&] { return table_size(archive.read("num_inputs")); });
-      require_rows_fit(sample.rows, *sample.inputs, sample.max_active);
-    }
-  } else {
-    require(!bytes.starts_with('\x80'),
-            "it is pickled, and pickles are never loaded; save it with numpy.save");
-    require(looks_like_npy(bytes), "it is neither a .npy nor a .npz file; save the indices with numpy.save");
-    sample = matrix_rows(bytes);
-  }
-  require(!sample.rows.entries().empty(),
-          "every row starts with a negative index, so there is nothing to tune on");
+IndexSample parse_sample(std::string_view bytes, const SampleUse& use) {
+  const std::optional<NpzArchive> archive = looks_like_npz(bytes) ? std::optional(NpzArchive(bytes)) : std::nullopt;
+  require(!bytes.starts_with('\x80'), "it is pickled, as by pickle or torch.save, and pickles are never loaded; {}",
+          advice_for_tensors);
+  require(archive || looks_like_npy(bytes), "it is neither a .npy nor a .npz file; save the indices with numpy.save");
+  std::optional<std::int64_t> own_inputs;
+  if (archive && archive->has("num_inputs")) own_inputs = read_member(*archive, "num_inputs", table_size);
+  SampleUse informed = use;
+  informed.inputs = use.inputs ? use.inputs : own_inputs ? own_inputs : use.usual_inputs;
+
+  IndexSample sample = archive ? archive_rows(*archive, informed) : rows_of_array(NpyArray(bytes), informed);
+  sample.inputs = own_inputs;
+  if (own_inputs) require_rows_fit(sample.rows, *own_inputs, sample.max_active);
+  require(!sample.rows.entries().empty(), "every row starts with padding, so there is nothing to tune on");
   return sample;
 }
 
-IndexSample read_sample(const std::string& path) {
-  return naming(text("sample {}", path), [&] { return parse_sample(MappedFile(path).bytes()); });
+IndexSample read_sample(const std::string& path, const SampleUse& use) {
+  return naming(text("sample {}", path), [&] { return parse_sample(MappedFile(path).bytes(), use); });
 }
 
 void require_rows_fit(const IndexRows& rows, std::int64_t inputs, std::int64_t max_active) {

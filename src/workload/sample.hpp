@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/index_rows.hpp"
 
@@ -11,18 +12,33 @@ namespace sparsesmith {
 
 inline constexpr std::int64_t most_sample_rows = 1 << 24;
 
+enum class SampleRows {
+  padded,   ///< An NNUE layer's: the first negative index ends its row.
+  bags,     ///< A negative index is padding, wherever in its bag it stands.
+  lookups,  ///< Each index is a row of its own, and a negative one is an empty row.
+};
+
+/// What the command line knows of the problem that a sample is for.
+struct SampleUse {
+  SampleRows rows = SampleRows::padded;
+  std::optional<std::int64_t> max_active;    ///< Cuts an array of one dimension into rows.
+  std::optional<std::int64_t> inputs;        ///< Overrides the file's `num_inputs`,
+  std::optional<std::int64_t> usual_inputs;  ///< which overrides this.
+};
+
 /// Real indices from a user's file.
 struct IndexSample {
   IndexRows rows;
   std::int64_t max_active = 0;
   std::optional<std::int64_t> inputs;
+  bool has_offsets = false;
+  std::vector<std::string> remarks;  ///< How anything that could have been meant otherwise was read.
 };
 
-/// Reads a .npy of shape [R, K], or a .npz with `indices` or with `white` and `black`. The kind is told by
-/// the content, not the name.
-IndexSample parse_sample(std::string_view bytes);
+/// Reads a .npy or a .npz, as docs/workloads.md describes them. The kind is told by the content, not the name.
+IndexSample parse_sample(std::string_view bytes, const SampleUse& use = {});
 /// Likewise; a failure names the file.
-IndexSample read_sample(const std::string& path);
+IndexSample read_sample(const std::string& path, const SampleUse& use = {});
 
 /// Throws, naming the first offender, unless every row fits such a table and such a K.
 void require_rows_fit(const IndexRows& rows, std::int64_t inputs, std::int64_t max_active);

@@ -1,7 +1,9 @@
 #include "workload/workload.hpp"
 
+#include <unistd.h>
+
+#include "core/error.hpp"
 #include "core/parallel.hpp"
-#include "core/text.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -9,6 +11,22 @@ namespace {
 constexpr std::int64_t batch_count = 4;
 /// Not the search's seed: runs with different seeds are then timed on the same indices.
 constexpr std::uint64_t generator_seed = 1;
+
+/// Linux grants more memory than it has, and then kills the process that uses it. This counts only what any
+/// check needs: the batches, and the reference output with its tolerance.
+void require_host_memory(const Workload& workload) {
+  const Problem& problem = workload.problem;
+  const IndexRows* sample = workload.sample.get();
+  const double length = sample == nullptr ? workload.profile.mean_length
+                                          : static_cast<double>(sample->entries().size()) / static_cast<double>(sample->rows());
+  const double needed = static_cast<double>(workload.batch) *
+                        (problem.views() * batch_count * (8 + 4 * length) + 8 * static_cast<double>(problem.width));
+  const double present = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  if (needed > present) {
+    fail(Failure::out_of_memory, "a batch of {} needs over {:.0f} GB of memory to check, and the host has {:.0f} GB",
+         workload.batch, needed / 0x1p30, present / 0x1p30);
+  }
+}
 
 }  // namespace
 
@@ -20,6 +38,7 @@ std::string Workload::id() const {
 }
 
 std::vector<IndexRows> Workload::batches() const {
+  require_host_memory(*this);
   const std::int64_t rows = batch * problem.views();
   // A sample too short for distinct batches is rotated instead, by whole positions.
   const std::int64_t step = sample ? std::min(rows, sample->rows() / batch_count / 2 * 2) : 0;

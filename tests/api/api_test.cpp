@@ -7,6 +7,7 @@
 
 #include "kernels/common/slots.h"
 #include "report/formats.hpp"
+#include "runtime/spelling.hpp"
 #include "tests/api/layer.hpp"
 #include "tests/kernels/contract.hpp"
 #include "tests/support/errors.hpp"

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <limits>
+#include <utility>
 
 #include "cli/commands.hpp"
 #include "core/error.hpp"
@@ -32,6 +34,15 @@ template <class P> __device__ void idle(const Args&) {}
   for (;;) pause();
 }
 
+void stop_once(bool with_supervisor) {
+  static bool has_stopped = false;
+  if (std::exchange(has_stopped, true)) return;
+  std::fprintf(stderr, "stopping %d\n", getpid());
+  usleep(100'000);  // The supervisor must first have heard that this candidate is running.
+  if (with_supervisor) kill(getppid(), SIGSTOP);
+  std::raise(SIGSTOP);
+}
+
 class Faulty final : public Family {
  public:
   std::string_view name() const override { return "faulty"; }
@@ -51,6 +62,7 @@ class Faulty final : public Family {
     const auto on_host = [fault](const Args& args, std::int64_t) {
       if (fault == "crash") std::raise(SIGSEGV);
       if (fault == "hang") sleep_for_ever();
+      if (fault.starts_with("stop_")) stop_once(fault == "stop_both");
       if (fault == "nan") *args.get<float>(slot::out) = std::numeric_limits<float>::quiet_NaN();
       if (fault == "overrun") args.get<float>(slot::out)[-1] = 0;
       if (fault == "vandal") std::fill_n(args.get<float>(slot::bias), 4, *args.get<float>(slot::out) = 1e6F);

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "core/text.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/records.hpp"
@@ -159,6 +160,39 @@ TEST_F(Sharing, CompareMarksOnlyChangesBeyondNoise) {
   }
   EXPECT_EQ(sparsesmith({"compare", db_, other_}).status, 0);
   EXPECT_EQ(sparsesmith({"compare", db_, folder_.path("absent.db")}).status, 2);
+}
+
+TEST_F(Sharing, ALaterReleasesRowsAreSkippedAndKept) {
+  for (const std::int64_t batch : {100, 200, 600}) add(db_, nullptr, batch);
+  add(db_, [](Winner& w) { w.config = "later_family(stages=3)"; }, 5000);
+  const sql::Connection file(db_, sql::Connection::Mode::write, 0);
+  file.run_script(R"(
+      UPDATE runs SET shape = replace(shape, 'sparse-linear', 'later-operation') WHERE bucket = 128;
+      UPDATE runs SET shape = shape || ' later_option=1' WHERE bucket = 256;
+      UPDATE winners SET shape = (SELECT shape FROM runs WHERE id = run);
+      DELETE FROM winners WHERE run = 1;
+      UPDATE trials SET status = 'later_status' WHERE run = 5;
+      INSERT INTO misses VALUES (NULL, 'gpu', 'op=later-operation bucket=64', 64, x'');
+      INSERT INTO live VALUES (NULL, 'gpu', 'op=later-operation bucket=64', 'a()', 'winner', 1, 1, 1, 1, 0, 0);)");
+  Store(db_, Access::write).put_binary("of a later winner", 90, {"cubin", "nvrtc"});
+  file.run("UPDATE cubins SET saved_at = 0");
+  const auto rows = [&] {
+    std::vector<std::int64_t> counts;
+    for (const char* table : {"runs", "trials", "winners", "misses", "live", "cubins"})
+      counts.push_back(file.scalar(text("SELECT count(*) FROM {}", table)));
+    return counts;
+  };
+  const std::vector<std::int64_t> before = rows();
+  for (const Words& arguments :
+       {Words{"report", "--format", "html"}, Words{"report", "--format", "json"}, Words{"db", "list"}, Words{"db", "check"},
+        Words{"db", "prune"}, Words{"db", "export", export_}, Words{"compare", db_, db_}, Words{"doctor"},
+        Words{"db", "import", db_, "--db", other_}}) {
+    const Outcome outcome = sparsesmith(arguments);
+    EXPECT_EQ(outcome.status, 0) << arguments[0] << outcome.out << outcome.err;
+  }
+  EXPECT_THAT(sparsesmith({"report"}).err, HasSubstr("6 row(s) are from a later release"));
+  EXPECT_EQ(rows(), before);
+  EXPECT_EQ(sparsesmith(Words{"tune"} + small_problem()).status, 0);
 }
 
 }  // namespace

@@ -95,7 +95,7 @@ TEST_F(Survival, WithLittleMemoryASmallerBatchIsTunedAndWithNoneItSaysSo) {
   const Outcome shrunk = sparsesmith(Words{"tune", "--max-memory", "1M"} + small_problem());
   EXPECT_EQ(shrunk.status, 0) << shrunk.err;
   EXPECT_THAT(shrunk.err, HasSubstr("trying a batch of"));
-  EXPECT_THAT(sparsesmith(Words{"verify"} + small_problem()).out, HasSubstr("nearest-batch"));
+  EXPECT_LT(Store(db_, Access::read).winners().at(0).run.batch, 600);
   const Outcome refused = sparsesmith(Words{"tune", "--force", "--max-memory", "100K"} + small_problem());
   EXPECT_EQ(refused.status, 1);
   EXPECT_THAT(refused.err, HasSubstr("that it may use"));
@@ -127,6 +127,26 @@ TEST_F(Survival, OnTheGpuAnotherProcessesLoadMarksTheResultNoisyAndTheCleanWinne
   EXPECT_THAT(again.err, HasSubstr("the stored winners stay"));
   EXPECT_EQ(Store(db_, Access::read).winners().at(0).run.id, clean.run.id);
   EXPECT_THAT(sparsesmith(tune + Words{"--db", folder_.path("other.db")}).out, HasSubstr("result is noisy"));
+}
+
+TEST_F(Survival, TimeWhileStoppedDoesNotCountAgainstACandidate) {
+  // Both processes stop, as by Ctrl-Z, or the worker alone, while the pausing candidate is running.
+  for (const char* fault : {"stop_both", "stop_worker"}) {
+    std::filesystem::remove(db_);
+    const auto tune = start(faulty_tune() + Words{"--timeout", "1s", "--strategy", "exhaustive"}, {text("FAULTS={}", fault)});
+    const auto supervisor = static_cast<pid_t>(parse_integer(tune->read_line(60).value()).value());
+    std::string line;
+    while (!line.starts_with("stopping ")) line = tune->read_line(60).value();
+    std::this_thread::sleep_for(std::chrono::seconds(2));
+    kill(supervisor, SIGCONT);
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    kill(static_cast<pid_t>(parse_integer(line.substr(9)).value()), SIGCONT);
+    while (tune->read_line(60)) continue;
+    EXPECT_EQ(tune->finish(10), std::nullopt);
+    const std::vector<Trial> trials = forward_trials();
+    EXPECT_EQ(std::ranges::count(trials, text("faulty(fault={})", fault), &Trial::config), 1);
+    for (const Trial& trial : trials) EXPECT_TRUE(trial.ok()) << fault << ": " << trial.log;
+  }
 }
 
 }  // namespace

@@ -92,12 +92,18 @@ TEST(Sources, TheFingerprintFollowsIncludesConstantsAndGeometry) {
   EXPECT_TRUE(prints.insert(sources.fingerprint(plan)).second);
 }
 
-TEST(Text, ReadsDurations) {
-  EXPECT_EQ(parse_seconds("500ms", "it"), 0.5);
-  EXPECT_EQ(parse_seconds("1.5m", "it"), 90);
-  EXPECT_EQ(parse_seconds("20", "it"), 20);
-  for (const char* bad : {"", "0", "-1s", "1,5s", "nan", "inf", "3 days"})
-    EXPECT_COMPLAINT(parse_seconds(bad, "--budget"), "--budget is");
+TEST(Problem, ALaterReleasesKeyIsToldFromADamagedOne) {
+  Problem problem{.inputs = 500, .width = 64, .max_active = 16};
+  problem.settle(600);
+  const auto with = [key = problem.key()](const std::string& old, const std::string& replacement) {
+    return std::string(key).replace(key.find(old), old.size(), replacement);
+  };
+  for (const std::string& later : {with("sparse-linear", "optimizer-update"), with("float32", "float8"),
+                                   with(" bucket", " scale=1 bucket"), std::string("op=update tensors=3 bucket=64")})
+    EXPECT_TRUE(Problem::is_from_later_release(later)) << later;
+  for (const std::string& other : {problem.key(), with("width=64", "width=-5"), with(" width=64", ""),
+                                   with("float32", "fl\xff"), std::string("garbage bucket=64"), std::string()})
+    EXPECT_FALSE(Problem::is_from_later_release(other)) << other;
 }
 
 TEST(Parallel, RunsEachTaskOnceEvenWhenNested) {

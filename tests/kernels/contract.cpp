@@ -70,7 +70,7 @@ class ContractCheck {
     check_bad_indices(backward);
     launch.args.accumulate = 0;
     launch.args.rows = launch.args.entries = 0;
-    backward.plan.bind(launch.args, launch.args.scratch[0]);
+    fixture_.bind(backward.plan, launch.args);
     if (problem_.embedding.gradient == TableGradient::sparse) return expect_no_sparse_rows(launch);
     // With no entries there is no weight to differentiate, so this output is left as it is.
     if (problem_.embedding.values_gradient) device_.fill(launch.args.data[slot::grad_values], 0, entries);
@@ -106,10 +106,10 @@ class ContractCheck {
   }
 
   void check_forward(const Loaded& forward) {
+    fixture_.reserve(forward.plan, /*has_saved=*/false);
     Launch launch = fixture_.launch(forward, 0);
-    const Buffer workspace = device_.allocate(forward.plan.workspace_bytes(launch.args.rows, false));
     if (forward.plan.kept_bytes == 0) launch.args.data[slot::saved] = nullptr;
-    forward.plan.bind(launch.args, workspace.get());
+    fixture_.bind(forward.plan, launch.args);
     fixture_.poison(Direction::forward);
     EXPECT_EQ(fixture_.run_and_compare(forward.plan, launch, Direction::forward), "") << "saving nothing";
     check_bad_indices(forward);

@@ -44,7 +44,12 @@ def sparse_linear(indices, weight, bias=None, *, values=None, activation=None, m
     return clipped**2 if activation == "squared_clipped_relu" else clipped
 
 
-def double_feature_transform(us, them, white, black, psqt, weight, bias, top, l1):
+def sparse_linear_pair(first, first_values, second, second_values, weight, bias):
+    return sparse_linear(first, weight, bias, values=first_values), sparse_linear(second, weight, bias, values=second_values)
+
+
+def double_feature_transform(us, them, white_indices, black_indices, psqt_indices, weight, bias, max_ft_activation, l1_size):
+    white, black, psqt, top, l1 = white_indices, black_indices, psqt_indices, max_ft_activation, l1_size
     w, b = sparse_linear(white, weight, bias), sparse_linear(black, weight, bias)
     ours, theirs = clip(us * w + them * b, top), clip(us * b + them * w, top)
     l0 = torch.cat([x[:, : l1 // 2] * x[:, l1 // 2 : l1] for x in (ours, theirs)], 1)
@@ -55,19 +60,21 @@ def double_feature_transform(us, them, white, black, psqt, weight, bias, top, l1
 def composed_feature_transform(
     us,
     them,
-    white,
-    black,
-    psqt,
+    white_indices,
+    black_indices,
+    psqt_indices,
     weights,
     bias,
-    top,
-    l1,
+    max_ft_activation,
+    l1_size,
     *,
     virtual_weights,
     weight_scale=None,
     psqt_scale=None,
     bias_scale=None,
 ):
+    l1 = l1_size
+
     def rounded(x, scale):
         return x if scale is None else x + (torch.round(x * scale) / scale - x).detach()
 
@@ -80,7 +87,7 @@ def composed_feature_transform(
     joined = torch.cat([rounded(joined[:, :l1], weight_scale), rounded(joined[:, l1:], psqt_scale)], 1)
     if bias is not None:
         bias = torch.cat([rounded(bias.double()[:l1], bias_scale), 0 * bias[l1:]])
-    return double_feature_transform(us, them, white, black, psqt, joined, bias, top, l1)
+    return double_feature_transform(us, them, white_indices, black_indices, psqt_indices, joined, bias, max_ft_activation, l1)
 
 
 def assert_close(actual, expected):

@@ -1,16 +1,8 @@
-#include "runtime/runtime.hpp"
-
 #include <sys/resource.h>
 
 #include <csignal>
-#include <thread>
 
-#include "cpu/cpu_device.hpp"
-#include "kernels/common/slots.h"
-#include "tests/support/devices.hpp"
-#include "tests/support/errors.hpp"
-#include "tests/support/files.hpp"
-#include "tests/support/records.hpp"
+#include "tests/runtime/scripted_gpu.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -19,98 +11,15 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-/// What a scripted GPU is like, and what it has been asked to do.
-struct Script {
-  std::string compiler = "nvrtc 13.0";
-  std::atomic<int> compiles = 0, launches = 0;
-  std::vector<std::string> loaded;
-  bool waits = false;
-};
-
-class ScriptedGpu final : public CpuDevice {
- public:
-  explicit ScriptedGpu(Script& script) : CpuDevice(paper_gpu(90)), script_(script) {}
-
-  std::string compiler() override { return script_.compiler; }
-
-  Binary compile(const Kernel&) override {
-    if (script_.compiler.empty()) fail(Failure::unavailable, "no usable NVRTC");
-    ++script_.compiles;
-    return {"sound", script_.compiler};
-  }
-
-  std::unique_ptr<Executable> load(const Plan&, const Binaries& binaries) override {
-    for (const auto& binary : binaries) script_.loaded.push_back(binary->image);
-    return std::make_unique<Counting>(script_);
-  }
-
-  std::unique_ptr<Stopwatch> stopwatch() override { return std::make_unique<TenMicroseconds>(); }
-
- private:
-  struct Counting final : Executable {
-    explicit Counting(Script& script) : script(script) {}
-    void enqueue(const Args&, void*, bool) const override { ++script.launches; }
-    bool waits() const override { return script.waits; }
-    Resources resources() const override { return {}; }
-
-    Script& script;
-  };
-
-  struct TenMicroseconds final : Stopwatch {
-    void start(void*) override {}
-    void stop(void*) override {}
-    std::optional<double> read() override { return 10; }
-  };
-
-  Script& script_;
-};
-
-class RuntimeTest : public testing::Test {
- protected:
-  /// A new runtime, as in a later process.
-  std::unique_ptr<Runtime> start(Mode mode = Mode::cached) {
-    Settings settings([](const char*) { return std::nullopt; });
-    settings.db_path = path_;
-    settings.mode = mode;
-    Platform platform = test_platform();
-    platform.open_device = [this](int) { return std::make_unique<ScriptedGpu>(script_); };
-    warnings_.clear();
-    return std::make_unique<Runtime>(settings, platform,
-                                     [this](const std::string& line) { warnings_.push_back(line); });
-  }
-
-  Route launch(Runtime& runtime, int batch = 600) {
-    Call call{.ordinal = 0, .problem = small_linear(batch)};
-    call.args.rows = batch;
-    call.args.data[slot::indices] = indices_.data();
-    runtime.launch(call);
-    return runtime.prepare(call, false).choice.route;
-  }
-
-  void add_winner(std::int64_t batch, const std::function<void(Winner&)>& change = nullptr,
-                  int architecture = 90) {
-    Store store(path_, Access::write);
-    store_winner(store, paper_gpu(architecture), small_linear(batch), change);
-  }
-
-  std::vector<Miss> misses() const { return Store(path_, Access::read).misses(); }
-
-  TemporaryFolder folder_;
-  std::string path_ = folder_.path("tuning.db");
-  Script script_;
-  std::vector<std::string> warnings_;
-  std::vector<int> indices_ = std::vector<int>(std::size_t{16} * 20000, 7);
-};
-
 TEST_F(RuntimeTest, ALiveTimeHasTheChargeForWaitingThatATunedOneHas) {
   for (const bool waits : {false, true}) {
     script_.waits = waits;
     const auto runtime = start(Mode::off);
     launch(*runtime);
-    EXPECT_EQ(runtime->activity(0)->second.time_us, 0) << "nothing has been timed yet";
+    EXPECT_EQ(runtime->activity(0)->live_timing().time_us, 0) << "nothing has been timed yet";
     runtime->set_timing(1);
     launch(*runtime);
-    EXPECT_EQ(runtime->activity(0)->second.time_us, waits ? 210 : 10);
+    EXPECT_EQ(runtime->activity(0)->live_timing().time_us, waits ? 210 : 10);
   }
 }
 
@@ -119,10 +28,9 @@ TEST_F(RuntimeTest, RoutesAreTakenInOrder) {
   EXPECT_EQ(launch(*start()), Route::built_in) << "another GPU's winner is never launched";
   add_winner(600, [](Winner& winner) { winner.source = "older"; });
   EXPECT_EQ(launch(*start()), Route::older_source);
-  add_winner(100000);
-  add_winner(3000);
-  EXPECT_EQ(start()->prepare({.ordinal = 0, .problem = small_linear()}, false).reason,
-            "the winner of the nearest batch size, 4096");
+  add_winner(500);
+  EXPECT_EQ(start()->prepare({.ordinal = 0, .problem = small_linear()}, false)->choice.reason(),
+            "the winner of the nearest batch size, 512");
   EXPECT_EQ(launch(*start()), Route::nearest_batch);
   const auto running = start();
   launch(*running);
@@ -163,22 +71,6 @@ TEST_F(RuntimeTest, BadConfigsAndDamagedCubinsNeverReachTheDevice) {
   EXPECT_EQ(script_.compiles, 2);
 }
 
-TEST_F(RuntimeTest, AThousandBatchSizesFromManyThreadsMakeFewCompilesAndMisses) {
-  const auto runtime = start();
-  std::vector<std::jthread> threads(4);
-  for (int t = 0; t < 4; ++t) {
-    threads[static_cast<std::size_t>(t)] = std::jthread([&, t] {
-      for (int i = t; i < 1000; i += 4) launch(*runtime, 1 + 16 * i);
-    });
-  }
-  threads.clear();
-  EXPECT_EQ(script_.launches, 1000);
-  EXPECT_EQ(script_.compiles, 1);
-  EXPECT_EQ(script_.loaded.size(), 9U) << "one lookup for each power of two from 64 to 16384";
-  EXPECT_EQ(misses().size(), 9U);
-  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("`sparsesmith tune` will now tune exactly that")));
-}
-
 TEST_F(RuntimeTest, PreparingReadsNoIndicesAndTheFirstLaunchKeepsASample) {
   const auto runtime = start();
   Call call{.ordinal = 0, .problem = small_linear()};
@@ -195,7 +87,7 @@ TEST_F(RuntimeTest, FrozenAndOffChangeNoByte) {
   add_winner(600);
   const std::string before = read_file(path_);
   EXPECT_EQ(launch(*start(Mode::frozen)), Route::winner);
-  EXPECT_EQ(launch(*start(Mode::frozen), 5000), Route::nearest_batch);
+  EXPECT_EQ(launch(*start(Mode::frozen), 2000), Route::nearest_batch);
   EXPECT_EQ(launch(*start(Mode::off)), Route::built_in);
   EXPECT_EQ(read_file(path_), before);
   EXPECT_THAT(warnings_, IsEmpty());
@@ -235,7 +127,7 @@ TEST_F(RuntimeTest, AFullDiskCostsOneWarningAndWinnersAreStillRead) {
   const auto handler = std::signal(SIGXFSZ, SIG_IGN);
   setrlimit(RLIMIT_FSIZE, &full);
   const auto runtime = start();
-  const Route routes[] = {launch(*runtime, 5000), launch(*runtime, 600)};
+  const Route routes[] = {launch(*runtime, 2000), launch(*runtime, 600)};
   setrlimit(RLIMIT_FSIZE, &usual);
   std::signal(SIGXFSZ, handler);
   EXPECT_THAT(routes, ElementsAre(Route::nearest_batch, Route::winner));
@@ -243,19 +135,82 @@ TEST_F(RuntimeTest, AFullDiskCostsOneWarningAndWinnersAreStillRead) {
   EXPECT_EQ(read_file(path_), before);
 }
 
-TEST(Settings, TheCacheHasAHomeWhateverIsUnset) {
-  const auto with = [](std::map<std::string, std::string> variables) {
-    return Settings([&](const char* name) {
-      return variables.contains(name) ? std::optional(variables[name]) : std::nullopt;
-    });
+TEST_F(RuntimeTest, AWinnerStandsInOnlyForTheNextLargerBucket) {
+  for (const bool is_stale : {false, true}) {
+    add_winner(1000, [&](Winner& winner) { winner.source += is_stale ? " older" : ""; });
+    const auto runtime = start();
+    for (const int batch : {1, 64, 512, 2049, 20000}) EXPECT_EQ(launch(*runtime, batch), Route::built_in) << batch;
+    for (const int batch : {1025, 2048})
+      EXPECT_EQ(launch(*runtime, batch), is_stale ? Route::older_source : Route::nearest_batch);
+  }
+}
+
+TEST_F(RuntimeTest, AWinnerDoesNotStandInWhereTheDefaultChanges) {
+  const auto default_at = [](std::int64_t batch) {
+    return test_platform().catalog(small_linear(batch).facing(Direction::backward), paper_gpu(90));
   };
-  EXPECT_EQ(with({{"SPARSESMITH_DB", "a.db"}, {"HOME", "/h"}}).db_path, "a.db");
-  EXPECT_EQ(with({{"XDG_CACHE_HOME", "/x"}, {"HOME", "/h"}}).db_path, "/x/sparsesmith/tuning.db");
-  EXPECT_EQ(with({{"XDG_CACHE_HOME", "relative"}, {"HOME", "/h"}}).db_path,
-            "/h/.cache/sparsesmith/tuning.db");
-  EXPECT_THAT(with({}).db_path, testing::MatchesRegex("/.*/sparsesmith/tuning.db"));
-  EXPECT_EQ(with({{"SPARSESMITH_MODE", "Frozen"}}).mode, Mode::frozen);
-  EXPECT_COMPLAINT(with({{"SPARSESMITH_MODE", "fast"}}), "SPARSESMITH_MODE is 'fast'");
+  ASSERT_NE(default_at(512).guesses().front().config, default_at(1024).guesses().front().config);
+  Store store(path_, Access::write);
+  const Winner winner = store_winner(store, paper_gpu(90), default_at(512).target().problem);
+  EXPECT_TRUE(may_serve(winner, default_at(512)));
+  EXPECT_FALSE(may_serve(winner, default_at(1024)));
+}
+
+TEST_F(RuntimeTest, EachFallbackIsSaidOnceInEveryModeThatReadsTheCache) {
+  const std::pair<std::function<void(Winner&)>, const char*> cases[] = {
+      {[](Winner& winner) { winner.source = "older"; }, "another kernel source or compiler"},
+      {[](Winner& winner) { winner.config = "retired_gather(rows=1)"; }, "this release does not have"},
+      {[](Winner& winner) { winner.run.device = "cuda: another card"; }, "is not tuned"}};
+  for (const auto& [change, words] : cases) {
+    for (const Mode mode : {Mode::cached, Mode::frozen}) {
+      std::filesystem::remove(path_);
+      for (const int batch : {600, 5000}) add_winner(batch, change);
+      const auto runtime = start(mode);
+      for (const int batch : {600, 5000, 600}) {
+        launch(*runtime, batch);
+        runtime->reload();
+      }
+      EXPECT_THAT(warnings_, ElementsAre(HasSubstr(words))) << name_of(mode);
+    }
+  }
+}
+
+TEST_F(RuntimeTest, KernelsThatCannotBeLoadedAreSaidOnce) {
+  script_.on_compile = [](const Kernel& kernel) {
+    if (kernel.name == "sliced_gather") fail(Failure::unavailable, "a library is missing");
+  };
+  const auto runtime = start(Mode::off);
+  for (const int batch : {100, 600}) launch(*runtime, batch);
+  EXPECT_THAT(warnings_, ElementsAre(testing::AllOf(HasSubstr("a library is missing"), HasSubstr("runs instead"))));
+}
+
+TEST_F(RuntimeTest, ReloadingKeepsNothingMore) {
+  const auto runtime = start();
+  for (int i = 0; i < 20; ++i) {
+    launch(*runtime);
+    runtime->reload();
+  }
+  EXPECT_EQ(script_.loaded.size(), 1U);
+  EXPECT_EQ(runtime->activity(0)->live_timing().launches, 20);
+  EXPECT_EQ(runtime->activity(1), nullptr);
+}
+
+TEST(Runtime, TheOldestOfTooManyShapesIsForgottenButItsTextsLast) {
+  Settings settings;
+  settings.mode = Mode::off;
+  Runtime runtime(settings, test_platform());
+  const auto prepare = [&](std::size_t inputs) {
+    Call call{.problem = small_linear()};
+    call.problem.inputs = static_cast<std::int64_t>(inputs);
+    return runtime.prepare(call, false);
+  };
+  const std::weak_ptr<const Prepared> first = prepare(1);
+  const char* key = first.lock()->texts.key;
+  for (std::size_t inputs = 2; inputs <= most_prepared + 1; ++inputs) prepare(inputs);
+  EXPECT_TRUE(first.expired());
+  EXPECT_EQ(runtime.activity(most_prepared), nullptr);
+  EXPECT_THAT(key, HasSubstr("inputs=1 "));
+  EXPECT_EQ(prepare(1)->texts.key, key);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "runtime/tuning_job.hpp"
 
 #include <map>
+#include <set>
 
 #include "cpu/cpu_device.hpp"
 #include "tests/support/devices.hpp"
@@ -23,6 +24,8 @@ class ScriptedDevice final : public CpuDevice {
   std::function<bool(int slice)> compiles = [](int) { return true; }, spills = [](int) { return false; };
   std::function<std::string()> disturbance = [] { return ""; };
 
+  std::set<double> timed_despite_spills;
+
   Binary compile(const Kernel& kernel) override {
     if (!compiles(constant(kernel, "slice"))) fail(Failure::compile, "the compiler's log");
     return {};
@@ -39,7 +42,7 @@ class ScriptedDevice final : public CpuDevice {
     std::vector<double> times;
     for (const Sample& sample : samples) {
       const auto& timed = dynamic_cast<const Timed&>(*sample[0].executable);
-      EXPECT_FALSE(timed.spills);
+      if (timed.spills) timed_despite_spills.insert(timed.time_us);
       times.push_back(timed.time_us);
     }
     return times;
@@ -119,6 +122,7 @@ TEST_F(TuningJobTest, FailuresAreRecordedWithTheirLogAndNeverWin) {
   for (const Trial& trial : store_.trials(winner.run.id)) logs[trial.verdict] = trial.log;
   EXPECT_EQ(logs[Verdict::compile_error], "the compiler's log");
   EXPECT_THAT(logs[Verdict::spills], HasSubstr("local memory"));
+  EXPECT_THAT(device_.timed_despite_spills, testing::IsEmpty());
 }
 
 TEST_F(TuningJobTest, WhenNothingCompilesTheLogIsShownAndALaterTuneStartsAfresh) {
@@ -166,6 +170,16 @@ TEST_F(TuningJobTest, AnotherDevicesWinnerIsTriedEarly) {
   store_winner(store_, other, small_linear(),
                [](Winner& winner) { winner.config = "cpu_slices(slice=32,threads=1,vector=32)"; });
   EXPECT_EQ(store_.trials(tune_forward().run.id).at(1).config, "cpu_slices(slice=32,threads=1,vector=32)");
+}
+
+TEST_F(TuningJobTest, TheDefaultAndTheIncumbentAreTimedEvenIfTheySpill) {
+  const Winner incumbent = tune_forward();
+  device_.spills = [](int) { return true; };
+  const Winner again = tune_forward();
+  EXPECT_NE(again.run.id, incumbent.run.id);
+  EXPECT_EQ(again.config, incumbent.config);
+  EXPECT_EQ(again.default_us, 118);
+  EXPECT_THAT(device_.timed_despite_spills, testing::ElementsAre(110, 118));
 }
 
 }  // namespace

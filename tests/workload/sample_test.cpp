@@ -56,14 +56,17 @@ TEST(Sample, EachFaultIsNamed) {
       {npy_bytes({}, "(2, 3)", "|O"), "pickled"},
       {"\x80\x04pickle", "pickled"},
       {npy_bytes(by_rows, "(6,)"), "1 dimension"},
-      {npy_bytes(by_rows, "(1, 2, 3)"), "3 dimension"},
+      {npy_bytes({1}, "()"), "one number"},
+      {npz_bytes({{"saved/data.pkl", "pickle"}, {"saved/data/0", "bytes"}}, false), "torch.save"},
+      {npz_bytes({{"indices.npy", npy_bytes(by_rows, "(6,)")}, {"offsets.npy", npy_bytes({0, 4, 2}, "(3,)")}}, true), "never fall"},
+      {npz_bytes({{"indices.npy", npy_bytes(by_rows, "(6,)")}, {"lengths.npy", npy_bytes({1, 2}, "(2,)")}}, true), "add up"},
       {npy_bytes({}, "(0, 3)"), "empty"},
       {npy_bytes({-1}, "(1, 1)"), "nothing to tune on"},
       {npy_bytes({1LL << 40}, "(1, 1)", "<i8"), "out of range"},
       {npz_bytes({{"indices.npy", good}, {"num_inputs.npy", npy_bytes({300}, "()")}}, false), "index 300"},
       {terabyte, "claims 1.15e+12 bytes"},
       {npz_bytes({{"indices.npy", terabyte}}, true), "claims 1.15e+12 bytes"},
-      {npz_bytes({{"arr_0.npy", good}}, true), "it has: arr_0"},
+      {npz_bytes({{"arr_0.npy", good}, {"arr_1.npy", good}}, true), "has: arr_0, arr_1"},
       {npz_bytes({{"white.npy", good}, {"black.npy", npy_bytes({1}, "(1, 1)")}}, true), "'black' has (1, 1)"},
       {"1,2,3\n", "neither a .npy nor a .npz"}};
   for (const auto& bad : cases) EXPECT_COMPLAINT(parse_sample(bad.first), bad.second);
@@ -87,6 +90,44 @@ TEST(Workload, ALongSampleIsCutIntoBatchesAndAShortOneRepeats) {
   EXPECT_EQ(workload.batches()[3], rows_of({{6}, {7}}));
   workload.batch = 10;
   EXPECT_EQ(workload.batches()[1], rows_of({{2}, {3}, {4}, {5}, {6}, {7}, {0}, {1}, {2}, {3}}));
+}
+
+TEST(Sample, EveryUsualLayoutOfABatchGivesTheSameRows) {
+  const std::vector<std::int64_t> flat{1, 2, 3, -1, 5, 6, 7, -1, 9, 10, 11, 12};
+  const std::string white = npy_bytes({1, 2, 5, 6, 9, 10}, "(3, 2)"), black = npy_bytes({3, -1, 7, -1, 11, 12}, "(3, 2)");
+  const std::string unpadded = npy_bytes({1, 2, 3, 5, 6, 7, 9, 10, 11, 12}, "(10,)");
+  for (const std::string& bytes :
+       {npy_bytes(flat, "(12,)"), npy_bytes(flat, "(3, 2, 2)"), npy_bytes(flat, "(1, 3, 2, 2)"),
+        npy_bytes({1, 5, 9, 3, 7, 11, 2, 6, 10, -1, -1, 12}, "(3, 2, 2)", "<i4", true),
+        npy_bytes({1, 2, 5, 6, 9, 10, 3, -1, 7, -1, 11, 12}, "(2, 3, 2)"), npy_bytes(flat, "(6, 2)", "<u4"),
+        npy_bytes(flat, "(6, 2)", "<u8"), npz_bytes({{"arr_0.npy", npy_bytes(flat, "(6, 2)")}}, true),
+        npz_bytes({{"white_indices.npy", white}, {"black_indices.npy", black}}, true),
+        npz_bytes({{"indices.npy", unpadded}, {"offsets.npy", npy_bytes({0, 2, 3, 5, 6, 8}, "(6,)")}}, true),
+        npz_bytes({{"indices.npy", unpadded}, {"offsets.npy", npy_bytes({0, 2, 3, 5, 6, 8, 10}, "(7,)")}}, true),
+        npz_bytes({{"values.npy", unpadded}, {"lengths.npy", npy_bytes({2, 1, 2, 1, 2, 2}, "(6,)")}}, true)}) {
+    const IndexSample sample = parse_sample(bytes, {.max_active = 2});
+    EXPECT_EQ(sample.rows, rows_of({{1, 2}, {3}, {5, 6}, {7}, {9, 10}, {11, 12}}));
+    EXPECT_EQ(sample.max_active, 2);
+    EXPECT_THAT(sample.remarks, testing::IsEmpty());
+  }
+}
+
+TEST(Sample, OnlyAnNnueLayerIgnoresWhatFollowsANegativeIndexAndThatIsSaid) {
+  const std::string npy = npy_bytes({-1, 4, 5, 6, -100, 7}, "(2, 3)");
+  EXPECT_EQ(parse_sample(npy, {SampleRows::lookups}).rows, rows_of({{}, {4}, {5}, {6}, {}, {7}}));
+  EXPECT_EQ(parse_sample(npy, {SampleRows::bags}).rows, rows_of({{4, 5}, {6, 7}}));
+  EXPECT_EQ(parse_sample(npy).rows, rows_of({{}, {6}}));
+  EXPECT_THAT(parse_sample(npy).remarks, testing::ElementsAre(testing::HasSubstr("3 indices follow")));
+}
+
+TEST(Sample, AnUnsignedTypesLargestValueIsPaddingOrARowOrAmbiguous) {
+  const std::string at_ends = npy_bytes({1, -1, -1, 2, 3, -1}, "(2, 3)", "<u2");
+  EXPECT_EQ(parse_sample(at_ends, {.inputs = 65535}).rows, rows_of({{1}, {2, 3}}));
+  EXPECT_EQ(parse_sample(at_ends, {.usual_inputs = 24576}).rows, rows_of({{1}, {2, 3}}));
+  EXPECT_COMPLAINT(parse_sample(at_ends, {.inputs = 88944}), "ambiguous: 65535");
+  const IndexSample among_others = parse_sample(npy_bytes({1, 255, 2}, "(1, 3)", "|u1"), {.inputs = 256});
+  EXPECT_EQ(among_others.rows, rows_of({{1, 255, 2}}));
+  EXPECT_THAT(among_others.remarks, testing::ElementsAre(testing::HasSubstr("255 is read as a row")));
 }
 
 }  // namespace

@@ -70,8 +70,8 @@ def require_positive(name: str, value: float) -> None:
         raise ValueError(f"{name} must be positive, not {value}")
 
 
-def refuse_gradient(name: str, needed: bool) -> None:
-    if needed:
+def refuse_gradient(name: str, tensor: Tensor | None) -> None:
+    if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
         raise NotImplementedError(
             f"{name} requires a gradient, which sparsesmith does not compute; detach it"
         )

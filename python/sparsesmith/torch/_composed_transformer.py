@@ -8,8 +8,9 @@ from torch import Tensor
 
 from .._native import BACKWARD, COMPOSED_TRANSFORMER, FORWARD, MAX_TABLES
 from . import _arguments as arguments
-from . import _launch, _transformer
+from . import _launch, _ops, _transformer
 from ._arguments import FLOATS
+from ._eager import check_once
 from ._launch import FUTURE_TENSOR, address, dense
 
 # The op takes the five tensors of the positions, and then a bias, and a weight and a virtual weight for each
@@ -58,7 +59,7 @@ def _table_fields(rows: Sequence[int], addresses: Sequence[int], direction: int)
 
 def _forward(*given: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     l1, numbers, deterministic, save = given[_TENSORS:]
-    _launch.check_once(_require_inputs, given[:_TENSORS], l1)
+    check_once(_require_inputs, given[:_TENSORS], l1)
     positions = [tensor.contiguous() for tensor in given[:5]]
     bias, *tables = map(dense, given[5:_TENSORS])
     first, white, rows = given[6], positions[2], _row_counts(tables)
@@ -69,7 +70,7 @@ def _forward(*given: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     head = _launch.head_for(white, first, deterministic)
     shape = (*rows, first.shape[1], l1, numbers[1], bias is None, save)
     _launch.launch(COMPOSED_TRANSFORMER, FORWARD, head, white, shape, tail)
-    if _launch.recordings and save:
+    if _launch.recordings.get() and save:
         read = (*_transformer.FUTURE_GRADIENTS, 0 if bias is None else FUTURE_TENSOR)
         future = _table_fields(rows, [FUTURE_TENSOR] * len(rows), BACKWARD)
         _launch.prepare_backward(COMPOSED_TRANSFORMER, head, (*inputs, *_NO_PASS, *read, *future))
@@ -86,11 +87,11 @@ def _check_backward(*given: Any) -> _launch.Shapes:
     return _gradient_shapes(*given[9:12])
 
 
-def _backward(*given: Any) -> list[Tensor]:
+def _backward(shapes: _launch.Shapes, *given: Any) -> list[Tensor]:
     rows, width, has_bias, numbers, deterministic = given[9:]
     grad_white, grad_black, *positions, saved = (tensor.contiguous() for tensor in given[1:9])
     grad_l0, stride = _launch.with_row_stride(given[0])
-    gradients = [grad_l0.new_empty(shape) for shape in _gradient_shapes(rows, width, has_bias)]
+    gradients = [grad_l0.new_empty(shape) for shape in shapes]
     addresses = map(address, gradients)
     read = (
         address(grad_l0),
@@ -111,14 +112,7 @@ def _backward(*given: Any) -> list[Tensor]:
 
 _POSITIONS = "Tensor us, Tensor them, Tensor white_indices, Tensor black_indices, Tensor psqt_indices"
 _PARAMETERS = ", ".join(f"Tensor? weight{i}, Tensor? virtual{i}" for i in range(MAX_TABLES))
-# `numbers` holds the maximum activation, and the scales of the weights, the PSQT weights and the bias.
-_forward_op = _launch.define_op(
-    f"composed_transformer({_POSITIONS}, Tensor? bias, {_PARAMETERS}, SymInt l1, float[] numbers, "
-    "bool deterministic, bool save) -> (Tensor, Tensor, Tensor, Tensor)",
-    _forward,
-    _fake_forward,
-)
-_run_backward = _launch.define_backward_op(
+_run_backward = _ops.BackwardOp(
     "composed_transformer_backward(Tensor grad_l0, Tensor grad_white_psqt, Tensor grad_black_psqt, "
     f"{_POSITIONS}, Tensor saved, SymInt[] rows, SymInt width, bool has_bias, float[] numbers, "
     "bool deterministic) -> Tensor[]",
@@ -127,29 +121,45 @@ _run_backward = _launch.define_backward_op(
 )
 
 
+def _decide(*inputs: Any) -> tuple[Any, ...]:
+    us, them, *_ = inputs
+    _transformer.refuse_gradients(us, them)
+    is_trained = any(parameter is not None and parameter.requires_grad for parameter in inputs[5:_TENSORS])
+    return *inputs[:-1], is_trained and torch.is_grad_enabled()
+
+
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.l1, numbers, deterministic, _ = inputs[_TENSORS:]
     ctx.save_for_backward(*inputs[:5], output[3])
     ctx.present = [parameter is not None for parameter in inputs[5:_TENSORS]]
     ctx.settings = (
-        _row_counts(inputs[6:_TENSORS]),
+        tuple(_row_counts(inputs[6:_TENSORS])),
         inputs[6].shape[1],
         ctx.present[0],
-        numbers,
+        tuple(numbers),
         deterministic,
     )
+    ctx.dtype = torch.float32
     ctx.set_materialize_grads(False)
 
 
 def _differentiate(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
     us, *rest = ctx.saved_tensors
-    given = _transformer.given_or_zeros(grad_outputs, us, ctx.l1, torch.float32)
+    given = _transformer.output_gradients(ctx, grad_outputs, us)
     gradients = iter(_run_backward(*given, us, *rest, *ctx.settings))
     return *(None,) * 5, *[next(gradients) if present else None for present in ctx.present], *(None,) * 4
 
 
-torch.library.register_autograd(_forward_op, _differentiate, setup_context=_remember)
-_apply_eagerly = _launch.eager_function(_forward, _remember, _differentiate)
+# `numbers` holds the maximum activation, and the scales of the weights, the PSQT weights and the bias.
+_apply = _ops.define_op(
+    f"composed_transformer({_POSITIONS}, Tensor? bias, {_PARAMETERS}, SymInt l1, float[] numbers, "
+    "bool deterministic, bool save) -> (Tensor, Tensor, Tensor, Tensor)",
+    _forward,
+    _fake_forward,
+    _decide,
+    _remember,
+    _differentiate,
+)
 
 
 def _parameters(weights: Sequence[Tensor], virtual_weights: Sequence[Tensor | None]) -> list[Tensor | None]:
@@ -199,7 +209,5 @@ def composed_feature_transform(
         *_parameters(weights, [None] * len(weights) if virtual_weights is None else virtual_weights),
     ]
     numbers = [float(max_ft_activation), *[float(s or 0) for s in (weight_scale, psqt_scale, bias_scale)]]
-    save = torch.is_grad_enabled() and any(p is not None and p.requires_grad for p in parameters)
-    run = _apply_eagerly if _launch.is_plain_eager(*positions, *parameters) else _forward_op
-    outputs = run(*positions, *parameters, l1_size, numbers, deterministic, save)
+    outputs = _apply(*positions, *parameters, l1_size, numbers, deterministic, False)
     return outputs[0], outputs[1], outputs[2]

@@ -16,11 +16,11 @@ def prepare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[
     No backward pass is run, so no gradient changes. Use it before capturing a CUDA graph.
     """
     recording: list[Choice] = []
-    _launch.recordings.append(recording)
+    before = _launch.recordings.set((*_launch.recordings.get(), recording))
     try:
         function(*args, **kwargs)
     finally:
-        _launch.recordings[:] = [other for other in _launch.recordings if other is not recording]
+        _launch.recordings.reset(before)
     return list(dict.fromkeys(recording))
 
 
@@ -50,7 +50,8 @@ def explain() -> list[Choice]:
 def check(device: torch.device | str | int | None = None) -> None:
     """Waits for a GPU (by default the current one); raises BadIndexError if a launch there met one.
 
-    A later launch would raise it too; on the CPU, the launch itself does.
+    The same thread's next launch would raise it too; on the CPU, the launch itself does. A thread that calls this
+    function keeps its errors from other threads' calls.
     """
     if torch.cuda.is_initialized() and (device is None or torch.device(device).type == "cuda"):
         with torch.cuda.device(device):

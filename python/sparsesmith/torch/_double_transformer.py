@@ -7,7 +7,8 @@ from torch import Tensor
 
 from .._native import BACKWARD, DOUBLE_TRANSFORMER, FORWARD
 from . import _arguments as arguments
-from . import _launch, _transformer
+from . import _launch, _ops, _transformer
+from ._eager import check_once
 from ._launch import FUTURE_TENSOR, address, dense
 from ._transformer import Positions
 
@@ -52,7 +53,7 @@ def _forward(
     deterministic: bool,
     save: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    _launch.check_once(_require_inputs, (us, them, white, black, psqt, weight, bias), l1)
+    check_once(_require_inputs, (us, them, white, black, psqt, weight, bias), l1)
     outputs = l0, white_psqt, black_psqt, saved = _transformer.allocate(weight, white.shape[0], l1, save)
     positions = [tensor.contiguous() for tensor in (us, them, white, black, psqt)]
     bias = dense(bias)
@@ -62,7 +63,7 @@ def _forward(
     tail = (*inputs, address(weight), stride, address(bias), *written, 0, 0, 0, 0, 0, 0, 0)
     head = _launch.head_for(white, weight, deterministic)
     _launch.launch(DOUBLE_TRANSFORMER, FORWARD, head, white, (weight.shape, l1, bias is None, save), tail)
-    if _launch.recordings and save:
+    if _launch.recordings.get() and save:
         gradients = (*_transformer.FUTURE_GRADIENTS, FUTURE_TENSOR, 0, 0 if bias is None else FUTURE_TENSOR)
         _launch.prepare_backward(DOUBLE_TRANSFORMER, head, (*inputs, *_NO_FORWARD, *gradients))
     return outputs
@@ -74,6 +75,7 @@ def _check_backward(*given: Any) -> _launch.Shapes:
 
 
 def _backward(
+    shapes: _launch.Shapes,
     grad_l0: Tensor,
     grad_white: Tensor,
     grad_black: Tensor,
@@ -89,7 +91,7 @@ def _backward(
     top: float,
     deterministic: bool,
 ) -> tuple[Tensor, Tensor]:
-    grad_weight, grad_bias = _launch.table_gradients(grad_l0, inputs, width, has_bias)
+    grad_weight, grad_bias = _launch.table_gradients(grad_l0, shapes)
     positions = [tensor.contiguous() for tensor in (us, them, white, black, psqt)]
     grad_white, grad_black, saved = grad_white.contiguous(), grad_black.contiguous(), saved.contiguous()
     grad_l0, stride = _launch.with_row_stride(grad_l0)
@@ -108,14 +110,7 @@ def _backward(
     return grad_weight, grad_bias
 
 
-_forward_op = _launch.define_op(
-    "double_transformer(Tensor us, Tensor them, Tensor white_indices, Tensor black_indices, "
-    "Tensor psqt_indices, Tensor weight, Tensor? bias, float max_activation, SymInt l1, bool deterministic, "
-    "bool save) -> (Tensor, Tensor, Tensor, Tensor)",
-    _forward,
-    _fake_forward,
-)
-_run_backward = _launch.define_backward_op(
+_run_backward = _ops.BackwardOp(
     "double_transformer_backward(Tensor grad_l0, Tensor grad_white_psqt, Tensor grad_black_psqt, Tensor us, "
     "Tensor them, Tensor white_indices, Tensor black_indices, Tensor psqt_indices, Tensor saved, "
     "SymInt inputs, SymInt width, bool has_bias, float max_activation, bool deterministic) "
@@ -123,6 +118,12 @@ _run_backward = _launch.define_backward_op(
     _backward,
     _check_backward,
 )
+
+
+def _decide(*inputs: Any) -> tuple[Any, ...]:
+    us, them, _, _, _, weight, bias, *_ = inputs
+    _transformer.refuse_gradients(us, them)
+    return *inputs[:-1], arguments.wants_gradient(weight, bias)
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -136,13 +137,21 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> 
 
 def _differentiate(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
     us, *rest = ctx.saved_tensors
-    gradients = _transformer.given_or_zeros(grad_outputs, us, ctx.l1, ctx.dtype)
+    gradients = _transformer.output_gradients(ctx, grad_outputs, us)
     grad_weight, grad_bias = _run_backward(*gradients, us, *rest, *ctx.settings)
     return *(None,) * 5, grad_weight, grad_bias if ctx.settings[2] else None, *(None,) * 4
 
 
-torch.library.register_autograd(_forward_op, _differentiate, setup_context=_remember)
-_apply_eagerly = _launch.eager_function(_forward, _remember, _differentiate)
+_apply = _ops.define_op(
+    "double_transformer(Tensor us, Tensor them, Tensor white_indices, Tensor black_indices, "
+    "Tensor psqt_indices, Tensor weight, Tensor? bias, float max_activation, SymInt l1, bool deterministic, "
+    "bool save) -> (Tensor, Tensor, Tensor, Tensor)",
+    _forward,
+    _fake_forward,
+    _decide,
+    _remember,
+    _differentiate,
+)
 
 
 def _with_plain_operations(
@@ -197,9 +206,5 @@ def double_feature_transform(
     if backend not in ("auto", "fused", "sparse"):
         raise ValueError(f"backend is {backend!r}; use 'auto', 'fused', 'sparse' or 'torch'")
     positions, bias = _transformer.positions_from(*given), arguments.bias_for(weight, bias)
-    save = arguments.wants_gradient(weight, bias)
-    inputs = (*positions, weight, bias, float(max_ft_activation), l1_size, deterministic, save)
-    outputs = (
-        _apply_eagerly(*inputs) if _launch.is_plain_eager(*positions, weight, bias) else _forward_op(*inputs)
-    )
+    outputs = _apply(*positions, weight, bias, float(max_ft_activation), l1_size, deterministic, False)
     return outputs[0], outputs[1], outputs[2]

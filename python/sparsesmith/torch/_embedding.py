@@ -9,9 +9,10 @@ from torch.nn import functional
 
 from .._native import BACKWARD, EMBEDDING, FORWARD
 from . import _arguments as arguments
-from . import _launch, _lookups, _table_gradient
+from . import _launch, _ops, _lookups, _table_gradient
+from ._eager import check_once
 from ._launch import FUTURE_TENSOR, address, dense
-from ._lookups import DENSE, NO_GRADIENT, NO_POOLING, SPARSE, Lookup, Options
+from ._lookups import DENSE, NO_GRADIENT, NO_POOLING, SPARSE, Lookup
 
 
 def _fake_forward(*inputs: Any) -> Tensor:
@@ -35,7 +36,7 @@ def _look_up(
     weight, stride = _launch.with_row_stride(weight)
     table = weight.data_ptr()
     lookup.launch(FORWARD, indices, offsets, values, table, stride, out.data_ptr(), 0, 0, 0, 0, 0, 0, 0, 0)
-    if _launch.recordings and (lookup.gradient != NO_GRADIENT or lookup.values_gradient):
+    if _launch.recordings.get() and (lookup.gradient != NO_GRADIENT or lookup.values_gradient):
         indices, offsets, values = indices.contiguous(), dense(offsets), dense(values)
         rest = (table, stride, 0, 0, FUTURE_TENSOR, 0, FUTURE_TENSOR, 0, 0, 0, 0)
         _launch.prepare_backward(EMBEDDING, lookup.head(), lookup.tail(indices, offsets, values, *rest))
@@ -46,7 +47,7 @@ def _forward(
     indices: Tensor, weight: Tensor, offsets: Tensor | None, values: Tensor | None, *options: Any
 ) -> Tensor:
     tensors = (indices, weight, offsets, values)
-    return _look_up(_launch.check_once(_lookup_in, tensors, *options), *tensors)
+    return _look_up(check_once(_lookup_in, tensors, *options), *tensors)
 
 
 def _check_backward(*given: Any) -> _launch.Shapes:
@@ -59,14 +60,22 @@ def _check_backward(*given: Any) -> _launch.Shapes:
     return (inputs if gradient == DENSE else 0, width), (0,) if weight is None else indices.shape
 
 
-def _gradients(
+def _plan_backward(*given: Any) -> Lookup:
+    _check_backward(*given)
+    grad_out, indices, offsets, values, weight, inputs, pooling, last, padding, gradient = given
+    table = ((inputs, grad_out.shape[-1]), grad_out.dtype, grad_out.device)
+    return Lookup(indices, offsets, values, table, (pooling, last, padding, gradient, weight is not None))
+
+
+def _backward(
     lookup: Lookup,
     grad_out: Tensor,
     indices: Tensor,
     offsets: Tensor | None,
     values: Tensor | None,
     weight: Tensor | None,
-) -> tuple[Tensor, Tensor | None]:
+    *_: Any,
+) -> tuple[Tensor, Tensor]:
     """The table is given only where the per-sample weights get a gradient."""
     grad_out, stride = _launch.as_rows(grad_out)
     grad_weight, fields = _table_gradient.allocate(
@@ -79,86 +88,50 @@ def _gradients(
         grad_values = allocate(indices.shape, dtype=torch.float32)
     rest = (address(weight), weight_stride, 0, 0, grad_out.data_ptr(), stride, *fields, address(grad_values))
     lookup.launch(BACKWARD, indices, offsets, values, *rest)
+    if grad_values is None:
+        grad_values = grad_out.new_empty(0, dtype=torch.float32)
     return _table_gradient.finish(grad_weight), grad_values
 
 
-def _backward(*given: Any) -> tuple[Tensor, Tensor]:
-    grad_out, indices, offsets, values, weight, inputs, pooling, last, padding, gradient = given
-    table = ((inputs, grad_out.shape[-1]), grad_out.dtype, grad_out.device)
-    options = (pooling, last, padding, gradient, weight is not None)
-    lookup = _launch.check_once(Lookup, (indices, offsets, values), table, options)
-    grad_weight, grad_values = _gradients(lookup, *given[:5])
-    return grad_weight, grad_out.new_empty(0, dtype=torch.float32) if grad_values is None else grad_values
-
-
-_forward_op = _launch.define_op(
-    "embedding(Tensor indices, Tensor weight, Tensor? offsets, Tensor? per_sample_weights, int pooling, "
-    "bool include_last_offset, int padding_idx, int gradient, bool weights_gradient) -> Tensor",
-    _forward,
-    _fake_forward,
-)
-_run_backward = _launch.define_backward_op(
+_run_backward = _ops.BackwardOp(
     "embedding_backward(Tensor grad_out, Tensor indices, Tensor? offsets, Tensor? per_sample_weights, "
     "Tensor? weight, SymInt inputs, int pooling, bool include_last_offset, int padding_idx, int gradient) "
     "-> (Tensor, Tensor)",
     _backward,
     _check_backward,
+    _plan_backward,
     last_dtype=torch.float32,
 )
+
+
+def _decide(*inputs: Any) -> tuple[Any, ...]:
+    indices, weight, offsets, values, pooling, last, padding, gradient, _ = inputs
+    wanted = _lookups.gradient_now(weight, gradient), values is not None and values.requires_grad
+    return indices, weight, offsets, values, pooling, last, padding, *wanted
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
     indices, weight, offsets, values, pooling, last, padding, gradient, values_gradient = inputs
     ctx.save_for_backward(indices, offsets, values, weight if values_gradient else None)
-    ctx.settings = (weight.shape[0], pooling, last, padding, gradient)
+    ctx.settings = (weight.shape[0], pooling, last, padding, _lookups.native_gradient(gradient))
 
 
 def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     saved, gradient = ctx.saved_tensors, ctx.settings[-1]
-    run = _backward if gradient == SPARSE else _run_backward
-    grad_weight, grad_values = run(grad_out, *saved, *ctx.settings)
+    grad_weight, grad_values = _run_backward(grad_out, *saved, *ctx.settings, is_sparse=gradient == SPARSE)
     of_weight = None if gradient == NO_GRADIENT else grad_weight
     return None, of_weight, None, None if saved[3] is None else grad_values, None, None, None, None, None
 
 
-torch.library.register_autograd(_forward_op, _differentiate, setup_context=_remember)
-
-
-class _Eager(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        indices: Tensor,
-        weight: Tensor,
-        offsets: Tensor | None,
-        values: Tensor | None,
-        lookup: Lookup,
-    ) -> Tensor:
-        ctx.save_for_backward(indices, offsets, values, weight if lookup.values_gradient else None)
-        ctx.lookup = lookup
-        return _look_up(lookup, indices, weight, offsets, values)
-
-    @staticmethod
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-        lookup = ctx.lookup
-        if not _table_gradient.may_skip_op(grad_out, lookup.gradient):
-            ctx.settings = (lookup.inputs, *lookup.options[:4])
-            return _differentiate(ctx, grad_out)[:5]
-        grad_weight, grad_values = _gradients(lookup, grad_out, *ctx.saved_tensors)
-        return None, None if lookup.gradient == NO_GRADIENT else grad_weight, None, grad_values, None
-
-
-_apply_eagerly: Callable[..., Tensor] = _launch.bare_apply(_Eager)
-
-
-def _apply(
-    indices: Tensor, weight: Tensor, offsets: Tensor | None, values: Tensor | None, options: Options
-) -> Tensor:
-    tensors = (indices, weight, offsets, values)
-    if _launch.is_plain_eager(*tensors):
-        return _apply_eagerly(*tensors, _launch.check_once(_lookup_in, tensors, *options))
-    out: Tensor = _forward_op(*tensors, *options)
-    return out
+_apply: Callable[..., Tensor] = _ops.define_op(
+    "embedding(Tensor indices, Tensor weight, Tensor? offsets, Tensor? per_sample_weights, int pooling, "
+    "bool include_last_offset, int padding_idx, int gradient, bool weights_gradient) -> Tensor",
+    _forward,
+    _fake_forward,
+    _decide,
+    _remember,
+    _differentiate,
+)
 
 
 def embedding(
@@ -180,7 +153,7 @@ def embedding(
     if _lookups.needs_pytorch(weight):
         rows = functional.embedding(indices.clamp(min=0), weight, padding_idx, sparse=sparse)
         return rows.masked_fill(indices.unsqueeze(-1) < 0, 0)
-    inputs = (indices, weight, None, None, (NO_POOLING, False, padding, gradient, False))
+    inputs = (indices, weight, None, None, NO_POOLING, False, padding, gradient, False)
     return _table_gradient.untraced(_apply, *inputs) if gradient == SPARSE else _apply(*inputs)
 
 
@@ -215,12 +188,5 @@ def embedding_bag(
             include_last_offset=include_last_offset,
             padding_idx=padding_idx,
         )
-    options = (
-        pooling,
-        bool(include_last_offset),
-        padding,
-        gradient,
-        values is not None and values.requires_grad,
-    )
-    inputs = (indices, weight, offsets, values, options)
+    inputs = (indices, weight, offsets, values, pooling, bool(include_last_offset), padding, gradient, False)
     return _table_gradient.untraced(_apply, *inputs) if gradient == SPARSE else _apply(*inputs)

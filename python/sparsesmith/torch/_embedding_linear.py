@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,8 +10,10 @@ from torch.nn import functional
 
 from .._native import BACKWARD, EMBEDDING_LINEAR, EMBEDDING_LINEAR_SHAPE, FORWARD
 from . import _arguments as arguments
-from . import _launch, _lookups, _table_gradient
+from . import _launch, _ops, _lookups, _table_gradient
 from ._embedding import embedding
+from ._eager import check_once
+from ._fallbacks import say_once
 from ._launch import FUTURE_TENSOR, address, dense
 from ._lookups import DENSE, NO_GRADIENT, SPARSE
 
@@ -33,6 +35,13 @@ def _may_use_tf32(weight: Tensor) -> bool:
     matmul = torch.backends.cuda.matmul
     # Reading the older switch is an error once a program has set the newer one.
     return bool(matmul.fp32_precision == "tf32" if _HAS_PRECISION_NAMES else matmul.allow_tf32)
+
+
+class _Count(NamedTuple):
+    """The number of distinct rows among the indices at an address, or -1."""
+
+    address: int
+    rows: ctypes.c_int64
 
 
 class _Layer:
@@ -76,7 +85,7 @@ class _Layer:
         _launch.launch_by_key(
             EMBEDDING_LINEAR, direction, head, indices, self._keys[direction], (*inputs, *rest)
         )
-        if _launch.recordings and direction == FORWARD:
+        if _launch.recordings.get() and direction == FORWARD:
             future = FUTURE_TENSOR
             results = (future, 0, future, 0, 0, 0, future, future if self.has_bias else 0)
             _launch.prepare_backward(EMBEDDING_LINEAR, head, (*inputs, 0, 0, 0, *results))
@@ -86,11 +95,11 @@ def _checked_layer(
     indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, gradient: int, tf32: bool
 ) -> _Layer:
     _require_inputs(indices, weight, layer, bias)
-    return _Layer(indices, weight, layer, bias is not None, gradient, tf32)
+    return _Layer(indices, weight, layer, bias is not None, _lookups.native_gradient(gradient), tf32)
 
 
 def _layer_for(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, gradient: int) -> _Layer:
-    return _launch.check_once(_checked_layer, (indices, weight, layer, bias), gradient, _may_use_tf32(weight))
+    return check_once(_checked_layer, (indices, weight, layer, bias), gradient, _may_use_tf32(weight))
 
 
 def _fake_forward(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, _: int) -> Tensor:
@@ -126,40 +135,28 @@ def _check_backward(
     return (inputs if gradient == DENSE else 0, width), (outputs, width), (outputs if has_bias else 0,)
 
 
-def _gradients(
-    known: _Layer,
+def _backward(
+    _: _launch.Shapes,
     grad_out: Tensor,
     indices: Tensor,
     weight: Tensor,
     layer: Tensor,
-    count: ctypes.c_int64 | None,
-) -> tuple[Tensor, Tensor, Tensor | None]:
+    has_bias: bool,
+    gradient: int,
+    counted: _Count | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    known = check_once(_Layer, (indices, weight, layer), has_bias, gradient, _may_use_tf32(weight))
+    count = counted.rows if counted is not None and counted.address == indices.data_ptr() else None
     grad_out, stride = _launch.as_rows(grad_out)
-    grad_weight, fields = _table_gradient.allocate(
-        grad_out, known.inputs, known.width, known.gradient, known.rows
-    )
+    grad_weight, fields = _table_gradient.allocate(grad_out, known.inputs, known.width, gradient, known.rows)
     grad_layer = layer.new_empty(known.outputs, known.width)
-    grad_bias = layer.new_empty(known.outputs) if known.has_bias else None
+    grad_bias = layer.new_empty(known.outputs if has_bias else 0)
     rest = (0, 0, 0, grad_out.data_ptr(), stride, *fields, grad_layer.data_ptr(), address(grad_bias))
     known.launch(BACKWARD, indices, weight, layer, count, *rest)
     return _table_gradient.finish(grad_weight), grad_layer, grad_bias
 
 
-def _backward(
-    grad_out: Tensor, indices: Tensor, weight: Tensor, layer: Tensor, has_bias: bool, gradient: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    known = _launch.check_once(_Layer, (indices, weight, layer), has_bias, gradient, _may_use_tf32(weight))
-    grad_weight, grad_layer, grad_bias = _gradients(known, grad_out, indices, weight, layer, None)
-    return grad_weight, grad_layer, layer.new_empty(0) if grad_bias is None else grad_bias
-
-
-_forward_op = _launch.define_op(
-    "embedding_linear(Tensor indices, Tensor weight, Tensor dense_weight, Tensor? dense_bias, int gradient) "
-    "-> Tensor",
-    _forward,
-    _fake_forward,
-)
-_run_backward = _launch.define_backward_op(
+_run_backward = _ops.BackwardOp(
     "embedding_linear_backward(Tensor grad_out, Tensor indices, Tensor weight, Tensor dense_weight, "
     "bool has_bias, int gradient) -> (Tensor, Tensor, Tensor)",
     _backward,
@@ -167,53 +164,47 @@ _run_backward = _launch.define_backward_op(
 )
 
 
+def _decide(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, gradient: int) -> tuple[Any, ...]:
+    return indices, weight, layer, bias, _lookups.gradient_now(weight, gradient)
+
+
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.settings = (inputs[3] is not None, inputs[4])
+    indices, weight, layer, bias, gradient = inputs
+    ctx.save_for_backward(indices, weight, layer)
+    ctx.settings = (bias is not None, _lookups.native_gradient(gradient))
+    ctx.table_shape, ctx.counted = weight.shape, None
+
+
+def _forward_and_count(ctx: Any, *inputs: Any) -> Tensor:
+    """If forward learns how many rows are distinct, backward need not wait to learn it again."""
+    indices, weight, layer, bias, _ = inputs
+    counted = _Count(indices.data_ptr(), ctypes.c_int64(-1))
+    out = _project(_layer_for(*inputs), indices, weight, layer, bias, counted.rows)
+    _remember(ctx, inputs, out)
+    ctx.counted = counted
+    return out
 
 
 def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     has_bias, gradient = ctx.settings
-    run = _backward if gradient == SPARSE else _run_backward
     indices, weight, layer = ctx.saved_tensors
-    of_weight, of_layer, of_bias = run(grad_out, indices, weight, layer, has_bias, gradient)
+    arguments.require_shape("weight", weight, (grad_out.dtype,), grad_out.device, ctx.table_shape)
+    of_weight, of_layer, of_bias = _run_backward(
+        grad_out, indices, weight, layer, has_bias, gradient, is_sparse=gradient == SPARSE, counted=ctx.counted
+    )
     return None, None if gradient == NO_GRADIENT else of_weight, of_layer, of_bias if has_bias else None, None
 
 
-torch.library.register_autograd(_forward_op, _differentiate, setup_context=_remember)
-
-
-class _Eager(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, known: _Layer
-    ) -> Tensor:
-        ctx.save_for_backward(indices, weight, layer)
-        # If forward learns how many rows are distinct, backward need not wait to learn it again.
-        ctx.known, ctx.count = known, ctypes.c_int64(-1)
-        return _project(known, indices, weight, layer, bias, ctx.count)
-
-    @staticmethod
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-        known = ctx.known
-        if not _table_gradient.may_skip_op(grad_out, known.gradient):
-            ctx.settings = (known.has_bias, known.gradient)
-            return _differentiate(ctx, grad_out)
-        indices, weight, layer = ctx.saved_tensors
-        of_weight, of_layer, of_bias = _gradients(known, grad_out, indices, weight, layer, ctx.count)
-        return None, None if known.gradient == NO_GRADIENT else of_weight, of_layer, of_bias, None
-
-
-_apply_eagerly: Callable[..., Tensor] = _launch.bare_apply(_Eager)
-
-
-def _apply(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, gradient: int) -> Tensor:
-    if _launch.is_plain_eager(indices, weight, layer, bias):
-        return _apply_eagerly(
-            indices, weight, layer, bias, _layer_for(indices, weight, layer, bias, gradient)
-        )
-    out: Tensor = _forward_op(indices, weight, layer, bias, gradient)
-    return out
+_apply: Callable[..., Tensor] = _ops.define_op(
+    "embedding_linear(Tensor indices, Tensor weight, Tensor dense_weight, Tensor? dense_bias, int gradient) "
+    "-> Tensor",
+    _forward,
+    _fake_forward,
+    _decide,
+    _remember,
+    _differentiate,
+    _forward_and_count,
+)
 
 
 def embedding_linear(
@@ -235,6 +226,8 @@ def embedding_linear(
     autocasts = torch.is_autocast_enabled(kind)
     must_repeat = weight.is_cuda and torch.are_deterministic_algorithms_enabled()
     if must_repeat or (autocasts and torch.get_autocast_dtype(kind) != weight.dtype):
+        cause = "deterministic mode is on" if must_repeat else "autocast's type is not the table's"
+        say_once(cause + ", so embedding_linear runs a lookup and then PyTorch's linear")
         return functional.linear(embedding(indices, weight, sparse=sparse), dense_weight, dense_bias)
     if autocasts:
         dense_weight, dense_bias = dense_weight.to(weight.dtype), arguments.bias_for(weight, dense_bias)

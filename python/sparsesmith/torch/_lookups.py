@@ -10,10 +10,13 @@ from .. import _native
 from .._native import BACKWARD, FORWARD
 from . import _arguments as arguments
 from ._arguments import FLOATS, INDICES, TABLE_TYPES
+from ._fallbacks import say_once
 from ._launch import Head, address, dense, launch_by_key, stream_of
 
 NO_POOLING, SUM, MEAN = 0, 1, 2
 DENSE, SPARSE, NO_GRADIENT = 0, 1, 2
+# An op's flag for a frozen table whose gradient would be sparse, were it trained. The C interface lacks it.
+FROZEN_SPARSE = 3
 NO_PADDING = -1
 
 # Its shape, type and device.
@@ -48,12 +51,26 @@ def padding_row(padding_idx: int | None, table_shape: tuple[int, ...]) -> int:
 
 def gradient_of(weight: Tensor, sparse: bool) -> int:
     """It ignores `torch.no_grad`, so that validation runs the kernels that were tuned for training."""
-    return NO_GRADIENT if not weight.requires_grad else SPARSE if sparse else DENSE
+    if weight.requires_grad:
+        return SPARSE if sparse else DENSE
+    return FROZEN_SPARSE if sparse else NO_GRADIENT
+
+
+def gradient_now(weight: Tensor, flag: int) -> int:
+    """The same, from the flag that an op was given."""
+    return gradient_of(weight, flag in (SPARSE, FROZEN_SPARSE))
+
+
+def native_gradient(flag: int) -> int:
+    return NO_GRADIENT if flag == FROZEN_SPARSE else flag
 
 
 def needs_pytorch(trained: Tensor) -> bool:
     """Whether determinism is asked for where the last bits of this tensor's gradient would vary."""
-    return torch.are_deterministic_algorithms_enabled() and trained.is_cuda and trained.requires_grad
+    if not (torch.are_deterministic_algorithms_enabled() and trained.is_cuda and trained.requires_grad):
+        return False
+    say_once("deterministic mode is on, so embedding tables that are trained on a GPU use PyTorch's operators")
+    return True
 
 
 def bag_inputs(
@@ -120,10 +137,11 @@ class Lookup:
     ) -> None:
         shape, dtype, device = table
         self.inputs, self.width = shape
-        pooling, last, padding, self.gradient, self.values_gradient = options
+        pooling, last, padding, gradient, self.values_gradient = options
+        self.gradient = native_gradient(gradient)
         require_lookup(indices, offsets, values, device, pooling, last)
         batch = batch_shape(indices, offsets, pooling, last)
-        self.options, self.shape, rows = options, (*batch, self.width), math.prod(batch)
+        self.shape, rows = (*batch, self.width), math.prod(batch)
         self.entries, self._head = indices.numel() if rows else 0, fixed_head(indices, dtype)
         kinds = (pooling, self.gradient, self.values_gradient, last and offsets is not None)
         sizes = (rows, self.entries, self.inputs, self.width)

@@ -1,20 +1,17 @@
 """The one line that puts sparsesmith's kernels into nnue-pytorch."""
 
-import functools
 import importlib
 import inspect
-import os
-import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .. import _native
 from ._arguments import is_supported
 from ._double_transformer import double_feature_transform
+from ._fallbacks import say_once
 from ._patch_tables import Tables, patch_tables
 from ._sparse_linear import sparse_linear, sparse_linear_pair
 
@@ -22,21 +19,9 @@ _PACKAGE = "model.modules.feature_transformer"
 _MARK = "_patched_by_sparsesmith"
 
 
-@functools.cache
-def _say_once(message: str) -> None:
-    if os.environ.get("SPARSESMITH_LOG", "").lower() != "error":
-        print(f"sparsesmith: {message}", file=sys.stderr)
-
-
-def _say_unsupported(kind: str) -> bool:
-    _say_once(
-        f"the tensors are on {'ROCm' if kind == 'cuda' else kind}, so the trainer keeps its own kernels"
-    )
-    return False
-
-
 def _can_run(weight: Tensor) -> bool:
-    return is_supported(weight.device) or bool(_say_unsupported(weight.device.type))
+    kind = "ROCm" if weight.device.type == "cuda" else weight.device.type
+    return is_supported(weight.device) or say_once(f"the tensors are on {kind}, so the trainer keeps its own kernels")
 
 
 def _find(name: str) -> ModuleType | None:
@@ -130,7 +115,8 @@ def patch_nnue_pytorch() -> None:
     Raises RuntimeError, having changed nothing, if the trainer's layout is not one that it knows.
     """
     if _native.mode() == "off":
-        return _say_once("SPARSESMITH_MODE is off, so the trainer keeps its own kernels")
+        say_once("SPARSESMITH_MODE is off, so the trainer keeps its own kernels")
+        return
     for name, patch in (
         ("composed_feature_transformer", _patch_fused_layout),
         ("module", _patch_older_layout),
@@ -139,12 +125,11 @@ def patch_nnue_pytorch() -> None:
         if module is None:
             continue
         if getattr(module, _MARK, False):
-            return None
+            return
         if replaced := patch(module):
-            # Lets torch.compile call it while tracing. A decorator would add seconds to our import.
-            torch.compiler.assume_constant_result(_say_unsupported)
             setattr(module, _MARK, True)
-            return _say_once(f"replaced {replaced} in {module.__name__}")
+            say_once(f"replaced {replaced} in {module.__name__}")
+            return
     raise RuntimeError(
         f"sparsesmith does not know this trainer's layout. It looked in {_PACKAGE} for "
         "composed_feature_transformer.double_feature_transform and for module.DoubleFeatureTransformer, as "

@@ -16,6 +16,7 @@ from torch.autograd import forward_ad
 
 from .._native import MAX_TABLES
 from ._composed_transformer import composed_feature_transform
+from ._fallbacks import say_once
 
 _SCALE_KEYS = ("ft_weight", "ft_psqt_weight", "ft_bias")
 
@@ -154,6 +155,7 @@ def patch_tables(module: Any) -> bool:
         )
         if fits and all(type(feature) in known for feature in self.features):
             return original(_StandIn(self), *args, **kwargs)
+        say_once("this net's features are not ones that the patch knows, so the trainer still joins its own tables")
         return original(self, *args, **kwargs)
 
     composed.forward = forward

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from .. import _native, _program
 from . import _arguments as arguments
 from . import _launch, _lookups
+from ._eager import require_memory
 from ._launch import dense
 from ._table_handle import Handle, look_up, packed
 
@@ -31,6 +32,12 @@ class TableStatistics:
     def hit_rate(self) -> float:
         """The share of lookups that the device served; 0 before the first."""
         return self.hits / max(self.lookups, 1)
+
+
+def _readable(name: str, tensor: Tensor) -> Tensor:
+    """For a tensor that reaches the library without passing through an op."""
+    require_memory(name, tensor)
+    return tensor.resolve_neg()
 
 
 class _ServedTable(nn.Module):
@@ -55,8 +62,6 @@ class _ServedTable(nn.Module):
     ) -> Tensor:
         """As `embedding` with no mode, and otherwise as `embedding_bag`. There is no gradient."""
         indices, offsets, values = _lookups.bag_inputs(input, offsets, per_sample_weights, self._pooling)
-        trained = values is not None and values.requires_grad and torch.is_grad_enabled()
-        arguments.refuse_gradient("per_sample_weights", trained)
         table = (self._number, self.num_embeddings, self.embedding_dim, self.dtype)
         return look_up(indices, offsets, values, *table, *self._options)
 
@@ -101,8 +106,10 @@ class PreparedTable(_ServedTable):
         sample, offsets, values = _lookups.bag_inputs(sample, offsets, per_sample_weights, self._pooling)
         options = (*self._options, _lookups.NO_GRADIENT, False)
         lookup = _lookups.Lookup(sample, offsets, values, (weight.shape, weight.dtype, device), options)
-        sample, offsets, values = sample.contiguous(), dense(offsets), dense(values)
-        weight, stride = _launch.with_row_stride(weight)
+        sample = _readable("sample", sample).contiguous()
+        offsets = None if offsets is None else _readable("offsets", offsets).contiguous()
+        values = dense(values)
+        weight, stride = _launch.with_row_stride(_readable("weight", weight))
         call = packed(lookup, sample, offsets, values, (weight.data_ptr(), stride))
 
         def create(layout: int, row_order: int) -> tuple[Handle, _native.Choice]:
@@ -122,7 +129,7 @@ def _host_matrix(weight: Any) -> tuple[object, int, int, tuple[int, ...], torch.
         if weight.device.type != "cpu":
             raise ValueError(f"weight is on {weight.device}; a tiered table is filled from host memory")
         arguments.require_table(weight)
-        weight, stride = _launch.with_row_stride(weight)
+        weight, stride = _launch.with_row_stride(_readable("weight", weight))
         return weight, weight.data_ptr(), stride, weight.shape, weight.dtype
     import numpy
 
@@ -165,7 +172,7 @@ class TieredTable(_ServedTable):
             sample = sample.to(device)
         if not arguments.is_supported(sample.device):
             raise ValueError(f"the device is {sample.device}; sparsesmith runs on NVIDIA GPUs and on the CPU")
-        sample = sample.contiguous()
+        sample = _readable("sample", sample).contiguous()
         call = self._ranking_call(sample, (address, stride))
         self._adopt(Handle("tiered", sample.device, call, ctypes.c_int64(int(min(budget_bytes, 1 << 62)))))
 
@@ -184,5 +191,5 @@ class TieredTable(_ServedTable):
         """Moves to the device the rows that `sample` names most, or with none those of recent lookups."""
         arguments.require_tensors(sample=sample)
         if sample is not None:
-            sample = sample.to(self._handle.device).contiguous()
+            sample = _readable("sample", sample).to(self._handle.device).contiguous()
         self._handle.call("rerank", None if sample is None else self._ranking_call(sample))

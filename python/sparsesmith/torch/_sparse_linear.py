@@ -7,18 +7,20 @@ from torch import Tensor
 
 from .._native import BACKWARD, FORWARD, SPARSE_LINEAR
 from . import _arguments as arguments
-from . import _launch
+from . import _launch, _ops
 from ._arguments import FLOATS, INDICES
+from ._eager import check_once, may_skip_dispatcher
 from ._launch import FUTURE_TENSOR, address, dense
 
+_SQUARED_CLIPPED_RELU = 3
 _ACTIVATIONS = {
     None: 0,
     "none": 0,
     "relu": 1,
-    "clipped_relu": 2,
+    "clippedrelu": 2,
     "crelu": 2,
-    "squared_clipped_relu": 3,
-    "screlu": 3,
+    "squaredclippedrelu": _SQUARED_CLIPPED_RELU,
+    "screlu": _SQUARED_CLIPPED_RELU,
 }
 _SAVED_BYTES_PER_OUTPUT = (0, 1, 1, 4)
 
@@ -71,7 +73,7 @@ def _forward(
     deterministic: bool,
     save: bool,
 ) -> tuple[Tensor, Tensor]:
-    _launch.check_once(_require_inputs, (indices, weight, bias, values))
+    check_once(_require_inputs, (indices, weight, bias, values))
     out, saved = _allocate(indices, weight, activation, save)
     indices, bias, values = indices.contiguous(), dense(bias), dense(values)
     weight, stride = _launch.with_row_stride(weight)
@@ -80,7 +82,7 @@ def _forward(
     head = _launch.head_for(indices, weight, deterministic)
     shape = (weight.shape, activation, bias is None, values is None)
     _launch.launch(SPARSE_LINEAR, FORWARD, head, indices, shape, tail)
-    if _launch.recordings and save:
+    if _launch.recordings.get() and save:
         gradients = (FUTURE_TENSOR, 0, FUTURE_TENSOR, 0, 0 if bias is None else FUTURE_TENSOR, 0)
         _launch.prepare_backward(SPARSE_LINEAR, head, (*inputs, 0, 0, 0, 0, 0, *gradients))
     return out, saved
@@ -133,6 +135,7 @@ def _scatter(
 
 
 def _backward(
+    shapes: _launch.Shapes,
     grad_out: Tensor,
     indices: Tensor,
     values: Tensor | None,
@@ -143,23 +146,24 @@ def _backward(
     top: float,
     deterministic: bool,
 ) -> tuple[Tensor, Tensor]:
-    gradients = _launch.table_gradients(grad_out, inputs, grad_out.shape[1], has_bias)
+    gradients = _launch.table_gradients(grad_out, shapes)
     _scatter(gradients, grad_out, indices, values, saved, activation, top, deterministic, accumulate=False)
     return gradients
 
 
-_forward_op = _launch.define_op(
-    "sparse_linear(Tensor indices, Tensor weight, Tensor? bias, Tensor? values, int activation, "
-    "float max_activation, bool deterministic, bool save) -> (Tensor, Tensor)",
-    _forward,
-    _fake_forward,
-)
-_run_backward = _launch.define_backward_op(
+_run_backward = _ops.BackwardOp(
     "sparse_linear_backward(Tensor grad_out, Tensor indices, Tensor? values, Tensor saved, SymInt inputs, "
     "bool has_bias, int activation, float max_activation, bool deterministic) -> (Tensor, Tensor)",
     _backward,
     _check_backward,
 )
+
+
+def _decide(
+    indices: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor | None, *settings: Any
+) -> tuple[Any, ...]:
+    arguments.refuse_gradient("values", values)
+    return indices, weight, bias, values, *settings[:-1], arguments.wants_gradient(weight, bias)
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -169,15 +173,25 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) 
     ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, grad_out: Tensor | None, _: None = None) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, grad_out: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
     if grad_out is None:
         return (None,) * 8
+    has_bias, activation = ctx.settings[1:3]
+    if activation == _SQUARED_CLIPPED_RELU:
+        grad_out = _ops.tied_to_inputs(ctx, grad_out)
     grad_weight, grad_bias = _run_backward(grad_out, *ctx.saved_tensors, *ctx.settings)
-    return None, grad_weight, grad_bias if ctx.settings[1] else None, None, None, None, None, None
+    return None, grad_weight, grad_bias if has_bias else None, None, None, None, None, None
 
 
-torch.library.register_autograd(_forward_op, _differentiate, setup_context=_remember)
-_apply_eagerly = _launch.eager_function(_forward, _remember, _differentiate)
+_apply = _ops.define_op(
+    "sparse_linear(Tensor indices, Tensor weight, Tensor? bias, Tensor? values, int activation, "
+    "float max_activation, bool deterministic, bool save) -> (Tensor, Tensor)",
+    _forward,
+    _fake_forward,
+    _decide,
+    _remember,
+    _differentiate,
+)
 
 
 def sparse_linear(
@@ -197,31 +211,19 @@ def sparse_linear(
     """
     arguments.require_tensors(indices=indices, weight=weight, bias=bias, values=values)
     arguments.require_positive("max_activation", max_activation)
-    arguments.refuse_gradient(
-        "values", values is not None and values.requires_grad and torch.is_grad_enabled()
-    )
-    kind = _ACTIVATIONS.get(activation.replace("-", "_") if isinstance(activation, str) else activation)
+    spelled = activation.lower().replace("-", "").replace("_", "") if isinstance(activation, str) else activation
+    kind = _ACTIVATIONS.get(spelled)
     if kind is None:
         raise ValueError(
             f"activation is {activation!r}; use None, 'relu', 'clipped_relu' or 'squared_clipped_relu'"
         )
     bias, values = arguments.bias_for(weight, bias), _widened(values)
-    inputs = (
-        indices,
-        weight,
-        bias,
-        values,
-        kind,
-        float(max_activation),
-        deterministic,
-        arguments.wants_gradient(weight, bias),
-    )
-    eager = _launch.is_plain_eager(indices, weight, bias, values)
-    out: Tensor = (_apply_eagerly if eager else _forward_op)(*inputs)[0]
+    out: Tensor = _apply(indices, weight, bias, values, kind, float(max_activation), deterministic, False)[0]
     return out
 
 
 def _pair_backward(
+    shapes: _launch.Shapes,
     grad_first: Tensor,
     grad_second: Tensor,
     first: Tensor,
@@ -232,7 +234,7 @@ def _pair_backward(
     has_bias: bool,
 ) -> tuple[Tensor, Tensor]:
     nothing = grad_first.new_empty(0, dtype=torch.uint8)
-    gradients = _backward(grad_first, first, first_values, nothing, inputs, has_bias, 0, 1.0, False)
+    gradients = _backward(shapes, grad_first, first, first_values, nothing, inputs, has_bias, 0, 1.0, False)
     _scatter(gradients, grad_second, second, second_values, nothing, 0, 1.0, False, accumulate=True)
     return gradients
 
@@ -245,7 +247,7 @@ def _check_pair_backward(*given: Any) -> _launch.Shapes:
     return _check_backward(grad_first, first, first_values, nothing, inputs, has_bias)
 
 
-_run_pair_backward = _launch.define_backward_op(
+_run_pair_backward = _ops.BackwardOp(
     "sparse_linear_pair_backward(Tensor grad_first, Tensor grad_second, Tensor first, Tensor? first_values, "
     "Tensor second, Tensor? second_values, SymInt inputs, bool has_bias) -> (Tensor, Tensor)",
     _pair_backward,
@@ -266,11 +268,7 @@ class _Pair(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(first, first_values, second, second_values)
         ctx.inputs, ctx.has_bias = weight.shape[0], bias is not None
-        run = (
-            _forward
-            if _launch.is_plain_eager(first, first_values, second, second_values, weight, bias)
-            else _forward_op
-        )
+        run = torch.ops.sparsesmith.sparse_linear if torch.compiler.is_compiling() else _forward
         return run(first, weight, bias, first_values, 0, 1.0, False, True)[0], run(
             second, weight, bias, second_values, 0, 1.0, False, True
         )[0]
@@ -294,11 +292,14 @@ def sparse_linear_pair(
     """Two views of one table. Backward adds both into one gradient, where autograd would make two."""
     for indices, values in ((first, first_values), (second, second_values)):
         arguments.require_tensors(indices=indices, values=values, weight=weight, bias=bias)
-        arguments.refuse_gradient(
-            "values", values is not None and values.requires_grad and torch.is_grad_enabled()
-        )
+        arguments.refuse_gradient("values", values)
     bias = arguments.bias_for(weight, bias)
     first_values, second_values = _widened(first_values), _widened(second_values)
+    tensors = (first, first_values, second, second_values, weight, bias)
+    # A transform or a trace would lose the pair's own backward pass, which only torch.compile can follow.
+    is_compiled = torch.compiler.is_dynamo_compiling() and not torch._C._are_functorch_transforms_active()
+    if not (may_skip_dispatcher(tensors) or (is_compiled and arguments.wants_gradient(weight, bias))):
+        return sparse_linear(first, weight, bias, values=first_values), sparse_linear(second, weight, bias, values=second_values)
     if second is first or (second_values is first_values and first_values is not None):
         # torch.compile cannot trace a Function that is given one tensor twice.
         second = second.view_as(second)

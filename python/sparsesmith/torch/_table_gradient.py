@@ -8,15 +8,10 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 
 from .. import _native
-from ._launch import is_plain_backward
 from ._lookups import DENSE, NO_GRADIENT, SPARSE
 
 # torch.compile cannot trace a sparse gradient, so such a call goes through this.
 untraced: Callable[..., Tensor] = _disable_dynamo(lambda function, *inputs: function(*inputs))
-
-
-def may_skip_op(grad_out: Tensor, kind: int) -> bool:
-    return kind == SPARSE or is_plain_backward(grad_out)
 
 
 def allocate(
@@ -28,8 +23,6 @@ def allocate(
     if kind != SPARSE:
         values = grad_out.new_empty(inputs if kind == DENSE else 0, width)
         return values, (values.data_ptr(), 0, 0, 0)
-    if torch.is_grad_enabled():
-        raise NotImplementedError("sparsesmith's operations have no second derivative")
     if grad_out.is_cuda and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("sparse=True waits to learn the gradient's size, which a CUDA graph cannot")
     room = min(inputs, entries)
@@ -43,7 +36,7 @@ def finish(allocated: Tensor | tuple[Tensor, Tensor, int]) -> Tensor:
         return allocated
     values, rows, inputs = allocated
     count, shape = int(rows[-1]), (inputs, values.shape[1])
-    _native.check(rows.get_device())
+    _native.check_thread(rows.get_device())
     form = {"dtype": values.dtype, "layout": torch.sparse_coo, "device": values.device, "is_coalesced": True}
     # torch.sparse_coo_tensor would warn about invariant checks, even when told to skip them.
     build = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors

@@ -1,9 +1,11 @@
 """The owner of a sparsesmith_served_table, and the op that finds it by number."""
 
+import contextlib
 import ctypes
-import itertools
 import os
+import secrets
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,11 +13,12 @@ from torch import Tensor
 
 from .. import _native
 from .._native import EMBEDDING
-from . import _launch, _lookups
+from . import _arguments as arguments
+from . import _lookups, _ops
+from ._eager import check_once
 from ._launch import dense
 from ._lookups import Lookup
 
-_numbers = itertools.count()
 _handles: "weakref.WeakValueDictionary[int, Handle]" = weakref.WeakValueDictionary()
 _unwanted: list[ctypes.c_void_p] = []
 
@@ -26,8 +29,9 @@ def _release(table: ctypes.c_void_p, owner: int) -> None:
         return
     _unwanted.append(table)
     if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
-        while _unwanted:
-            _native.destroy_table(_unwanted.pop())
+        with contextlib.suppress(IndexError):  # Another thread may take the last one.
+            while True:
+                _native.destroy_table(_unwanted.pop())
 
 
 def packed(
@@ -46,7 +50,9 @@ def packed(
 
 class Handle:
     def __init__(self, kind: str, device: torch.device, sample: bytes, *settings: object) -> None:
-        self.device, self.number, self._table = device, next(_numbers), ctypes.c_void_p()
+        # An exported program keeps this number, which must not name some other table in another process.
+        self.number = secrets.randbits(63)
+        self.device, self._table = device, ctypes.c_void_p()
         _native.call(f"sparsesmith_{kind}_table_create", sample, *settings, ctypes.byref(self._table))
         weakref.finalize(self, _release, self._table, os.getpid()).atexit = False
         _handles[self.number] = self
@@ -70,26 +76,29 @@ def _look_up(*given: Any) -> Tensor:
     indices, offsets, values, number, inputs, width, dtype, pooling, last, padding = given
     handle = _handles.get(number)
     if handle is None:
-        raise ValueError("the table has been freed")
+        raise ValueError(
+            "the served table has been freed, or belongs to the process that exported this program; "
+            "export the program again where the table is alive"
+        )
     options = (pooling, last, padding, _lookups.NO_GRADIENT, False)
     table = ((inputs, width), dtype, handle.device)
-    lookup = _launch.check_once(Lookup, (indices, offsets, values), table, options)
+    lookup = check_once(Lookup, (indices, offsets, values), table, options)
     out: Tensor = indices.new_empty(lookup.shape, dtype=dtype)
     indices, offsets, values = indices.contiguous(), dense(offsets), dense(values)
     handle.call("lookup", packed(lookup, indices, offsets, values, out=out.data_ptr()))
     return out
 
 
-# The shape and type are arguments so that a compiled graph, which may be cached on disk, depends on them.
-_look_up_op = _launch.define_op(
+def _refuse_gradient(*given: Any) -> tuple[Any, ...]:
+    _, _, values, *_ = given
+    arguments.refuse_gradient("per_sample_weights", values)
+    return given
+
+
+look_up: Callable[..., Tensor] = _ops.define_op(
     "served_lookup(Tensor indices, Tensor? offsets, Tensor? per_sample_weights, int table, int inputs, "
     "int width, ScalarType dtype, int pooling, bool include_last_offset, int padding_idx) -> Tensor",
     _look_up,
     _fake_look_up,
+    _refuse_gradient,
 )
-
-
-def look_up(*given: Any) -> Tensor:
-    """Takes the op's arguments."""
-    out: Tensor = (_look_up if _launch.is_plain_eager(*given[:3]) else _look_up_op)(*given)
-    return out

@@ -1,6 +1,7 @@
 """What the double and the composed transformer share: their positions, their outputs and their state."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from . import _arguments as arguments
 from ._arguments import FLOATS, INDICES
 from ._launch import FUTURE_TENSOR
+from ._ops import tied_to_inputs
 
 _SAVED_HEADER_BYTES = 128
 
@@ -21,10 +23,13 @@ FUTURE_GRADIENTS = (FUTURE_TENSOR, 0, FUTURE_TENSOR, FUTURE_TENSOR)
 def positions_from(us: Tensor, them: Tensor, white: Tensor, black: Tensor, psqt: Tensor) -> Positions:
     """Checks what a public function was given, as far as the ops cannot."""
     arguments.require_tensors(us=us, them=them, white_indices=white, black_indices=black, psqt_indices=psqt)
-    arguments.refuse_gradient(
-        "us or them", (us.requires_grad or them.requires_grad) and torch.is_grad_enabled()
-    )
     return arguments.widened(us), arguments.widened(them), white, black, psqt
+
+
+def refuse_gradients(us: Tensor, them: Tensor) -> None:
+    if us.requires_grad or them.requires_grad:
+        for side in (us, them):
+            arguments.refuse_gradient("us or them", side)
 
 
 def _require_positions(positions: Positions, device: torch.device) -> int:
@@ -68,10 +73,12 @@ def allocate(weight: Tensor, batch: int, l1: int, save: bool) -> tuple[Tensor, T
     return weight.new_empty((batch, l1)), white_psqt, torch.empty_like(white_psqt), saved
 
 
-def given_or_zeros(
-    gradients: Sequence[Tensor | None], us: Tensor, l1: int, dtype: torch.dtype
-) -> list[Tensor]:
-    return [
-        us.new_zeros(us.shape[0], columns, dtype=dtype) if gradient is None else gradient
-        for gradient, columns in zip(gradients, (l1, 1, 1), strict=False)
+def output_gradients(ctx: Any, gradients: Sequence[Tensor | None], us: Tensor) -> list[Tensor]:
+    """Those of l0 and the two PSQT sums, with zeros for an output that was not used."""
+    given = [
+        us.new_zeros(us.shape[0], columns, dtype=ctx.dtype) if gradient is None else gradient
+        for gradient, columns in zip(gradients, (ctx.l1, 1, 1), strict=False)
     ]
+    if gradients[0] is not None:
+        given[0] = tied_to_inputs(ctx, given[0])
+    return given

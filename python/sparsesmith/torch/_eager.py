@@ -1,0 +1,79 @@
+"""When a call may skip PyTorch's dispatcher, which takes longer than the kernels of a small net."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad
+
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
+_MOST_CHECKED_CALLS = 4096
+_passed: dict[Hashable, Any] = {}
+_Result = TypeVar("_Result")
+
+
+def are_plain(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether each tensor's values are just what lies at its address.
+
+    That is not so for a subclass, a lazy negation, or a tensor with no memory: a meta tensor, a lazy zero, or
+    one whose storage was released. Such a tensor's address is no more than its offset into that storage.
+    """
+    try:
+        for tensor in tensors:
+            if tensor is not None and (
+                type(tensor) not in _PLAIN_TYPES
+                or tensor.is_neg()
+                or (tensor.data_ptr() <= 8 * tensor.storage_offset() and tensor.numel() > 0)
+            ):
+                return False
+    except RuntimeError:  # A sparse or batched tensor has no address.
+        return False
+    return True
+
+
+def may_skip_dispatcher(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether the dispatcher would do nothing but call our kernel and record it for autograd."""
+    return (
+        not torch.compiler.is_compiling()
+        and not _is_torch_function_mode_enabled()
+        and not _len_torch_dispatch_stack()
+        and not _are_functorch_transforms_active()
+        and not _is_tracing()
+        and forward_ad._current_level < 0
+        and are_plain(tensors)
+    )
+
+
+def require_memory(name: str, tensor: Tensor | None) -> None:
+    """Raises unless a kernel can read the tensor at its address."""
+    if tensor is None or are_plain((tensor,)):
+        return
+    if tensor.layout is not torch.strided:
+        raise TypeError(f"{name} must be a dense tensor, not {tensor.layout}")
+    if tensor.numel() > 0 and (tensor.is_meta or tensor.untyped_storage().data_ptr() == 0):
+        raise ValueError(f"{name} has no memory: its storage was released, or never allocated")
+
+
+def check_once(
+    check: Callable[..., _Result], tensors: Sequence[Tensor | None], *settings: Hashable
+) -> _Result:
+    """Gives `check(*tensors, *settings)`, which is not called again for tensors just like these."""
+    key = (check, settings, *[None if t is None else (t.shape, t.dtype, t.device) for t in tensors])
+    result: _Result
+    try:
+        result = _passed[key]
+        return result
+    except KeyError:
+        pass
+    result = check(*tensors, *settings)
+    if len(_passed) > _MOST_CHECKED_CALLS:
+        _passed.clear()
+    _passed[key] = result
+    return result

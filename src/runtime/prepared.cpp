@@ -1,0 +1,33 @@
+#include "runtime/prepared.hpp"
+
+namespace sparsesmith {
+
+Prepared::Prepared(const Problem& for_problem, const OpenDevice& opened, Choice chosen, Texts described,
+                   std::shared_ptr<const Executable> loaded, std::shared_ptr<const Prepared> stand_in)
+    : problem(for_problem),
+      place(opened),
+      choice(std::move(chosen)),
+      texts(described),
+      executable(std::move(loaded)),
+      in_graphs(std::move(stand_in)),
+      monitor(*opened.device) {
+  choice.candidate.plan.steps = std::vector<Step>();
+}
+
+LiveTiming Prepared::live_timing() const {
+  const Monitor::Reading reading = monitor.read();
+  const double batch = reading.rows / problem.views();
+  // A launch never reads its indices on the host, so their number is taken from those that were tuned on.
+  const double bytes = choice.winner ? gathered_bytes(choice.winner->run, batch) : 0;
+  return {place.device->info().key(),
+          problem,
+          texts.config,
+          std::string(name_of(choice.route)),
+          reading.launches,
+          batch,
+          reading.time_us + (reading.samples > 0 && executable->waits() ? wait_charge_us : 0),
+          reading.samples,
+          bytes};
+}
+
+}  // namespace sparsesmith

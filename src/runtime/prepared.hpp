@@ -1,0 +1,56 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "runtime/choice.hpp"
+#include "runtime/fault_board.hpp"
+#include "runtime/monitor.hpp"
+
+namespace sparsesmith {
+
+/// A device as a runtime holds it.
+struct OpenDevice {
+  int ordinal;
+  std::unique_ptr<Device> device;
+  std::unique_ptr<FaultBoard> faults;  ///< Null on the CPU, where a launch reports its own bad index.
+};
+
+/// The loaded kernels of one choice for one problem.
+struct Prepared {
+  /// The texts are C strings that live as long as the runtime, since the C interface hands them out.
+  struct Texts {
+    const char *key, *config, *reason, *range_name;
+  };
+
+  /// Keeps only the parts of `chosen` that a launch and a report of its timings need.
+  Prepared(const Problem& for_problem, const OpenDevice& opened, Choice chosen, Texts described,
+           std::shared_ptr<const Executable> loaded, std::shared_ptr<const Prepared> stand_in);
+
+  Problem problem;
+  const OpenDevice& place;
+  Choice choice;
+  Texts texts;
+  std::shared_ptr<const Executable> executable;
+  std::shared_ptr<const Prepared> in_graphs;  ///< Stands in under graph capture for a plan that waits.
+  mutable Monitor monitor;
+  mutable std::atomic<std::int64_t> saved_launches = 0;
+  /// Set while a miss waits for a launch whose indices can be kept.
+  mutable std::atomic<bool> wants_sample = false;
+
+  const Prepared& on(void* stream) const {
+    return in_graphs != nullptr && place.device->is_capturing(stream) ? *in_graphs : *this;
+  }
+
+  /// Enough for its stand-in too.
+  std::int64_t workspace_bytes(const Args& args) const {
+    return std::max(choice.candidate.plan.workspace_bytes(args.rows, args.data[saved_slot] != nullptr),
+                    in_graphs == nullptr ? 0 : in_graphs->workspace_bytes(args));
+  }
+
+  LiveTiming live_timing() const;
+};
+
+using PreparedPointer = std::shared_ptr<const Prepared>;
+
+}  // namespace sparsesmith
