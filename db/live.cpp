@@ -27,8 +27,8 @@ std::vector<LiveTiming> Store::live() const {
   while (row.next()) {
     const auto problem = stored_problem(row.bytes(1), connection_);
     if (!problem) continue;
-    all.push_back({row.bytes(0), *problem, row.bytes(2), row.bytes(3),
-                   row.integer(4), row.real(5), row.real(6), row.integer(7), row.real(8)});
+    all.push_back({row.bytes(0), *problem, row.bytes(2), row.bytes(3), row.integer(4), row.real(5),
+                   row.real(6), row.integer(7), row.real(8)});
   }
   return all;
 }

@@ -53,7 +53,8 @@ std::int64_t Store::rows_from_later_release() const {
   std::int64_t count = 0;
   for_each_file([&](const sql::Connection& file, std::int64_t) {
     auto row = file.query(
-        "SELECT shape || ' bucket=' || bucket FROM runs UNION ALL SELECT problem FROM misses UNION ALL SELECT problem FROM live");
+        "SELECT shape || ' bucket=' || bucket FROM runs UNION ALL SELECT problem FROM misses UNION ALL "
+        "SELECT problem FROM live");
     while (row.next()) count += Problem::is_from_later_release(row.bytes(0)) ? 1 : 0;
   });
   return count;

@@ -51,8 +51,8 @@ void Connection::check(int status) const {
   int has_moved = 0;
   if (is_open_) sqlite3_file_control(handle_.get(), "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
   if (has_moved != 0) {
-    fail(Failure::store, "the cache {} was deleted, moved or replaced while it was in use. Run the command again",
-         path_);
+    fail(Failure::store,
+         "the cache {} was deleted, moved or replaced while it was in use. Run the command again", path_);
   }
   fail(Failure::store, "cannot use the cache {}: {}. {}", path_, cause, advice_for(status));
 }

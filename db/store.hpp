@@ -11,8 +11,8 @@
 
 namespace sparsesmith {
 
-/// Nothing if a later release stored the row, which is then skipped and kept. Throws, saying what to do, if the
-/// key is damaged.
+/// Nothing if a later release stored the row, which is then skipped and kept. Throws, saying what to do, if
+/// the key is damaged.
 std::optional<Problem> stored_problem(const std::string& key, const sql::Connection& connection);
 
 /// The cache file. Every write is one transaction. A Store belongs to one thread and must not be alive

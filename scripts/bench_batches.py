@@ -53,7 +53,9 @@ def main() -> None:
             for batch in batches_up_to(args.largest):
                 routes, launched, default = bench(args.program, flags, batch)
                 worst = max(worst, launched / default)
-                print(f"  {batch:7} {routes:28} {launched:9.1f} us {launched / default:6.3f} of the default's")
+                print(
+                    f"  {batch:7} {routes:28} {launched:9.1f} us {launched / default:6.3f} of the default's"
+                )
             print(f"  worst: {worst:.3f}", flush=True)
 
 

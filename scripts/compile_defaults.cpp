@@ -26,17 +26,19 @@ DeviceInfo card(const char* name, int architecture, int processors, int threads,
 }
 
 /// A default depends on the card's limits, so each architecture is represented by a common card.
-const DeviceInfo cards[] = {card("T4", 75, 40, 1024, 64, 4),        card("A100", 80, 108, 2048, 163, 40),
-                            card("RTX 3090", 86, 82, 1536, 99, 6),  card("RTX 4090", 89, 128, 1536, 99, 72),
-                            card("H100", 90, 132, 2048, 227, 50),   card("B200", 100, 148, 2048, 227, 126),
+const DeviceInfo cards[] = {card("T4", 75, 40, 1024, 64, 4),         card("A100", 80, 108, 2048, 163, 40),
+                            card("RTX 3090", 86, 82, 1536, 99, 6),   card("RTX 4090", 89, 128, 1536, 99, 72),
+                            card("H100", 90, 132, 2048, 227, 50),    card("B200", 100, 148, 2048, 227, 126),
                             card("RTX 5090", 120, 170, 1536, 99, 96)};
 
 /// The two warnings that are suppressed, on unused names and unreachable loops, would only bury a spill's.
-const std::vector<const char*> strict_flags{"--ptxas-options=--warn-on-spills", "--ptxas-options=--warn-on-local-memory-usage",
-                                            "--ptxas-options=--warning-as-error", "--diag-suppress=177", "--diag-suppress=128"};
+const std::vector<const char*> strict_flags{
+    "--ptxas-options=--warn-on-spills", "--ptxas-options=--warn-on-local-memory-usage",
+    "--ptxas-options=--warning-as-error", "--diag-suppress=177", "--diag-suppress=128"};
 
 /// Each distinct source, with the first problem and config that use it.
-std::vector<std::pair<std::string, std::string>> default_kernels(const Platform& platform, const DeviceInfo& device,
+std::vector<std::pair<std::string, std::string>> default_kernels(const Platform& platform,
+                                                                 const DeviceInfo& device,
                                                                  const std::vector<Workload>& workloads) {
   std::map<std::string, std::string> users;
   for (const Workload& workload : workloads) {
@@ -57,8 +59,7 @@ int compile_all(const Nvrtc& nvrtc, const Platform& platform, const DeviceInfo& 
   parallel_for(std::ssize(kernels), usable_cores(), [&](std::int64_t i) {
     const auto& [source, user] = kernels[static_cast<std::size_t>(i)];
     try {
-      nvrtc.compile(platform.sources->expand(source),
-                    strict_flags);
+      nvrtc.compile(platform.sources->expand(source), strict_flags);
     } catch (const Error& error) {
       ++failures;
       cli::print(text("sm_{}: {}\n{}\n", device.architecture, user, error.what()));
@@ -80,7 +81,8 @@ int check(std::vector<std::string> names) {
   int failures = 0;
   for (const DeviceInfo& device : cards) {
     try {
-      failures += compile_all(Nvrtc({{for_oldest_card.path()}}, device.architecture), platform, device, workloads);
+      failures +=
+          compile_all(Nvrtc({{for_oldest_card.path()}}, device.architecture), platform, device, workloads);
     } catch (const Error& error) {
       if (error.kind() != Failure::unavailable) throw;
       cli::print(text("{} cannot target sm_{}\n", for_oldest_card.version(), device.architecture));

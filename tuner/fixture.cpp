@@ -130,7 +130,9 @@ void Fixture::poison(Direction direction) {
 
 bool Fixture::wrote_past(const void* memory, std::int64_t bytes, std::int64_t more_bytes) {
   const char* end = static_cast<const char*>(memory) + round_up(bytes, 4);
-  return device_.compare({end, guard_words + more_bytes / 4, 0, 0, 0, 1, nullptr, nullptr, 1, element::float32}).count > 0;
+  return device_
+             .compare({end, guard_words + more_bytes / 4, 0, 0, 0, 1, nullptr, nullptr, 1, element::float32})
+             .count > 0;
 }
 
 std::string Fixture::broken_guard(const Plan& plan, const Args& args) {

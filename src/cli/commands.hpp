@@ -24,8 +24,8 @@ struct Invocation {
   Access write_access() const;
   /// The first cache and the shared ones.
   Store caches(Access access) const;
-  /// The same, for a command that only shows what is stored. Throws if the file that the user named is absent or
-  /// empty. SPARSESMITH_DB is often set before anything has been stored, which some commands may overlook.
+  /// The same, for a command that only shows what is stored. Throws if the file that the user named is absent
+  /// or empty. SPARSESMITH_DB is often set before anything has been stored, which some commands may overlook.
   Store stored_results(bool variable_may_be_absent = false) const;
   /// Whether --db names the first cache.
   bool is_cache_flagged() const { return !options.db.empty() && !options.db.starts_with(':'); }

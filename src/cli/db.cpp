@@ -88,7 +88,8 @@ int db_prune_command(const Invocation& invocation) {
       } else if (!candidate) {
         store.remove_winner(winner);
       } else if (in_use) {
-        for (const Step& step : candidate->plan.steps) in_use->insert(invocation.platform.sources->fingerprint(step.kernel));
+        for (const Step& step : candidate->plan.steps)
+          in_use->insert(invocation.platform.sources->fingerprint(step.kernel));
       }
     }
     store.remove_history(in_use, std::time(nullptr));

@@ -24,13 +24,15 @@ Store Invocation::caches(Access access) const {
 Store Invocation::stored_results(bool variable_may_be_absent) const {
   const std::string absence = absence_of(settings.db_path);
   // Beside shared caches, the first is where this machine's own results would go, and need not exist yet.
-  const bool has_shared = std::ranges::any_of(settings.shared_db_paths,
-                                              [](const std::string& path) { return absence_of(path).empty(); });
+  const bool has_shared = std::ranges::any_of(
+      settings.shared_db_paths, [](const std::string& path) { return absence_of(path).empty(); });
   const bool must_exist = variable_may_be_absent ? is_cache_flagged() : settings.db_is_named;
-  require(absence.empty() || has_shared || !must_exist, "{}", absence);
+  require(absence.empty() || has_shared || !must_exist,
+          "{}. Check the name, or run `sparsesmith tune` to fill it", absence);
   Store store = caches(read_access());
   if (const std::int64_t rows = store.rows_from_later_release(); rows > 0)
-    log(LogLevel::warn, text("{} row(s) are from a later release of sparsesmith; they are skipped, and kept", rows));
+    log(LogLevel::warn,
+        text("{} row(s) are from a later release of sparsesmith; they are skipped, and kept", rows));
   return store;
 }
 

@@ -70,10 +70,13 @@ class Parser {
 
   /// The commands see only the vocabulary's own names.
   template <class Target>
-  static void add_word(CLI::App& app, const std::string& name, Target& target, const std::string& description) {
-    app.add_option(name, target, description)->allow_extra_args(false)->transform([name](const std::string& typed) {
-      return typed.empty() ? typed : vocabulary_of(name).name_for(typed, name);
-    });
+  static void add_word(CLI::App& app, const std::string& name, Target& target,
+                       const std::string& description) {
+    app.add_option(name, target, description)
+        ->allow_extra_args(false)
+        ->transform([name](const std::string& typed) {
+          return typed.empty() ? typed : vocabulary_of(name).name_for(typed, name);
+        });
   }
 
   CLI::App& add_problem(CLI::App& app) {
@@ -82,8 +85,8 @@ class Parser {
                    "cuda[:N], cpu or all (default: the first GPU, or else the CPU)");
     add_word(app, "--preset", problem.presets, "A built-in problem; may be repeated");
     add_word(app, "--op", problem.op,
-                   "sparse-linear, double-transformer, composed-transformer, embedding, embedding-bag, "
-                   "embedding-linear or prepared-table");
+             "sparse-linear, double-transformer, composed-transformer, embedding, embedding-bag, "
+             "embedding-linear or prepared-table");
     add_number(app, "--inputs", "Rows of the table", [&](std::int64_t n) { problem.inputs = n; });
     add_number(app, "--width", "Columns of the table, PSQT columns included",
                [&](std::int64_t n) { problem.width = n; });
@@ -101,9 +104,9 @@ class Parser {
     app.add_option("--tables", problem.tables,
                    "The tables of composed-transformer, as ROWS[/VIRTUAL_ROWS],...");
     add_word(app, "--rounding", problem.rounding,
-                   "Its weights' steps: binary (a power of two; default), other or none");
+             "Its weights' steps: binary (a power of two; default), other or none");
     add_word(app, "--index-type", problem.index_type,
-                   "int32 or int64 (default: int64 for embeddings, else int32)");
+             "int32 or int64 (default: int64 for embeddings, else int32)");
     add_word(app, "--pooling", problem.pooling, "Of bags: sum (default) or mean; none for single rows");
     app.add_flag("--offsets", problem.offsets,
                  "Bags are given by offsets, and --max-active is their mean length");
@@ -122,7 +125,7 @@ class Parser {
         [this](std::int64_t n) { options.seed = static_cast<std::uint64_t>(n); }, 0);
     options.strategy = default_strategy;
     add_word(app, "--strategy", options.strategy,
-                   text("{} (default {})", join(strategy_names(), ", "), default_strategy));
+             text("{} (default {})", join(strategy_names(), ", "), default_strategy));
   }
 
   void add_tune() {
@@ -137,7 +140,9 @@ class Parser {
     app.add_option("--timeout", options.timeout,
                    "Time allowed to one candidate (default 15s, or 120s on the CPU)");
     app.add_option("--missed", options.missed, "Tune only the noted miss with this key");
-    app.add_option("--parent", options.parent)->group("")->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    app.add_option("--parent", options.parent)
+        ->group("")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
     app.add_option("--worker-problem", options.worker.problem)->group("");
     app.add_option("--worker-device", options.worker.ordinal)->group("");
     app.add_option("--worker-seconds", options.worker.seconds)->group("");
@@ -164,7 +169,7 @@ class Parser {
   void add_report() {
     CLI::App& app = add_filter(add("report", "Show the stored results", report_command));
     add_word(app, "--format", options.format,
-                   "text, json, csv, md, html or t4 (default: by the file's extension)");
+             "text, json, csv, md, html or t4 (default: by the file's extension)");
     app.add_option("-o,--output", options.output, "Write to this file");
   }
 
@@ -239,8 +244,7 @@ int run(const std::vector<std::string>& arguments,
     for (std::string* path : {&options.output, &options.problem.sample}) *path = settings.expanded(*path);
     for (std::string& path : options.files) path = settings.expanded(path);
     options.device = device_name_for(options.device).value_or(options.device);
-    return parser.command(
-        {options, settings, make_platform(settings), Log(settings.log_level), started_at});
+    return parser.command({options, settings, make_platform(settings), Log(settings.log_level), started_at});
   } catch (const Error& error) {
     errors(LogLevel::error, error.what());
     return error.kind() == Failure::invalid_argument ? 2 : 1;

@@ -29,8 +29,7 @@ const Format& format_for(const Options& options) {
   for (const Format& format : formats) {
     const bool ends =
         std::ranges::any_of(format.endings, [&](std::string_view ending) { return path.ends_with(ending); });
-    if (name.empty() ? ends : name == format.name)
-      return format;
+    if (name.empty() ? ends : name == format.name) return format;
   }
   return formats.front();
 }

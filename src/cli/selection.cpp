@@ -56,12 +56,14 @@ SampleUse sample_use(const ProblemOptions& options, const Preset* preset) {
                   : is_sparse_layer(op)             ? SampleRows::padded
                                                     : SampleRows::bags,
           .max_active = may_be_flat ? options.max_active.value_or(1) : options.max_active,
-          .inputs = options.inputs || options.tables.empty() ? options.inputs : total_rows(table_parts_of(options)),
+          .inputs =
+              options.inputs || options.tables.empty() ? options.inputs : total_rows(table_parts_of(options)),
           .usual_inputs = preset == nullptr ? std::nullopt : std::optional(preset->inputs)};
 }
 
 /// Flags come first, then the sample, then the preset.
-Workload make_workload(ProblemOptions options, const Preset* preset, const std::shared_ptr<const IndexSample>& sample) {
+Workload make_workload(ProblemOptions options, const Preset* preset,
+                       const std::shared_ptr<const IndexSample>& sample) {
   Problem problem;
   problem.op = op_of(options, preset);
   const bool fused = problem.is_transformer(), single = looks_up_single_rows(options, problem.op);
@@ -199,14 +201,16 @@ std::vector<Workload> named_workloads(const ProblemOptions& options, const Log& 
     std::shared_ptr<const IndexSample> sample;
     if (!options.sample.empty()) {
       sample = std::make_shared<IndexSample>(read_sample(options.sample, sample_use(options, base)));
-      for (const std::string& remark : sample->remarks) log.warn_once(remark, text("sample {}: {}", options.sample, remark));
+      for (const std::string& remark : sample->remarks)
+        log.warn_once(remark, text("sample {}: {}", options.sample, remark));
     }
     std::ranges::move(make_workloads(options, base, sample), std::back_inserter(workloads));
   }
   return workloads;
 }
 
-void require_runnable(const Platform& platform, const DeviceInfo& device, const std::vector<Workload>& workloads) {
+void require_runnable(const Platform& platform, const DeviceInfo& device,
+                      const std::vector<Workload>& workloads) {
   for (const Workload& workload : workloads) {
     for (const Direction direction : workload.problem.directions())
       platform.catalog(workload.problem.facing(direction), device).guesses();

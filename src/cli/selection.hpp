@@ -20,7 +20,8 @@ Workload workload_of(const Problem& problem, std::int64_t batch);
 std::vector<Workload> named_workloads(const ProblemOptions& options, const Log& log);
 
 /// Throws if a workload is past a limit of the device's kernels, before any of its memory is allocated.
-void require_runnable(const Platform& platform, const DeviceInfo& device, const std::vector<Workload>& workloads);
+void require_runnable(const Platform& platform, const DeviceInfo& device,
+                      const std::vector<Workload>& workloads);
 
 /// The headline preset on a GPU, and a small one on the CPU.
 std::vector<Workload> fallback_workloads(const DeviceInfo& device);

@@ -52,7 +52,8 @@ int db_import_command(const Invocation& invocation) {
   Store store(invocation.settings.db_path, access);
   const ImportSummary summary = import_winners(invocation.platform, store, source);
   if (source.rows_from_later_release() > 0)
-    invocation.log(LogLevel::warn, text("left out: what a later release stored in {}; upgrade to import that", source.path()));
+    invocation.log(LogLevel::warn, text("left out: what a later release stored in {}; upgrade to import that",
+                                        source.path()));
   for (const std::string& refusal : summary.refusals)
     invocation.log(LogLevel::warn, printable("left out: " + refusal));
   print(text("{}: {} problems added, {} replaced, {} kept as they were{}\n", store.path(), summary.added,

@@ -146,7 +146,8 @@ int tune_command(const Invocation& invocation) {
   if (!invocation.options.timeout.empty()) parse_seconds(invocation.options.timeout, "--timeout");
   const std::vector<Workload> named = named_workloads(invocation.options.problem, invocation.log);
   const std::vector<int> ordinals = selected_devices(invocation);
-  for (const int ordinal : ordinals) require_runnable(invocation.platform, invocation.platform.describe(ordinal), named);
+  for (const int ordinal : ordinals)
+    require_runnable(invocation.platform, invocation.platform.describe(ordinal), named);
   Store store = invocation.caches(invocation.write_access());
   std::signal(SIGINT, say_interrupted);
 

@@ -33,15 +33,25 @@ Vocabulary vocabulary_of(std::string_view flag) {
       {"--preset", {preset_names()}},
       {"--strategy", {strategy_names(), {{"neighborhood", "neighbourhood"}}}},
       {"--dtype", with_library_prefixes({{"float32", "float16", "bfloat16"},
-                                         {{"fp32", "float32"}, {"f32", "float32"}, {"float", "float32"}, {"single", "float32"},
-                                          {"fp16", "float16"}, {"f16", "float16"}, {"half", "float16"}, {"bf16", "bfloat16"}}})},
-      {"--index-type", with_library_prefixes({{"int32", "int64"}, {{"i32", "int32"}, {"i64", "int64"}, {"long", "int64"}}})},
-      {"--activation", {{"none", "relu", "clipped-relu", "squared-clipped-relu"},
-                        {{"identity", "none"}, {"crelu", "clipped-relu"}, {"screlu", "squared-clipped-relu"}}}},
+                                         {{"fp32", "float32"},
+                                          {"f32", "float32"},
+                                          {"float", "float32"},
+                                          {"single", "float32"},
+                                          {"fp16", "float16"},
+                                          {"f16", "float16"},
+                                          {"half", "float16"},
+                                          {"bf16", "bfloat16"}}})},
+      {"--index-type",
+       with_library_prefixes({{"int32", "int64"}, {{"i32", "int32"}, {"i64", "int64"}, {"long", "int64"}}})},
+      {"--activation",
+       {{"none", "relu", "clipped-relu", "squared-clipped-relu"},
+        {{"identity", "none"}, {"crelu", "clipped-relu"}, {"screlu", "squared-clipped-relu"}}}},
       {"--rounding", {{"none", "binary", "other"}}},
       {"--pooling", {{"none", "sum", "mean"}, {{"avg", "mean"}, {"average", "mean"}}}},
       {"--gradient", {{"dense", "sparse", "none"}}},
-      {"--format", {{"text", "json", "csv", "md", "html", "t4"}, {{"txt", "text"}, {"markdown", "md"}, {"htm", "html"}}}}};
+      {"--format",
+       {{"text", "json", "csv", "md", "html", "t4"},
+        {{"txt", "text"}, {"markdown", "md"}, {"htm", "html"}}}}};
   return all.at(flag);
 }
 
@@ -57,7 +67,8 @@ std::optional<std::string> device_name_for(const std::string& typed) {
   const std::size_t digits = name.find_last_not_of("0123456789") + 1;
   const Vocabulary kinds{{"cpu", "all", "cuda"}, {{"gpu", "cuda"}}};
   if (digits == name.size()) return kinds.find(name);
-  const Vocabulary prefixes{{"cuda:", "cpu:"}, {{"", "cuda:"}, {"cuda", "cuda:"}, {"gpu", "cuda:"}, {"gpu:", "cuda:"}}};
+  const Vocabulary prefixes{{"cuda:", "cpu:"},
+                            {{"", "cuda:"}, {"cuda", "cuda:"}, {"gpu", "cuda:"}, {"gpu:", "cuda:"}}};
   const std::optional<std::string> prefix = prefixes.find(name.substr(0, digits));
   const std::int64_t ordinal = parse_integer(name.substr(digits)).value_or(-1);
   // A larger bare number is more likely a model, such as 4090. A hyphen before the digits is a minus sign.

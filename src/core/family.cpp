@@ -35,7 +35,8 @@ bool is_within_allowance(const Plan& plan, const Problem& problem) {
   return holds_at(problem.most_rows()) && holds_at(problem.most_rows() / 2 + problem.views());
 }
 
-Catalog::Catalog(Target target, const std::vector<const Family*>& families) : target_(std::move(target)), families_(families) {
+Catalog::Catalog(Target target, const std::vector<const Family*>& families)
+    : target_(std::move(target)), families_(families) {
   for (const Family* family : families) {
     if (family->serves(target_.problem.op) && family->supports(target_))
       entries_.push_back({family, family->space(target_)});

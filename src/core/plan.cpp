@@ -46,7 +46,8 @@ void Plan::bind(Args& args, void* workspace, std::int64_t gap) const {
     args.scratch[region] = next += gap;
     next += round_up(scratch[region].at(args.rows), region_alignment);
   }
-  if (args.data[saved_slot] == nullptr && borrowed_state.at(args.rows) > 0) args.data[saved_slot] = next + gap;
+  if (args.data[saved_slot] == nullptr && borrowed_state.at(args.rows) > 0)
+    args.data[saved_slot] = next + gap;
 }
 
 }  // namespace sparsesmith

@@ -228,16 +228,18 @@ Problem Problem::parse(std::string_view key) {
 
 bool Problem::is_from_later_release(std::string_view key) {
   const Fields fields = fields_of(key);
-  const bool is_well_formed = key.starts_with("op=") && fields.size() == split(key, ' ').size() &&
-                              std::ranges::all_of(key, [](char c) { return c >= ' ' && c <= '~'; }) &&
-                              std::ranges::none_of(fields, [](const auto& field) { return field.second.empty(); });
+  const bool is_well_formed =
+      key.starts_with("op=") && fields.size() == split(key, ' ').size() &&
+      std::ranges::all_of(key, [](char c) { return c >= ' ' && c <= '~'; }) &&
+      std::ranges::none_of(fields, [](const auto& field) { return field.second.empty(); });
   if (!is_well_formed) return false;
   if (std::ranges::count(op_names, fields.at("op")) == 0) return true;
   // A later release only adds to the fields of an operation that we have, so a key that lacks one is damaged.
   const auto has_only_names_of = [](const Fields& some, const Fields& others) {
     return std::ranges::all_of(some, [&](const auto& field) { return others.contains(field.first); });
   };
-  if (!has_only_names_of(fields_of(Problem{.op = parse_op(fields.at("op")), .parts = {{{1}}}}.key()), fields)) return false;
+  if (!has_only_names_of(fields_of(Problem{.op = parse_op(fields.at("op")), .parts = {{{1}}}}.key()), fields))
+    return false;
   try {
     return !has_only_names_of(fields, fields_of(unsettled_problem(fields).key()));
   } catch (const Error&) {

@@ -34,7 +34,8 @@ std::string processor_name() {
 class CpuExecutable final : public Executable {
  public:
   explicit CpuExecutable(const std::vector<Step>& steps) {
-    for (const Step& step : steps) steps_.push_back({step.host, step.blocks, step.kernel.threads, step.sets_up});
+    for (const Step& step : steps)
+      steps_.push_back({step.host, step.blocks, step.kernel.threads, step.sets_up});
   }
 
   Resources resources() const override { return {}; }

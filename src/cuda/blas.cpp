@@ -135,7 +135,8 @@ struct Blas::Multiplier::State {
       : blas(std::move(library)),
         f(*blas->functions_),
         product(planned),
-        operation(f.create_product, f.destroy_product, product.tf32 ? compute_32f_fast_tf32 : compute_32f, real_32f),
+        operation(f.create_product, f.destroy_product, product.tf32 ? compute_32f_fast_tf32 : compute_32f,
+                  real_32f),
         preference(f.create_preference, f.destroy_preference),
         layouts{new_layout(), new_layout(), new_layout()} {
     operation.set<std::int32_t>(f.set_product, transpose_a, product.right.transposed);
@@ -166,8 +167,8 @@ struct Blas::Multiplier::State {
             product.view(product.result, args, rows)};
   }
 
-  /// Describes these matrices to cuBLAS, and asks for its best kernel. Gives false, and keeps the last kernel,
-  /// if it has none to offer.
+  /// Describes these matrices to cuBLAS, and asks for its best kernel. Gives false, and keeps the last
+  /// kernel, if it has none to offer.
   bool choose_kernel(const Matrices& matrices) {
     for (std::size_t i = 0; i < matrices.size(); ++i) {
       layouts[i].set(f.set_layout, layout_rows, static_cast<std::uint64_t>(matrices[i].columns));
@@ -202,9 +203,11 @@ Blas::Multiplier::Multiplier(std::shared_ptr<const Blas> blas, const Product& pr
   for (MatrixView& matrix : contiguous) matrix.stride = matrix.columns;
   // cuBLAS reads nothing through the bias pointer here, but picks a kernel by its alignment.
   if (product.bias_slot)
-    state_->operation.set<std::uintptr_t>(state_->f.set_product, bias_pointer, workspace_alignment + product.alignment);
+    state_->operation.set<std::uintptr_t>(state_->f.set_product, bias_pointer,
+                                          workspace_alignment + product.alignment);
   if (!state_->choose_kernel(contiguous))
-    fail(Failure::device, "cuBLAS has no {} kernel on this GPU for {}", name_of(product.dtype), product.text());
+    fail(Failure::device, "cuBLAS has no {} kernel on this GPU for {}", name_of(product.dtype),
+         product.text());
 }
 
 Blas::Multiplier::~Multiplier() = default;
@@ -227,14 +230,16 @@ void Blas::Multiplier::run(const Args& args, std::int64_t rows, CUstream stream)
   std::align(workspace_alignment, state.workspace_bytes(), workspace, room);
 
   const std::scoped_lock lock(state.mutex);
-  if (product.bias_slot) state.operation.set(state.f.set_product, bias_pointer, args.data[*product.bias_slot]);
+  if (product.bias_slot)
+    state.operation.set(state.f.set_product, bias_pointer, args.data[*product.bias_slot]);
   const auto sizes = [](const MatrixView& matrix) { return std::pair(matrix.rows, matrix.stride); };
   if (!std::ranges::equal(matrices, state.described, {}, sizes, sizes)) state.choose_kernel(matrices);
   const float one = 1, zero = 0;
   const auto& [a_layout, b_layout, result_layout] = state.layouts;
-  check_blas(state.f.multiply(state.blas->handle_, state.operation.get(), &one, a.data, a_layout.get(), b.data,
-                              b_layout.get(), &zero, result.data, result_layout.get(), result.data,
-                              result_layout.get(), state.kernel.algorithm, workspace, state.workspace_bytes(), stream),
+  check_blas(state.f.multiply(state.blas->handle_, state.operation.get(), &one, a.data, a_layout.get(),
+                              b.data, b_layout.get(), &zero, result.data, result_layout.get(), result.data,
+                              result_layout.get(), state.kernel.algorithm, workspace, state.workspace_bytes(),
+                              stream),
              "multiplying");
 }
 

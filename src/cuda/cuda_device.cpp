@@ -95,7 +95,8 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Executable> load(const Plan& plan, const Binaries& binaries) override {
-    const bool multiplies = std::ranges::any_of(plan.steps, [](const Step& step) { return !step.products.empty(); });
+    const bool multiplies =
+        std::ranges::any_of(plan.steps, [](const Step& step) { return !step.products.empty(); });
     return cuda::load_executable(context_, info_, plan, binaries, multiplies ? blas() : nullptr);
   }
 

@@ -43,8 +43,14 @@ class CudaExecutable final : public Executable {
           "reading a kernel's occupancy");
     const double occupancy = static_cast<double>(blocks * step.kernel.threads) / device.threads_per_processor;
     resources_.occupancy = steps_.empty() ? occupancy : std::min(resources_.occupancy, occupancy);
-    steps_.push_back({function, step.blocks, static_cast<unsigned>(step.kernel.threads),
-                      static_cast<unsigned>(step.shared_bytes), step.only_clears, step.sets_up, step.count, {}});
+    steps_.push_back({function,
+                      step.blocks,
+                      static_cast<unsigned>(step.kernel.threads),
+                      static_cast<unsigned>(step.shared_bytes),
+                      step.only_clears,
+                      step.sets_up,
+                      step.count,
+                      {}});
     for (const Product& product : step.products) steps_.back().products.emplace_back(blas_, product);
   }
 

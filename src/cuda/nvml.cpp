@@ -48,7 +48,8 @@ GpuCondition read_condition(const Nvml& nvml, const std::string& pci_bus_id) {
     condition.throttling = describe_throttling(reasons, clock, top);
   }
   // Given no room for the list of processes, NVML says so and gives their number.
-  if (nvml.processes(gpu, &processes, nullptr) == insufficient_size) condition.processes = static_cast<int>(processes);
+  if (nvml.processes(gpu, &processes, nullptr) == insufficient_size)
+    condition.processes = static_cast<int>(processes);
   return condition;
 }
 

@@ -139,7 +139,8 @@ bool run_to_completion(const std::vector<std::string>& arguments, const std::vec
   const ForkGuard::Pause pause;
   while (!child.output_ended() && !interruption.has_come()) {
     if (const auto line = child.read_line(slice_s)) std::fprintf(stderr, "%s\n", line->c_str());
-    if (child.seconds() > limit_s) fail(Failure::tuning, "{} did not finish in {:.0f} s", arguments.front(), limit_s);
+    if (child.seconds() > limit_s)
+      fail(Failure::tuning, "{} did not finish in {:.0f} s", arguments.front(), limit_s);
   }
   if (interruption.has_come()) return false;
   if (const auto ending = child.finish(10)) fail(Failure::tuning, "{} {}", arguments.front(), *ending);

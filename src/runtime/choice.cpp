@@ -33,7 +33,8 @@ bool is_current(const Winner& winner, const Platform& platform) {
 
 bool may_serve(const Winner& winner, const Catalog& catalog) {
   const Problem &tuned = winner.run.problem, &wanted = catalog.target().problem;
-  if (winner.run.device != catalog.target().device.key() || tuned.shape_key() != wanted.shape_key()) return false;
+  if (winner.run.device != catalog.target().device.key() || tuned.shape_key() != wanted.shape_key())
+    return false;
   return wanted.bucket == tuned.bucket ||
          (wanted.bucket == 2 * tuned.bucket &&
           catalog.for_problem(tuned).guesses().front().config == catalog.guesses().front().config);

@@ -58,7 +58,8 @@ DirectionSearch::DirectionSearch(const TuningContext& context, Direction directi
     if (needed && std::ranges::count(required_, guess.config) == 0) required_.push_back(guess.config);
   }
   // A stale or borrowed winner holds no title, but it is what launches run until this tune ends.
-  if (std::ranges::count(required_, incumbent.candidate.config) == 0) required_.push_back(incumbent.candidate.config);
+  if (std::ranges::count(required_, incumbent.candidate.config) == 0)
+    required_.push_back(incumbent.candidate.config);
   find_unfinished_run();
 }
 
@@ -81,7 +82,8 @@ void DirectionSearch::find_unfinished_run() {
     std::tie(run_.id, run_.uid, run_.started_at) = std::tie(run.id, run.uid, run.started_at);
     known_ = std::move(trials);
     std::erase_if(known_, [&](const Trial& trial) {
-      return is_required(trial) && (trial.verdict == Verdict::spills || trial.verdict == Verdict::out_of_memory);
+      return is_required(trial) &&
+             (trial.verdict == Verdict::spills || trial.verdict == Verdict::out_of_memory);
     });
     return;
   }
@@ -101,7 +103,8 @@ void DirectionSearch::record(const Trial& trial) {
   context_.store.add_trial(run_.id, trial);
   context_.observer.on_trial(run_.problem.direction, trial);
   // Without the time of the default and the incumbent, a winner could be slower than either.
-  if (trial.verdict == Verdict::out_of_memory && is_required(trial)) throw Error(Failure::out_of_memory, trial.log);
+  if (trial.verdict == Verdict::out_of_memory && is_required(trial))
+    throw Error(Failure::out_of_memory, trial.log);
 }
 
 void DirectionSearch::give_up(const Trial& first, std::size_t count) {

@@ -19,7 +19,8 @@ struct Seat {
   Seat() {
     for (std::size_t tried = 0; tried < seat_count; ++tried) {
       last_used = number = next_seat++ % seat_count;
-      if (Occupant vacant = Occupant::none; occupants[number].compare_exchange_strong(vacant, Occupant::launches))
+      if (Occupant vacant = Occupant::none;
+          occupants[number].compare_exchange_strong(vacant, Occupant::launches))
         return;
     }
   }

@@ -62,12 +62,13 @@ std::shared_ptr<const Executable> Loader::executable_for(const OpenDevice& place
 PreparedPointer Loader::load(const OpenDevice& place, const Problem& problem, const Choice& choice,
                              const std::string& reason, PreparedPointer stand_in) {
   const std::string key = problem.key(), config = choice.candidate.config.text();
-  auto executable = executable_for(place, choice.candidate.plan, text("{} {} {}", place.ordinal, key, config));
+  auto executable =
+      executable_for(place, choice.candidate.plan, text("{} {} {}", place.ordinal, key, config));
   const std::scoped_lock lock(mutex_);
   const auto kept = [&](const std::string& words) { return texts_.insert(words).first->c_str(); };
   const Prepared::Texts texts{kept(key), kept(config), kept(reason),
-                              kept(text("sparsesmith {} {} ({})", name_of(problem.op), name_of(problem.direction),
-                                        choice.candidate.config.family()))};
+                              kept(text("sparsesmith {} {} ({})", name_of(problem.op),
+                                        name_of(problem.direction), choice.candidate.config.family()))};
   // Equal texts have equal addresses, and the reason tells the route and the winner.
   const auto same = std::ranges::find_if(remembered_, [&](const PreparedPointer& known) {
     return known->texts.key == texts.key && known->texts.config == texts.config &&

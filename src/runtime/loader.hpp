@@ -22,14 +22,15 @@ class Loader {
       : platform_(platform), cache_(cache), log_(log) {}
 
   /// Loads the first of `choices` that can be loaded. Asking again for the same thing gives the same object.
-  PreparedPointer load_first(const OpenDevice& place, const Problem& problem, const std::vector<Choice>& choices);
+  PreparedPointer load_first(const OpenDevice& place, const Problem& problem,
+                             const std::vector<Choice>& choices);
 
   /// Of the remembered passes, in the order in which they were loaded; null past the last.
   PreparedPointer remembered(std::size_t index);
 
  private:
-  PreparedPointer load_any(const OpenDevice& place, const Problem& problem, const std::vector<Choice>& choices,
-                           const std::string& reason);
+  PreparedPointer load_any(const OpenDevice& place, const Problem& problem,
+                           const std::vector<Choice>& choices, const std::string& reason);
   PreparedPointer load(const OpenDevice& place, const Problem& problem, const Choice& choice,
                        const std::string& reason, PreparedPointer stand_in);
   std::shared_ptr<const Executable> executable_for(const OpenDevice& place, const Plan& plan,

@@ -66,19 +66,22 @@ std::optional<Miss> Runtime::note_miss(Device& device, const Call& call, bool in
 }
 
 void Runtime::tune_in_child(const Call& call) {
-  const std::string key = call.problem.facing(Direction::forward).key(), name = text("{} {}", call.ordinal, key);
+  const std::string key = call.problem.facing(Direction::forward).key(),
+                    name = text("{} {}", call.ordinal, key);
   if (const std::shared_lock lock(mutex_); tuning_was_interrupted_ || tuned_in_child_.contains(name)) return;
   try {
     if (settings_.program.empty())
       fail(Failure::unavailable, "the sparsesmith program is not beside the library");
     // The child may first wait for another rank's tune, and then have to do the work itself.
     const double budget_s = settings_.budget_s.value_or(default_budget_s), limit_s = 3 * budget_s + 180;
-    if (!run_to_completion({settings_.program, "tune", "--missed", key, "--db", settings_.cache_list(), "--device",
-                            device_label(call.ordinal), "--budget", text("{}s", budget_s), parent_flag()},
-                           {"SPARSESMITH_MODE=cached", settings_.nvrtc_assignment()}, limit_s)) {
+    if (!run_to_completion(
+            {settings_.program, "tune", "--missed", key, "--db", settings_.cache_list(), "--device",
+             device_label(call.ordinal), "--budget", text("{}s", budget_s), parent_flag()},
+            {"SPARSESMITH_MODE=cached", settings_.nvrtc_assignment()}, limit_s)) {
       // The program is probably about to stop, and should not have to sit through its other problems' tunes.
       if (!tuning_was_interrupted_.exchange(true))
-        log_(LogLevel::warn, "tuning was interrupted. Its trials are saved, and misses run untuned until a reload");
+        log_(LogLevel::warn,
+             "tuning was interrupted. Its trials are saved, and misses run untuned until a reload");
       return;
     }
   } catch (const Error& error) {
@@ -95,9 +98,12 @@ void Runtime::say_fallback(const Call& call, const Prepared& prepared, const std
   const std::string problem = call.problem.describe(batch), &device = prepared.place.device->info().name;
   const std::string command =
       text("`sparsesmith tune{}`", call.ordinal == 0 ? "" : " --device " + device_label(call.ordinal));
-  const std::string advice = noted ? text("It is noted: {} will now tune exactly that", command)
-                                   : text("To tune it, launch it with SPARSESMITH_MODE=cached and a cache that "
-                                          "can be written, and then run {}", command);
+  const std::string advice = noted
+                                 ? text("It is noted: {} will now tune exactly that", command)
+                                 : text(
+                                       "To tune it, launch it with SPARSESMITH_MODE=cached and a cache that "
+                                       "can be written, and then run {}",
+                                       command);
   const auto own = std::ranges::find(winners, call.problem, [](const Winner& w) { return w.run.problem; });
   if (own != winners.end()) {
     const bool is_stale = candidate_of(*own, platform_).has_value();
@@ -179,7 +185,8 @@ PreparedPointer Runtime::prepare(const Call& call, bool indices_are_ready) {
   return known;
 }
 
-PreparedPointer Runtime::prepare_as(const Call& call, const Choice& wish, std::span<const char* const> binding) {
+PreparedPointer Runtime::prepare_as(const Call& call, const Choice& wish,
+                                    std::span<const char* const> binding) {
   const OpenDevice& place = open(call.ordinal);
   const Catalog catalog = platform_.catalog(call.problem, place.device->info());
   const Config& wanted = wish.candidate.config;
@@ -214,8 +221,9 @@ void Runtime::launch(Call& call, const Prepared& chosen) {
   }
   Fault of_this_call{};
   FaultBoard* board = prepared.place.faults.get();
-  call.args.fault =
-      board == nullptr ? &of_this_call : &board->for_launch(call.problem.direction, call.args.data[slot::indices]);
+  call.args.fault = board == nullptr
+                        ? &of_this_call
+                        : &board->for_launch(call.problem.direction, call.args.data[slot::indices]);
   raise_if_faulted(*call.args.fault);
   prepared.choice.candidate.plan.bind(call.args, call.workspace);
   const ProfilerRange range(prepared.texts.range_name);

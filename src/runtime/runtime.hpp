@@ -76,7 +76,8 @@ class Runtime {
   /// Gives the miss as it is stored, or nothing if it was not.
   std::optional<Miss> note_miss(Device& device, const Call& call, bool indices_are_ready);
   void tune_in_child(const Call& call);
-  void say_fallback(const Call& call, const Prepared& prepared, const std::vector<Winner>& winners, bool noted);
+  void say_fallback(const Call& call, const Prepared& prepared, const std::vector<Winner>& winners,
+                    bool noted);
 
   const Settings settings_;
   const Platform platform_;

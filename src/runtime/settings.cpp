@@ -18,14 +18,17 @@ namespace {
 namespace fs = std::filesystem;
 
 const Vocabulary modes{{"cached", "tune", "frozen", "off"}, {{"cache", "cached"}, {"tuning", "tune"}}};
-const Vocabulary levels{{"error", "warn", "info", "debug"}, {{"errors", "error"}, {"warning", "warn"}, {"warnings", "warn"}}};
+const Vocabulary levels{{"error", "warn", "info", "debug"},
+                        {{"errors", "error"}, {"warning", "warn"}, {"warnings", "warn"}}};
 const Vocabulary limit_names{{"device", "sm_75"}, {{"75", "sm_75"}, {"turing", "sm_75"}}};
 const Vocabulary switches{{"on", "off"}, {{"true", "on"}, {"yes", "on"}, {"false", "off"}, {"no", "off"}}};
 
 template <class Enum>
-void read_choice(const Environment& environment, const char* variable, const Vocabulary& words, Enum& choice) {
+void read_choice(const Environment& environment, const char* variable, const Vocabulary& words,
+                 Enum& choice) {
   if (const auto value = environment(variable))
-    choice = static_cast<Enum>(std::ranges::find(words.names, words.name_for(*value, variable)) - words.names.begin());
+    choice = static_cast<Enum>(std::ranges::find(words.names, words.name_for(*value, variable)) -
+                               words.names.begin());
 }
 
 int timing_period_of(const std::string& typed) {

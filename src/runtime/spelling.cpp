@@ -36,11 +36,14 @@ double quantity_of(const std::string& typed, std::map<std::string, double> units
   // CLI11 reads with strtold, which follows the locale of the program that has loaded us.
   static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
   const locale_t usual = uselocale(plain);
-  const std::string complaint = CLI::AsNumberWithUnit(units)(value);
-  uselocale(usual);
-  double quantity = 0;
-  if (complaint.empty()) std::istringstream(value) >> quantity;
-  return quantity;
+  const std::shared_ptr<void> restore(nullptr, [&](void*) { uselocale(usual); });
+  try {
+    double quantity = 0;
+    if (CLI::AsNumberWithUnit(units)(value).empty()) std::istringstream(value) >> quantity;
+    return quantity;
+  } catch (const CLI::ValidationError&) {
+    return 0;
+  }
 }
 
 }  // namespace
@@ -66,7 +69,8 @@ std::string Vocabulary::name_for(const std::string& typed, std::string_view what
 std::int64_t parse_count(const std::string& typed, std::string_view what, std::int64_t least) {
   std::string digits = trimmed(typed);
   const auto is = [&](const char* pattern) { return matches(digits, pattern); };
-  require(!is(R"([0-9.]+ *[kKmMgG])"), "{} is '{}', which is ambiguous: its unit may count in 1,000s or in 1,024s. Write the number out",
+  require(!is(R"([0-9.]+ *[kKmMgG])"),
+          "{} is '{}', which is ambiguous: its unit may count in 1,000s or in 1,024s. Write the number out",
           what, excerpt(typed));
   require(!is(R"([1-9][0-9]{0,2}(\.[0-9]{3})+)"),
           "{} is '{}', which is ambiguous: the point may mark thousands or a fraction. Leave it out", what,
@@ -79,14 +83,21 @@ std::int64_t parse_count(const std::string& typed, std::string_view what, std::i
     if (number == std::floor(number)) digits = text("{:.0f}", number);
   }
   const std::optional<std::int64_t> value = parse_integer(digits);
-  require(value && *value >= least, "{} is '{}'; give a whole number of {} or more", what, excerpt(typed), least);
+  require(value && *value >= least, "{} is '{}'; give a whole number of {} or more", what, excerpt(typed),
+          least);
   return *value;
 }
 
 double parse_seconds(const std::string& typed, std::string_view what) {
   std::map<std::string, double> units{{"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}};
-  for (const auto& [unit, seconds] : {std::pair("msec", 1e-3), {"millisecond", 1e-3}, {"sec", 1}, {"second", 1},
-                                      {"min", 60}, {"minute", 60}, {"hr", 3600}, {"hour", 3600}}) {
+  for (const auto& [unit, seconds] : {std::pair("msec", 1e-3),
+                                      {"millisecond", 1e-3},
+                                      {"sec", 1},
+                                      {"second", 1},
+                                      {"min", 60},
+                                      {"minute", 60},
+                                      {"hr", 3600},
+                                      {"hour", 3600}}) {
     units[unit] = units[text("{}s", unit)] = seconds;
   }
   constexpr double month = 30 * 24 * 3600.0;

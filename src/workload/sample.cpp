@@ -42,8 +42,9 @@ std::vector<std::int64_t> offsets_in(const NpzArchive& archive, std::int64_t ind
 IndexSample member_rows(const NpzArchive& archive, const std::string& name, const SampleUse& use) {
   return read_member(archive, name, [&](std::string_view npy) {
     const NpyArray array(npy);
-    return rows_of_array(array, use,
-                         array.shape().size() == 1 ? offsets_in(archive, array.size()) : std::vector<std::int64_t>());
+    return rows_of_array(
+        array, use,
+        array.shape().size() == 1 ? offsets_in(archive, array.size()) : std::vector<std::int64_t>());
   });
 }
 
@@ -51,8 +52,8 @@ IndexSample both_views(const NpzArchive& archive, const std::string& suffix, con
   IndexSample white = member_rows(archive, "white" + suffix, use);
   const IndexSample black = member_rows(archive, "black" + suffix, use);
   require(white.rows.rows() == black.rows.rows() && white.max_active == black.max_active,
-          "'white{0}' has shape ({1}, {2}) but 'black{0}' has ({3}, {4})", suffix, white.rows.rows(), white.max_active,
-          black.rows.rows(), black.max_active);
+          "'white{0}' has shape ({1}, {2}) but 'black{0}' has ({3}, {4})", suffix, white.rows.rows(),
+          white.max_active, black.rows.rows(), black.max_active);
   white.rows = interleaved(white.rows, black.rows);
   if (white.remarks.empty()) white.remarks = black.remarks;
   return white;
@@ -61,7 +62,8 @@ IndexSample both_views(const NpzArchive& archive, const std::string& suffix, con
 IndexSample archive_rows(const NpzArchive& archive, const SampleUse& use) {
   if (archive.has("indices")) return member_rows(archive, "indices", use);
   for (const std::string suffix : {"", "_indices"}) {
-    if (archive.has("white" + suffix) && archive.has("black" + suffix)) return both_views(archive, suffix, use);
+    if (archive.has("white" + suffix) && archive.has("black" + suffix))
+      return both_views(archive, suffix, use);
   }
   std::vector<std::string> names = archive.names();
   require(std::ranges::none_of(names, [](const std::string& name) { return name.ends_with("data.pkl"); }),
@@ -69,7 +71,8 @@ IndexSample archive_rows(const NpzArchive& archive, const SampleUse& use) {
   for (const char* known : {"num_inputs", "offsets", "lengths"}) std::erase(names, known);
   require(names.size() == 1,
           "it is not clear which array holds the indices. Name it 'indices', or name two views 'white' and "
-          "'black'; the .npz has: {}", excerpt(join(archive.names(), ", ")));
+          "'black'; the .npz has: {}",
+          excerpt(join(archive.names(), ", ")));
   return member_rows(archive, names.front(), use);
 }
 
@@ -85,10 +88,12 @@ std::int64_t table_size(std::string_view npy) {
 }  // namespace
 
 IndexSample parse_sample(std::string_view bytes, const SampleUse& use) {
-  const std::optional<NpzArchive> archive = looks_like_npz(bytes) ? std::optional(NpzArchive(bytes)) : std::nullopt;
-  require(!bytes.starts_with('\x80'), "it is pickled, as by pickle or torch.save, and pickles are never loaded; {}",
-          advice_for_tensors);
-  require(archive || looks_like_npy(bytes), "it is neither a .npy nor a .npz file; save the indices with numpy.save");
+  const std::optional<NpzArchive> archive =
+      looks_like_npz(bytes) ? std::optional(NpzArchive(bytes)) : std::nullopt;
+  require(!bytes.starts_with('\x80'),
+          "it is pickled, as by pickle or torch.save, and pickles are never loaded; {}", advice_for_tensors);
+  require(archive || looks_like_npy(bytes),
+          "it is neither a .npy nor a .npz file; save the indices with numpy.save");
   std::optional<std::int64_t> own_inputs;
   if (archive && archive->has("num_inputs")) own_inputs = read_member(*archive, "num_inputs", table_size);
   SampleUse informed = use;

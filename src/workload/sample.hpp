@@ -35,7 +35,8 @@ struct IndexSample {
   std::vector<std::string> remarks;  ///< How anything that could have been meant otherwise was read.
 };
 
-/// Reads a .npy or a .npz, as docs/workloads.md describes them. The kind is told by the content, not the name.
+/// Reads a .npy or a .npz, as docs/workloads.md describes them. The kind is told by the content, not the
+/// name.
 IndexSample parse_sample(std::string_view bytes, const SampleUse& use = {});
 /// Likewise; a failure names the file.
 IndexSample read_sample(const std::string& path, const SampleUse& use = {});

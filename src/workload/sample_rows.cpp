@@ -22,7 +22,8 @@ Bounds row_bounds(const NpyArray& array, const SampleUse& use, Bounds offsets) {
   if (array.shape().size() == 1 && use.rows != SampleRows::lookups) {
     require(use.max_active && array.size() % *use.max_active == 0,
             "the array has 1 dimension, so nothing says where its rows end. Save it as [rows, max_active] or "
-            "with 'offsets', or give a --max-active that divides its {} indices", array.size());
+            "with 'offsets', or give a --max-active that divides its {} indices",
+            array.size());
     length = *use.max_active;
   }
   const std::int64_t rows = array.size() / length;
@@ -46,9 +47,11 @@ bool is_padded_with(std::int64_t largest, const NpyArray& array, const Bounds& b
     for (; begin < end && array.at(end - 1) == largest; --end) ++at_row_ends;
   }
   constexpr const char* remedy = "save the array as int32, with -1 for any padding";
-  require(count < 2 || at_row_ends < count,
-          "it is ambiguous: {} stands only at the ends of rows, like a padding of -1 cast to an unsigned type, "
-          "but could also be a row of the table; {}", largest, remedy);
+  require(
+      count < 2 || at_row_ends < count,
+      "it is ambiguous: {} stands only at the ends of rows, like a padding of -1 cast to an unsigned type, "
+      "but could also be a row of the table; {}",
+      largest, remedy);
   if (count > 0)
     sample.remarks.push_back(text("{} is read as a row of the table. If it is padding, {}", largest, remedy));
   return false;
@@ -94,13 +97,15 @@ IndexSample rows_of_array(const NpyArray& array, const SampleUse& use, std::vect
     }
     if (use.rows != SampleRows::lookups) sample.rows.add_row(row);
     row.clear();
-    sample.max_active = use.rows == SampleRows::lookups ? 1 : std::max(sample.max_active, bounds[r + 1] - bounds[r]);
+    sample.max_active =
+        use.rows == SampleRows::lookups ? 1 : std::max(sample.max_active, bounds[r + 1] - bounds[r]);
   }
   require(sample.max_active <= largest_max_active, "a row has {} indices; the limit is {}", sample.max_active,
           largest_max_active);
   if (ignored > 0) {
     sample.remarks.push_back(
-        text("{} indices follow a negative one, which ends its row in an NNUE layer, so they are ignored", ignored));
+        text("{} indices follow a negative one, which ends its row in an NNUE layer, so they are ignored",
+             ignored));
   }
   // numpy.stack([white, black]) puts the view first.
   if (const std::int64_t half = sample.rows.rows() / 2;

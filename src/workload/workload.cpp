@@ -17,14 +17,18 @@ constexpr std::uint64_t generator_seed = 1;
 void require_host_memory(const Workload& workload) {
   const Problem& problem = workload.problem;
   const IndexRows* sample = workload.sample.get();
-  const double length = sample == nullptr ? workload.profile.mean_length
-                                          : static_cast<double>(sample->entries().size()) / static_cast<double>(sample->rows());
-  const double needed = static_cast<double>(workload.batch) *
-                        (problem.views() * batch_count * (8 + 4 * length) + 8 * static_cast<double>(problem.width));
-  const double present = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  const double length =
+      sample == nullptr ? workload.profile.mean_length
+                        : static_cast<double>(sample->entries().size()) / static_cast<double>(sample->rows());
+  const double needed =
+      static_cast<double>(workload.batch) *
+      (problem.views() * batch_count * (8 + 4 * length) + 8 * static_cast<double>(problem.width));
+  const double present =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
   if (needed > present) {
-    fail(Failure::out_of_memory, "a batch of {} needs over {:.0f} GB of memory to check, and the host has {:.0f} GB",
-         workload.batch, needed / 0x1p30, present / 0x1p30);
+    fail(Failure::out_of_memory,
+         "a batch of {} needs over {:.0f} GB of memory to check, and the host has {:.0f} GB", workload.batch,
+         needed / 0x1p30, present / 0x1p30);
   }
 }
 

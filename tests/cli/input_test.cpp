@@ -18,7 +18,8 @@ using testing::HasSubstr;
 using Input = ProgramTest;
 
 TEST_F(Input, OtherSpellingsGiveTheSameProblem) {
-  const Words table{"verify", "--device", "cpu", "--inputs", "50", "--width", "16"}, rows{"--max-active", "4", "--batch", "1000"};
+  const Words table{"verify", "--device", "cpu", "--inputs", "50", "--width", "16"},
+      rows{"--max-active", "4", "--batch", "1000"};
   const std::pair<Words, Words> cases[] = {
       {rows + Words{"--dtype", "BF16", "--activation", "SCReLU", "--index-type", "torch.long"},
        rows + Words{"--dtype", "bfloat16", "--activation", "squared-clipped-relu", "--index-type", "int64"}},
@@ -36,16 +37,27 @@ TEST_F(Input, OtherSpellingsGiveTheSameProblem) {
 }
 
 TEST(DeviceNames, HaveOneFormEach) {
-  for (const char* typed : {"1", "cuda1", "CUDA:1", "gpu:1", "GPU 1"}) EXPECT_EQ(cli::device_name_for(typed), "cuda:1") << typed;
+  for (const char* typed : {"1", "cuda1", "CUDA:1", "gpu:1", "GPU 1"})
+    EXPECT_EQ(cli::device_name_for(typed), "cuda:1") << typed;
   EXPECT_EQ(cli::device_name_for("gpu"), "cuda");
   EXPECT_EQ(cli::device_name_for("CPU "), "cpu");
-  for (const char* other : {"", "4090", "H100", "cuda:-1", "-1", "0,1"}) EXPECT_EQ(cli::device_name_for(other), std::nullopt) << other;
+  for (const char* other : {"", "4090", "H100", "cuda:-1", "-1", "0,1"})
+    EXPECT_EQ(cli::device_name_for(other), std::nullopt) << other;
 }
 
 TEST_F(Input, ASampleWithOffsetsMakesRaggedBagsAndEveryLookupCounts) {
-  const Words table{"verify", "--device", "cpu", "--inputs", "50", "--width", "16", "--sample",
-                    folder_.write("bags.npz", npz_bytes({{"indices.npy", npy_bytes({-1, 2, 3, 4, 5, 6}, "(6,)")},
-                                                         {"offsets.npy", npy_bytes({0, 5}, "(2,)")}}, true))};
+  const Words table{
+      "verify",
+      "--device",
+      "cpu",
+      "--inputs",
+      "50",
+      "--width",
+      "16",
+      "--sample",
+      folder_.write("bags.npz", npz_bytes({{"indices.npy", npy_bytes({-1, 2, 3, 4, 5, 6}, "(6,)")},
+                                           {"offsets.npy", npy_bytes({0, 5}, "(2,)")}},
+                                          true))};
   EXPECT_THAT(sparsesmith(table + Words{"--op", "embedding-bag"}).out, HasSubstr("K=4 batch=2 sum offsets"));
   EXPECT_THAT(sparsesmith(table + Words{"--op", "embedding"}).out, HasSubstr("batch=6"));
 }
@@ -53,7 +65,8 @@ TEST_F(Input, ASampleWithOffsetsMakesRaggedBagsAndEveryLookupCounts) {
 TEST_F(Input, ATildeIsTheHomeFolderInEveryPath) {
   const Words home{"HOME=" + folder_.path()};
   folder_.write("batch.npy", npy_bytes({1, 2}, "(1, 2)"));
-  ASSERT_EQ(sparsesmith(Words{"tune", "--db=~/a.db", "--sample=~/batch.npy"} + small_problem(), home).status, 0);
+  ASSERT_EQ(sparsesmith(Words{"tune", "--db=~/a.db", "--sample=~/batch.npy"} + small_problem(), home).status,
+            0);
   EXPECT_EQ(sparsesmith({"db", "export", "--db=~/a.db", "~/b.db"}, home).status, 0);
   EXPECT_EQ(sparsesmith({"report", "--db=~/b.db", "--output=~/c.md"}, home).status, 0);
   for (const char* name : {"a.db", "b.db", "c.md"}) EXPECT_TRUE(fs::exists(folder_.path(name))) << name;
@@ -64,17 +77,21 @@ TEST_F(Input, ANamedFileThatIsAbsentOrEmptyIsAnError) {
   ASSERT_EQ(sparsesmith(Words{"tune", "--db", good} + small_problem()).status, 0);
   for (const std::string& bad : {folder_.path("typo.db"), folder_.write("empty.db", "")}) {
     for (const Words& arguments :
-         {Words{"db", "check", "--db", bad}, Words{"db", "list", "--db", bad}, Words{"db", "prune", "--db", bad},
-          Words{"report", "--db", bad}, Words{"db", "import", bad}, Words{"compare", good, bad, "--fail-on-regression"}}) {
+         {Words{"db", "check", "--db", bad}, Words{"db", "list", "--db", bad},
+          Words{"db", "prune", "--db", bad}, Words{"report", "--db", bad}, Words{"db", "import", bad},
+          Words{"compare", good, bad, "--fail-on-regression"}}) {
       const Outcome outcome = sparsesmith(arguments);
       EXPECT_EQ(outcome.status, 2) << arguments[0] << ' ' << arguments[1];
       EXPECT_THAT(outcome.err, HasSubstr(bad));
     }
     EXPECT_EQ(sparsesmith({"report"}, {"SPARSESMITH_DB=" + bad}).status, 2);
-    EXPECT_THAT(sparsesmith(Words{"verify", "--db", bad} + small_problem()).err, HasSubstr("gives no winners"));
+    EXPECT_THAT(sparsesmith(Words{"verify", "--db", bad} + small_problem()).err,
+                HasSubstr("gives no winners"));
   }
-  EXPECT_THAT(sparsesmith({"compare", good, good, "--fail-on-regression", "--label", "typo"}).err, HasSubstr("compared nothing"));
-  EXPECT_THAT(sparsesmith({"db", "check"}, {"SPARSESMITH_DB=", "XDG_CACHE_HOME=" + folder_.path()}).out, HasSubstr("nothing was checked"));
+  EXPECT_THAT(sparsesmith({"compare", good, good, "--fail-on-regression", "--label", "typo"}).err,
+              HasSubstr("compared nothing"));
+  EXPECT_THAT(sparsesmith({"db", "check"}, {"SPARSESMITH_DB=", "XDG_CACHE_HOME=" + folder_.path()}).out,
+              HasSubstr("nothing was checked"));
 }
 
 TEST_F(Input, ANewCacheFollowsTheUmask) {
@@ -94,8 +111,8 @@ TEST_F(Input, ACacheThatIsDeletedInUseIsSaidToBe) {
 
 TEST_F(Input, RunningOutOfMemoryIsAMessage) {
   const Words shape{"verify", "--device", "cpu", "--inputs", "100", "--max-active", "4"};
-  const Outcome limited = run(Words{"sh", "-c", R"(ulimit -v 500000; exec "$0" "$@")", built("sparsesmith")} + shape +
-                              Words{"--width", "1", "--batch", "30,000,000"});
+  const Outcome limited = run(Words{"sh", "-c", R"(ulimit -v 500000; exec "$0" "$@")", built("sparsesmith")} +
+                              shape + Words{"--width", "1", "--batch", "30,000,000"});
   const Outcome huge = sparsesmith(shape + Words{"--width", "1,000,000", "--batch", "100,000,000"});
   for (const Outcome& outcome : {limited, huge}) {
     EXPECT_EQ(outcome.status, 1);

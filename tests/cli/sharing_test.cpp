@@ -184,9 +184,9 @@ TEST_F(Sharing, ALaterReleasesRowsAreSkippedAndKept) {
   };
   const std::vector<std::int64_t> before = rows();
   for (const Words& arguments :
-       {Words{"report", "--format", "html"}, Words{"report", "--format", "json"}, Words{"db", "list"}, Words{"db", "check"},
-        Words{"db", "prune"}, Words{"db", "export", export_}, Words{"compare", db_, db_}, Words{"doctor"},
-        Words{"db", "import", db_, "--db", other_}}) {
+       {Words{"report", "--format", "html"}, Words{"report", "--format", "json"}, Words{"db", "list"},
+        Words{"db", "check"}, Words{"db", "prune"}, Words{"db", "export", export_},
+        Words{"compare", db_, db_}, Words{"doctor"}, Words{"db", "import", db_, "--db", other_}}) {
     const Outcome outcome = sparsesmith(arguments);
     EXPECT_EQ(outcome.status, 0) << arguments[0] << outcome.out << outcome.err;
   }

@@ -133,7 +133,8 @@ TEST_F(Survival, TimeWhileStoppedDoesNotCountAgainstACandidate) {
   // Both processes stop, as by Ctrl-Z, or the worker alone, while the pausing candidate is running.
   for (const char* fault : {"stop_both", "stop_worker"}) {
     std::filesystem::remove(db_);
-    const auto tune = start(faulty_tune() + Words{"--timeout", "1s", "--strategy", "exhaustive"}, {text("FAULTS={}", fault)});
+    const auto tune = start(faulty_tune() + Words{"--timeout", "1s", "--strategy", "exhaustive"},
+                            {text("FAULTS={}", fault)});
     const auto supervisor = static_cast<pid_t>(parse_integer(tune->read_line(60).value()).value());
     std::string line;
     while (!line.starts_with("stopping ")) line = tune->read_line(60).value();

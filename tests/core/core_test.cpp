@@ -98,11 +98,13 @@ TEST(Problem, ALaterReleasesKeyIsToldFromADamagedOne) {
   const auto with = [key = problem.key()](const std::string& old, const std::string& replacement) {
     return std::string(key).replace(key.find(old), old.size(), replacement);
   };
-  for (const std::string& later : {with("sparse-linear", "optimizer-update"), with("float32", "float8"),
-                                   with(" bucket", " scale=1 bucket"), std::string("op=update tensors=3 bucket=64")})
+  for (const std::string& later :
+       {with("sparse-linear", "optimizer-update"), with("float32", "float8"),
+        with(" bucket", " scale=1 bucket"), std::string("op=update tensors=3 bucket=64")})
     EXPECT_TRUE(Problem::is_from_later_release(later)) << later;
-  for (const std::string& other : {problem.key(), with("width=64", "width=-5"), with(" width=64", ""),
-                                   with("float32", "fl\xff"), std::string("garbage bucket=64"), std::string()})
+  for (const std::string& other :
+       {problem.key(), with("width=64", "width=-5"), with(" width=64", ""), with("float32", "fl\xff"),
+        std::string("garbage bucket=64"), std::string()})
     EXPECT_FALSE(Problem::is_from_later_release(other)) << other;
 }
 

@@ -45,10 +45,14 @@ def sparse_linear(indices, weight, bias=None, *, values=None, activation=None, m
 
 
 def sparse_linear_pair(first, first_values, second, second_values, weight, bias):
-    return sparse_linear(first, weight, bias, values=first_values), sparse_linear(second, weight, bias, values=second_values)
+    return sparse_linear(first, weight, bias, values=first_values), sparse_linear(
+        second, weight, bias, values=second_values
+    )
 
 
-def double_feature_transform(us, them, white_indices, black_indices, psqt_indices, weight, bias, max_ft_activation, l1_size):
+def double_feature_transform(
+    us, them, white_indices, black_indices, psqt_indices, weight, bias, max_ft_activation, l1_size
+):
     white, black, psqt, top, l1 = white_indices, black_indices, psqt_indices, max_ft_activation, l1_size
     w, b = sparse_linear(white, weight, bias), sparse_linear(black, weight, bias)
     ours, theirs = clip(us * w + them * b, top), clip(us * b + them * w, top)
@@ -87,7 +91,9 @@ def composed_feature_transform(
     joined = torch.cat([rounded(joined[:, :l1], weight_scale), rounded(joined[:, l1:], psqt_scale)], 1)
     if bias is not None:
         bias = torch.cat([rounded(bias.double()[:l1], bias_scale), 0 * bias[l1:]])
-    return double_feature_transform(us, them, white_indices, black_indices, psqt_indices, joined, bias, max_ft_activation, l1)
+    return double_feature_transform(
+        us, them, white_indices, black_indices, psqt_indices, joined, bias, max_ft_activation, l1
+    )
 
 
 def assert_close(actual, expected):

@@ -50,7 +50,9 @@ def arguments_for(name, choose, device):
 
     makers = {
         **dict.fromkeys(["indices", "white_indices", "black_indices", "first", "second"], indices),
-        **dict.fromkeys(["values", "first_values", "second_values", "per_sample_weights"], floats(BATCH, LENGTH)),
+        **dict.fromkeys(
+            ["values", "first_values", "second_values", "per_sample_weights"], floats(BATCH, LENGTH)
+        ),
         **dict.fromkeys(["us", "them"], lambda: torch.randint(1, 5, (BATCH, 1), device=device) / 4),
         "psqt_indices": lambda: torch.randint(4, (BATCH,), device=device),
         "weight": floats(INPUTS, WIDTH),
@@ -74,7 +76,7 @@ def arguments_for(name, choose, device):
 
 
 class Case:
-    """An operation and its reference, as functions of its floating-point tensors that give one flat tensor."""
+    """An operation and its reference, as functions from its floating-point tensors to one flat tensor."""
 
     def __init__(self, name, device, seed, **options):
         torch.manual_seed(seed)
@@ -87,7 +89,10 @@ class Case:
                     self.tensors.append(tensor)
         self.trainable = [i for i, key in enumerate(self.names) if key not in WITHOUT_GRADIENT]
         reference = getattr(oracle, name, None) or getattr(lookups, name)
-        self.ours, self.theirs = self._over_floats(OPERATIONS[name], options), self._over_floats(reference, {})
+        self.ours, self.theirs = (
+            self._over_floats(OPERATIONS[name], options),
+            self._over_floats(reference, {}),
+        )
 
     def _over_floats(self, function, options):
         def call(*tensors):
@@ -204,12 +209,16 @@ TRANSFORMS = {
     "vmap": stacked(),
     "compile": lambda function, tensors: compiled(function)(*tensors),
     "compile of vmap": stacked(compiled),
-    "traced frozen": lambda function, tensors: torch.jit.trace(function, frozen(tensors), check_trace=False)(*tensors),
+    "traced frozen": lambda function, tensors: torch.jit.trace(function, frozen(tensors), check_trace=False)(
+        *tensors
+    ),
     "make_fx frozen": lambda function, tensors: make_fx(function)(*frozen(tensors))(*tensors),
     "exported frozen": lambda function, tensors: exported(function, frozen(tensors), False)(*tensors),
     "strictly exported frozen": lambda function, tensors: exported(function, frozen(tensors), True)(*tensors),
     "traced training": lambda function, tensors: torch.jit.trace(
-        function, tuple(tensor.detach().requires_grad_(tensor.dim() == 1) for tensor in tensors), check_trace=False
+        function,
+        tuple(tensor.detach().requires_grad_(tensor.dim() == 1) for tensor in tensors),
+        check_trace=False,
     )(*tensors),
 }
 SLOW = {"compile", "compile of vmap", "strictly exported frozen"}
@@ -245,7 +254,9 @@ def test_results_and_gradients_are_pytorchs(name, label, device):
     alone = [[i] for i in case.trainable]
     for trained in [case.trainable, *(alone[-1:] if label in SLOW else alone)]:
         with deterministic() if label == "deterministic" else contextlib.nullcontext():
-            assert_same_results(case, TRANSFORMS[label], trained, looped if "vmap" in label else TRANSFORMS["eager"])
+            assert_same_results(
+                case, TRANSFORMS[label], trained, looped if "vmap" in label else TRANSFORMS["eager"]
+            )
 
 
 def test_a_sparse_gradient_is_pytorchs(name, device):
@@ -282,7 +293,9 @@ def test_a_second_derivative_is_pytorchs_or_is_refused(name):
     def second_derivatives(function, leaves):
         loss = function(*[leaf * 1 for leaf in leaves]).sum()
         trained = [leaves[i] for i in case.trainable]
-        penalty = sum(gradient.square().sum() for gradient in torch.autograd.grad(loss, trained, create_graph=True))
+        penalty = sum(
+            gradient.square().sum() for gradient in torch.autograd.grad(loss, trained, create_graph=True)
+        )
         return torch.autograd.grad(loss + penalty, trained)
 
     for seed in range(4):
@@ -301,13 +314,19 @@ def test_an_upstream_gradient_may_be_lazy(name, options, device):
         pytest.skip("its gradients are all dense")
     case = cases_of(name, device, "lazy")
     leaves = case.leaves(case.trainable)
-    arguments = {key: leaves[case.names.index(key)] if case.names.count(key) == 1 and not isinstance(value, list) else value
-                 for key, value in case.arguments.items()}
+    arguments = {
+        key: leaves[case.names.index(key)]
+        if case.names.count(key) == 1 and not isinstance(value, list)
+        else value
+        for key, value in case.arguments.items()
+    }
     outputs = tree_leaves(OPERATIONS[name](**arguments, **options))
     trained = leaves[case.names.index("weight" if "weight" in case.names else "bias")]
 
     def gradient(upstream):
-        return torch.autograd.grad(outputs, trained, [upstream(out) for out in outputs], retain_graph=True)[0].to_dense()
+        return torch.autograd.grad(outputs, trained, [upstream(out) for out in outputs], retain_graph=True)[
+            0
+        ].to_dense()
 
     plain = gradient(torch.ones_like)
     assert plain.any()
@@ -322,7 +341,9 @@ def test_a_tensor_without_memory_is_refused_by_name(name, device):
         tensors = list(case.tensors)
         tensors[i] = tensors[i].new_zeros(offset + tensors[i].numel())[offset:].view_as(tensors[i])
         tensors[i].untyped_storage().resize_(0)
-        word = {"weights": "weight", "virtual_weights": "virtual"}.get(key, key.removeprefix("first_").removeprefix("second_"))
+        word = {"weights": "weight", "virtual_weights": "virtual"}.get(
+            key, key.removeprefix("first_").removeprefix("second_")
+        )
         with pytest.raises(ValueError, match=f"{word}.* has no memory"):
             case.ours(*tensors)
 
@@ -348,7 +369,9 @@ def test_a_tensor_that_changes_between_the_passes_gives_the_gradient_or_an_error
         except (TypeError, ValueError) as error:
             assert any(word in str(error) for word in ("weight", "values", "us", "them", "grad_out")), error
         else:
-            torch.testing.assert_close(gradients, gradients_of(expected, theirs, upstream), atol=2e-5, rtol=2e-6)
+            torch.testing.assert_close(
+                gradients, gradients_of(expected, theirs, upstream), atol=2e-5, rtol=2e-6
+            )
 
 
 def test_modes_see_the_op(name):

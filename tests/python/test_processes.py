@@ -108,13 +108,18 @@ def test_deterministic_mode_says_once_that_it_uses_pytorchs_operators(scripts):
 
         torch.use_deterministic_algorithms(True)
         for layer in (sst.embedding, sst.embedding_bag):
-            layer(torch.zeros(2, 2, device="cuda").long(), torch.ones(5, 4, device="cuda", requires_grad=True))
+            table = torch.ones(5, 4, device="cuda", requires_grad=True)
+            layer(torch.zeros(2, 2, device="cuda").long(), table)
     """
     assert scripts.run_source(source).stderr.count("PyTorch's operators") == 1
 
 
 def descendants_of(pid):
-    children = [int(child) for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()]
+    children = [
+        int(child)
+        for task in Path(f"/proc/{pid}/task").iterdir()
+        for child in (task / "children").read_text().split()
+    ]
     return [found for child in children for found in (child, *descendants_of(child))]
 
 
@@ -140,9 +145,14 @@ def test_a_tuner_ends_with_its_trainer(scripts, stop, mode):
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         layer = torch.randint(2000, (4096, 32)), torch.ones(2000, 512)
-        sst.sparse_linear(*layer) if os.environ["SPARSESMITH_MODE"] == "tune" else sst.tune(sst.sparse_linear, *layer)
+        if os.environ["SPARSESMITH_MODE"] == "tune":
+            sst.sparse_linear(*layer)
+        else:
+            sst.tune(sst.sparse_linear, *layer)
     """
-    trainer = scripts.start(scripts.write("script.py", source), SPARSESMITH_MODE=mode, SPARSESMITH_BUDGET="1h")
+    trainer = scripts.start(
+        scripts.write("script.py", source), SPARSESMITH_MODE=mode, SPARSESMITH_BUDGET="1h"
+    )
     tuners = []
     try:
         wait_until(Path(f"{scripts.db}.lock").exists)

@@ -18,20 +18,25 @@ RELEASES = ["485972c"]
 
 SHAPE = "--device cpu --inputs 200 --width 24 --batch 100"
 COMMAND_LINES = [
-    f"tune {SHAPE} --max-active 8 --budget 500ms --seed 1 --strategy random --label first --max-memory 4G --timeout 15s",
-    f"tune {SHAPE} --max-active 8 --budget 0.5 --force",
+    f"tune {SHAPE} --max-active 8 --budget 500ms --seed 1 --strategy random --label first",
+    f"tune {SHAPE} --max-active 8 --budget 0.5 --force --max-memory 4G --timeout 15s",
     f"bench {SHAPE} --max-active 8 --json --config cpu_slices(threads=1)",
-    f"verify {SHAPE} --max-active 8 --values --no-bias --activation clipped_relu --dtype bfloat16 --index-type int64",
+    f"verify {SHAPE} --max-active 8 --values --no-bias --activation clipped_relu",
+    f"verify {SHAPE} --max-active 8 --dtype bfloat16 --index-type int64",
     f"verify {SHAPE} --max-active 8 --op double-transformer --psqt 4 --deterministic",
     f"verify {SHAPE} --max-active 8 --tables 80,120/10 --rounding other",
-    f"verify {SHAPE} --max-active 8 --op embedding-bag --pooling sum --offsets --gradient sparse --values-gradient",
+    f"verify {SHAPE} --max-active 8 --op embedding-bag --pooling sum --offsets --gradient sparse",
+    f"verify {SHAPE} --max-active 8 --op embedding-bag --values-gradient",
     f"verify {SHAPE} --op embedding-linear --outputs 8 --tf32",
     f"verify {SHAPE} --op embedding --gradient none",
     f"verify {SHAPE} --max-active 1 --op prepared-table",
     "verify --device cpu --preset halfka-128 --batch 64",
     f"record {SHAPE} --max-active 8 --backward --fix threads=1 -o space.json",
     "replay space.json --evals 5 --seeds 2 --lookahead 2 --include-failed --noisy --json",
-    *(f"report --format {name} --device cpu --op sparse-linear" for name in ("text", "json", "csv", "md", "html", "t4")),
+    *(
+        f"report --format {name} --device cpu --op sparse-linear"
+        for name in ("text", "json", "csv", "md", "html", "t4")
+    ),
     "report -o report.html",
     "db export exported.db",
     "db import exported.db --db other.db",
@@ -44,7 +49,9 @@ COMMAND_LINES = [
 def released(request, tmp_path):
     if not (ROOT / ".git").exists():
         pytest.skip("needs the repository's history")
-    archive = subprocess.check_output(["git", "-C", ROOT, "archive", request.param, "include", "examples", "tests/api"])
+    archive = subprocess.check_output(
+        ["git", "-C", ROOT, "archive", request.param, "include", "examples", "tests/api"]
+    )
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         for member in filter(tarfile.TarInfo.isfile, files):
             path = tmp_path / "released" / member.name
@@ -63,12 +70,18 @@ def test_programs_built_against_the_released_headers_run(released, monkeypatch):
     monkeypatch.setenv("SPARSESMITH_DB", str(released / "tuning.db"))
     for name in ("libsparsesmith.so", "libsparsesmith.so.0"):
         (released / name).symlink_to(LIBRARY.resolve())
-    (released / "main.c").write_text("int sum_through_the_c_header(void);\nint main(void) { return sum_through_the_c_header() != 5; }\n")
+    (released / "main.c").write_text(
+        "int sum_through_the_c_header(void);\nint main(void) { return sum_through_the_c_header() != 5; }\n"
+    )
     linking = ("-Iinclude", "-L.", "-lsparsesmith", f"-Wl,-rpath,{released}")
     run(released, "cc", "-std=c99", "main.c", "tests/api/plain_c.c", "-o", "plain", *linking)
     run(released, "./plain")
     run(released, "c++", "-std=c++17", "examples/train.cpp", "-o", "train", *linking)
-    losses = [float(line.split("loss ")[1]) for line in run(released, "./train", "cpu").splitlines() if "loss " in line]
+    losses = [
+        float(line.split("loss ")[1])
+        for line in run(released, "./train", "cpu").splitlines()
+        if "loss " in line
+    ]
     assert losses[-1] < losses[0] / 5
 
 
@@ -97,8 +110,14 @@ def test_a_format_1_cache_opens_whole(tmp_path):
     query = "SELECT config, time_us FROM winners"
     winners = sorted(old.execute(query))
     assert winners
-    for command in ("db prune --db old.db", "db export --db old.db exported.db", "db import exported.db --db new.db"):
+    for command in (
+        "db prune --db old.db",
+        "db export --db old.db exported.db",
+        "db import exported.db --db new.db",
+    ):
         run(tmp_path, PROGRAM, *command.split())
     for name in ("old.db", "exported.db", "new.db"):
         results = json.loads(run(tmp_path, PROGRAM, "report", "--format", "json", "--db", name))["results"]
-        assert sorted((found["winner"]["config"], found["winner"]["time_us"]) for found in results) == winners, name
+        assert (
+            sorted((found["winner"]["config"], found["winner"]["time_us"]) for found in results) == winners
+        ), name

@@ -91,7 +91,8 @@ TEST_F(Reports, TheExtensionPicksTheFormatAndAnEmptyStoreSaysWhatToDo) {
                                     {"r.txt", "Nothing"},
                                     {"r.json", "{\n  \"version\""},
                                     {"r.t4.json", "{\n  \"schema_version\""}}) {
-    const Outcome outcome = sparsesmith({"report", "-o", folder_.path(name)});
+    const Outcome outcome = sparsesmith({"report", "-o", folder_.path(name)},
+                                        {"SPARSESMITH_DB=", "XDG_CACHE_HOME=" + folder_.path()});
     EXPECT_THAT(outcome.err, HasSubstr("Run `sparsesmith tune`"));
     EXPECT_THAT(read_file(folder_.path(name)), testing::StartsWith(start));
   }

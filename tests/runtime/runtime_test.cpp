@@ -139,7 +139,8 @@ TEST_F(RuntimeTest, AWinnerStandsInOnlyForTheNextLargerBucket) {
   for (const bool is_stale : {false, true}) {
     add_winner(1000, [&](Winner& winner) { winner.source += is_stale ? " older" : ""; });
     const auto runtime = start();
-    for (const int batch : {1, 64, 512, 2049, 20000}) EXPECT_EQ(launch(*runtime, batch), Route::built_in) << batch;
+    for (const int batch : {1, 64, 512, 2049, 20000})
+      EXPECT_EQ(launch(*runtime, batch), Route::built_in) << batch;
     for (const int batch : {1025, 2048})
       EXPECT_EQ(launch(*runtime, batch), is_stale ? Route::older_source : Route::nearest_batch);
   }
@@ -180,8 +181,9 @@ TEST_F(RuntimeTest, KernelsThatCannotBeLoadedAreSaidOnce) {
     if (kernel.name == "sliced_gather") fail(Failure::unavailable, "a library is missing");
   };
   const auto runtime = start(Mode::off);
-  for (const int batch : {100, 600}) launch(*runtime, batch);
-  EXPECT_THAT(warnings_, ElementsAre(testing::AllOf(HasSubstr("a library is missing"), HasSubstr("runs instead"))));
+  for (const int batch : {100, 600}) runtime->prepare(call_of(batch), false);
+  EXPECT_THAT(warnings_,
+              ElementsAre(testing::AllOf(HasSubstr("a library is missing"), HasSubstr("runs instead"))));
 }
 
 TEST_F(RuntimeTest, ReloadingKeepsNothingMore) {

@@ -49,7 +49,8 @@ class ScriptedGpu final : public CpuDevice {
     /// Like a GPU, it reports a bad first index without failing the launch.
     void enqueue(const Args& args, void*, bool) const override {
       ++script.launches;
-      if (const int index = *args.get<int>(slot::indices); index >= 500) report_on_host(args, feature_fault, index, 500);
+      if (const int index = *args.get<int>(slot::indices); index >= 500)
+        report_on_host(args, feature_fault, index, 500);
     }
     bool waits() const override { return script.waits; }
     Resources resources() const override { return {}; }

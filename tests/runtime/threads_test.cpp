@@ -60,7 +60,8 @@ TEST_F(Threads, AGpusBadIndexReachesOnlyTheThreadThatLaunchedIt) {
   const auto runtime = start(Mode::off);
   std::array<int, 2> refusals{};
   on_threads(2, [&](int t) {
-    for (int i = 0; i < 1000; ++i) refusals.at(static_cast<std::size_t>(t)) += is_refused(*runtime, t == 0 ? call_of() : bad_call());
+    for (int i = 0; i < 1000; ++i)
+      refusals.at(static_cast<std::size_t>(t)) += is_refused(*runtime, t == 0 ? call_of() : bad_call());
   });
   EXPECT_THAT(refusals, ElementsAre(0, 500));
 }
@@ -169,7 +170,11 @@ TEST(ThreadsInC, AChildForkedWhileAnotherThreadMeetsNewShapesCanUseTheRuntime) {
 
 TEST(ThreadsInLoops, AnExceptionInAnyTaskReachesTheCallerAndThePoolGoesOn) {
   for (std::int64_t failing = 0; failing < 40; ++failing) {
-    EXPECT_THROW(parallel_for(40, 4, [&](std::int64_t task) { if (task >= failing) throw std::bad_alloc(); }), std::bad_alloc);
+    EXPECT_THROW(parallel_for(40, 4,
+                              [&](std::int64_t task) {
+                                if (task >= failing) throw std::bad_alloc();
+                              }),
+                 std::bad_alloc);
   }
   std::atomic<int> runs = 0;
   parallel_for(40, 4, [&](std::int64_t) { ++runs; });

@@ -122,7 +122,7 @@ TEST_F(TuningJobTest, FailuresAreRecordedWithTheirLogAndNeverWin) {
   for (const Trial& trial : store_.trials(winner.run.id)) logs[trial.verdict] = trial.log;
   EXPECT_EQ(logs[Verdict::compile_error], "the compiler's log");
   EXPECT_THAT(logs[Verdict::spills], HasSubstr("local memory"));
-  EXPECT_THAT(device_.timed_despite_spills, testing::IsEmpty());
+  EXPECT_THAT(device_.timed_despite_spills, testing::ElementsAre(128)) << "only the backward default";
 }
 
 TEST_F(TuningJobTest, WhenNothingCompilesTheLogIsShownAndALaterTuneStartsAfresh) {
@@ -179,7 +179,8 @@ TEST_F(TuningJobTest, TheDefaultAndTheIncumbentAreTimedEvenIfTheySpill) {
   EXPECT_NE(again.run.id, incumbent.run.id);
   EXPECT_EQ(again.config, incumbent.config);
   EXPECT_EQ(again.default_us, 118);
-  EXPECT_THAT(device_.timed_despite_spills, testing::ElementsAre(110, 118));
+  EXPECT_THAT(device_.timed_despite_spills, testing::ElementsAre(110, 118, 128))
+      << "the incumbent and both defaults";
 }
 
 }  // namespace

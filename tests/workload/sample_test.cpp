@@ -58,8 +58,12 @@ TEST(Sample, EachFaultIsNamed) {
       {npy_bytes(by_rows, "(6,)"), "1 dimension"},
       {npy_bytes({1}, "()"), "one number"},
       {npz_bytes({{"saved/data.pkl", "pickle"}, {"saved/data/0", "bytes"}}, false), "torch.save"},
-      {npz_bytes({{"indices.npy", npy_bytes(by_rows, "(6,)")}, {"offsets.npy", npy_bytes({0, 4, 2}, "(3,)")}}, true), "never fall"},
-      {npz_bytes({{"indices.npy", npy_bytes(by_rows, "(6,)")}, {"lengths.npy", npy_bytes({1, 2}, "(2,)")}}, true), "add up"},
+      {npz_bytes({{"indices.npy", npy_bytes(by_rows, "(6,)")}, {"offsets.npy", npy_bytes({0, 4, 2}, "(3,)")}},
+                 true),
+       "never fall"},
+      {npz_bytes({{"indices.npy", npy_bytes(by_rows, "(6,)")}, {"lengths.npy", npy_bytes({1, 2}, "(2,)")}},
+                 true),
+       "add up"},
       {npy_bytes({}, "(0, 3)"), "empty"},
       {npy_bytes({-1}, "(1, 1)"), "nothing to tune on"},
       {npy_bytes({1LL << 40}, "(1, 1)", "<i8"), "out of range"},
@@ -94,7 +98,8 @@ TEST(Workload, ALongSampleIsCutIntoBatchesAndAShortOneRepeats) {
 
 TEST(Sample, EveryUsualLayoutOfABatchGivesTheSameRows) {
   const std::vector<std::int64_t> flat{1, 2, 3, -1, 5, 6, 7, -1, 9, 10, 11, 12};
-  const std::string white = npy_bytes({1, 2, 5, 6, 9, 10}, "(3, 2)"), black = npy_bytes({3, -1, 7, -1, 11, 12}, "(3, 2)");
+  const std::string white = npy_bytes({1, 2, 5, 6, 9, 10}, "(3, 2)"),
+                    black = npy_bytes({3, -1, 7, -1, 11, 12}, "(3, 2)");
   const std::string unpadded = npy_bytes({1, 2, 3, 5, 6, 7, 9, 10, 11, 12}, "(10,)");
   for (const std::string& bytes :
        {npy_bytes(flat, "(12,)"), npy_bytes(flat, "(3, 2, 2)"), npy_bytes(flat, "(1, 3, 2, 2)"),
@@ -103,8 +108,10 @@ TEST(Sample, EveryUsualLayoutOfABatchGivesTheSameRows) {
         npy_bytes(flat, "(6, 2)", "<u8"), npz_bytes({{"arr_0.npy", npy_bytes(flat, "(6, 2)")}}, true),
         npz_bytes({{"white_indices.npy", white}, {"black_indices.npy", black}}, true),
         npz_bytes({{"indices.npy", unpadded}, {"offsets.npy", npy_bytes({0, 2, 3, 5, 6, 8}, "(6,)")}}, true),
-        npz_bytes({{"indices.npy", unpadded}, {"offsets.npy", npy_bytes({0, 2, 3, 5, 6, 8, 10}, "(7,)")}}, true),
-        npz_bytes({{"values.npy", unpadded}, {"lengths.npy", npy_bytes({2, 1, 2, 1, 2, 2}, "(6,)")}}, true)}) {
+        npz_bytes({{"indices.npy", unpadded}, {"offsets.npy", npy_bytes({0, 2, 3, 5, 6, 8, 10}, "(7,)")}},
+                  true),
+        npz_bytes({{"values.npy", unpadded}, {"lengths.npy", npy_bytes({2, 1, 2, 1, 2, 2}, "(6,)")}},
+                  true)}) {
     const IndexSample sample = parse_sample(bytes, {.max_active = 2});
     EXPECT_EQ(sample.rows, rows_of({{1, 2}, {3}, {5, 6}, {7}, {9, 10}, {11, 12}}));
     EXPECT_EQ(sample.max_active, 2);

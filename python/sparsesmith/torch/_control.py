@@ -50,8 +50,8 @@ def explain() -> list[Choice]:
 def check(device: torch.device | str | int | None = None) -> None:
     """Waits for a GPU (by default the current one); raises BadIndexError if a launch there met one.
 
-    The same thread's next launch would raise it too; on the CPU, the launch itself does. A thread that calls this
-    function keeps its errors from other threads' calls.
+    The same thread's next launch would raise it too; on the CPU, the launch itself does. A thread that calls
+    this function keeps its errors from other threads' calls.
     """
     if torch.cuda.is_initialized() and (device is None or torch.device(device).type == "cuda"):
         with torch.cuda.device(device):

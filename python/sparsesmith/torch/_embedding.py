@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from .._native import BACKWARD, EMBEDDING, FORWARD
 from . import _arguments as arguments
-from . import _launch, _ops, _lookups, _table_gradient
+from . import _launch, _lookups, _ops, _table_gradient
 from ._eager import check_once
 from ._launch import FUTURE_TENSOR, address, dense
 from ._lookups import DENSE, NO_GRADIENT, NO_POOLING, SPARSE, Lookup

@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from .._native import BACKWARD, EMBEDDING_LINEAR, EMBEDDING_LINEAR_SHAPE, FORWARD
 from . import _arguments as arguments
-from . import _launch, _ops, _lookups, _table_gradient
-from ._embedding import embedding
+from . import _launch, _lookups, _ops, _table_gradient
 from ._eager import check_once
+from ._embedding import embedding
 from ._fallbacks import say_once
 from ._launch import FUTURE_TENSOR, address, dense
 from ._lookups import DENSE, NO_GRADIENT, SPARSE
@@ -164,7 +164,9 @@ _run_backward = _ops.BackwardOp(
 )
 
 
-def _decide(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, gradient: int) -> tuple[Any, ...]:
+def _decide(
+    indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor | None, gradient: int
+) -> tuple[Any, ...]:
     return indices, weight, layer, bias, _lookups.gradient_now(weight, gradient)
 
 
@@ -190,7 +192,14 @@ def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     indices, weight, layer = ctx.saved_tensors
     arguments.require_shape("weight", weight, (grad_out.dtype,), grad_out.device, ctx.table_shape)
     of_weight, of_layer, of_bias = _run_backward(
-        grad_out, indices, weight, layer, has_bias, gradient, is_sparse=gradient == SPARSE, counted=ctx.counted
+        grad_out,
+        indices,
+        weight,
+        layer,
+        has_bias,
+        gradient,
+        is_sparse=gradient == SPARSE,
+        counted=ctx.counted,
     )
     return None, None if gradient == NO_GRADIENT else of_weight, of_layer, of_bias if has_bias else None, None
 

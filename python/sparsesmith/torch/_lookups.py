@@ -69,7 +69,9 @@ def needs_pytorch(trained: Tensor) -> bool:
     """Whether determinism is asked for where the last bits of this tensor's gradient would vary."""
     if not (torch.are_deterministic_algorithms_enabled() and trained.is_cuda and trained.requires_grad):
         return False
-    say_once("deterministic mode is on, so embedding tables that are trained on a GPU use PyTorch's operators")
+    say_once(
+        "deterministic mode is on, so embedding tables that are trained on a GPU use PyTorch's operators"
+    )
     return True
 
 

@@ -58,8 +58,8 @@ def define_op(
     """Defines a forward op, and gives a function with its arguments that skips the dispatcher where it may.
 
     `decide(*inputs)` gives the inputs with their flags set for the gradients that are wanted, and refuses any
-    that the op lacks. `remember(ctx, inputs, output)` and `differentiate(ctx, *gradients)` are the halves of an
-    autograd function. `eager_forward(ctx, *inputs)` replaces `run` and `remember` in plain eager calls.
+    that the op lacks. `remember(ctx, inputs, output)` and `differentiate(ctx, *gradients)` are the halves of
+    an autograd function. `eager_forward(ctx, *inputs)` replaces `run` and `remember` in plain eager calls.
     """
     op, _, tensor_count = _define(schema, run, fake)
 
@@ -99,7 +99,9 @@ def define_op(
         inputs = decide(*given)
         if not may_skip_dispatcher(inputs[:tensor_count]):
             return op(*inputs)
-        return apply_eagerly(*inputs, None) if remember is not None and torch.is_grad_enabled() else run(*inputs)
+        return (
+            apply_eagerly(*inputs, None) if remember is not None and torch.is_grad_enabled() else run(*inputs)
+        )
 
     return call
 
@@ -108,9 +110,9 @@ class BackwardOp:
     """A backward pass as an op, which has no derivative of its own.
 
     `shapes` checks the op's arguments, and gives the shapes of its results. They have the type of the first
-    argument, unless the last is given another. `run` takes what `plan` makes of the arguments, by default those
-    shapes, and then the arguments. Saved tensors may have been cast or replaced since the forward pass, so
-    every call is checked.
+    argument, unless the last is given another. `run` takes what `plan` makes of the arguments, by default
+    those shapes, and then the arguments. Saved tensors may have been cast or replaced since the forward pass,
+    so every call is checked.
     """
 
     def __init__(
@@ -135,11 +137,13 @@ class BackwardOp:
 
     def _run(self, *arguments: Any, **hints: Any) -> Any:
         count = self._tensor_count
-        return self._planned_run(check_once(self._plan, arguments[:count], *arguments[count:]), *arguments, **hints)
+        return self._planned_run(
+            check_once(self._plan, arguments[:count], *arguments[count:]), *arguments, **hints
+        )
 
     def __call__(self, *arguments: Any, is_sparse: bool = False, **hints: Any) -> Any:
-        """`hints` reach `run` only where the dispatcher is skipped. An op cannot give a sparse result, so a call
-        that `is_sparse` does the dispatcher's work itself."""
+        """`hints` reach `run` only where the dispatcher is skipped. An op cannot give a sparse result, so a
+        call that `is_sparse` does the dispatcher's work itself."""
         tensors = arguments[: self._tensor_count]
         if may_skip_dispatcher(tensors) and not torch.is_grad_enabled():
             return self._run(*arguments, **hints)
@@ -158,11 +162,15 @@ def _refuse_second_derivative(*_: Any) -> None:
 def _materialised(tensor: Tensor | None) -> Tensor | None:
     if tensor is None:
         return None
-    return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device) if tensor._is_zerotensor() else tensor.resolve_neg()
+    return (
+        torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+        if tensor._is_zerotensor()
+        else tensor.resolve_neg()
+    )
 
 
 def tied_to_inputs(ctx: Any, gradient: Tensor) -> Tensor:
-    """For the backward pass of an op that is not linear in its table, whose saved state hides that from autograd.
+    """For the backward pass of an op that is not linear in its table, which its saved state hides.
 
     Under `create_graph=True` the gradient is made to depend on the leaves behind the op's inputs, so that a
     second derivative meets the backward op's refusal instead of coming out as zero.

@@ -21,7 +21,9 @@ _MARK = "_patched_by_sparsesmith"
 
 def _can_run(weight: Tensor) -> bool:
     kind = "ROCm" if weight.device.type == "cuda" else weight.device.type
-    return is_supported(weight.device) or say_once(f"the tensors are on {kind}, so the trainer keeps its own kernels")
+    return is_supported(weight.device) or say_once(
+        f"the tensors are on {kind}, so the trainer keeps its own kernels"
+    )
 
 
 def _find(name: str) -> ModuleType | None:

@@ -155,7 +155,9 @@ def patch_tables(module: Any) -> bool:
         )
         if fits and all(type(feature) in known for feature in self.features):
             return original(_StandIn(self), *args, **kwargs)
-        say_once("this net's features are not ones that the patch knows, so the trainer still joins its own tables")
+        say_once(
+            "this net's features are not ones that the patch knows, so the trainer still joins its own tables"
+        )
         return original(self, *args, **kwargs)
 
     composed.forward = forward

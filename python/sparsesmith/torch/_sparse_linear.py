@@ -211,7 +211,9 @@ def sparse_linear(
     """
     arguments.require_tensors(indices=indices, weight=weight, bias=bias, values=values)
     arguments.require_positive("max_activation", max_activation)
-    spelled = activation.lower().replace("-", "").replace("_", "") if isinstance(activation, str) else activation
+    spelled = (
+        activation.lower().replace("-", "").replace("_", "") if isinstance(activation, str) else activation
+    )
     kind = _ACTIVATIONS.get(spelled)
     if kind is None:
         raise ValueError(
@@ -299,7 +301,9 @@ def sparse_linear_pair(
     # A transform or a trace would lose the pair's own backward pass, which only torch.compile can follow.
     is_compiled = torch.compiler.is_dynamo_compiling() and not torch._C._are_functorch_transforms_active()
     if not (may_skip_dispatcher(tensors) or (is_compiled and arguments.wants_gradient(weight, bias))):
-        return sparse_linear(first, weight, bias, values=first_values), sparse_linear(second, weight, bias, values=second_values)
+        return sparse_linear(first, weight, bias, values=first_values), sparse_linear(
+            second, weight, bias, values=second_values
+        )
     if second is first or (second_values is first_values and first_values is not None):
         # torch.compile cannot trace a Function that is given one tensor twice.
         second = second.view_as(second)
