@@ -1,7 +1,7 @@
 """Shows that winners tuned at some batches slow no other batch down.
 
-It tunes each problem at the given batches into an empty cache. Then, at both ends of every batch bucket, it
-times what a launch would run beside the built-in default.
+It tunes each problem at the given batches into an empty cache. Then, by default at both ends of every bucket,
+it times what a launch would run beside the built-in default.
 
 python scripts/bench_batches.py PROGRAM --problem '--preset halfka-128 --op sparse-linear'
 """
@@ -39,7 +39,7 @@ def main() -> None:
     parser.add_argument("program")
     parser.add_argument("--problem", action="append", required=True, help="flags that name one problem")
     parser.add_argument("--tuned-at", type=int, nargs="+", default=[64, 65536])
-    parser.add_argument("--largest", type=int, default=131072)
+    parser.add_argument("--batches", type=int, nargs="+", default=batches_up_to(131072))
     parser.add_argument("--budget", default="8s")
     args = parser.parse_args()
     for problem in args.problem:
@@ -50,7 +50,7 @@ def main() -> None:
                 subprocess.run(tune, check=True, capture_output=True)
             print(problem)
             worst = 0.0
-            for batch in batches_up_to(args.largest):
+            for batch in args.batches:
                 routes, launched, default = bench(args.program, flags, batch)
                 worst = max(worst, launched / default)
                 print(

@@ -17,7 +17,6 @@
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "runtime/fork_guard.hpp"
-#include "runtime/interruption.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -78,7 +77,7 @@ bool ChildProcess::is_stopped() const {
          change.si_pid != 0;
 }
 
-std::optional<std::string> ChildProcess::read_line(double timeout_s) {
+std::optional<std::string> ChildProcess::read_line(double timeout_s, const Interruption* interruption) {
   const double deadline = seconds_ + timeout_s;
   for (;;) {
     if (const std::size_t end = unread_.find('\n'); end != std::string::npos) {
@@ -92,7 +91,7 @@ std::optional<std::string> ChildProcess::read_line(double timeout_s) {
     const bool has_output = poll(&waiting, 1, static_cast<int>(wait_s * 1000) + 1) > 0;
     if (!is_stopped()) seconds_ += std::min(steady_seconds() - start, slice_s + 0.01);
     if (!has_output) {
-      if (seconds_ >= deadline) return std::nullopt;
+      if (seconds_ >= deadline || (interruption != nullptr && interruption->has_come())) return std::nullopt;
       continue;
     }
     char bytes[4096];
@@ -138,7 +137,8 @@ bool run_to_completion(const std::vector<std::string>& arguments, const std::vec
   ChildProcess child(arguments, assignments);
   const ForkGuard::Pause pause;
   while (!child.output_ended() && !interruption.has_come()) {
-    if (const auto line = child.read_line(slice_s)) std::fprintf(stderr, "%s\n", line->c_str());
+    if (const auto line = child.read_line(slice_s, &interruption))
+      std::fprintf(stderr, "%s\n", line->c_str());
     if (child.seconds() > limit_s)
       fail(Failure::tuning, "{} did not finish in {:.0f} s", arguments.front(), limit_s);
   }

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/interruption.hpp"
+
 namespace sparsesmith {
 
 /// A program run with our environment. Its standard input is empty, and its standard output is a pipe to
@@ -22,8 +24,9 @@ class ChildProcess {
   /// The time that we have waited for its output while neither it nor this process was stopped.
   double seconds() const { return seconds_; }
 
-  /// The next line of output. Empty if `timeout_s` passes on that clock first, or the output has ended.
-  std::optional<std::string> read_line(double timeout_s);
+  /// The next line of output. Empty if `timeout_s` passes on that clock first, the output has ended, or
+  /// the `interruption` comes.
+  std::optional<std::string> read_line(double timeout_s, const Interruption* interruption = nullptr);
   bool output_ended() const { return ended_; }
 
   /// Waits up to `grace_s` for it to end, and then kills it. Gives nothing if it exited with 0, and

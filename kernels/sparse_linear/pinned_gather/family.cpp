@@ -102,9 +102,11 @@ class PinnedGather final : public Family {
     // Few rows a block keep few slices in use at once, and so in L2.
     std::vector<int> sizes = tile_sizes(problem);
     std::erase_if(sizes, [](int size) { return size > 1500; });
+    // A block of 1,024 threads leaves each 64 registers, in which the 16-bit sums spill on sm_86 and sm_89.
+    const bool needs_registers = config.is("table", "int16") && target.device.threads_per_processor == 1536;
     return config.set("hot", hot)
         .set("rows", best_tile(target, sizes, slices_of(ends_of(problem), config), hot / 8))
-        .set("threads", 1024)
+        .set("threads", needs_registers ? 768 : 1024)
         .set("in_flight", problem.values ? 4 : 8);
   }
 
