@@ -46,11 +46,13 @@ endfunction()
 add_layer(core src/core)
 target_include_directories(sparsesmith_core PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(sparsesmith_core SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+# ARGS_FIELD takes the offsets of inherited members, which GCC and Clang both support.
+target_compile_options(sparsesmith_core PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wno-invalid-offsetof>)
 target_compile_definitions(sparsesmith_core PUBLIC SPARSESMITH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(sparsesmith_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 add_layer(kernels kernels core)
-generate_kernel_tables(sparsesmith_kernels)
+add_registry(sparsesmith_registry ${PROJECT_SOURCE_DIR}/kernels)
 target_compile_options(sparsesmith_kernels PRIVATE $<$<NOT:$<BOOL:${SPARSESMITH_THREAD_SANITIZER}>>:-O3> -fopenmp-simd -fno-trapping-math)
 
 add_layer(jit src/jit core)
@@ -74,21 +76,27 @@ target_link_libraries(sparsesmith_db PRIVATE SQLite::SQLite3)
 add_layer(report src/report db)
 target_link_libraries(sparsesmith_report PUBLIC nlohmann_json::nlohmann_json)
 
-add_layer(runtime src/runtime kernels cuda cpu workload tuner db)
-target_link_libraries(sparsesmith_runtime PRIVATE nlohmann_json::nlohmann_json CLI11::CLI11)
+add_layer(runtime src/runtime cuda cpu workload db)
+target_link_libraries(sparsesmith_runtime PRIVATE CLI11::CLI11)
 set_source_files_properties(src/runtime/settings.cpp PROPERTIES
   COMPILE_DEFINITIONS SPARSESMITH_BUILD_NVRTC_FOLDER="${SPARSESMITH_NVRTC_FOLDER}")
 
-add_layer(cli src/cli runtime report)
+add_layer(tuning src/tuning runtime tuner)
+target_link_libraries(sparsesmith_tuning PRIVATE nlohmann_json::nlohmann_json)
+
+add_layer(serving src/serving runtime kernels)
+
+add_layer(cli src/cli tuning report)
 target_link_libraries(sparsesmith_cli PRIVATE CLI11::CLI11)
 
 add_executable(sparsesmith_program src/cli/main.cpp)
-target_link_libraries(sparsesmith_program PRIVATE sparsesmith_cli)
+target_link_libraries(sparsesmith_program PRIVATE sparsesmith_cli sparsesmith_registry)
 set_target_properties(sparsesmith_program PROPERTIES OUTPUT_NAME sparsesmith)
 
-add_library(sparsesmith SHARED src/api/api.cpp src/api/calls.cpp src/api/embedding_calls.cpp src/api/served_tables.cpp)
+file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
+add_library(sparsesmith SHARED ${api_sources})
 add_library(sparsesmith::sparsesmith ALIAS sparsesmith)
-target_link_libraries(sparsesmith PRIVATE sparsesmith_runtime)
+target_link_libraries(sparsesmith PRIVATE sparsesmith_serving sparsesmith_registry)
 target_include_directories(sparsesmith PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # The CPU's helper threads sleep in this library's code, so it must never be unloaded.
@@ -99,7 +107,7 @@ target_link_options(sparsesmith PRIVATE
 foreach(layer core kernels)
   target_precompile_headers(sparsesmith_${layer} PRIVATE ${SPARSESMITH_COMMON_HEADERS})
 endforeach()
-foreach(target jit cuda cpu workload tuner db report runtime cli)
+foreach(target jit cuda cpu workload tuner db report runtime tuning serving cli)
   target_precompile_headers(sparsesmith_${target} REUSE_FROM sparsesmith_core)
 endforeach()
 
@@ -110,7 +118,7 @@ if(SPARSESMITH_TESTS AND NOT SKBUILD)
   add_subdirectory(examples)
   add_subdirectory(tests)
   add_executable(bench_launch scripts/bench_launch.cpp)
-  target_link_libraries(bench_launch PRIVATE sparsesmith_runtime sparsesmith)
+  target_link_libraries(bench_launch PRIVATE sparsesmith_runtime sparsesmith_tuner sparsesmith_registry sparsesmith)
   add_executable(compile_defaults scripts/compile_defaults.cpp)
-  target_link_libraries(compile_defaults PRIVATE sparsesmith_cli)
+  target_link_libraries(compile_defaults PRIVATE sparsesmith_cli sparsesmith_registry)
 endif()

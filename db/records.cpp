@@ -35,10 +35,9 @@ double number_in(const Run& run, const std::string& fact) {
   return numbers.empty() ? 0 : numbers.front();
 }
 
-double gathered_bytes(const Run& run, double batch) {
-  const Problem& problem = run.problem;
-  return number_in(run, "mean_entries") * batch * problem.views() * static_cast<double>(problem.width) *
-         problem.element_bytes();
+BytesMoved bytes_moved(const Run& run, double batch, std::string_view config) {
+  return run.problem.op->bytes_moved(
+      run.problem, {batch, number_in(run, "mean_entries"), number_in(run, "touched_rows")}, config);
 }
 
 DeviceInfo device_of(const Run& run) {

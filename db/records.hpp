@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/problem.hpp"
+#include "core/operation.hpp"
 #include "core/trial.hpp"
 
 namespace sparsesmith {
@@ -46,8 +46,8 @@ struct Winner {
   std::string source;  ///< The plan's fingerprint.
   Timing timing;
   double default_us = 0;
-  double classic_us = 0;  ///< 0 where the classic kernel does not run.
-  std::string noise;      ///< Why the timing is in doubt; empty if it is not.
+  double yardstick_us = 0;  ///< It is 0 where the operation has no yardstick family, or that does not run.
+  std::string noise;        ///< Why the timing is in doubt; empty if it is not.
 };
 
 /// A problem that was launched without a winner of its own.
@@ -70,7 +70,7 @@ struct LiveTiming {
   double bytes = 0;  ///< Of table rows gathered or scattered in a launch; 0 where it is not known.
 };
 
-/// The bytes of table rows that one pass gathers or scatters at `batch`, going by the run's indices.
-double gathered_bytes(const Run& run, double batch);
+/// The bytes that a config moves for `batch` items with indices like those of the run.
+BytesMoved bytes_moved(const Run& run, double batch, std::string_view config);
 
 }  // namespace sparsesmith

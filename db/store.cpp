@@ -205,7 +205,7 @@ void Store::put_winner(const Winner& winner) {
     connection_.run("INSERT OR REPLACE INTO winners VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                     run.device, run.problem.shape_key(), run.problem.bucket, run.compiler, run.id,
                     winner.config, winner.source, winner.timing.time_us, winner.timing.spread,
-                    winner.timing.samples, winner.default_us, winner.classic_us, winner.noise);
+                    winner.timing.samples, winner.default_us, winner.yardstick_us, winner.noise);
   });
 }
 

@@ -7,7 +7,8 @@
 #include "core/error.hpp"
 #include "cuda/driver.hpp"
 #include "db/store.hpp"
-#include "kernels/common/slots.h"
+#include "kernels/nnue/problem.hpp"
+#include "kernels/nnue/sparse_linear/args.h"
 #include "runtime/platform.hpp"
 #include "sparsesmith/sparsesmith.hpp"
 #include "tuner/compile_pool.hpp"
@@ -25,8 +26,9 @@ double microseconds_each(int calls, const std::function<void()>& call) {
 void time_lookups() {
   const std::string path =
       std::filesystem::temp_directory_path() / text("sparsesmith-bench-{}.db", steady_seconds());
-  Problem problem{.inputs = 1, .width = 64, .max_active = 16};
-  problem.settle(4096);
+  Problem wanted = Problem::from("op=sparse-linear inputs=1 width=64 max_active=16");
+  wanted.validate(4096);
+  auto problem = wanted.as<LayerProblem>();
   for (const int trials : {1'000, 100'000}) {
     Store store(path, Access::write);
     store.atomically([&] {
@@ -37,8 +39,6 @@ void time_lookups() {
         store.put_winner(winner);
       }
     });
-    Problem wanted = problem;
-    wanted.inputs = 1;
     std::vector<double> times(15);
     for (double& time : times)
       time = microseconds_each(100, [&] {
@@ -65,13 +65,14 @@ void time_launches() {
   layer.out = layer.grad_weight = output.get();
   layer.workspace = workspace.get();
   layer.workspace_bytes = 1 << 24;
-  Problem problem{
-      .bias = false, .inputs = layer.inputs, .width = layer.width, .max_active = layer.max_active};
-  problem.settle(layer.rows);
-  Args args{.fault = device->fault(), .rows = static_cast<int>(layer.rows)};
-  std::ranges::fill(args.pitch, layer.width * 4);
-  args.data[slot::indices] = args.data[slot::weight] = args.data[slot::grad_out] = zeros.get();
-  args.data[slot::out] = args.data[slot::grad_weight] = output.get();
+  Problem problem = Problem::from("op=sparse-linear inputs=1024 width=32 max_active=32 bias=0");
+  problem.validate(layer.rows);
+  const auto pitch = static_cast<unsigned>(layer.width * 4);
+  SparseLinearArgs args{};
+  args.fault = device->fault();
+  args.rows = static_cast<int>(layer.rows);
+  args.indices = args.weight = args.grad_out = {zeros.get(), pitch};
+  args.out = args.grad_weight = {output.get(), pitch};
 
   Options options;
   options.mode = SPARSESMITH_MODE_OFF;

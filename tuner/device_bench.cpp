@@ -66,10 +66,11 @@ Trial DeviceBench::admit(const Config& config) {
 }
 
 std::vector<double> DeviceBench::time(int first, int count) {
-  std::vector<Sample> samples;
+  std::vector<LaunchGroup> samples;
   // Verification has just run batch 0, so timing starts with another.
   for (int i = first; i < first + count; ++i) samples.push_back({fixture_.launch(*sound_, i + 1)});
   activity_.begin(Activity::run, subject(sound_config_));
+  fixture_.restore();
   std::vector<double> times = fixture_.device().time(samples);
   activity_.end(Activity::run, subject(sound_config_));
   return times;
@@ -81,13 +82,14 @@ std::vector<Timing> time_lineups(Fixture& fixture, const std::vector<Lineup>& li
     for (const Loaded* loaded : lineup) fixture.reserve(loaded->plan);
   }
   const auto run_round = [&](const std::vector<std::size_t>& contenders, int round) {
-    std::vector<Sample> samples;
+    std::vector<LaunchGroup> samples;
     for (const std::size_t contender : contenders) {
-      Sample& sample = samples.emplace_back();
+      LaunchGroup& sample = samples.emplace_back();
       // Neighbours get different batches, so that none finds its indices warm.
       for (const Loaded* loaded : lineups[contender])
         sample.push_back(fixture.launch(*loaded, round + static_cast<int>(contender)));
     }
+    fixture.restore();
     return fixture.device().time(samples);
   };
   return time_side_by_side(lineups.size(), rounds, run_round, out_of_time);

@@ -13,33 +13,26 @@ constexpr std::int64_t guard_words = 1024, guard_bytes = 4 * guard_words;
 
 }  // namespace
 
-Fixture::Fixture(Device& device, const Operation& operation, const Problem& problem,
-                 const std::vector<IndexRows>& batches, const FixtureOptions& options)
+Fixture::Fixture(Device& device, const Problem& problem, const std::vector<IndexRows>& batches,
+                 const FixtureOptions& options)
     : device_(device),
       type_(static_cast<int>(problem.dtype)),
       misalignment_(problem.alignment % 16),
       row_gap_(options.row_gap),
       max_bytes_(options.max_bytes) {
+  const Operation& operation = *problem.op;
   const Example example = operation.example(problem, batches.front(), {options.seed, options.awkward});
-  Args shared{};
-  shared.fault = device.fault();
-  shared.rows = static_cast<int>(batches.front().rows());
-  shared.max_activation = example.max_activation;
-  shared.weight_scale = example.weight_scale;
-  shared.psqt_scale = example.psqt_scale;
-  shared.bias_scale = example.bias_scale;
-  shared.padding_index = example.padding_index;
-  for (const HostTensor& input : example.inputs) add_input(input, shared);
-  for (const Expectation& output : example.outputs) add_output(output, shared);
-  saved_ = allocate_guarded(operation.saved_bytes(problem).at(shared.rows));
-  if (has_saved_state()) shared.data[saved_slot] = saved_.buffer.get();
+  OwnedArgs shared(operation.declared.args.bytes);
+  shared->fault = device.fault();
+  shared->rows = static_cast<int>(batches.front().rows());
+  add_inputs(example.inputs, *shared);
+  for (const Expectation& output : example.outputs) add_output(output, *shared);
+  saved_ = allocate_guarded(operation.saved_bytes(problem).at(shared->rows));
+  if (has_saved_state()) shared->saved.data = saved_.buffer.get();
   workspace_ = allocate_guarded(0);
-  for (const IndexRows& rows : batches) {
-    Args& args = batches_.emplace_back(shared);
-    const std::vector<HostTensor> tensors = operation.index_tensors(problem, rows);
-    for (const HostTensor& indices : tensors) add_input(indices, args);
-    args.entries = static_cast<int>(std::min(tensors[0].rows * tensors[0].columns, largest_entries));
-  }
+  for (const IndexRows& rows : batches)
+    add_inputs(operation.index_inputs(problem, rows), *batches_.emplace_back(shared));
+  bad_inputs_ = example.inputs.bad_inputs;
 }
 
 Buffer Fixture::allocate(std::int64_t bytes) {
@@ -60,7 +53,7 @@ void Fixture::set_up(const Loaded& loaded) {
   if (loaded.plan.kept_bytes == 0 || *loaded.kept) return;
   *loaded.kept = allocate_guarded(loaded.plan.kept_bytes).buffer;
   kept_.emplace_back(*loaded.kept, loaded.plan.kept_bytes + guard_bytes);
-  loaded.executable->set_up(launch(loaded, 0).args, nullptr);
+  loaded.executable->set_up(*launch(loaded, 0).args, nullptr);
   device_.synchronise();
 }
 
@@ -74,22 +67,28 @@ void* Fixture::keep_copy(const HostTensor& tensor) {
   return copy;
 }
 
+HostTensor Fixture::laid_out(const HostTensor& tensor, int gap) const {
+  if (!tensor.typed || (gap == 0 && type_ == element::float32)) return tensor;
+  HostTensor copy(tensor.field, tensor.rows, tensor.columns + gap, element::bytes(type_));
+  std::fill_n(copy.row<std::uint16_t>(0), copy.bytes() / 2, poison_word >> 16);
+  parallel_for(tensor.rows, usable_cores(), [&](std::int64_t r) {
+    for (std::int64_t c = 0; c < tensor.columns; ++c)
+      element::write(type_, copy.row<char>(0), r * copy.columns + c, tensor.row(r)[c]);
+  });
+  return copy;
+}
+
+void Fixture::add_inputs(const Inputs& inputs, Args& args) {
+  for (const HostTensor& tensor : inputs.tensors) add_input(tensor, args);
+  for (const auto& set_scalar : inputs.scalars) set_scalar(args);
+}
+
 void Fixture::add_input(const HostTensor& tensor, Args& args) {
-  const int gap = tensor.strided ? row_gap_ : 0;
-  HostTensor laid_out = tensor;
-  if (tensor.typed && (gap > 0 || type_ != element::float32)) {
-    laid_out = HostTensor(tensor.slot, tensor.rows, tensor.columns + gap, element::bytes(type_));
-    std::fill_n(laid_out.row<std::uint16_t>(0), laid_out.bytes() / 2, poison_word >> 16);
-    parallel_for(tensor.rows, usable_cores(), [&](std::int64_t r) {
-      for (std::int64_t c = 0; c < tensor.columns; ++c)
-        element::write(type_, laid_out.row<char>(0), r * laid_out.columns + c, tensor.row(r)[c]);
-    });
-  }
+  const HostTensor copy = laid_out(tensor, tensor.strided ? row_gap_ : 0);
   const int offset = tensor.typed ? misalignment_ : misalignment_ == 0 ? 0 : tensor.element_bytes;
-  char* data = static_cast<char*>(keep(offset + laid_out.bytes())) + offset;
-  device_.upload(data, laid_out.row(0), laid_out.bytes());
-  args.data[tensor.slot] = data;
-  args.pitch[tensor.slot] = static_cast<unsigned>(laid_out.columns * laid_out.element_bytes);
+  char* data = static_cast<char*>(keep(offset + copy.bytes())) + offset;
+  device_.upload(data, copy.row(0), copy.bytes());
+  tensor.field.in(args) = {data, static_cast<unsigned>(copy.columns * copy.element_bytes)};
 }
 
 void Fixture::add_output(const Expectation& expectation, Args& args) {
@@ -103,9 +102,16 @@ void Fixture::add_output(const Expectation& expectation, Args& args) {
                       expectation.direction,
                       {elements, count, guard, value.rows, value.columns, stride,
                        static_cast<const float*>(keep_copy(value)),
-                       static_cast<const float*>(keep_copy(expectation.tolerance)), 1, type}});
-  args.data[value.slot] = elements + guard * size;
-  args.pitch[value.slot] = static_cast<unsigned>(stride * size);
+                       static_cast<const float*>(keep_copy(expectation.tolerance)), 1, type},
+                      expectation.grows_with_batch,
+                      nullptr});
+  value.field.in(args) = {elements + guard * size, static_cast<unsigned>(stride * size)};
+  if (!expectation.initial) return;
+  const HostTensor content = laid_out(*expectation.initial, static_cast<int>(stride - value.columns));
+  auto* initial = static_cast<char*>(keep(count * size));
+  device_.fill(initial, poison_word, count * size / 4);
+  device_.upload(initial + guard * size, content.row(0), content.bytes());
+  outputs_.back().initial = initial;
 }
 
 Fixture::Guarded Fixture::allocate_guarded(std::int64_t bytes) {
@@ -119,13 +125,34 @@ void Fixture::poison(const Guarded& memory) {
   device_.fill(memory.buffer.get(), poison_word, memory.bytes / 4 + guard_words);
 }
 
-void Fixture::poison(Direction direction) {
+void Fixture::reset(Direction direction) {
   if (direction == Direction::forward) poison(saved_);
   for (const Output& output : outputs_) {
     const Comparison& c = output.comparison;
-    if (output.direction == direction)
+    if (output.direction == direction && output.initial == nullptr)
       device_.fill(const_cast<void*>(c.elements), poison_word, c.count * element::bytes(c.type) / 4);
   }
+  restore();
+}
+
+void Fixture::restore() {
+  for (const Output& output : outputs_) {
+    const Comparison& c = output.comparison;
+    if (output.initial != nullptr)
+      device_.copy(const_cast<void*>(c.elements), output.initial, c.count * element::bytes(c.type));
+  }
+}
+
+std::string Fixture::digest_of(Direction direction) {
+  std::string digests;
+  for (const Output& output : outputs_) {
+    if (output.direction != direction) continue;
+    const Comparison& c = output.comparison;
+    std::string bytes(static_cast<std::size_t>(c.count * element::bytes(c.type)), '\0');
+    device_.download(bytes.data(), c.elements, std::ssize(bytes), nullptr);
+    digests += digest(bytes);
+  }
+  return digests;
 }
 
 bool Fixture::wrote_past(const void* memory, std::int64_t bytes, std::int64_t more_bytes) {
@@ -137,12 +164,12 @@ bool Fixture::wrote_past(const void* memory, std::int64_t bytes, std::int64_t mo
 
 std::string Fixture::broken_guard(const Plan& plan, const Args& args) {
   if (wrote_past(workspace_.buffer.get(), 0)) return "wrote before its workspace";
-  for (std::size_t region = 0; region < plan.scratch.size(); ++region) {
-    const std::int64_t bytes = plan.scratch[region].at(args.rows);
-    if (wrote_past(args.scratch[region], bytes, round_up(bytes, Plan::region_alignment) - bytes))
-      return text("wrote past region {} of its workspace", region);
+  for (const Region& region : plan.scratch) {
+    const std::int64_t bytes = region.bytes.at(args.rows);
+    if (wrote_past(region.field.in(args).data, bytes, round_up(bytes, Plan::region_alignment) - bytes))
+      return text("wrote past the region {} of its workspace", region.field.name);
   }
-  const void* state = args.data[saved_slot];
+  const void* state = args.saved.data;
   if (plan.kept_bytes > 0) return wrote_past(state, plan.kept_bytes) ? "wrote past its kept memory" : "";
   const bool is_borrowed = state != nullptr && state != saved_.buffer.get();
   return wrote_past(saved_.buffer.get(), saved_.bytes) ||
@@ -153,7 +180,7 @@ std::string Fixture::broken_guard(const Plan& plan, const Args& args) {
 
 void Fixture::reserve(const Plan& plan, bool has_saved) {
   const std::int64_t bytes =
-      plan.workspace_bytes(batches_.front().rows, has_saved) + (std::ssize(plan.scratch) + 1) * guard_bytes;
+      plan.workspace_bytes(batches_.front()->rows, has_saved) + (std::ssize(plan.scratch) + 1) * guard_bytes;
   if (bytes <= workspace_.bytes) return;
   // The old workspace goes only once the new one is there, so a failure here costs one candidate.
   const std::int64_t freed = workspace_.bytes + guard_bytes;
@@ -163,8 +190,8 @@ void Fixture::reserve(const Plan& plan, bool has_saved) {
 
 Launch Fixture::launch(const Loaded& loaded, int batch) const {
   Launch launch{loaded.executable.get(), batches_[static_cast<std::size_t>(batch) % batches_.size()]};
-  if (*loaded.kept) launch.args.data[saved_slot] = loaded.kept->get();
-  bind(loaded.plan, launch.args);
+  if (*loaded.kept) launch.args->saved.data = loaded.kept->get();
+  bind(loaded.plan, *launch.args);
   return launch;
 }
 
@@ -202,13 +229,15 @@ std::string Fixture::run_and_compare(const Plan& plan, const Launch& launch, Dir
     return text("reported a bad index where there is none: {}", error.what());
   }
   for (const Output& output : outputs_) {
-    if (output.direction != direction) continue;
+    if (output.direction != direction ||
+        (scale == 0 && (output.grows_with_batch || output.initial != nullptr)))
+      continue;
     Comparison scaled = output.comparison;
     scaled.scale = scale;
     if (const Mismatches found = device_.compare(scaled); found.count > 0)
       return describe_mismatch(output, found, scale);
   }
-  return broken_guard(plan, launch.args);
+  return broken_guard(plan, *launch.args);
 }
 
 std::string Fixture::verify(const Loaded* forward, const Loaded* backward) {
@@ -217,7 +246,7 @@ std::string Fixture::verify(const Loaded* forward, const Loaded* backward) {
     if (pass == nullptr) continue;
     reserve(pass->plan);
     set_up(*pass);
-    poison(direction);
+    reset(direction);
     if (std::string wrong = run_and_compare(pass->plan, launch(*pass, 0), direction); !wrong.empty())
       return wrong;
   }

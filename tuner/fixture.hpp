@@ -30,11 +30,13 @@ struct FixtureOptions {
 class Fixture {
  public:
   /// The batches are equally long; the first is the one that is checked.
-  Fixture(Device& device, const Operation& operation, const Problem& problem,
-          const std::vector<IndexRows>& batches, const FixtureOptions& options = {});
+  Fixture(Device& device, const Problem& problem, const std::vector<IndexRows>& batches,
+          const FixtureOptions& options = {});
 
   Device& device() const { return device_; }
   bool has_saved_state() const { return saved_.bytes > 0; }
+  /// The bad values that the example names for its inputs other than the indices.
+  const std::vector<BadInput>& bad_inputs() const { return bad_inputs_; }
 
   /// Makes room for the plan's scratch memory. Launches made earlier are no longer valid.
   void reserve(const Plan& plan, bool has_saved = true);
@@ -45,21 +47,30 @@ class Fixture {
   /// Points the scratch regions into the workspace again, after a change to the rows or the saved state.
   void bind(const Plan& plan, Args& args) const;
 
-  /// Poisons outputs, saved state and scratch memory, runs the passes and compares with the reference.
-  /// Gives what is wrong, or nothing. Either pass may be null, but a saved state needs the forward pass.
+  /// Poisons outputs, saved state and scratch memory, restores what is updated in place, runs the passes and
+  /// compares with the reference. Gives what is wrong, or nothing. Either pass may be null, but a saved state
+  /// needs the forward pass.
   std::string verify(const Loaded* forward, const Loaded* backward);
 
   /// Runs one launch, with scratch memory poisoned, and compares that direction's outputs with `scale`
-  /// times the reference.
+  /// times the reference. A scale of 0 stands for an empty batch.
   std::string run_and_compare(const Plan& plan, const Launch& launch, Direction direction, float scale = 1);
 
-  void poison(Direction direction);
+  /// Gives a direction's outputs the content that they have before a launch.
+  void reset(Direction direction);
+  /// Undoes what launches have done to the tensors that are updated in place.
+  void restore();
+
+  /// A digest of the bits in a direction's outputs.
+  std::string digest_of(Direction direction);
 
  private:
   struct Output {
     std::string name;
     Direction direction;
     Comparison comparison;
+    bool grows_with_batch;
+    const void* initial;  ///< For a tensor that is updated in place, a copy of its memory before any launch.
   };
 
   /// Memory with guard words after it.
@@ -72,6 +83,9 @@ class Fixture {
   void set_up(const Loaded& loaded);
   void* keep(std::int64_t bytes);
   void* keep_copy(const HostTensor& tensor);
+  /// Gives the tensor in the problem's type, with `gap` elements of poison after each row.
+  HostTensor laid_out(const HostTensor& tensor, int gap) const;
+  void add_inputs(const Inputs& inputs, Args& args);
   void add_input(const HostTensor& tensor, Args& args);
   void add_output(const Expectation& expectation, Args& args);
   Guarded allocate_guarded(std::int64_t bytes);
@@ -88,8 +102,9 @@ class Fixture {
   std::int64_t max_bytes_, used_bytes_ = 0;
   std::vector<Buffer> buffers_;
   std::vector<std::pair<std::weak_ptr<void>, std::int64_t>> kept_;  ///< Plans' kept memory, with its bytes.
-  std::vector<Args> batches_;
+  std::vector<OwnedArgs> batches_;
   std::vector<Output> outputs_;
+  std::vector<BadInput> bad_inputs_;
   Guarded saved_, workspace_;
 };
 

@@ -10,11 +10,6 @@ namespace {
 constexpr double one_sided_99 = 2.33;
 constexpr int most_samples = 32;
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 /// The standard error of the median, as a fraction of it. A few samples say little about their own spread,
 /// so they are taken to be at least as noisy as a busy GPU.
 double relative_error(const Timing& timing) {
@@ -23,16 +18,6 @@ double relative_error(const Timing& timing) {
 }
 
 }  // namespace
-
-Timing summarise(std::span<const double> times_us) {
-  if (times_us.empty()) return {};
-  std::vector<double> values(times_us.begin(), times_us.end());
-  const double middle = median(values);
-  for (double& value : values) value = std::abs(value - middle);
-  constexpr double deviations_per_mad = 1.4826;
-  return {middle, middle > 0 ? deviations_per_mad * median(values) / middle : 0,
-          static_cast<int>(values.size())};
-}
 
 int samples_wanted(std::span<const double> times_us, double best_us) {
   const Timing timing = summarise(times_us);

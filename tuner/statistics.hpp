@@ -9,8 +9,6 @@
 
 namespace sparsesmith {
 
-Timing summarise(std::span<const double> times_us);
-
 /// How many more samples a candidate deserves; 0 once it is slower than `best_us` with 99% confidence, or
 /// its time is known to 1%, or it has had 32. `best_us` is infinite for the first candidate.
 int samples_wanted(std::span<const double> times_us, double best_us);

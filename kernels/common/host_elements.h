@@ -1,4 +1,4 @@
-// Runs of elements in the problem's type, for the CPU's kernels.
+// Ranges of elements in the problem's type, for the CPU's kernels.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@ namespace sparsesmith {
 
 static_assert(element::bfloat16 == static_cast<int>(DataType::bfloat16));
 
-inline void read_elements(const Problem& problem, const void* row, int first, int count, float* floats) {
+inline void read_elements(const ProblemBase& problem, const void* row, int first, int count, float* floats) {
   if (problem.dtype == DataType::float32) {
     std::copy_n(static_cast<const float*>(row) + first, count, floats);
   } else {
@@ -21,7 +21,7 @@ inline void read_elements(const Problem& problem, const void* row, int first, in
 
 /// Writes `value(i)` for each `i` below `count`.
 template <class Value>
-void write_elements(const Problem& problem, void* row, int first, int count, Value value) {
+void write_elements(const ProblemBase& problem, void* row, int first, int count, Value value) {
   if (problem.dtype == DataType::float32) {
     for (int i = 0; i < count; ++i) static_cast<float*>(row)[first + i] = value(i);
   } else {

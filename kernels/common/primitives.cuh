@@ -83,7 +83,7 @@ SPARSESMITH_DEVICE void add_unless(bool skip, Floats<V>& sum, const Floats<V>& t
 /// Hides how a lane's base address was formed. The compiler then keeps it in registers, and an inner loop
 /// reaches a row with one multiply-add instead of redoing the sum.
 template <class T>
-SPARSESMITH_DEVICE T settled(T value) {
+SPARSESMITH_DEVICE T kept_in_register(T value) {
 #ifdef __CUDA_ARCH__
   if constexpr (sizeof(T) == 8) {
     asm("" : "+l"(value));
@@ -109,7 +109,8 @@ class SharedPlace {
  public:
 #ifdef __CUDA_ARCH__
   SPARSESMITH_DEVICE explicit SharedPlace(unsigned offset)
-      : address_(settled(static_cast<unsigned>(__cvta_generic_to_shared(shared_memory())) + offset)) {}
+      : address_(
+            kept_in_register(static_cast<unsigned>(__cvta_generic_to_shared(shared_memory())) + offset)) {}
   SPARSESMITH_DEVICE void* operator+(unsigned bytes) const {
     return __cvta_shared_to_generic(address_ + bytes);
   }
@@ -265,8 +266,8 @@ SPARSESMITH_DEVICE void store_streaming(void* to, const Floats<V>& v) {
 
 /// An element of one of the caller's matrices, which have the type P::dtype.
 template <class P>
-SPARSESMITH_DEVICE char* element_at(const Args& args, int slot, unsigned row, int column) {
-  return args.row(slot, row) + column * element::bytes(P::dtype);
+SPARSESMITH_DEVICE char* element_at(const Tensor& matrix, unsigned row, int column) {
+  return matrix.row(row) + column * element::bytes(P::dtype);
 }
 
 /// One instruction from sm_90 on, and one for each float before.
@@ -289,7 +290,7 @@ SPARSESMITH_DEVICE void atomic_add(void* to, const Floats<V>& v) {
 }
 
 /// It has no fence: one anywhere in a kernel makes the compiler wait for the result of every atomic add.
-SPARSESMITH_DEVICE void report(const Args& args, FaultKind kind, long long value, unsigned limit) {
+SPARSESMITH_DEVICE void report(const Args& args, unsigned kind, long long value, unsigned limit) {
 #ifdef __CUDA_ARCH__
   const unsigned long long second_half = static_cast<unsigned long long>(kind) << 32 | limit;
   asm volatile("st.volatile.global.v2.b64 [%0], {%1, %2};" ::"l"(args.fault), "l"(value), "l"(second_half));

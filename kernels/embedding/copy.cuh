@@ -11,14 +11,21 @@ namespace sparsesmith {
 template <class P>
 struct LookedUpRows {
   static constexpr bool or_bias = false;
-  static SPARSESMITH_DEVICE unsigned count(const Args& args) { return args.rows; }
-  static SPARSESMITH_DEVICE auto rows(const Args& args, unsigned first) {
+  static SPARSESMITH_DEVICE unsigned count(const ArgsOf<P>& args) { return args.rows; }
+  static SPARSESMITH_DEVICE auto rows(const ArgsOf<P>& args, unsigned first) {
     return rows_of_entries<P, P::in_flight>(args, first, 1, args.rows, -1);
   }
 };
 
+/// Whether a pointer to a member of the arguments names one of the caller's matrices.
+template <class Member>
+constexpr bool is_callers = false;
+
+template <class Struct>
+constexpr bool is_callers<Tensor Struct::* const> = true;
+
 template <class P, class Pick>
-SPARSESMITH_DEVICE void copy_rows(const Args& args) {
+SPARSESMITH_DEVICE void copy_rows(const ArgsOf<P>& args) {
   using Slice = SliceOfLane<P>;
   const Slice slice;
   const unsigned first = slice.group * P::in_flight, count = Pick::count(args);
@@ -36,7 +43,7 @@ SPARSESMITH_DEVICE void copy_rows(const Args& args) {
       if (places.at[u] != no_row) {
         words[u][c] = Source<P>::read(args, places.at[u], slice.column(c));
       } else if (Pick::or_bias) {
-        words[u][c] = load_words<Slice::bytes>(args.get<char>(slot::bias) + slice.offset(c));
+        words[u][c] = load_words<Slice::bytes>(elements<char>(args.bias) + slice.offset(c));
       }
     }
   }
@@ -45,9 +52,9 @@ SPARSESMITH_DEVICE void copy_rows(const Args& args) {
 #pragma unroll
     for (int c = 0; c < P::chunks; ++c) {
       if (first + u >= count || !slice.has(c)) continue;
-      char* to = matrix_row<P, P::to>(args, first + u) + slice.offset(c);
+      char* to = matrix_row<P>(args.*P::to, first + u) + slice.offset(c);
       // Scratch memory is read again at once.
-      if constexpr (Slice::bytes >= 4 && P::to < max_slots) {
+      if constexpr (Slice::bytes >= 4 && is_callers<decltype(P::to)>) {
         store_streaming(to, widen<element::float32, Slice::bytes / 4>(words[u][c]));
       } else {
         write_words<Slice::bytes>(to, words[u][c]);

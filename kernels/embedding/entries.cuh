@@ -2,39 +2,34 @@
 // Whatever the indices and offsets hold, nothing here gives a row or a range out of bounds.
 #pragma once
 
-#include "kernels/common/indices.cuh"
-#include "kernels/common/runs.cuh"
-#include "kernels/embedding/slots.h"
+#include "kernels/common/index.cuh"
+#include "kernels/common/segments.cuh"
+#include "kernels/embedding/args.h"
 
 namespace sparsesmith {
 
 enum : int { no_pooling, sum_pooling, mean_pooling };
 
-template <class T>
-SPARSESMITH_DEVICE T* scratch_of(const Args& args, int scratch_region) {
-  return static_cast<T*>(args.scratch[scratch_region]);
+template <class P>
+SPARSESMITH_DEVICE char* matrix_row(const Tensor& matrix, unsigned row) {
+  return matrix.row(row);
 }
 
-/// `Matrix` is a slot, or max_slots plus a scratch region. One in scratch memory is contiguous, and P::width
-/// wide.
-template <class P, int Matrix>
-SPARSESMITH_DEVICE char* matrix_row(const Args& args, unsigned row) {
-  if constexpr (Matrix < max_slots) {
-    return args.row(Matrix, row);
-  } else {
-    return scratch_of<char>(args, Matrix - max_slots) + 1ULL * row * (P::width * element::bytes(P::dtype));
-  }
+/// A matrix in scratch memory is contiguous, and P::width wide.
+template <class P>
+SPARSESMITH_DEVICE char* matrix_row(const Scratch& matrix, unsigned row) {
+  return elements<char>(matrix) + 1ULL * row * (P::width * element::bytes(P::dtype));
 }
 
 template <class P>
-SPARSESMITH_DEVICE long long end_of_last_bag(const Args& args) {
-  const auto* last = args.get<Index<P>>(slot::last_offset);
+SPARSESMITH_DEVICE long long end_of_last_bag(const ArgsOf<P>& args) {
+  const auto* last = elements<Index<P>>(args.last_offset);
   return P::has_offsets && last != nullptr ? *last : args.entries;
 }
 
 /// The entries from this one on are in no bag.
 template <class P>
-SPARSESMITH_DEVICE unsigned entries_in_bags(const Args& args) {
+SPARSESMITH_DEVICE unsigned entries_in_bags(const ArgsOf<P>& args) {
   return static_cast<unsigned>(
       larger<long long>(0, smaller<long long>(end_of_last_bag<P>(args), args.entries)));
 }
@@ -45,9 +40,9 @@ struct Bag {
 
 /// Empty where its offsets are bad, which is reported.
 template <class P>
-SPARSESMITH_DEVICE Bag bag_at(const Args& args, unsigned row) {
+SPARSESMITH_DEVICE Bag bag_at(const ArgsOf<P>& args, unsigned row) {
   if constexpr (P::has_offsets) {
-    const auto* offsets = args.get<Index<P>>(slot::offsets) + row;
+    const auto* offsets = elements<Index<P>>(args.offsets) + row;
     const long long begin = offsets[0],
                     end = row + 1 < static_cast<unsigned>(args.rows) ? offsets[1] : end_of_last_bag<P>(args);
     const bool begins_well = begin >= 0 && begin <= (row == 0 ? 0 : args.entries);
@@ -62,13 +57,13 @@ SPARSESMITH_DEVICE Bag bag_at(const Args& args, unsigned row) {
 }
 
 template <class P>
-SPARSESMITH_DEVICE unsigned bag_of(const Args& args, unsigned entry) {
+SPARSESMITH_DEVICE unsigned bag_of(const ArgsOf<P>& args, unsigned entry) {
   if constexpr (P::pooling == no_pooling) {
     return entry;
   } else if constexpr (P::has_offsets) {
     unsigned bag = 0;
     for (unsigned left = args.rows; left > 1; left -= left / 2) {
-      if (args.get<Index<P>>(slot::offsets)[bag + left / 2] <= static_cast<Index<P>>(entry)) bag += left / 2;
+      if (elements<Index<P>>(args.offsets)[bag + left / 2] <= static_cast<Index<P>>(entry)) bag += left / 2;
     }
     return bag;
   } else {
@@ -79,21 +74,20 @@ SPARSESMITH_DEVICE unsigned bag_of(const Args& args, unsigned entry) {
 /// The table rows of `Count` entries that lie `step` apart, loaded together. An entry has `no_row` from `end`
 /// on, and for `skipped`, for a negative index outside bags, and for a bad index, which is reported.
 template <class P, int Count>
-SPARSESMITH_DEVICE Pack<unsigned, Count> rows_of_entries(const Args& args, unsigned first, unsigned step,
+SPARSESMITH_DEVICE Pack<unsigned, Count> rows_of_entries(const ArgsOf<P>& args, unsigned first, unsigned step,
                                                          unsigned end, int skipped) {
   Index<P> indices[Count];
 #pragma unroll
   for (unsigned i = 0; i < Count; ++i) {
     indices[i] = 0;
-    if (first + i * step < end)
-      indices[i] = load_once(args.get<Index<P>>(slot::indices) + (first + i * step));
+    if (first + i * step < end) indices[i] = load_once(elements<Index<P>>(args.indices) + (first + i * step));
   }
   Pack<unsigned, Count> rows;
 #pragma unroll
   for (unsigned i = 0; i < Count; ++i) {
     const bool is_row = is_table_row<P>(indices[i]);
     if (!is_row && (indices[i] >= 0 || P::pooling != no_pooling))
-      report(args, feature_fault, indices[i], P::inputs);
+      report(args, row_fault, indices[i], P::inputs);
     rows.at[i] = is_row && first + i * step < end && indices[i] != skipped ? static_cast<unsigned>(indices[i])
                                                                            : no_row;
   }
@@ -102,13 +96,13 @@ SPARSESMITH_DEVICE Pack<unsigned, Count> rows_of_entries(const Args& args, unsig
 
 /// Those that get a gradient.
 template <class P, int Count>
-SPARSESMITH_DEVICE Pack<unsigned, Count> trained_rows(const Args& args, unsigned first, unsigned step) {
+SPARSESMITH_DEVICE Pack<unsigned, Count> trained_rows(const ArgsOf<P>& args, unsigned first, unsigned step) {
   return rows_of_entries<P, Count>(args, first, step, entries_in_bags<P>(args), args.padding_index);
 }
 
 /// The grid checks the offsets for a backward pass, and works out each mean's factor.
 template <class P>
-SPARSESMITH_DEVICE void survey_bags(const Args& args) {
+SPARSESMITH_DEVICE void survey_bags(const ArgsOf<P>& args) {
   if constexpr (P::has_offsets || P::pooling == mean_pooling) {
     for (unsigned row = blockIdx.x * P::threads + threadIdx.x; row < static_cast<unsigned>(args.rows);
          row += gridDim.x * P::threads) {
@@ -116,8 +110,8 @@ SPARSESMITH_DEVICE void survey_bags(const Args& args) {
       if constexpr (P::pooling == mean_pooling) {
         unsigned count = bag.end - bag.begin;
         for (unsigned entry = bag.begin; args.padding_index >= 0 && entry < bag.end; ++entry)
-          count -= args.get<Index<P>>(slot::indices)[entry] == args.padding_index;
-        scratch_of<float>(args, region::bag_scales)[row] = 1.0F / static_cast<float>(larger(count, 1U));
+          count -= elements<Index<P>>(args.indices)[entry] == args.padding_index;
+        elements<float>(args.bag_scales)[row] = 1.0F / static_cast<float>(larger(count, 1U));
       }
     }
   }
@@ -125,9 +119,9 @@ SPARSESMITH_DEVICE void survey_bags(const Args& args) {
 
 /// What an entry's share of its bag's gradient is multiplied by, after `survey_bags`.
 template <class P>
-SPARSESMITH_DEVICE float scale_of_entry(const Args& args, unsigned entry, unsigned bag) {
-  if constexpr (P::pooling == mean_pooling) return scratch_of<float>(args, region::bag_scales)[bag];
-  return P::has_values ? args.get<float>(slot::values)[entry] : 1;
+SPARSESMITH_DEVICE float scale_of_entry(const ArgsOf<P>& args, unsigned entry, unsigned bag) {
+  if constexpr (P::pooling == mean_pooling) return elements<float>(args.bag_scales)[bag];
+  return P::has_values ? elements<float>(args.values)[entry] : 1;
 }
 
 /// A lane's part of a grid in which each group of P::lanes lanes covers one slice: P::chunks vectors a lane.

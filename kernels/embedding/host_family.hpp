@@ -6,19 +6,19 @@
 namespace sparsesmith {
 
 /// A CPU family whose steps are loops over rows, cut into tasks.
-class HostFamily : public Family {
+class HostFamily : public LookupFamily {
  public:
-  bool supports(const Target& target) const override { return target.device.kind == DeviceKind::cpu; }
-  int priority(const Target&) const override { return 10; }
-  Space space(const Target& target) const override;
-  Config guess(const Target& target) const override;
+  bool supports(const LookupTarget& target) const override { return target.device.kind == DeviceKind::cpu; }
+  int priority(const LookupTarget&) const override { return 10; }
+  Space space(const LookupTarget& target) const override;
+  Config guess(const LookupTarget& target) const override;
 };
 
 class HostPlan {
  public:
-  using Loop = std::function<void(const HostRows&, const Args&, std::int64_t first, std::int64_t last)>;
+  using Loop = std::function<void(const HostRows&, const LookupArgs&, std::int64_t first, std::int64_t last)>;
 
-  HostPlan(const Problem& problem, const Config& config, const SourceLayout& layout = {});
+  HostPlan(const LookupProblem& problem, const Config& config, const SourceLayout& layout = {});
 
   /// Over the numbers below `count`; with none, over the launch's rows.
   Step& add_loop(std::optional<std::int64_t> count, Loop loop);
@@ -28,7 +28,7 @@ class HostPlan {
   Plan plan;
 
  private:
-  const Problem& problem_;
+  const LookupProblem& problem_;
   const Config& config_;
   HostRows rows_;
 };

@@ -8,7 +8,7 @@
 
 #include "core/elements.h"
 #include "kernels/common/host_fault.h"
-#include "kernels/embedding/slots.h"
+#include "kernels/embedding/prepared_table/args.h"
 
 namespace sparsesmith {
 
@@ -16,21 +16,21 @@ struct HostRows {
   std::int64_t inputs, width;
   int dtype;
   bool wide_indices, pools, mean, has_offsets, has_values, sparse;
-  int table = slot::weight;
+  bool is_laid_out = false;  ///< Whether the table is the plan's own copy, in `saved`.
   std::int64_t plane_columns = 0;
   bool reordered = false, tiered = false;
 
-  std::int64_t integer(const Args& args, int slot, std::int64_t at) const {
-    return wide_indices ? args.get<std::int64_t>(slot)[at] : args.get<std::int32_t>(slot)[at];
+  std::int64_t integer(const Tensor& array, std::int64_t at) const {
+    return wide_indices ? elements<std::int64_t>(array)[at] : elements<std::int32_t>(array)[at];
   }
 
   /// Its entries; none if its offsets are bad.
-  std::pair<std::int64_t, std::int64_t> bag(const Args& args, std::int64_t row) const {
+  std::pair<std::int64_t, std::int64_t> bag(const LookupArgs& args, std::int64_t row) const {
     if (!has_offsets) return {row * (args.entries / args.rows), (row + 1) * (args.entries / args.rows)};
-    const std::int64_t begin = integer(args, slot::offsets, row);
-    const std::int64_t end = row + 1 < args.rows                       ? integer(args, slot::offsets, row + 1)
-                             : args.data[slot::last_offset] != nullptr ? integer(args, slot::last_offset, 0)
-                                                                       : args.entries;
+    const std::int64_t begin = integer(args.offsets, row);
+    const std::int64_t end = row + 1 < args.rows                ? integer(args.offsets, row + 1)
+                             : args.last_offset.data != nullptr ? integer(args.last_offset, 0)
+                                                                : args.entries;
     const bool begins_well = begin >= 0 && begin <= (row == 0 ? 0 : args.entries);
     if (begins_well && end >= begin && end <= args.entries) return {begin, end};
     report_on_host(args, offset_fault, begins_well ? end : begin, args.entries);
@@ -38,60 +38,66 @@ struct HostRows {
   }
 
   /// -1 where there is none, or it is `skipped`.
-  std::int64_t row_of(const Args& args, std::int64_t entry, std::int64_t skipped) const {
-    const std::int64_t index = integer(args, slot::indices, entry);
+  std::int64_t row_of(const LookupArgs& args, std::int64_t entry, std::int64_t skipped) const {
+    const std::int64_t index = integer(args.indices, entry);
     if (index >= 0 && index < inputs) return index == skipped ? -1 : index;
-    if (index >= 0 || pools) report_on_host(args, feature_fault, index, inputs);
+    if (index >= 0 || pools) report_on_host(args, row_fault, index, inputs);
     return -1;
   }
 
   /// Calls `visit(entry, table_row, value)` for each entry of a bag that counts. Gives the factor of its sum.
   template <class Visit>
-  float for_each_entry(const Args& args, std::int64_t row, Visit visit) const {
+  float for_each_entry(const LookupArgs& args, std::int64_t row, Visit visit) const {
     const auto [begin, end] = bag(args, row);
     int count = 0;
     for (std::int64_t entry = begin; entry < end; ++entry) {
       const std::int64_t table_row = row_of(args, entry, args.padding_index);
       if (table_row < 0) continue;
-      visit(entry, table_row, has_values ? args.get<float>(slot::values)[entry] : 1.0F);
+      visit(entry, table_row, has_values ? elements<float>(args.values)[entry] : 1.0F);
       ++count;
     }
     return mean ? 1.0F / static_cast<float>(std::max(count, 1)) : 1.0F;
   }
 
-  unsigned place_of(const Args& args, std::int64_t row) const {
-    const auto* places = args.get<unsigned>(slot::row_places);
-    if (tiered && places == nullptr) return static_cast<unsigned>(row) | cold_place;
-    return reordered || tiered ? places[row] : static_cast<unsigned>(row);
+  /// Only a reordered or tiered table may ask for these.
+  static const PreparedTableArgs& served(const LookupArgs& args) {
+    return static_cast<const PreparedTableArgs&>(args);
+  }
+
+  unsigned place_of(const LookupArgs& args, std::int64_t row) const {
+    if (!reordered && !tiered) return static_cast<unsigned>(row);
+    const auto* places = elements<unsigned>(served(args).row_places);
+    return places == nullptr ? static_cast<unsigned>(row) | cold_place : places[row];
   }
 
   /// Calls `visit(elements, first_column, count)` for each part of a table row that lies in one piece.
   template <class Visit>
-  void for_each_piece(const Args& args, std::int64_t row, Visit visit) const {
+  void for_each_piece(const LookupArgs& args, std::int64_t row, Visit visit) const {
     const unsigned place = place_of(args, row);
-    if (!tiered && plane_columns == 0) return visit(args.row(table, place), 0, width);
+    const Tensor& table = is_laid_out ? args.saved : args.weight;
+    if (!tiered && plane_columns == 0) return visit(table.row(place), 0, width);
     const std::int64_t columns = tiered ? width : plane_columns, pitch = columns * element::bytes(dtype);
-    char* elements =
-        args.get<char>(place >= cold_place ? slot::cold_rows : table) + (place & ~cold_place) * pitch;
+    char* start =
+        elements<char>(place >= cold_place ? served(args).cold_rows : table) + (place & ~cold_place) * pitch;
     for (std::int64_t first = 0; first < width; first += columns)
-      visit(elements + first / columns * inputs * pitch, first, std::min(columns, width - first));
+      visit(start + first / columns * inputs * pitch, first, std::min(columns, width - first));
   }
 
-  void add(float* sums, const void* elements, std::int64_t count, float factor) const {
+  void add(float* sums, const void* terms, std::int64_t count, float factor) const {
     if (dtype == element::float32) {
-      for (std::int64_t c = 0; c < count; ++c) sums[c] += factor * static_cast<const float*>(elements)[c];
+      for (std::int64_t c = 0; c < count; ++c) sums[c] += factor * static_cast<const float*>(terms)[c];
     } else {
-      for (std::int64_t c = 0; c < count; ++c) sums[c] += factor * element::read(dtype, elements, c);
+      for (std::int64_t c = 0; c < count; ++c) sums[c] += factor * element::read(dtype, terms, c);
     }
   }
 
-  float dot(const float* floats, const void* elements) const {
+  float dot(const float* floats, const void* terms) const {
     float sum = 0;
     if (dtype == element::float32) {
 #pragma omp simd reduction(+ : sum)
-      for (std::int64_t c = 0; c < width; ++c) sum += floats[c] * static_cast<const float*>(elements)[c];
+      for (std::int64_t c = 0; c < width; ++c) sum += floats[c] * static_cast<const float*>(terms)[c];
     } else {
-      for (std::int64_t c = 0; c < width; ++c) sum += floats[c] * element::read(dtype, elements, c);
+      for (std::int64_t c = 0; c < width; ++c) sum += floats[c] * element::read(dtype, terms, c);
     }
     return sum;
   }
@@ -102,11 +108,11 @@ struct HostRows {
       element::write(dtype, to, static_cast<long long>(c), factor * std::exchange(sums[c], 0.0F));
   }
 
-  void look_up(const Args& args, std::int64_t first, std::int64_t last) const {
+  void look_up(const LookupArgs& args, std::int64_t first, std::int64_t last) const {
     const std::int64_t bytes = element::bytes(dtype);
     std::vector<float> sums(static_cast<std::size_t>(pools ? width : 0));
     for (std::int64_t row = first; row < last; ++row) {
-      char* out = args.row(slot::out, static_cast<unsigned>(row));
+      char* out = args.out.row(static_cast<unsigned>(row));
       if (pools) {
         const float factor =
             for_each_entry(args, row, [&](std::int64_t, std::int64_t table_row, float value) {
@@ -129,11 +135,11 @@ struct HostRows {
 /// The entries grouped by table row, in their own order, in scratch memory.
 struct HostSort {
   const HostRows& rows;
-  const Args& args;
-  unsigned* ends = static_cast<unsigned*>(args.scratch[region::counters]);  ///< Of each table row's run.
-  unsigned* places = static_cast<unsigned*>(args.scratch[region::places]);
-  unsigned* bags = static_cast<unsigned*>(args.scratch[region::rows]);
-  float* factors = static_cast<float*>(args.scratch[region::keys]);
+  const LookupArgs& args;
+  unsigned* ends = elements<unsigned>(args.counters);  ///< Of each table row's segment.
+  unsigned* places = elements<unsigned>(args.distinct_places);
+  unsigned* bags = elements<unsigned>(args.entry_rows);
+  float* factors = elements<float>(args.entry_keys);
 
   unsigned begin(std::int64_t row) const { return row == 0 ? 0 : ends[row - 1]; }
   bool has(std::int64_t row) const { return ends[row] > begin(row); }
@@ -157,11 +163,11 @@ struct HostSort {
     unsigned start = 0, distinct = 0;
     for (std::int64_t row = 0; row < rows.inputs; ++row) {
       places[row] = distinct;
-      if (ends[row] > 0 && lists_rows) args.get<std::int64_t>(slot::grad_rows)[distinct] = row;
+      if (ends[row] > 0 && lists_rows) elements<std::int64_t>(args.grad_rows)[distinct] = row;
       distinct += ends[row] > 0 ? 1 : 0;
       start += std::exchange(ends[row], start);
     }
-    if (lists_rows) *args.get<std::int64_t>(slot::grad_row_count) = distinct;
+    if (lists_rows) *elements<std::int64_t>(args.grad_row_count) = distinct;
     for_each_bag([&](std::int64_t bag) {
       const float factor =
           rows.mean ? rows.for_each_entry(args, bag, [](std::int64_t, std::int64_t, float) {}) : 1;
@@ -175,7 +181,7 @@ struct HostSort {
   /// Adds the output gradients of one table row's entries.
   void gather_gradient(std::int64_t row, float* sums, std::int64_t columns) const {
     for (unsigned at = begin(row); at < ends[row]; ++at)
-      rows.add(sums, args.row(slot::grad_out, bags[at]), columns, factors[at]);
+      rows.add(sums, args.grad_out.row(bags[at]), columns, factors[at]);
   }
 
   /// Writes the gradients of these table rows, which `sum(row, sums)` gives for those in use.
@@ -185,10 +191,10 @@ struct HostSort {
     for (std::int64_t row = first; row < last; ++row) {
       if (has(row)) {
         sum(row, sums.data());
-        rows.flush(sums, args.row(slot::grad_weight, rows.sparse ? places[row] : static_cast<unsigned>(row)));
+        rows.flush(sums, args.grad_weight.row(rows.sparse ? places[row] : static_cast<unsigned>(row)));
       } else if (!rows.sparse) {
-        std::fill_n(args.row(slot::grad_weight, static_cast<unsigned>(row)),
-                    rows.width * element::bytes(rows.dtype), 0);
+        std::fill_n(args.grad_weight.row(static_cast<unsigned>(row)), rows.width * element::bytes(rows.dtype),
+                    0);
       }
     }
   }

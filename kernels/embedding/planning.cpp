@@ -4,22 +4,23 @@
 
 namespace sparsesmith {
 
-Extent per_entries(const Problem& problem, std::int64_t each, std::int64_t entries) {
+Extent per_entries(const LookupProblem& problem, std::int64_t each, std::int64_t entries) {
   return {0, each * ceil_div(problem.max_active, entries), ceil_div(entries, problem.max_active)};
 }
 
-Kernel embedding_kernel(const Problem& problem, std::string name, std::string header, int threads,
+Kernel embedding_kernel(const LookupProblem& problem, std::string name, std::string header, int threads,
                         const Constants& more) {
-  const Constants shape{{"pooling", static_cast<int>(problem.embedding.pooling)},
-                        {"has_offsets", problem.embedding.offsets},
+  const Constants shape{{"pooling", static_cast<int>(problem.pooling)},
+                        {"has_offsets", problem.offsets},
                         {"alignment", problem.alignment}};
-  Kernel kernel = make_kernel(problem, std::move(name), std::move(header), threads, shape + more);
-  if (problem.direction == Direction::backward && problem.embedding.pooling == Pooling::mean)
+  Kernel kernel = make_kernel(problem, std::move(name), std::move(header), threads,
+                              table_constants(problem) + shape + more);
+  if (problem.direction == Direction::backward && problem.pooling == Pooling::mean)
     set_constant(kernel, "has_values", 1);
   return kernel;
 }
 
-Space row_space(const Problem& problem, int widest_vector) {
+Space row_space(const LookupProblem& problem, int widest_vector) {
   Space space;
   add_slice_choices(space, widest_vector, problem.width);
   space.numbers("in_flight", {1, 2, 4, 8, 16});
@@ -31,11 +32,11 @@ Space row_space(const Problem& problem, int widest_vector) {
   return space;
 }
 
-Space row_space(const Problem& problem) {
+Space row_space(const LookupProblem& problem) {
   return row_space(problem, problem.alignment / problem.element_bytes());
 }
 
-Config row_guess(std::string family, const Problem& problem) {
+Config row_guess(std::string family, const LookupProblem& problem) {
   const int vector = problem.alignment / problem.element_bytes();
   Config config = slice_guess(std::move(family), vector, problem.width, 32 * vector, 32);
   return config.set("in_flight", std::min(4, config.number("lanes")))
@@ -43,8 +44,8 @@ Config row_guess(std::string family, const Problem& problem) {
       .set("order", "rows");
 }
 
-Step row_step(const Problem& problem, const Config& config, std::string name, std::string header, int entries,
-              const Constants& more) {
+Step row_step(const LookupProblem& problem, const Config& config, std::string name, std::string header,
+              int entries, const Constants& more) {
   const int threads = config.number("threads"), lanes = config.number("lanes"),
             vector_bytes = config.number("vector") * problem.element_bytes();
   const std::int64_t groups = threads / lanes, slices = ceil_div(problem.width, slice_columns(config));
@@ -61,27 +62,29 @@ Step row_step(const Problem& problem, const Config& config, std::string name, st
 
 void SourceLayout::apply(Kernel& kernel) const {
   kernel.constants =
-      kernel.constants + Constants{{"from", matrix}, {"reordered", reordered}, {"tiered", tiered}};
-  set_constant(kernel, "plane_columns", plane_columns);
+      kernel.constants +
+      Constants{{"plane_columns", plane_columns}, {"reordered", reordered}, {"tiered", tiered}};
+  kernel.members.emplace_back("from", matrix.name());
 }
 
-Step copy_step(const Problem& problem, const Config& config, const SourceLayout& from, int to) {
-  Step step = row_step(problem, config, "copy_rows", "kernels/embedding/copy.cuh", config.number("in_flight"),
-                       {{"to", to}});
-  step.kernel.end = "LookedUpRows";
+Step copy_step(const LookupProblem& problem, const Config& config, const SourceLayout& from, MatrixField to) {
+  Step step =
+      row_step(problem, config, "copy_rows", "kernels/embedding/copy.cuh", config.number("in_flight"), {});
+  step.kernel.members.emplace_back("to", to.name());
+  step.kernel.policy = "LookedUpRows";
   from.apply(step.kernel);
   return step;
 }
 
-Step lookup_step(const Problem& problem, const Config& config, const SourceLayout& from) {
-  if (problem.embedding.pooling == Pooling::none) return copy_step(problem, config, from, slot::out);
+Step lookup_step(const LookupProblem& problem, const Config& config, const SourceLayout& from) {
+  if (problem.pooling == Pooling::none) return copy_step(problem, config, from, ARGS_FIELD(LookupArgs, out));
   Step step = row_step(problem, config, "pool_bags", "kernels/embedding/pool.cuh", 0, {});
   from.apply(step.kernel);
   return step;
 }
 
-void add_values_gradient(Plan& plan, const Problem& problem) {
-  if (!problem.embedding.values_gradient) return;
+void add_values_gradient(Plan& plan, const LookupProblem& problem) {
+  if (!problem.values_gradient) return;
   constexpr int threads = 256, each = 4;
   const int lanes = std::min(32, covering_power_of_two(row_bytes(problem) / problem.alignment));
   plan.steps.push_back({embedding_kernel(problem, "values_gradient", "kernels/embedding/values_gradient.cuh",

@@ -2,42 +2,43 @@
 #pragma once
 
 #include "kernels/common/planning.hpp"
-#include "kernels/embedding/slots.h"
+#include "kernels/embedding/args.h"
+#include "kernels/embedding/problem.hpp"
 
 namespace sparsesmith {
 
-inline bool is_plain_lookup(Op op) {
-  return op == Op::embedding || op == Op::embedding_bag;
+inline bool is_plain_lookup(const Operation& operation) {
+  return &operation == &embedding_operation() || &operation == &embedding_bag_operation();
 }
 
 /// The most that a batch of this problem has.
-inline std::int64_t most_entries(const Problem& problem) {
+inline std::int64_t most_entries(const LookupProblem& problem) {
   return problem.most_rows() * problem.max_active;
 }
 
-inline std::int64_t row_bytes(const Problem& problem) {
+inline std::int64_t row_bytes(const LookupProblem& problem) {
   return problem.width * problem.element_bytes();
 }
 
 /// `each` for every started group of `entries` entries, a power of two.
-Extent per_entries(const Problem& problem, std::int64_t each, std::int64_t entries);
+Extent per_entries(const LookupProblem& problem, std::int64_t each, std::int64_t entries);
 
 /// As `make_kernel`, with the constants of entries.cuh. Going backward, a mean's factors count as values.
-Kernel embedding_kernel(const Problem& problem, std::string name, std::string header, int threads,
+Kernel embedding_kernel(const LookupProblem& problem, std::string name, std::string header, int threads,
                         const Constants& more = {});
 
 /// The slice parameters and `in_flight`, for a group of lanes that moves a slice of rows.
-Space row_space(const Problem& problem, int widest_vector);
-Space row_space(const Problem& problem);
-Config row_guess(std::string family, const Problem& problem);
+Space row_space(const LookupProblem& problem, int widest_vector);
+Space row_space(const LookupProblem& problem);
+Config row_guess(std::string family, const LookupProblem& problem);
 
 /// A kernel with a config of `row_space`, whose groups each take `entries` entries; with 0, one output row.
-Step row_step(const Problem& problem, const Config& config, std::string name, std::string header, int entries,
-              const Constants& more);
+Step row_step(const LookupProblem& problem, const Config& config, std::string name, std::string header,
+              int entries, const Constants& more);
 
 /// Where Source finds the rows.
 struct SourceLayout {
-  int matrix = slot::weight;
+  MatrixField matrix = ARGS_FIELD(LookupArgs, weight);
   std::int64_t plane_columns = 0;
   bool reordered = false, tiered = false;
 
@@ -45,12 +46,12 @@ struct SourceLayout {
 };
 
 /// `copy_rows` for the looked-up rows.
-Step copy_step(const Problem& problem, const Config& config, const SourceLayout& from, int to);
+Step copy_step(const LookupProblem& problem, const Config& config, const SourceLayout& from, MatrixField to);
 
 /// The forward pass of `embedding` or `embedding-bag`.
-Step lookup_step(const Problem& problem, const Config& config, const SourceLayout& from);
+Step lookup_step(const LookupProblem& problem, const Config& config, const SourceLayout& from);
 
 /// Adds the step for the gradient of per-sample weights, if the problem wants it.
-void add_values_gradient(Plan& plan, const Problem& problem);
+void add_values_gradient(Plan& plan, const LookupProblem& problem);
 
 }  // namespace sparsesmith

@@ -9,7 +9,7 @@
 namespace sparsesmith {
 
 template <class P>
-SPARSESMITH_DEVICE void pool_bags(const Args& args) {
+SPARSESMITH_DEVICE void pool_bags(const ArgsOf<P>& args) {
   using Slice = SliceOfLane<P>;
   constexpr int V = P::vector;
   const Slice slice;
@@ -21,7 +21,7 @@ SPARSESMITH_DEVICE void pool_bags(const Args& args) {
   const auto fetch = [&](unsigned entry) {
     next =
         Source<P>::place_of(args, rows_of_entries<P, 1>(args, entry, 1, bag.end, args.padding_index).at[0]);
-    if constexpr (P::has_values) next_value = next == no_row ? 0 : args.get<float>(slot::values)[entry];
+    if constexpr (P::has_values) next_value = next == no_row ? 0 : elements<float>(args.values)[entry];
   };
   fetch(bag.begin + lane);
   Floats<V> sums[P::chunks] = {};
@@ -56,7 +56,7 @@ SPARSESMITH_DEVICE void pool_bags(const Args& args) {
   for (int c = 0; c < P::chunks; ++c) {
     if constexpr (P::pooling == mean_pooling) scale(sums[c], 1.0F / static_cast<float>(larger(taken, 1U)));
     if (is_bag && slice.has(c))
-      store_streaming<P::dtype>(args.row(slot::out, slice.group) + slice.offset(c), sums[c]);
+      store_streaming<P::dtype>(args.out.row(slice.group) + slice.offset(c), sums[c]);
   }
 }
 

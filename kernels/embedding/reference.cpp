@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "core/parallel.hpp"
-#include "kernels/embedding/slots.h"
+#include "kernels/embedding/embedding_bag/args.h"
 
 namespace sparsesmith {
 namespace {
@@ -16,10 +16,10 @@ auto& at(T& items, std::int64_t index) {
 }
 
 /// Compared as pairs of floats with no tolerance, which for these small numbers is equality of their bits.
-Expectation exact_integers(std::string name, int slot, std::span<const std::int64_t> numbers,
+Expectation exact_integers(std::string name, Field<Tensor> field, std::span<const std::int64_t> numbers,
                            std::int64_t capacity) {
   Expectation output =
-      make_expectation(std::move(name), Direction::backward, slot, std::ssize(numbers), 2, false);
+      make_expectation(std::move(name), Direction::backward, field, std::ssize(numbers), 2, false);
   output.value.typed = false;
   output.capacity = capacity;
   if (!numbers.empty()) std::memcpy(output.value.row(0), numbers.data(), numbers.size_bytes());
@@ -28,23 +28,23 @@ Expectation exact_integers(std::string name, int slot, std::span<const std::int6
 
 }  // namespace
 
-Lookups::Lookups(const Problem& problem, const IndexRows& rows)
-    : padding_index(problem.op == Op::embedding_linear ? -1 : static_cast<int>(problem.inputs / 2)) {
+Lookups::Lookups(const LookupProblem& problem, const IndexRows& rows)
+    : padding_index(problem.outputs > 0 ? -1 : static_cast<int>(problem.inputs / 2)) {
   const std::int64_t room = rows.rows() * problem.max_active;
-  std::int64_t length = problem.embedding.pooling == Pooling::none ? 1 : 0;
+  std::int64_t length = problem.pooling == Pooling::none ? 1 : 0;
   for (std::int64_t r = 0; r < rows.rows(); ++r)
     length = std::max(length, std::min(std::ssize(rows.row(r)), problem.max_active));
   for (std::int64_t r = 0; r < rows.rows(); ++r) {
     const auto row = rows.row(r);
-    const std::int64_t most = problem.embedding.offsets ? room - std::ssize(indices) : length;
+    const std::int64_t most = problem.offsets ? room - std::ssize(indices) : length;
     indices.insert(indices.end(), row.begin(), row.begin() + std::min(std::ssize(row), most));
-    if (!problem.embedding.offsets)
+    if (!problem.offsets)
       indices.resize(static_cast<std::size_t>((r + 1) * length),
-                     problem.embedding.pooling == Pooling::none ? -1 - r % 3 : padding_index);
+                     problem.pooling == Pooling::none ? -1 - r % 3 : padding_index);
     starts.push_back(std::ssize(indices));
   }
   // An odd batch ends with a last offset, and with entries that no bag has.
-  if (problem.embedding.offsets && rows.rows() % 2 == 1)
+  if (problem.offsets && rows.rows() % 2 == 1)
     indices.resize(static_cast<std::size_t>(std::min(room, starts.back() + 3)), 0);
 }
 
@@ -55,13 +55,13 @@ void ExactRow::add(const float* row, Exact factor) {
   }
 }
 
-LookupReference::LookupReference(const Problem& problem, const IndexRows& rows, std::uint64_t seed,
+LookupReference::LookupReference(const LookupProblem& problem, const IndexRows& rows, std::uint64_t seed,
                                  double grid)
     : problem_(problem),
       rows_(rows.rows()),
       lookups_(problem, rows),
-      weight_(slot::weight, problem.inputs, problem.width),
-      values_(slot::values, problem.values ? rows_ : 0, problem.max_active),
+      weight_(ARGS_FIELD(LookupArgs, weight), problem.inputs, problem.width),
+      values_(ARGS_FIELD(LookupArgs, values), problem.values ? rows_ : 0, problem.max_active),
       bag_sizes_(static_cast<std::size_t>(rows_)) {
   weight_.strided = true;
   fill_as(problem.dtype, weight_, seed, 1, grid);
@@ -83,11 +83,11 @@ LookupReference::LookupReference(const Problem& problem, const IndexRows& rows, 
     most_repeats = std::max(most_repeats, repeats);
     if (!same_row) {
       distinct_.push_back(row);
-      run_starts_.push_back(std::ssize(sorted_));
+      segment_starts_.push_back(std::ssize(sorted_));
     }
     sorted_.push_back(entry);
   }
-  run_starts_.push_back(std::ssize(sorted_));
+  segment_starts_.push_back(std::ssize(sorted_));
   relative_ = relative_tolerance(most_repeats);
 }
 
@@ -96,19 +96,18 @@ bool LookupReference::counts(std::int64_t entry) const {
 }
 
 double LookupReference::scale_of(std::int64_t entry) const {
-  if (problem_.embedding.pooling == Pooling::mean)
-    return 1 / static_cast<double>(at(bag_sizes_, at(bags_, entry)));
+  if (problem_.pooling == Pooling::mean) return 1 / static_cast<double>(at(bag_sizes_, at(bags_, entry)));
   return problem_.values ? values_.row(0)[entry] : 1.0;
 }
 
 std::span<const std::int64_t> LookupReference::entries_of(std::int64_t place) const {
-  return {sorted_.begin() + at(run_starts_, place), sorted_.begin() + at(run_starts_, place + 1)};
+  return {sorted_.begin() + at(segment_starts_, place), sorted_.begin() + at(segment_starts_, place + 1)};
 }
 
 Example LookupReference::begin_example() const {
   Example example;
-  example.padding_index = lookups_.padding_index;
-  if (problem_.values) example.inputs.push_back(values_);
+  example.inputs.set(ARGS_FIELD(LookupArgs, padding_index), lookups_.padding_index);
+  if (problem_.values) example.inputs.tensors.push_back(values_);
   return example;
 }
 
@@ -118,9 +117,10 @@ void LookupReference::expect(const Expectation& output, std::int64_t row, const 
 }
 
 Expectation LookupReference::pooled() const {
-  const Expectation out = make_expectation("out", Direction::forward, slot::out, rows_, problem_.width, true);
+  const Expectation out =
+      make_expectation("out", Direction::forward, ARGS_FIELD(LookupArgs, out), rows_, problem_.width, true);
   parallel_for(rows_, usable_cores(), [&](std::int64_t bag) {
-    if (problem_.embedding.pooling == Pooling::none) {
+    if (problem_.pooling == Pooling::none) {
       // A plain lookup is a copy, of the padding row too.
       if (const std::int64_t row = at(lookups_.indices, bag); row >= 0)
         std::copy_n(weight_.row(row), problem_.width, out.value.row(bag));
@@ -144,10 +144,12 @@ ExactRow LookupReference::gathered_gradient(const HostTensor& grad_out, std::int
 }
 
 Expectation LookupReference::values_gradient(const HostTensor& grad_out) const {
-  Expectation output = make_expectation("grad_per_sample_weights", Direction::backward, slot::grad_values,
-                                        std::ssize(lookups_.indices), 1, false);
+  Expectation output =
+      make_expectation("grad_per_sample_weights", Direction::backward,
+                       ARGS_FIELD(EmbeddingBagArgs, grad_values), std::ssize(lookups_.indices), 1, false);
   output.value.typed = false;
   output.capacity = rows_ * problem_.max_active;
+  output.grows_with_batch = true;
   parallel_for(std::ssize(distinct_), usable_cores(), [&](std::int64_t place) {
     for (const std::int64_t entry : entries_of(place)) {
       Exact sum;
@@ -162,22 +164,25 @@ Expectation LookupReference::values_gradient(const HostTensor& grad_out) const {
 }
 
 void LookupReference::add_gradient(Example& example) {
-  if (problem_.embedding.gradient == TableGradient::none) return;
-  const bool sparse = problem_.embedding.gradient == TableGradient::sparse;
+  if (problem_.gradient == TableGradient::none) return;
+  const bool sparse = problem_.gradient == TableGradient::sparse;
   const std::int64_t count = std::ssize(distinct_);
-  grad_weight_ = make_expectation("grad_weight", Direction::backward, slot::grad_weight,
+  grad_weight_ = make_expectation("grad_weight", Direction::backward, ARGS_FIELD(LookupArgs, grad_weight),
                                   sparse ? count : problem_.inputs, problem_.width, true);
   grad_weight_->capacity = std::min(problem_.inputs, rows_ * problem_.max_active);
+  grad_weight_->grows_with_batch = sparse;
   example.outputs.push_back(*grad_weight_);
   if (!sparse) return;
-  example.outputs.push_back(exact_integers("grad_rows", slot::grad_rows, distinct_, grad_weight_->capacity));
-  example.outputs.push_back(exact_integers("grad_row_count", slot::grad_row_count, {&count, 1}, 1));
+  example.outputs.push_back(
+      exact_integers("grad_rows", ARGS_FIELD(LookupArgs, grad_rows), distinct_, grad_weight_->capacity));
+  example.outputs.back().grows_with_batch = true;
+  example.outputs.push_back(
+      exact_integers("grad_row_count", ARGS_FIELD(LookupArgs, grad_row_count), {&count, 1}, 1));
 }
 
 void LookupReference::expect_gradient(std::int64_t place, const ExactRow& sums) const {
   if (grad_weight_)
-    expect(*grad_weight_, problem_.embedding.gradient == TableGradient::sparse ? place : at(distinct_, place),
-           sums);
+    expect(*grad_weight_, problem_.gradient == TableGradient::sparse ? place : at(distinct_, place), sums);
 }
 
 }  // namespace sparsesmith

@@ -4,12 +4,13 @@
 #include <span>
 
 #include "kernels/common/reference.hpp"
+#include "kernels/embedding/problem.hpp"
 
 namespace sparsesmith {
 
 /// A batch as a caller would pass it. Bags of a fixed length are filled up with the padding row.
 struct Lookups {
-  Lookups(const Problem& problem, const IndexRows& rows);
+  Lookups(const LookupProblem& problem, const IndexRows& rows);
 
   int padding_index;
   std::vector<std::int64_t> indices;
@@ -34,7 +35,7 @@ class ExactRow {
 class LookupReference {
  public:
   /// The table's weights are multiples of `grid`, unless that is 0.
-  LookupReference(const Problem& problem, const IndexRows& rows, std::uint64_t seed, double grid = 0);
+  LookupReference(const LookupProblem& problem, const IndexRows& rows, std::uint64_t seed, double grid = 0);
 
   const HostTensor& weight() const { return weight_; }
   const Lookups& lookups() const { return lookups_; }
@@ -60,11 +61,11 @@ class LookupReference {
   bool counts(std::int64_t entry) const;
   double scale_of(std::int64_t entry) const;
 
-  Problem problem_;
+  LookupProblem problem_;
   std::int64_t rows_;
   Lookups lookups_;
   HostTensor weight_, values_;
-  std::vector<std::int64_t> bags_, bag_sizes_, sorted_, run_starts_, distinct_;
+  std::vector<std::int64_t> bags_, bag_sizes_, sorted_, segment_starts_, distinct_;
   std::optional<Expectation> grad_weight_;
   double relative_ = 0;
 };

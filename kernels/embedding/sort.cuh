@@ -1,8 +1,8 @@
 // A counting sort of the entries by table row, with one round of atomics, few of them global.
 //
-// The sorted entries are then cut into shares of P::share. A run that lies within one share is summed by one
-// group and stored. A run that a cut splits is added up atomically: in its own row of P::to or, where that is
-// not float32, in a row of scratch memory that is numbered after the share in which it begins.
+// The sorted entries are then cut into shares of P::share. A segment that lies within one share is summed by
+// one group and stored. A segment that a cut splits is added up atomically: in its own row of P::to or, where
+// that is not float32, in a row of scratch memory that is numbered after the share in which it begins.
 //
 // With P::compact, the distinct rows are numbered in rising order, and those numbers are the rows of P::to.
 #pragma once
@@ -11,17 +11,17 @@
 
 namespace sparsesmith {
 
-/// Marks the start of a split run, and the keys of its entries.
-constexpr unsigned split_run = 1U << 31;
+/// Marks the start of a split segment, and the keys of its entries.
+constexpr unsigned split_segment = 1U << 31;
 
 template <class P>
 struct RowSort {
   static constexpr bool sums_apart = P::share > 0 && P::dtype != element::float32;
   static constexpr unsigned counter_vectors = groups_of(P::inputs, 4);
 
-  const Args& args;
+  const ArgsOf<P>& args;
 
-  SPARSESMITH_DEVICE unsigned* header() const { return scratch_of<unsigned>(args, region::counters); }
+  SPARSESMITH_DEVICE unsigned* header() const { return elements<unsigned>(args.counters); }
   SPARSESMITH_DEVICE unsigned& distinct_rows() const { return header()[0]; }
   SPARSESMITH_DEVICE unsigned& sorted_entries() const { return header()[1]; }
   /// For each table row: first its entries, and then where they start, or `no_row` if it has none.
@@ -30,7 +30,7 @@ struct RowSort {
   SPARSESMITH_DEVICE unsigned* span_totals() const { return counters() + 4ULL * counter_vectors; }
   SPARSESMITH_DEVICE unsigned shares() const { return groups_of(args.entries, larger(1, P::share)); }
   SPARSESMITH_DEVICE float* split_sums(unsigned share) const {
-    return scratch_of<float>(args, region::split_sums) + 1ULL * share * P::width;
+    return elements<float>(args.split_sums) + 1ULL * share * P::width;
   }
 
   /// Calls `visit(first_row, counts)` with four counts in each thread, until the block's span is through.
@@ -58,7 +58,7 @@ SPARSESMITH_DEVICE void zero_row(void* row) {
 /// The grid's warps zero those of the rows [P::clear_from, P::clear_to) that no entry names. The stores wait
 /// for nothing, so they keep device memory busy while the rest of the kernel waits on L2.
 template <class P>
-SPARSESMITH_DEVICE void clear_untouched(const Args& args) {
+SPARSESMITH_DEVICE void clear_untouched(const ArgsOf<P>& args) {
   if constexpr (P::clear_from < P::clear_to) {
     constexpr int bytes = P::width * element::bytes(P::dtype);
     constexpr int lanes = smaller(32, power_of_two_from(bytes / P::alignment));
@@ -72,20 +72,20 @@ SPARSESMITH_DEVICE void clear_untouched(const Args& args) {
       const unsigned untouched = __ballot_sync(
           whole_warp, first + lane < end && RowSort<P>{args}.counters()[first + lane] == no_row);
       for (unsigned i = lane / lanes; i < smaller(32U, end - first); i += 32 / lanes) {
-        if ((untouched >> i & 1) != 0) zero_row<P, bytes, lanes>(matrix_row<P, P::to>(args, first + i));
+        if ((untouched >> i & 1) != 0) zero_row<P, bytes, lanes>(matrix_row<P>(args.*P::to, first + i));
       }
     }
   }
 }
 
 template <class P>
-SPARSESMITH_DEVICE void reset_sort(const Args& args) {
+SPARSESMITH_DEVICE void reset_sort(const ArgsOf<P>& args) {
   const RowSort<P> sort{args};
   const unsigned thread = blockIdx.x * P::threads + threadIdx.x, threads = gridDim.x * P::threads;
   for (unsigned i = thread; i < sort_header_words / 4 + RowSort<P>::counter_vectors; i += threads)
     write_words<16>(sort.header() + 4ULL * i, {});
   for (unsigned i = thread; RowSort<P>::sums_apart && i < sort.shares(); i += threads)
-    scratch_of<unsigned>(args, region::split_owners)[i] = no_row;
+    elements<unsigned>(args.split_owners)[i] = no_row;
   survey_bags<P>(args);
 }
 
@@ -93,7 +93,7 @@ SPARSESMITH_DEVICE void reset_sort(const Args& args) {
 /// A row that finds both of its cells taken goes to the global counter alone. The atomics' results are the
 /// ranks.
 template <class P>
-SPARSESMITH_DEVICE void count_rows(const Args& args) {
+SPARSESMITH_DEVICE void count_rows(const ArgsOf<P>& args) {
   constexpr unsigned cells = P::threads * P::each;
   auto* keys = static_cast<unsigned*>(shared_memory());
   unsigned *counts = keys + cells, *counters = RowSort<P>{args}.counters();
@@ -137,7 +137,7 @@ SPARSESMITH_DEVICE void count_rows(const Args& args) {
 #pragma unroll
     for (unsigned i = 0; i < P::each; ++i) {
       if (rows.at[i] == no_row) continue;
-      scratch_of<unsigned>(args, region::ranks)[first + i * P::threads] =
+      elements<unsigned>(args.ranks)[first + i * P::threads] =
           rank[i] + (cell[i] == no_row ? 0 : counts[cell[i]]);
     }
   }
@@ -162,7 +162,7 @@ struct RowTotals {
 };
 
 template <class P>
-SPARSESMITH_DEVICE void total_spans(const Args& args) {
+SPARSESMITH_DEVICE void total_spans(const ArgsOf<P>& args) {
   const RowSort<P> sort{args};
   RowTotals mine;
   sort.for_each_count([&](unsigned, const Pack<unsigned, 4>& counts) { mine.add(counts); });
@@ -170,22 +170,23 @@ SPARSESMITH_DEVICE void total_spans(const Args& args) {
   if (threadIdx.x == 0) write_words<8>(sort.span_totals() + 2 * blockIdx.x, {{all.entries, all.rows}});
 }
 
-/// The warp zeroes where its lanes' split runs will be added up.
+/// The warp zeroes where its lanes' split segments will be added up.
 template <class P>
-SPARSESMITH_DEVICE void clear_split_runs(const Args& args, bool is_split, unsigned start, unsigned target) {
+SPARSESMITH_DEVICE void clear_split_segments(const ArgsOf<P>& args, bool is_split, unsigned start,
+                                             unsigned target) {
   const unsigned mine = RowSort<P>::sums_apart ? start / P::share : target;
-  if (RowSort<P>::sums_apart && is_split) scratch_of<unsigned>(args, region::split_owners)[mine] = target;
+  if (RowSort<P>::sums_apart && is_split) elements<unsigned>(args.split_owners)[mine] = target;
   for (unsigned left = __ballot_sync(whole_warp, is_split); left != 0; left &= left - 1) {
     const unsigned row = __shfl_sync(whole_warp, mine, __ffs(static_cast<int>(left)) - 1);
     zero_row<P, P::width * 4, 32>(RowSort<P>::sums_apart
                                       ? static_cast<void*>(RowSort<P>{args}.split_sums(row))
-                                      : matrix_row<P, P::to>(args, row));
+                                      : matrix_row<P>(args.*P::to, row));
   }
 }
 
 /// Turns counts into starts. Unless the rows must be in order, a block takes its range with one atomic.
 template <class P>
-SPARSESMITH_DEVICE void allot_rows(const Args& args) {
+SPARSESMITH_DEVICE void allot_rows(const ArgsOf<P>& args) {
   const RowSort<P> sort{args};
   auto* shared = static_cast<unsigned*>(shared_memory());
   RowTotals before;
@@ -218,28 +219,28 @@ SPARSESMITH_DEVICE void allot_rows(const Args& args) {
       bool is_split = false;
       if constexpr (P::share > 0) {
         is_split = count > 0 && start / P::share != (start + count - 1) / P::share;
-        clear_split_runs<P>(args, is_split, start, P::compact ? place : first_row + i);
+        clear_split_segments<P>(args, is_split, start, P::compact ? place : first_row + i);
       }
-      starts.at[i] = count == 0 ? no_row : start | (is_split ? split_run : 0);
+      starts.at[i] = count == 0 ? no_row : start | (is_split ? split_segment : 0);
       places.at[i] = count == 0 ? no_row : place;
       if (count == 0) continue;
-      if constexpr (P::lists_rows) scratch_of<unsigned>(args, region::distinct_rows)[place] = first_row + i;
-      if constexpr (P::sparse) args.get<long long>(slot::grad_rows)[place] = first_row + i;
+      if constexpr (P::lists_rows) elements<unsigned>(args.distinct_rows)[place] = first_row + i;
+      if constexpr (P::sparse) elements<long long>(args.grad_rows)[place] = first_row + i;
       start += count;
       ++place;
     }
     if (first_row >= P::inputs) return;
     write_words<16>(sort.counters() + first_row, starts);
-    if constexpr (P::compact) write_words<16>(scratch_of<unsigned>(args, region::places) + first_row, places);
+    if constexpr (P::compact) write_words<16>(elements<unsigned>(args.distinct_places) + first_row, places);
   });
   if (!P::compact || blockIdx.x + 1 < gridDim.x || threadIdx.x > 0) return;
   sort.sorted_entries() = before.entries;
   sort.distinct_rows() = before.rows;
-  if constexpr (P::sparse) *args.get<long long>(slot::grad_row_count) = before.rows;
+  if constexpr (P::sparse) *elements<long long>(args.grad_row_count) = before.rows;
 }
 
 template <class P>
-SPARSESMITH_DEVICE void place_rows(const Args& args) {
+SPARSESMITH_DEVICE void place_rows(const ArgsOf<P>& args) {
   const unsigned first = blockIdx.x * (P::threads * P::each) + threadIdx.x;
   const auto rows = trained_rows<P, P::each>(args, first, P::threads);
   unsigned starts[P::each], ranks[P::each], targets[P::each];
@@ -249,15 +250,15 @@ SPARSESMITH_DEVICE void place_rows(const Args& args) {
     targets[i] = rows.at[i];
     if (rows.at[i] == no_row) continue;
     starts[i] = load_words<4>(RowSort<P>{args}.counters() + rows.at[i]).at[0];
-    ranks[i] = load_once(scratch_of<unsigned>(args, region::ranks) + (first + i * P::threads));
+    ranks[i] = load_once(elements<unsigned>(args.ranks) + (first + i * P::threads));
     if constexpr (P::compact)
-      targets[i] = load_words<4>(scratch_of<unsigned>(args, region::places) + rows.at[i]).at[0];
+      targets[i] = load_words<4>(elements<unsigned>(args.distinct_places) + rows.at[i]).at[0];
   }
 #pragma unroll
   for (unsigned i = 0; i < P::each; ++i) {
     if (rows.at[i] == no_row) continue;
     const unsigned entry = first + i * P::threads, bag = bag_of<P>(args, entry);
-    const unsigned split = starts[i] & split_run, start = starts[i] - split;
+    const unsigned split = starts[i] & split_segment, start = starts[i] - split;
     const unsigned key = split | (RowSort<P>::sums_apart && split != 0 ? start / P::share : targets[i]);
     // A key and its bag lie side by side, since this kernel's time goes to its scattered stores.
     write_words<8>(Entries(args).keys + 2ULL * (start + ranks[i]), {{key, bag}});

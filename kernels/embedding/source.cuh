@@ -12,9 +12,9 @@ template <class P>
 struct Source {
   static constexpr int element_bytes = element::bytes(P::dtype), bytes = P::vector * element_bytes;
 
-  static SPARSESMITH_DEVICE unsigned place_of(const Args& args, unsigned row) {
+  static SPARSESMITH_DEVICE unsigned place_of(const ArgsOf<P>& args, unsigned row) {
     if constexpr (P::reordered || P::tiered) {
-      const auto* places = args.get<unsigned>(slot::row_places);
+      const auto* places = elements<unsigned>(args.row_places);
       if (P::tiered && places == nullptr) return row | cold_place;
       return row == no_row ? no_row : load_words<4>(places + row).at[0];
     } else {
@@ -22,20 +22,20 @@ struct Source {
     }
   }
 
-  static SPARSESMITH_DEVICE char* address(const Args& args, unsigned place, int column) {
+  static SPARSESMITH_DEVICE char* address(const ArgsOf<P>& args, unsigned place, int column) {
     if constexpr (P::tiered) {
-      char* first = place >= cold_place ? args.get<char>(slot::cold_rows) : args.get<char>(P::from);
+      char* first = place >= cold_place ? elements<char>(args.cold_rows) : elements<char>(args.*P::from);
       return first + 1ULL * (place & ~cold_place) * (P::width * element_bytes) + column * element_bytes;
     } else if constexpr (P::plane_columns > 0) {
       constexpr unsigned pitch = P::plane_columns * element_bytes;
-      return args.get<char>(P::from) + 1ULL * (column / P::plane_columns) * P::inputs * pitch +
+      return elements<char>(args.*P::from) + 1ULL * (column / P::plane_columns) * P::inputs * pitch +
              column % P::plane_columns * element_bytes + 1ULL * place * pitch;
     } else {
-      return matrix_row<P, P::from>(args, place) + column * element_bytes;
+      return matrix_row<P>(args.*P::from, place) + column * element_bytes;
     }
   }
 
-  static SPARSESMITH_DEVICE Words<bytes> read(const Args& args, unsigned place, int column) {
+  static SPARSESMITH_DEVICE Words<bytes> read(const ArgsOf<P>& args, unsigned place, int column) {
     if constexpr (P::plane_columns == 1) {
       Words<bytes> words{};
 #pragma unroll

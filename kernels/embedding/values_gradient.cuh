@@ -7,7 +7,7 @@
 namespace sparsesmith {
 
 template <class P>
-SPARSESMITH_DEVICE void values_gradient(const Args& args) {
+SPARSESMITH_DEVICE void values_gradient(const ArgsOf<P>& args) {
   constexpr int element_bytes = element::bytes(P::dtype), V = P::alignment / element_bytes;
   survey_bags<P>(args);
   const unsigned lane = threadIdx.x % P::lanes;
@@ -21,9 +21,8 @@ SPARSESMITH_DEVICE void values_gradient(const Args& args) {
        at += P::lanes * P::alignment) {
 #pragma unroll
     for (int u = 0; u < P::each; ++u) {
-      const auto row = load_if<P::dtype, V>(rows.at[u] != no_row, args.row(slot::weight, rows.at[u]) + at);
-      const auto gradient =
-          load_if<P::dtype, V>(rows.at[u] != no_row, args.row(slot::grad_out, bags[u]) + at);
+      const auto row = load_if<P::dtype, V>(rows.at[u] != no_row, args.weight.row(rows.at[u]) + at);
+      const auto gradient = load_if<P::dtype, V>(rows.at[u] != no_row, args.grad_out.row(bags[u]) + at);
 #pragma unroll
       for (int i = 0; i < V; ++i) sums[u] += row.at[i] * gradient.at[i];
     }
@@ -32,7 +31,7 @@ SPARSESMITH_DEVICE void values_gradient(const Args& args) {
   for (unsigned u = 0; u < P::each; ++u) {
     const float sum = sum_across_lanes<1, P::lanes>(sums[u]);
     if (lane == 0 && first + u < static_cast<unsigned>(args.entries))
-      args.get<float>(slot::grad_values)[first + u] = sum;
+      elements<float>(args.grad_values)[first + u] = sum;
   }
 }
 

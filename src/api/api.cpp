@@ -1,41 +1,7 @@
 #include "api/boundary.hpp"
-#include "kernels/common/slots.h"
-#include "kernels/registry.hpp"
 
 namespace sparsesmith {
 namespace {
-
-template <class Struct>
-sparsesmith_status saved_bytes(const Struct* args, std::int64_t* bytes) {
-  return guarded([&] {
-    const Call call = make_call(args, Direction::forward, Purpose::size_query);
-    non_null(bytes, "bytes") = operation_of(call.problem.op).saved_bytes(call.problem).at(call.args.rows);
-  });
-}
-
-template <class Struct>
-sparsesmith_status prepare(sparsesmith_runtime* runtime, const Struct* args, int direction,
-                           int indices_are_ready, sparsesmith_choice* choice) {
-  return guarded([&] {
-    require(direction == SPARSESMITH_FORWARD || direction == SPARSESMITH_BACKWARD,
-            "direction is {}; use SPARSESMITH_FORWARD or SPARSESMITH_BACKWARD", direction);
-    const std::uint64_t size = size_of(choice, "choice");
-    const Call call = make_call(args, static_cast<Direction>(direction), Purpose::prepare);
-    const bool has_indices = call.args.data[slot::indices] != nullptr &&
-                             (call.problem.views() == 1 || call.args.data[slot::second_indices] != nullptr);
-    const PreparedPointer prepared =
-        non_null(runtime, "runtime").prepare(call, indices_are_ready != 0 && has_indices);
-    give(choice, choice_of(prepared->on(call.stream), size, prepared->workspace_bytes(call.args)));
-  });
-}
-
-template <class Struct>
-sparsesmith_status launch(sparsesmith_runtime* runtime, const Struct* args, Direction direction) {
-  return guarded([&] {
-    Call call = make_call(args, direction, Purpose::launch);
-    non_null(runtime, "runtime").launch(call);
-  });
-}
 
 Settings settings_from(const sparsesmith_runtime_options* given) {
   Settings settings;
@@ -52,7 +18,6 @@ Settings settings_from(const sparsesmith_runtime_options* given) {
 }  // namespace
 }  // namespace sparsesmith
 
-using sparsesmith::Direction;
 using sparsesmith::guarded;
 using sparsesmith::non_null;
 
@@ -137,29 +102,3 @@ sparsesmith_status sparsesmith_runtime_activity(sparsesmith_runtime* runtime, in
 sparsesmith_status sparsesmith_runtime_save_activity(sparsesmith_runtime* runtime) {
   return guarded([&] { non_null(runtime, "runtime").save_activity(); });
 }
-
-// Every operation has the same four functions.
-#define SPARSESMITH_DEFINE_OPERATION(name)                                                                  \
-  sparsesmith_status sparsesmith_##name##_saved_bytes(const sparsesmith_##name##_args* args,                \
-                                                      int64_t* bytes) {                                     \
-    return sparsesmith::saved_bytes(args, bytes);                                                           \
-  }                                                                                                         \
-  sparsesmith_status sparsesmith_##name##_prepare(sparsesmith_runtime* runtime,                             \
-                                                  const sparsesmith_##name##_args* args, int32_t direction, \
-                                                  int32_t indices_are_ready, sparsesmith_choice* choice) {  \
-    return sparsesmith::prepare(runtime, args, direction, indices_are_ready, choice);                       \
-  }                                                                                                         \
-  sparsesmith_status sparsesmith_##name##_forward(sparsesmith_runtime* runtime,                             \
-                                                  const sparsesmith_##name##_args* args) {                  \
-    return sparsesmith::launch(runtime, args, Direction::forward);                                          \
-  }                                                                                                         \
-  sparsesmith_status sparsesmith_##name##_backward(sparsesmith_runtime* runtime,                            \
-                                                   const sparsesmith_##name##_args* args) {                 \
-    return sparsesmith::launch(runtime, args, Direction::backward);                                         \
-  }
-
-SPARSESMITH_DEFINE_OPERATION(sparse_linear)
-SPARSESMITH_DEFINE_OPERATION(double_transformer)
-SPARSESMITH_DEFINE_OPERATION(composed_transformer)
-SPARSESMITH_DEFINE_OPERATION(embedding)
-SPARSESMITH_DEFINE_OPERATION(embedding_linear)

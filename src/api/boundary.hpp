@@ -1,10 +1,14 @@
 // What every C function does on its way in and out.
 #pragma once
 
+#include <algorithm>
+#include <cstring>
 #include <new>
 
-#include "api/calls.hpp"
+#include "core/error.hpp"
 #include "runtime/fork_guard.hpp"
+#include "runtime/runtime.hpp"
+#include "sparsesmith/sparsesmith.h"
 
 struct sparsesmith_runtime : sparsesmith::Runtime {
   using Runtime::Runtime;
@@ -53,6 +57,22 @@ template <class T>
 T& non_null(T* pointer, const char* name) {
   require(pointer != nullptr, "{} is NULL", name);
   return *pointer;
+}
+
+/// A caller's struct at today's size. Fields that it was built without are zero. Fields that we were built
+/// without must be zero, or the caller is asking for something that we would silently not do.
+template <class Struct>
+Struct at_current_size(const Struct* given) {
+  require(given != nullptr, "a struct pointer is NULL");
+  const std::uint64_t size = given->struct_size;
+  require(size >= 2 * sizeof size && size <= 4096, "struct_size is {}; set it to the struct's sizeof", size);
+  const auto* bytes = reinterpret_cast<const char*>(given);
+  const std::size_t known = std::min<std::size_t>(size, sizeof(Struct));
+  require(std::all_of(bytes + known, bytes + size, [](char byte) { return byte == 0; }),
+          "the struct sets fields that this release does not have; upgrade the library");
+  Struct current{};
+  std::memcpy(&current, given, known);
+  return current;
 }
 
 /// The size of a struct that is to be filled in.

@@ -1,109 +1,99 @@
+// From a C struct to a validated call. Each failure names the struct's field.
 #pragma once
 
 #include <limits>
 
-#include "api/calls.hpp"
-#include "kernels/common/slots.h"
-#include "kernels/registry.hpp"
+#include "api/entry_points.hpp"
+#include "runtime/typed_call.hpp"
 
 namespace sparsesmith {
 
+/// P and A are the operation's problem struct and its argument struct.
+template <class P, class A>
 class CallBuilder {
  public:
-  /// Takes the fields that every operation's struct has.
+  /// Takes the fields that every operation's C struct starts with. The problem gets `index_type` and
+  /// `deterministic` if it has them.
   template <class Struct>
-  CallBuilder(const Struct& given, Op op, Direction direction, Purpose purpose)
+  CallBuilder(const Struct& given, const Operation& operation, Direction direction, Purpose purpose)
       : purpose_(purpose), saved_bytes_(given.saved_bytes) {
     require(given.device >= cpu_ordinal, "device is {}; use a CUDA ordinal or SPARSESMITH_CPU", given.device);
     require(given.dtype >= SPARSESMITH_FLOAT32 && given.dtype <= SPARSESMITH_BFLOAT16,
             "dtype is {}; use SPARSESMITH_FLOAT32, SPARSESMITH_FLOAT16 or SPARSESMITH_BFLOAT16", given.dtype);
     require(given.index_type == SPARSESMITH_INT32 || given.index_type == SPARSESMITH_INT64,
             "index_type is {}; use SPARSESMITH_INT32 or SPARSESMITH_INT64", given.index_type);
+    require(given.accumulate == 0 || operation.declared.accumulates,
+            "accumulate is set, but {} only overwrites its gradients", operation.name());
     call.ordinal = given.device;
     call.stream = given.stream;
     call.workspace = given.workspace;
     call.workspace_bytes = given.workspace_bytes;
-    call.problem.op = op;
-    call.problem.direction = direction;
-    call.problem.index_type = static_cast<IndexType>(given.index_type);
-    call.problem.dtype = static_cast<DataType>(given.dtype);
-    call.problem.deterministic = given.deterministic != 0;
-    call.args.data[slot::saved] = given.saved;
-    call.args.accumulate = given.accumulate != 0 ? 1 : 0;
-    if constexpr (requires { given.max_active; }) {
-      require(given.max_activation >= 0, "max_activation is {}; it must be positive", given.max_activation);
-      call.problem.max_active = given.max_active;
-      call.args.max_activation = given.max_activation == 0 ? 1 : given.max_activation;
+    problem.op = &operation;
+    problem.direction = direction;
+    problem.dtype = static_cast<DataType>(given.dtype);
+    if constexpr (requires { problem.index_type; })
+      problem.index_type = static_cast<decltype(problem.index_type)>(given.index_type);
+    if constexpr (requires { problem.deterministic; }) {
+      problem.deterministic = given.deterministic != 0;
+    } else {
+      require(given.deterministic == 0, "{} has no deterministic form", operation.name());
     }
+    args.saved.data = given.saved;
+    args.accumulate = given.accumulate != 0 ? 1 : 0;
   }
 
-  Call call;
+  CallBuilder(const CallBuilder&) = delete;
+  CallBuilder& operator=(const CallBuilder&) = delete;
 
-  void settle(std::int64_t batch) {
-    call.problem.settle(batch);
-    call.args.rows = static_cast<int>(batch) * call.problem.views();
+  TypedCall<P, A> call;
+  P& problem = call.problem;
+  A& args = call.args;
+
+  /// It comes after the problem's shape is set, and before any tensor is added.
+  void validate(std::int64_t batch) {
+    Problem checked = problem;
+    checked.validate(batch);
+    problem = checked.as<P>();
+    args.rows = static_cast<int>(batch) * problem.rows_per_item();
   }
 
-  /// An array that is read an element at a time.
-  void add_array(int slot, const char* name, const void* pointer, std::uintptr_t element_bytes,
+  /// Adds an array that is read an element at a time.
+  void add_array(Tensor& tensor, const char* name, const void* pointer, std::int64_t element_bytes,
                  bool has_elements) {
     require(pointer != nullptr || !has_elements || purpose_ != Purpose::launch, "{} is NULL", name);
-    require(reinterpret_cast<std::uintptr_t>(pointer) % element_bytes == 0,
+    require(reinterpret_cast<std::uintptr_t>(pointer) % static_cast<std::uintptr_t>(element_bytes) == 0,
             "{} is not aligned to its {}-byte elements", name, element_bytes);
-    call.args.data[slot] = const_cast<void*>(pointer);
+    tensor.data = const_cast<void*>(pointer);
   }
 
-  void add_typed(int slot, const char* name, const void* pointer, bool has_elements) {
-    add_array(slot, name, pointer, static_cast<std::uintptr_t>(call.problem.element_bytes()), has_elements);
+  void add_typed(Tensor& tensor, const char* name, const void* pointer, bool has_elements) {
+    add_array(tensor, name, pointer, problem.element_bytes(), has_elements);
   }
 
-  void add_indices(int slot, const char* name, const void* pointer) {
-    add_array(slot, name, pointer, call.problem.index_type == IndexType::int64 ? 8 : 4,
-              has_rows() && call.problem.max_active > 0);
-  }
-
-  /// Elements that are moved in vectors, so their alignment is part of the problem.
-  void add_matrix(int slot, const char* name, const void* pointer, std::int64_t columns, std::int64_t stride,
-                  bool has_elements) {
+  /// Adds a matrix whose elements are moved in vectors, so that their alignment is part of the problem.
+  void add_matrix(Tensor& tensor, const char* name, const void* pointer, std::int64_t columns,
+                  std::int64_t stride, bool has_elements) {
     constexpr std::int64_t longest_stride = std::numeric_limits<unsigned>::max() / sizeof(float);
     if (stride == 0) stride = columns;
     require(stride >= columns && stride <= longest_stride,
             "{}_stride is {}; it must be from the row's {} elements to {}", name, stride, columns,
             longest_stride);
-    add_typed(slot, name, pointer, has_elements);
-    call.args.pitch[slot] = static_cast<unsigned>(stride * call.problem.element_bytes());
-    call.problem.align_to(reinterpret_cast<std::uintptr_t>(pointer) | call.args.pitch[slot]);
+    add_typed(tensor, name, pointer, has_elements);
+    tensor.pitch = static_cast<unsigned>(stride * problem.element_bytes());
+    problem.align_to(reinterpret_cast<std::uintptr_t>(pointer) | tensor.pitch);
   }
 
-  /// The table, or its gradient.
-  template <class Struct>
-  void add_table(const Struct& given) {
-    const std::int64_t width = call.problem.width;
-    if (is_forward())
-      return add_matrix(slot::weight, "weight", given.weight, width, given.weight_stride, true);
-    add_matrix(slot::grad_weight, "grad_weight", given.grad_weight, width, given.grad_weight_stride, true);
-  }
+  bool is_forward() const { return problem.direction == Direction::forward; }
+  bool has_rows() const { return args.rows > 0; }
 
-  template <class Struct>
-  void add_bias(const Struct& given) {
-    const void* pointer = is_forward() ? given.bias : given.grad_bias;
-    add_matrix(is_forward() ? slot::bias : slot::grad_bias, is_forward() ? "bias" : "grad_bias", pointer,
-               call.problem.width, 0, false);
-    call.problem.bias = pointer != nullptr;
-  }
-
-  bool is_forward() const { return call.problem.direction == Direction::forward; }
-  bool has_rows() const { return call.args.rows > 0; }
-
-  Call finish() {
+  TypedCall<P, A> finish() const {
     if (purpose_ != Purpose::launch) return call;
-    const void* saved = call.args.data[slot::saved];
+    const void* saved = args.saved.data;
     require(
         (reinterpret_cast<std::uintptr_t>(saved) | reinterpret_cast<std::uintptr_t>(call.workspace)) % 16 ==
             0,
         "saved and workspace must be aligned to 16 bytes");
-    const std::int64_t needed =
-        has_rows() ? operation_of(call.problem.op).saved_bytes(call.problem).at(call.args.rows) : 0;
+    const std::int64_t needed = has_rows() ? problem.op->saved_bytes(problem).at(args.rows) : 0;
     require(saved != nullptr || needed == 0 || is_forward(),
             "saved is NULL, but backward needs the state that forward saved");
     require(saved == nullptr || saved_bytes_ >= needed, "saved_bytes is {}, but the state takes {}",

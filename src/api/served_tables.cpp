@@ -1,5 +1,5 @@
 #include "api/boundary.hpp"
-#include "runtime/served_table.hpp"
+#include "api/embedding_calls.hpp"
 
 struct sparsesmith_served_table {
   std::unique_ptr<sparsesmith::ServedTable> served;
@@ -47,7 +47,7 @@ void sparsesmith_served_table_destroy(sparsesmith_served_table* table) {
 sparsesmith_status sparsesmith_served_table_lookup(sparsesmith_served_table* table,
                                                    const sparsesmith_embedding_args* args) {
   return guarded([&] {
-    sparsesmith::Call call = make_table_call(args, TableUse::look_up);
+    sparsesmith::TableCall call = make_table_call(args, TableUse::look_up);
     non_null(table, "table").served->look_up(call);
   });
 }

@@ -2,8 +2,8 @@
 #include "cli/vocabulary.hpp"
 #include "core/error.hpp"
 #include "report/json.hpp"
-#include "report/table.hpp"
-#include "runtime/inspection.hpp"
+#include "report/tables.hpp"
+#include "tuning/inspection.hpp"
 
 namespace sparsesmith::cli {
 namespace {
@@ -38,14 +38,16 @@ int bench_command(const Invocation& invocation) {
                                     const Workload& workload) {
     Inspection inspection(invocation.platform, device, winners, workload);
     const auto others = admit_all(inspection, workload.problem, invocation.options.configs);
-    Table table({"pass", "route", ">winner", ">default", ">classic", ">speed-up", "kernel"});
+    Table table({"pass", "route", ">winner", ">default", text(">{}", yardstick_heading(*workload.problem.op)),
+                 ">speed-up", "kernel"});
     for (const Direction direction : workload.problem.directions()) {
-      const auto [route, chosen, built_in, classic, asked_for] =
+      const auto [route, chosen, built_in, yardstick, asked_for] =
           inspection.bench(direction, others.at(static_cast<std::size_t>(direction)));
-      const double classic_us = classic ? classic->timing.time_us : 0;
+      const double yardstick_us = yardstick ? yardstick->timing.time_us : 0;
       table.add({std::string(name_of(direction)), std::string(name_of(route)),
-                 time_text(chosen.timing.time_us), time_text(built_in.timing.time_us), time_text(classic_us),
-                 speedup_text(classic ? classic_us : built_in.timing.time_us, chosen.timing.time_us),
+                 time_text(chosen.timing.time_us), time_text(built_in.timing.time_us),
+                 time_text(yardstick_us),
+                 speedup_text(yardstick ? yardstick_us : built_in.timing.time_us, chosen.timing.time_us),
                  chosen.config});
       Json configs = Json::array();
       for (const Measurement& other : asked_for) {
@@ -62,7 +64,7 @@ int bench_command(const Invocation& invocation) {
                          {"route", name_of(route)},
                          {"winner", json_of(chosen)},
                          {"default", json_of(built_in)},
-                         {"classic", classic ? json_of(*classic) : Json()},
+                         {"classic", yardstick ? json_of(*yardstick) : Json()},
                          {"configs", configs}});
     }
     if (!invocation.options.json)

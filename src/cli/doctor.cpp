@@ -5,7 +5,7 @@
 #include "cli/selection.hpp"
 #include "core/error.hpp"
 #include "cuda/cuda_device.hpp"
-#include "runtime/inspection.hpp"
+#include "tuning/inspection.hpp"
 
 namespace sparsesmith::cli {
 namespace {
@@ -32,10 +32,11 @@ std::string describe_cache(const Invocation& invocation) {
               access(existing.c_str(), W_OK) == 0 ? "" : "; read-only, so tune cannot save here");
 }
 
-std::string run_small_problem(const Invocation& invocation, int ordinal, Problem problem) {
+std::string run_small_problem(const Invocation& invocation, int ordinal, std::string_view fields) {
+  Problem problem = Problem::from(fields);
   const std::unique_ptr<Device> device = invocation.platform.open_device(ordinal);
   constexpr std::int64_t batch = 1000;
-  problem.settle(batch);
+  problem.validate(batch);
   Inspection inspection(invocation.platform, *device, {}, workload_of(problem, batch));
   if (const std::string wrong = inspection.verify(); !wrong.empty())
     fail(Failure::device, "{}: {}", device->info().key(), wrong);
@@ -60,13 +61,12 @@ int doctor_command(const Invocation& invocation) {
   well &= examine("cache", true, [&] { return describe_cache(invocation); });
   for (int ordinal = cpu_ordinal; ordinal < std::ssize(gpus); ++ordinal) {
     well &= examine(device_label(ordinal), true, [&] {
-      return run_small_problem(invocation, ordinal, {.inputs = 1000, .width = 72, .max_active = 16});
+      return run_small_problem(invocation, ordinal, "op=sparse-linear inputs=1000 width=72 max_active=16");
     });
   }
   if (!gpus.empty()) {
-    const Problem with_products{
-        .op = Op::embedding_linear, .inputs = 1000, .width = 72, .embedding = {.outputs = 16}};
-    examine("cublas", false, [&] { return run_small_problem(invocation, 0, with_products); });
+    constexpr const char* with_gemms = "op=embedding-linear inputs=1000 width=72 max_active=1 outputs=16";
+    examine("cublas", false, [&] { return run_small_problem(invocation, 0, with_gemms); });
   }
   return well ? 0 : 1;
 }

@@ -2,6 +2,7 @@
 
 #include "cli/commands.hpp"
 #include "core/error.hpp"
+#include "core/registry.hpp"
 #include "runtime/caches.hpp"
 
 namespace sparsesmith::cli {
@@ -41,7 +42,7 @@ Filter Invocation::filter() const {
   return {options.device == "all"                                                          ? ""
           : options.device.starts_with("cuda:") && parse_integer(options.device.substr(5)) ? "cuda"
                                                                                            : options.device,
-          op.empty() ? std::nullopt : std::optional(parse_op(op)), options.problem.presets, options.label};
+          op.empty() ? nullptr : &operation_named(op), options.problem.presets, options.label};
 }
 
 }  // namespace sparsesmith::cli

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,10 +10,10 @@ namespace sparsesmith::cli {
 
 struct ProblemOptions {
   std::vector<std::string> presets;
-  std::string op, activation, dtype, index_type, sample, tables, rounding, pooling, gradient;
-  std::optional<std::int64_t> inputs, width, max_active, batch, psqt, outputs;
-  bool values = false, no_bias = false, deterministic = false, offsets = false, values_gradient = false,
-       tf32 = false;
+  std::string op, sample;
+  std::optional<std::int64_t> batch;
+  /// The flags of operations' options, each with its value as typed. A switch has an empty one.
+  std::map<std::string, std::string> flags;
 
   bool operator==(const ProblemOptions&) const = default;
   bool empty() const { return *this == ProblemOptions{}; }

@@ -2,8 +2,10 @@
 #include <cstdio>
 
 #include "cli/commands.hpp"
+#include "cli/problem_flags.hpp"
 #include "cli/vocabulary.hpp"
 #include "core/error.hpp"
+#include "core/registry.hpp"
 #include "tuner/strategy.hpp"
 
 namespace sparsesmith::cli {
@@ -84,37 +86,21 @@ class Parser {
     app.add_option("--device", options.device,
                    "cuda[:N], cpu or all (default: the first GPU, or else the CPU)");
     add_word(app, "--preset", problem.presets, "A built-in problem; may be repeated");
-    add_word(app, "--op", problem.op,
-             "sparse-linear, double-transformer, composed-transformer, embedding, embedding-bag, "
-             "embedding-linear or prepared-table");
-    add_number(app, "--inputs", "Rows of the table", [&](std::int64_t n) { problem.inputs = n; });
-    add_number(app, "--width", "Columns of the table, PSQT columns included",
-               [&](std::int64_t n) { problem.width = n; });
-    add_number(app, "--max-active", "Index slots in a row", [&](std::int64_t n) { problem.max_active = n; });
-    add_number(app, "--batch", "Index rows, or positions for the transformers",
+    add_word(app, "--op", problem.op, join(operation_names(), ", "));
+    add_number(app, "--batch", "The rows or positions in a batch",
                [&](std::int64_t n) { problem.batch = n; });
-    add_number(
-        app, "--psqt", "PSQT columns of the transformers (default 8)",
-        [&](std::int64_t n) { problem.psqt = n; }, 0);
-    app.add_flag("--values", problem.values, "Each index has a value");
-    app.add_flag("--no-bias", problem.no_bias, "The layer has no bias");
-    add_word(app, "--activation", problem.activation, "none, relu, clipped-relu or squared-clipped-relu");
-    add_word(app, "--dtype", problem.dtype, "float32 (default), float16 or bfloat16");
-    app.add_flag("--deterministic", problem.deterministic, "Equal inputs must give equal bits");
-    app.add_option("--tables", problem.tables,
-                   "The tables of composed-transformer, as ROWS[/VIRTUAL_ROWS],...");
-    add_word(app, "--rounding", problem.rounding,
-             "Its weights' steps: binary (a power of two; default), other or none");
-    add_word(app, "--index-type", problem.index_type,
-             "int32 or int64 (default: int64 for embeddings, else int32)");
-    add_word(app, "--pooling", problem.pooling, "Of bags: sum (default) or mean; none for single rows");
-    app.add_flag("--offsets", problem.offsets,
-                 "Bags are given by offsets, and --max-active is their mean length");
-    add_word(app, "--gradient", problem.gradient, "Of an embedding table: dense (default), sparse or none");
-    app.add_flag("--values-gradient", problem.values_gradient, "Per-sample weights get a gradient");
-    add_number(app, "--outputs", "Of embedding-linear's layer (default: the width)",
-               [&](std::int64_t n) { problem.outputs = n; });
-    app.add_flag("--tf32", problem.tf32, "Its float32 products may use TF32");
+    for (const Option* option : flagged_options()) {
+      const std::string flag = option->flag_name();
+      if (option->kind == Option::Kind::flag) {
+        app.add_flag_callback(flag, [&problem, flag] { problem.flags[flag]; }, option->help);
+        continue;
+      }
+      const bool is_count = option->kind == Option::Kind::count;
+      const auto store = [&problem, flag, is_count](const std::string& typed) {
+        if (is_count || !typed.empty()) problem.flags[flag] = typed;
+      };
+      app.add_option_function<std::string>(flag, store, option->help)->type_name(is_count ? "N" : "TEXT");
+    }
     app.add_option("--sample", problem.sample, "A .npy or .npz file of real indices");
     return app;
   }
@@ -151,7 +137,7 @@ class Parser {
 
   void add_bench() {
     CLI::App& app =
-        add_problem(add("bench", "Time the winner beside the default and the classic kernel", bench_command));
+        add_problem(add("bench", "Time the winner beside the default and the yardstick", bench_command));
     app.add_flag("--json", options.json, "Print JSON");
     app.add_option("--config", options.configs, "Also check and time this config; may be repeated")
         ->allow_extra_args(false);

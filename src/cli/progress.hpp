@@ -3,7 +3,7 @@
 #include <array>
 #include <string>
 
-#include "runtime/tuning_job.hpp"
+#include "tuning/tuning_job.hpp"
 
 namespace sparsesmith::cli {
 

@@ -5,9 +5,8 @@
 #include "cli/vocabulary.hpp"
 #include "core/error.hpp"
 #include "core/parallel.hpp"
-#include "kernels/registry.hpp"
-#include "runtime/recording_file.hpp"
 #include "tuner/device_bench.hpp"
+#include "tuning/recording_file.hpp"
 
 namespace sparsesmith::cli {
 namespace {
@@ -65,7 +64,7 @@ int record_command(const Invocation& invocation) {
 
   ActivityLog no_log;
   CompilePool pool(*device, usable_cores(), no_log);
-  Fixture fixture(*device, operation_of(workload.problem.op), workload.problem, workload.batches());
+  Fixture fixture(*device, workload.problem, workload.batches());
   std::optional<Loaded> partner;
   if (fixture.has_saved_state()) {
     const Problem other =

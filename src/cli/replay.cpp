@@ -4,7 +4,7 @@
 #include "core/error.hpp"
 #include "core/parallel.hpp"
 #include "report/table.hpp"
-#include "runtime/recording_file.hpp"
+#include "tuning/recording_file.hpp"
 
 namespace sparsesmith::cli {
 

@@ -5,19 +5,13 @@
 #include <vector>
 
 #include "cli/commands.hpp"
+#include "cli/problem_flags.hpp"
 #include "db/store.hpp"
-#include "workload/workload.hpp"
 
 namespace sparsesmith::cli {
 
 /// `all` gives one GPU of each model. With no GPU and no demand for one, says so and gives the CPU.
 std::vector<int> selected_devices(const Invocation& invocation);
-
-/// With generated indices. If a preset has exactly this shape, takes its name and profile.
-Workload workload_of(const Problem& problem, std::int64_t batch);
-
-/// The problems that the flags name; none if they name none.
-std::vector<Workload> named_workloads(const ProblemOptions& options, const Log& log);
 
 /// Throws if a workload is past a limit of the device's kernels, before any of its memory is allocated.
 void require_runnable(const Platform& platform, const DeviceInfo& device,

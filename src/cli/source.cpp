@@ -16,9 +16,9 @@ std::string extent_text(const Extent& extent, std::int64_t rows) {
 /// Each kernel's constants and entry point are renamed, so that several can share one file.
 std::string source_of(const Plan& plan, Direction direction, std::int64_t rows) {
   std::string code;
-  for (std::size_t region = 0; region < plan.scratch.size(); ++region) {
-    if (plan.scratch[region].at(rows) > 0)
-      code += text("// args.scratch[{}]: {} bytes\n", region, extent_text(plan.scratch[region], rows));
+  for (const Region& region : plan.scratch) {
+    if (region.bytes.at(rows) > 0)
+      code += text("// args.{}: {} bytes\n", region.field.name, extent_text(region.bytes, rows));
   }
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
     const Step& step = plan.steps[i];
@@ -30,9 +30,8 @@ std::string source_of(const Plan& plan, Direction direction, std::int64_t rows) 
                  extent_text(step.blocks, rows), step.kernel.threads, step.shared_bytes);
     code += step.kernel.instantiation(name + "_constants", name + "_" + step.kernel.name);
     if (step.count)
-      code +=
-          text("// For the products, rows is now the first word of args.scratch[{}].\n", step.count->region);
-    for (const Product& product : step.products) code += text("// Then cuBLAS: {}\n", product.text());
+      code += text("// For the GEMMs, rows is now the first word of args.{}.\n", step.count->region.name);
+    for (const Gemm& gemm : step.gemms) code += text("// Then cuBLAS: {}\n", gemm.text());
   }
   return code;
 }
@@ -42,7 +41,7 @@ struct Listing {
 
   void add(const std::string& title, const Problem& problem, std::int64_t batch, const Candidate& candidate) {
     for (const Step& step : candidate.plan.steps) includes += step.kernel.includes();
-    const std::int64_t rows = batch * problem.views();
+    const std::int64_t rows = batch * problem.rows_per_item();
     kernels += text("\n// {}\n// {}, rows = {}\n// {}\n{}", printable(title), problem.key(), rows,
                     candidate.config.text(), source_of(candidate.plan, problem.direction, rows));
   }

@@ -1,5 +1,5 @@
 // db export and db import.
-#include "runtime/transfer.hpp"
+#include "tuning/transfer.hpp"
 
 #include <filesystem>
 

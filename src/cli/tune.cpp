@@ -8,12 +8,12 @@
 #include "cli/selection.hpp"
 #include "core/error.hpp"
 #include "report/results.hpp"
-#include "report/table.hpp"
+#include "report/tables.hpp"
 #include "runtime/child_process.hpp"
 #include "runtime/spelling.hpp"
-#include "runtime/supervisor.hpp"
-#include "runtime/worker.hpp"
 #include "tuner/strategy.hpp"
+#include "tuning/supervisor.hpp"
+#include "tuning/worker.hpp"
 
 namespace sparsesmith::cli {
 namespace {
@@ -84,15 +84,16 @@ void say_interrupted(int signal) {
 
 std::string summary_of(const TuningOutcome& outcome, const DeviceInfo& device) {
   const Winner &forward = outcome.winners.front(), &backward = outcome.winners.back();
-  Table table({"pass", ">winner", ">default", ">classic", ">speed-up", "kernel"});
-  const auto add = [&](std::string_view pass, double winner, double built_in, double classic,
+  Table table({"pass", ">winner", ">default", text(">{}", yardstick_heading(*forward.run.problem.op)),
+               ">speed-up", "kernel"});
+  const auto add = [&](std::string_view pass, double winner, double built_in, double yardstick,
                        const std::string& kernel) {
-    table.add({std::string(pass), time_text(winner), time_text(built_in), time_text(classic),
-               speedup_text(classic > 0 ? classic : built_in, winner), kernel});
+    table.add({std::string(pass), time_text(winner), time_text(built_in), time_text(yardstick),
+               speedup_text(yardstick > 0 ? yardstick : built_in, winner), kernel});
   };
   std::string remarks;
   for (const Winner& winner : outcome.winners) {
-    add(name_of(winner.run.problem.direction), winner.timing.time_us, winner.default_us, winner.classic_us,
+    add(name_of(winner.run.problem.direction), winner.timing.time_us, winner.default_us, winner.yardstick_us,
         winner.config);
     if (winner.default_us > 0 && winner.timing.time_us > 1.01 * winner.default_us) {
       remarks += text("The {} winner is slower than the default alone, but faster with its partner.\n",
@@ -106,8 +107,9 @@ std::string summary_of(const TuningOutcome& outcome, const DeviceInfo& device) {
   const auto both = [](double a, double b) { return a > 0 && b > 0 ? a + b : 0; };
   if (outcome.winners.size() > 1)
     add("both", forward.timing.time_us + backward.timing.time_us,
-        both(forward.default_us, backward.default_us), both(forward.classic_us, backward.classic_us),
-        forward.classic_us > 0 ? "(speed-up over classic)" : "(speed-up over the default)");
+        both(forward.default_us, backward.default_us), both(forward.yardstick_us, backward.yardstick_us),
+        forward.yardstick_us > 0 ? text("(speed-up over {})", forward.run.problem.op->declared.yardstick)
+                                 : "(speed-up over the default)");
   if (!outcome.searched) remarks += "Already tuned; --force searches again.\n";
   return text("{} on {}, {}\n{}{}\n", printable(title_of(forward.run)), device.key(),
               forward.run.real_sample ? "real indices" : "generated indices", table.text(), remarks);

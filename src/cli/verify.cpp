@@ -1,6 +1,6 @@
 #include "cli/selection.hpp"
 #include "core/text.hpp"
-#include "runtime/inspection.hpp"
+#include "tuning/inspection.hpp"
 
 namespace sparsesmith::cli {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/registry.hpp"
 #include "core/text.hpp"
 #include "tuner/strategy.hpp"
 #include "workload/presets.hpp"
@@ -32,27 +33,23 @@ Vocabulary vocabulary_of(std::string_view flag) {
       {"--op", {operation_names()}},
       {"--preset", {preset_names()}},
       {"--strategy", {strategy_names(), {{"neighborhood", "neighbourhood"}}}},
-      {"--dtype", with_library_prefixes({{"float32", "float16", "bfloat16"},
-                                         {{"fp32", "float32"},
-                                          {"f32", "float32"},
-                                          {"float", "float32"},
-                                          {"single", "float32"},
-                                          {"fp16", "float16"},
-                                          {"f16", "float16"},
-                                          {"half", "float16"},
-                                          {"bf16", "bfloat16"}}})},
-      {"--index-type",
-       with_library_prefixes({{"int32", "int64"}, {{"i32", "int32"}, {"i64", "int64"}, {"long", "int64"}}})},
-      {"--activation",
-       {{"none", "relu", "clipped-relu", "squared-clipped-relu"},
-        {{"identity", "none"}, {"crelu", "clipped-relu"}, {"screlu", "squared-clipped-relu"}}}},
-      {"--rounding", {{"none", "binary", "other"}}},
-      {"--pooling", {{"none", "sum", "mean"}, {{"avg", "mean"}, {"average", "mean"}}}},
-      {"--gradient", {{"dense", "sparse", "none"}}},
       {"--format",
        {{"text", "json", "csv", "md", "html", "t4"},
         {{"txt", "text"}, {"markdown", "md"}, {"htm", "html"}}}}};
   return all.at(flag);
+}
+
+std::string value_for(const Option& option, const std::string& typed) {
+  const std::string flag = option.flag_name();
+  if (option.kind == Option::Kind::flag) return option.default_value == "1" ? "0" : "1";
+  if (option.kind == Option::Kind::count)
+    return std::to_string(
+        parse_count(typed, flag, std::min<std::int64_t>(option.low, option.default_value ? 0 : 1)));
+  if (option.kind == Option::Kind::word)
+    return with_library_prefixes({option.words, option.synonyms}).name_for(typed, flag);
+  std::string value = trimmed(typed);
+  std::erase_if(value, [](char c) { return c == ' ' || c == '_'; });
+  return value;
 }
 
 std::string config_text_for(const std::string& typed) {

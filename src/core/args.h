@@ -1,4 +1,5 @@
-// What every kernel receives. Compiled by the host compiler and by NVRTC, so it includes nothing.
+// The start of every operation's argument struct, and the types of its fields. The host compiler and NVRTC
+// both compile this file, so it includes nothing. It is part of every kernel's fingerprint.
 #pragma once
 
 #ifdef __CUDACC__
@@ -9,46 +10,51 @@
 
 namespace sparsesmith {
 
-constexpr int max_slots = 32;
-constexpr int max_scratch_regions = 11;
+/// One of the caller's arrays or row-major matrices.
+struct Tensor {
+  void* data;
+  unsigned pitch;  ///< The bytes from one row of a matrix to the next.
 
-/// The most separate tables that one problem may join.
-constexpr int max_tables = 4;
+  /// The product of two 32-bit numbers into 64 bits is one instruction, and is right for tables of any size.
+  SPARSESMITH_SHARED char* row(unsigned index) const {
+    return static_cast<char*>(data) + static_cast<unsigned long long>(index) * pitch;
+  }
+};
 
-/// The slot of the state that a forward pass leaves for its backward pass. Operations name the others.
-constexpr int saved_slot = 0;
+/// A region of the workspace. It has memory only in a plan that reserves it.
+struct Scratch {
+  void* data;
+};
 
-enum FaultKind : unsigned { no_fault = 0, feature_fault = 1, psqt_fault = 2, offset_fault = 3 };
+template <class T, class Memory>
+SPARSESMITH_SHARED T* elements(const Memory& memory) {
+  return static_cast<T*>(memory.data);
+}
 
-/// Where a kernel reports a bad index. It lives in host memory, so the host reads it without waiting.
-/// A GPU writes it whole, with one store.
+/// A kernel reports a bad index here. The struct lives in host memory, so the host reads it without waiting,
+/// and a GPU writes it whole, with one store.
 struct alignas(16) Fault {
   long long value;
   unsigned limit;
   unsigned kind;
 };
 
+constexpr unsigned no_fault = 0;
+
+/// A kind of fault is four letters, so that operations can choose theirs without knowing each other's.
+template <char A, char B, char C, char D>
+constexpr unsigned fault_kind = A << 24 | B << 16 | C << 8 | D;
+
+/// Each operation derives its own struct from this one. Its kernels take that struct by value.
 struct Args {
-  void* data[max_slots];
-  unsigned pitch[max_slots];  ///< Bytes from one row of a matrix to the next.
-  void* scratch[max_scratch_regions];
+  Tensor saved;  ///< The state that a forward pass leaves for its backward pass, or a plan's kept memory.
   Fault* fault;
-  int rows;  ///< Index rows: twice the positions where there are two views.
+  int rows;  ///< The batch times the operation's rows for each item.
   int accumulate;
-  int entries;        ///< Of an embedding: the indices in all its rows.
-  int padding_index;  ///< Of an embedding: the table row that gets no gradient, or -1.
-  float max_activation;
-  float weight_scale, psqt_scale, bias_scale;  ///< Composed tables round to multiples of 1 over these.
-
-  template <class T>
-  SPARSESMITH_SHARED T* get(int slot) const {
-    return static_cast<T*>(data[slot]);
-  }
-
-  /// A 32 by 32-bit product into 64 bits: one instruction, and right for tables of any size.
-  SPARSESMITH_SHARED char* row(int slot, unsigned index) const {
-    return get<char>(slot) + static_cast<unsigned long long>(index) * pitch[slot];
-  }
 };
+
+/// The argument struct of the kernel whose constants are P.
+template <class P>
+using ArgsOf = typename P::Args;
 
 }  // namespace sparsesmith

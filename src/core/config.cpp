@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "core/error.hpp"
 
@@ -71,6 +72,53 @@ Space& Space::numbers(std::string name, const std::vector<int>& values, Level le
 Space& Space::choices(std::string name, std::vector<std::string> values, Level level) {
   parameters.push_back({std::move(name), std::move(values), level});
   return *this;
+}
+
+Space& Space::retire(const std::string& name, const std::vector<std::string>& values) {
+  if (const auto parameter = std::ranges::find(parameters, name, &Parameter::name);
+      parameter != parameters.end()) {
+    const auto is_retired = [&](const std::string& value) { return std::ranges::count(values, value) > 0; };
+    if (std::ranges::all_of(parameter->values, is_retired)) return *this;
+    std::erase_if(parameter->values, is_retired);
+  }
+  retired[name].insert(retired[name].end(), values.begin(), values.end());
+  return *this;
+}
+
+Space& Space::keep_between(const std::string& name, int low, int high) {
+  std::vector<std::string> outside = std::ranges::find(parameters, name, &Parameter::name)->values;
+  std::erase_if(outside, [&](const std::string& value) {
+    return parse_integer(value) >= low && parse_integer(value) <= high;
+  });
+  return retire(name, outside);
+}
+
+bool Space::names_retired_value(const Config& config) const {
+  bool names_one = false;
+  for (const auto& [name, value] : config.values()) {
+    const bool is_retired = retired.contains(name) && std::ranges::count(retired.at(name), value) > 0;
+    const auto parameter = std::ranges::find(parameters, name, &Parameter::name);
+    if (!is_retired && (parameter == parameters.end() || std::ranges::count(parameter->values, value) == 0))
+      return false;
+    names_one = names_one || is_retired;
+  }
+  return names_one;
+}
+
+std::vector<Config> Space::neighbours(const std::vector<Config>& configs) const {
+  std::vector<Config> found;
+  std::set<Config::Values> seen;
+  for (const Config& config : configs) {
+    for (const auto& [name, values, level] : parameters) {
+      const auto rank = std::ranges::find(values, config.values().at(name)) - values.begin();
+      for (const auto other : {rank + 1, rank - 1}) {
+        if (other < 0 || other >= std::ssize(values)) continue;
+        Config moved = Config(config).set(name, values.begin()[other]);
+        if (seen.insert(moved.values()).second) found.push_back(std::move(moved));
+      }
+    }
+  }
+  return found;
 }
 
 bool Space::contains(const Config& config) const {

@@ -55,10 +55,23 @@ struct Space {
   /// Sees only configs whose values are all listed. Device limits are checked on the plan instead.
   std::function<bool(const Config&)> restriction = [](const Config&) { return true; };
 
+  /// The values that a release offered and this one does not, by parameter. Stored configs may name them.
+  std::map<std::string, std::vector<std::string>> retired;
+
   Space& numbers(std::string name, const std::vector<int>& values, Level level = Level::tiling);
   Space& choices(std::string name, std::vector<std::string> values, Level level = Level::tiling);
 
+  /// Takes these values out of a parameter, unless none would be left. With no such parameter, it only notes
+  /// them.
+  Space& retire(const std::string& name, const std::vector<std::string>& values);
+  /// Retires those of a parameter's numbers that lie outside [low, high].
+  Space& keep_between(const std::string& name, int low, int high);
+
   bool contains(const Config& config) const;
+  /// Whether it names a retired value, and otherwise only listed ones.
+  bool names_retired_value(const Config& config) const;
+  /// The configs that differ from one of these by a move to the next value of one parameter.
+  std::vector<Config> neighbours(const std::vector<Config>& configs) const;
 
   /// Gives `wish` exactly our parameters: a number moves to the nearest listed value, and anything else
   /// that is missing or unlisted becomes the first value.

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "core/error.hpp"
+#include "core/registry.hpp"
 
 namespace sparsesmith {
 
@@ -18,16 +19,12 @@ void raise_if_faulted(Fault& fault) {
   }
   const unsigned kind = reported.exchange(no_fault, std::memory_order_acquire);
   if (kind == no_fault) return;
-  if (kind == offset_fault) {
-    fail(Failure::bad_index,
-         "offset {} is out of place: offsets start at 0, never fall, and stay within the {} indices. The "
-         "results of that launch are not valid",
-         fault.value, fault.limit);
+  std::optional<std::string> cause;
+  for (const Operation* operation : all_operations()) {
+    if (!cause) cause = operation->explain({fault.value, fault.limit, kind});
   }
-  fail(Failure::bad_index,
-       "{} index {} is out of range: the table has {} {}. The results of that launch are not valid",
-       kind == psqt_fault ? "PSQT" : "feature", fault.value, fault.limit,
-       kind == psqt_fault ? "PSQT columns" : "rows");
+  fail(Failure::bad_index, "{}. The results of that launch are not valid",
+       cause.value_or(text("index {} is out of range", fault.value)));
 }
 
 }  // namespace sparsesmith

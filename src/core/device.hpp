@@ -67,11 +67,11 @@ class Executable {
 
 struct Launch {
   const Executable* executable;
-  Args args;
+  OwnedArgs args;
 };
 
-/// Launches that are timed together.
-using Sample = std::vector<Launch>;
+/// Launches that are timed together, and so give one timing sample.
+using LaunchGroup = std::vector<Launch>;
 
 /// Device memory, freed with its last owner.
 using Buffer = std::shared_ptr<void>;
@@ -119,11 +119,13 @@ class Device {
   virtual void synchronise() {}
   virtual void upload(void* to, const void* from, std::int64_t bytes) = 0;
   virtual void download(void* to, const void* from, std::int64_t bytes, void* stream) = 0;
+  /// Copies within the device's memory.
+  virtual void copy(void* to, const void* from, std::int64_t bytes) = 0;
   virtual void fill(void* to, std::uint32_t word, std::int64_t words) = 0;
   virtual Mismatches compare(const Comparison& comparison) = 0;
-  virtual void run(const Sample& launches) = 0;
+  virtual void run(const LaunchGroup& launches) = 0;
   /// Microseconds for each sample, run back to back, with no time spent waiting for the host.
-  virtual std::vector<double> time(std::span<const Sample> samples) = 0;
+  virtual std::vector<double> time(std::span<const LaunchGroup> samples) = 0;
   /// What would distort a timing right now, such as another process's load; empty if nothing would.
   virtual std::string interference() { return {}; }
   /// Uses no more than `max_bytes` of memory.

@@ -10,7 +10,7 @@ namespace {
 
 bool fits(const Plan& plan, const Target& target) {
   const std::int64_t rows = target.problem.most_rows();
-  if (!is_within_allowance(plan, target.problem)) return false;
+  if (!is_within_workspace_limit(plan, target.problem)) return false;
   if (target.device.kind == DeviceKind::cpu) return true;
   return std::ranges::all_of(plan.steps, [&](const Step& step) {
     return step.kernel.threads <= 1024 &&
@@ -22,23 +22,19 @@ bool fits(const Plan& plan, const Target& target) {
 
 }  // namespace
 
-std::int64_t scratch_allowance(const Problem& problem, std::int64_t rows) {
-  return 16 * (rows * problem.max_active + problem.inputs) + 4096;
-}
-
-bool is_within_allowance(const Plan& plan, const Problem& problem) {
+bool is_within_workspace_limit(const Plan& plan, const Problem& problem) {
   const auto holds_at = [&](std::int64_t rows) {
     std::int64_t bytes = plan.workspace_bytes(rows, true);
-    for (const int region : plan.staging) bytes -= plan.scratch[static_cast<std::size_t>(region)].at(rows);
-    return bytes <= scratch_allowance(problem, rows);
+    for (const Region& region : plan.scratch) bytes -= region.is_staging ? region.bytes.at(rows) : 0;
+    return bytes <= problem.op->workspace_limit(problem, rows);
   };
-  return holds_at(problem.most_rows()) && holds_at(problem.most_rows() / 2 + problem.views());
+  return holds_at(problem.most_rows()) && holds_at(problem.most_rows() / 2 + problem.rows_per_item());
 }
 
 Catalog::Catalog(Target target, const std::vector<const Family*>& families)
     : target_(std::move(target)), families_(families) {
   for (const Family* family : families) {
-    if (family->serves(target_.problem.op) && family->supports(target_))
+    if (family->serves(*target_.problem.op) && family->supports(target_))
       entries_.push_back({family, family->space(target_)});
   }
   std::ranges::stable_sort(entries_, std::greater{},
@@ -59,9 +55,23 @@ std::optional<Candidate> Catalog::admit(const Config& config) const {
   return Candidate{config, std::move(plan)};
 }
 
+std::optional<Candidate> Catalog::admit_released(const Config& config) const {
+  const Entry* entry = find(config.family());
+  if (entry == nullptr || !entry->space.names_retired_value(config)) return admit(config);
+  // Moving one value can break a restriction or a limit, which a second and a third move may mend.
+  std::vector<Config> ring{entry->space.nearest(config)};
+  for (int moves = 0; moves <= 3; ++moves) {
+    for (const Config& near : ring) {
+      if (auto candidate = admit(near)) return candidate;
+    }
+    ring = entry->space.neighbours(ring);
+  }
+  return admit_nearest(entry->family->guess(target_));
+}
+
 std::optional<Candidate> Catalog::admit(std::string_view config) const {
   try {
-    return admit(Config::parse(config));
+    return admit_released(Config::parse(config));
   } catch (const Error&) {
     return std::nullopt;
   }

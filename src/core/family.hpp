@@ -4,29 +4,27 @@
 #include <string_view>
 
 #include "core/config.hpp"
-#include "core/device.hpp"
-#include "core/plan.hpp"
-#include "core/problem.hpp"
+#include "core/operation.hpp"
 
 namespace sparsesmith {
 
-/// The family that speed-ups are quoted against.
-inline constexpr std::string_view yardstick_family = "classic";
-
 /// A problem on a device: all that a family may base its choices on.
-struct Target {
-  Problem problem;
+template <class P>
+struct TargetOf {
+  P problem;
   DeviceInfo device;
 };
 
-/// One algorithm. Every function is pure and runs on the host.
+using Target = TargetOf<Problem>;
+
+/// One algorithm. Every function is pure and runs on the host. Families derive from FamilyOf.
 class Family {
  public:
   virtual ~Family() = default;
 
   virtual std::string_view name() const = 0;
   /// The other functions see only the operations that it serves.
-  virtual bool serves(Op op) const { return is_sparse_layer(op); }
+  virtual bool serves(const Operation& operation) const = 0;
   virtual bool supports(const Target& target) const = 0;
   virtual Space space(const Target& target) const = 0;
   /// The best guess without tuning. Numbers need only be near values of the space.
@@ -37,13 +35,35 @@ class Family {
   virtual Plan plan(const Target& target, const Config& config) const = 0;
 };
 
+/// A family for problems of the struct P. Unless it says otherwise, it serves every operation that has them.
+template <class P>
+class FamilyOf : public Family {
+ public:
+  bool serves(const Operation& operation) const override {
+    return dynamic_cast<const OperationOf<P>*>(&operation) != nullptr;
+  }
+  virtual bool supports(const TargetOf<P>& target) const = 0;
+  virtual Space space(const TargetOf<P>& target) const = 0;
+  virtual Config guess(const TargetOf<P>& target) const = 0;
+  virtual int priority(const TargetOf<P>& target) const = 0;
+  virtual Plan plan(const TargetOf<P>& target, const Config& config) const = 0;
+
+ private:
+  static TargetOf<P> typed(const Target& target) { return {target.problem.as<P>(), target.device}; }
+  bool supports(const Target& target) const final { return supports(typed(target)); }
+  Space space(const Target& target) const final { return space(typed(target)); }
+  Config guess(const Target& target) const final { return guess(typed(target)); }
+  int priority(const Target& target) const final { return priority(typed(target)); }
+  Plan plan(const Target& target, const Config& config) const final { return plan(typed(target), config); }
+};
+
 struct Candidate {
   Config config;
   Plan plan;
 };
 
 /// The families that support a target, and the only way from a config to a plan: nothing outside a
-/// space, a device's limits or the scratch allowance gets through to a compiler.
+/// space, a device's limits or the workspace limit gets through to a compiler.
 class Catalog {
  public:
   struct Entry {
@@ -63,7 +83,9 @@ class Catalog {
   const std::vector<Entry>& entries() const { return entries_; }
 
   std::optional<Candidate> admit(const Config& config) const;
-  /// As `admit`, for text from a store.
+  /// As `admit`, but a config that names a retired value becomes the nearest legal one of its family.
+  std::optional<Candidate> admit_released(const Config& config) const;
+  /// As `admit_released`, for text from a store.
   std::optional<Candidate> admit(std::string_view config) const;
   /// Admits the config of the same family that is nearest to `wish`.
   std::optional<Candidate> admit_nearest(const Config& wish) const;
@@ -79,10 +101,8 @@ class Catalog {
   std::vector<Entry> entries_;
 };
 
-/// 16 bytes for each index slot and table row, and a page for alignment.
-std::int64_t scratch_allowance(const Problem& problem, std::int64_t rows);
-
-/// At both ends of the bucket: scratch that does not shrink with the batch is tightest at the lower.
-bool is_within_allowance(const Plan& plan, const Problem& problem);
+/// It checks both ends of the bucket, since scratch that does not shrink with the batch is tightest at the
+/// lower.
+bool is_within_workspace_limit(const Plan& plan, const Problem& problem);
 
 }  // namespace sparsesmith

@@ -1,30 +1,34 @@
 #include "core/operation.hpp"
 
-#include <cstdlib>
+#include <algorithm>
 
-#include "core/error.hpp"
+#include "core/text.hpp"
 
 namespace sparsesmith {
 
-HostTensor::HostTensor(int slot, std::int64_t rows, std::int64_t columns, int element_bytes)
-    : slot(slot),
-      rows(rows),
-      columns(columns),
-      element_bytes(element_bytes),
-      // calloc leaves pages untouched, and most rows of a table's gradient are never written.
-      data_(std::calloc(static_cast<std::size_t>(bytes()) + 1, 1), &std::free) {
-  if (!data_) {
-    fail(Failure::out_of_memory, "the host has no {} MB for a {} x {} matrix; try a smaller problem",
-         bytes() >> 20, rows, columns);
+Operation::Operation(Declaration declaration) : declared(std::move(declaration)) {
+  for (const Option& option : declared.options) {
+    if (option.offset >= sizeof(ProblemBase))
+      std::fill_n(&option_mask_.at(option.offset - sizeof(ProblemBase)), option.bytes, 0xff);
   }
 }
 
-HostTensor HostTensor::part(int new_slot, std::int64_t first, std::int64_t count) const {
-  HostTensor view = *this;
-  view.slot = new_slot;
-  view.rows = count;
-  view.data_ = {data_, row<char>(0) + first * columns * element_bytes};
-  return view;
+std::string Operation::describe(const Problem& problem, std::int64_t batch) const {
+  std::string words = name();
+  for (const Option& option : declared.options) {
+    if (const std::string value = option.get(&problem); value != option.default_value)
+      words += text(" {}={}", option.name, value);
+  }
+  return text("{} batch={}", words, batch);
+}
+
+OptionValues Operation::complete(const Request& request) const {
+  OptionValues values = request.typed;
+  for (const Option& option : declared.options) {
+    if (!option.is_constant() && request.preset.contains(option.name))
+      values.emplace(option.name, request.preset.at(option.name));
+  }
+  return values;
 }
 
 }  // namespace sparsesmith

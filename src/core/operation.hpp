@@ -1,90 +1,138 @@
+// An operation describes itself through this interface. docs/adding-an-operation.md shows how to write one.
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "core/config.hpp"
 #include "core/device.hpp"
+#include "core/example.hpp"
 #include "core/index_rows.hpp"
 #include "core/plan.hpp"
 #include "core/problem.hpp"
 
 namespace sparsesmith {
 
-/// A contiguous matrix on the host, bound for one slot of Args.
-class HostTensor {
- public:
-  /// Starts as zeros.
-  HostTensor(int slot, std::int64_t rows, std::int64_t columns, int element_bytes = sizeof(float));
-
-  int slot;
-  std::int64_t rows, columns;
-  int element_bytes;
-  bool strided = false;  ///< Whether callers may give it a row stride.
-  /// Set on floats that the kernels see in the problem's type and with its alignment.
-  bool typed = false;
-
-  /// `count` of the rows from `first` on, in the same memory.
-  HostTensor part(int new_slot, std::int64_t first, std::int64_t count) const;
-
-  std::int64_t bytes() const { return rows * columns * element_bytes; }
-
-  template <class T = float>
-  T* row(std::int64_t index) const {
-    return static_cast<T*>(data_.get()) + index * columns;
-  }
-
- private:
-  std::shared_ptr<void> data_;
+/// An operation's argument struct, as generated source names it.
+struct ArgsType {
+  std::string name, header;
+  std::size_t bytes;
 };
 
-/// One output as float64 arithmetic gives it, and how far from it each element may be.
-struct Expectation {
+#define ARGS_TYPE(Struct, header) (::sparsesmith::ArgsType{#Struct, header, sizeof(Struct)})
+
+/// What holds for all of an operation's problems.
+struct Declaration {
   std::string name;
-  Direction direction;
-  HostTensor value;
-  HostTensor tolerance;
-  std::int64_t capacity = 0;  ///< The rows to make room for, where another batch may fill more.
+  std::vector<Option> options;  ///< In the order of the problem key.
+  ArgsType args;
+  int rows_per_item = 1;
+  std::string items = "rows";  ///< What its batch counts.
+  std::string yardstick;       ///< The family that its speed-ups are quoted against, if it has one.
+  bool accumulates = false;    ///< Whether backward can add to the gradients instead of overwriting them.
 };
 
-/// Seeded inputs for both directions, and the outputs that they must give.
-struct Example {
-  std::vector<HostTensor> inputs;
-  std::vector<Expectation> outputs;
-  float max_activation = 1;
-  float weight_scale = 0, psqt_scale = 0, bias_scale = 0;
-  int padding_index = -1;
+/// What a command line says about a problem.
+struct Request {
+  OptionValues typed, preset;
+  std::optional<SampleShape> sample;
 };
 
-struct ExampleOptions {
-  std::uint64_t seed = 0;
-  bool awkward = false;  ///< Include inputs that take a slow path, and so would mislead a timing.
+/// What was measured of the batch that a problem was tuned on.
+struct BatchFacts {
+  double items, mean_row_length, distinct_indices;
 };
 
-/// What an operation means, apart from any way of computing it.
+/// The bytes from which reports work out bandwidths and floors.
+struct BytesMoved {
+  double useful = 0;        ///< What the pass asks for, in the caller's type. Its bandwidth counts these.
+  double through_l1 = 0;    ///< The same, in the form in which the config reads them.
+  double least_memory = 0;  ///< What must cross device memory; 0 where arithmetic bounds the pass instead.
+};
+
+/// What an operation means, apart from any way of computing it. Operations derive from OperationOf.
 class Operation {
  public:
+  explicit Operation(Declaration declaration);
   virtual ~Operation() = default;
 
-  /// The bytes of state from forward to backward. No config can change it.
-  virtual Extent saved_bytes(const Problem& problem) const = 0;
+  const Declaration declared;
+  const std::string& name() const { return declared.name; }
+  /// The bytes of a Problem that hold this operation's options are all ones here.
+  const Problem::OptionBytes& option_mask() const { return option_mask_; }
 
-  /// `indices` as the caller would pass them. The first tensor holds the entries.
-  virtual std::vector<HostTensor> index_tensors(const Problem& problem, const IndexRows& indices) const = 0;
-
-  /// The other way: a bounded copy of a launch's indices, for which it waits for `stream`. Empty if they are
-  /// no good to tune on.
-  virtual std::optional<IndexRows> capture(Device& device, const Problem& problem, const Args& args,
-                                           void* stream) const = 0;
-
-  /// The other inputs, and the reference outputs for `indices`.
+  /// Checks what the options' own ranges cannot, and gives equivalent problems one form.
+  virtual void normalise(Problem& problem) const = 0;
+  virtual bool has_backward(const Problem& problem) const = 0;
+  /// The inputs, apart from the indices, and the reference outputs for `indices`. An operation that takes no
+  /// indices gets an empty row for each row of the launch.
   virtual Example example(const Problem& problem, const IndexRows& indices, ExampleOptions options) const = 0;
+  virtual BytesMoved bytes_moved(const Problem& problem, const BatchFacts& batch,
+                                 std::string_view config) const = 0;
+  virtual ContractCases contract_cases() const = 0;
 
-  /// The format in which a forward config leaves the saved state. Configs are paired by it.
+  /// By default, the description is the batch and each option that differs from its default.
+  virtual std::string describe(const Problem& problem, std::int64_t batch) const;
+  /// The option values that a command line stands for. By default, typed ones override the preset's.
+  virtual OptionValues complete(const Request& request) const;
+  /// The bytes of state from forward to backward. No config can change it.
+  virtual Extent saved_bytes(const Problem& /*problem*/) const { return {}; }
+  /// The format in which a forward config leaves the saved state. The tuner pairs configs by it.
   virtual std::string saved_format(const Config& /*forward*/) const { return {}; }
+  /// The most workspace that a plan may use for so many rows, apart from its staging regions.
+  virtual std::int64_t workspace_limit(const Problem& /*problem*/, std::int64_t /*rows*/) const {
+    return INT64_MAX;
+  }
+
+  // The rest is for operations that take indices.
+  virtual std::optional<IndexShape> index_shape(const Problem& /*problem*/) const { return std::nullopt; }
+  virtual std::optional<SampleUse> sample_use(const Request& /*request*/) const { return std::nullopt; }
+  /// Gives `indices` as a caller would pass them. A timing rotates through several such batches.
+  virtual Inputs index_inputs(const Problem& /*problem*/, const IndexRows& /*indices*/) const { return {}; }
+  /// Gives a bounded copy of a launch's indices, for which it waits for `stream`, or nothing if they are no
+  /// good to tune on.
+  virtual std::optional<IndexRows> capture(Device& /*device*/, const Problem& /*problem*/,
+                                           const Args& /*args*/, void* /*stream*/) const {
+    return std::nullopt;
+  }
+  /// Where a launch's indices lie, or null if any are missing. A backward pass finds its forward pass by
+  /// this.
+  virtual const void* indices_in(const Args& /*args*/) const { return nullptr; }
+  /// What a fault says, if it is of a kind that this operation's kernels report.
+  virtual std::optional<std::string> explain(const Fault& /*fault*/) const { return std::nullopt; }
+
+ private:
+  Problem::OptionBytes option_mask_{};
+};
+
+/// An operation whose problem struct is P. It hands that struct to the functions that every operation needs.
+template <class P>
+class OperationOf : public Operation {
+ public:
+  using Operation::Operation;
+
+  virtual void normalise(P& /*problem*/) const {}
+  virtual bool has_backward(const P& problem) const = 0;
+  virtual Example example(const P& problem, const IndexRows& indices, ExampleOptions options) const = 0;
+  virtual BytesMoved bytes_moved(const P& problem, const BatchFacts& batch,
+                                 std::string_view config) const = 0;
+
+ private:
+  void normalise(Problem& problem) const final {
+    P typed = problem.as<P>();
+    normalise(typed);
+    problem = typed;
+  }
+  bool has_backward(const Problem& problem) const final { return has_backward(problem.as<P>()); }
+  Example example(const Problem& problem, const IndexRows& indices, ExampleOptions options) const final {
+    return example(problem.as<P>(), indices, options);
+  }
+  BytesMoved bytes_moved(const Problem& problem, const BatchFacts& batch,
+                         std::string_view config) const final {
+    return bytes_moved(problem.as<P>(), batch, config);
+  }
 };
 
 }  // namespace sparsesmith

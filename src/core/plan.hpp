@@ -7,13 +7,13 @@
 #include <utility>
 #include <vector>
 
-#include "core/args.h"
+#include "core/field.hpp"
+#include "core/gemm.hpp"
 #include "core/numbers.hpp"
-#include "core/product.hpp"
 
 namespace sparsesmith {
 
-/// A count that grows with the batch: `fixed`, plus `each` for every started group of `group` index rows.
+/// A count that grows with the batch: `fixed`, plus `each` for every started group of `group` rows.
 struct Extent {
   std::int64_t fixed = 0;
   std::int64_t each = 0;
@@ -27,14 +27,17 @@ struct Extent {
 
 using Constants = std::vector<std::pair<std::string, std::int64_t>>;
 
-/// One instance of a kernel template, called as `name<P, end>(args)`; P holds the constants.
+/// One instance of a kernel template, called as `name<P, policy<P>>(args)`. P holds the constants.
 struct Kernel {
   std::string name;
   std::vector<std::string> headers;
   Constants constants;
-  std::string end;  ///< A class template over P that adapts the kernel to an operation; may be empty.
+  std::string args;    ///< The name of its argument struct.
+  std::string policy;  ///< A class template over P, such as an epilogue. Without one, it is `name<P>(args)`.
   int threads = 1;
   int resident_blocks = 1;  ///< The compiler leaves registers for this many blocks on a multiprocessor.
+  /// Each pair (a, b) gives P a pointer `a` to the member `b` of the argument struct.
+  std::vector<std::pair<std::string, std::string>> members;
 
   std::string entry() const { return "sparsesmith_" + name; }
   std::string includes() const;
@@ -61,25 +64,33 @@ struct Step {
   /// On the CPU, runs one block.
   std::function<void(const Args&, std::int64_t block)> host = nullptr;
   bool sets_up = false;           ///< Runs once, to fill the plan's kept memory, and not in a launch.
-  std::optional<RowCount> count;  ///< Read after the kernel, for the products from here on.
-  std::vector<Product> products;  ///< Follow the kernel.
+  std::optional<RowCount> count;  ///< Read after the kernel, for the GEMMs from here on.
+  std::vector<Gemm> gemms;        ///< These follow the kernel.
+};
+
+/// A part of the workspace.
+struct Region {
+  Field<Scratch> field;
+  Extent bytes;
+  /// A staging region holds a packed table or rows on their way, and the workspace limit does not count it.
+  bool is_staging = false;
 };
 
 struct Plan {
   static constexpr std::int64_t region_alignment = 128;
 
   std::vector<Step> steps;
-  std::vector<Extent> scratch;  ///< Bytes of each region in Args::scratch.
+  std::vector<Region> scratch;  ///< They lie in the order of their fields.
   /// Set where the steps pass data through the saved state: its size, taken from the workspace when the
   /// caller saves nothing.
   Extent borrowed_state;
-  std::vector<int> staging;  ///< The regions that have no limit: a packed table, or rows on their way.
-  /// Memory that outlives a launch, in the saved state's slot: a table in this plan's own layout.
+  /// The size of memory that outlives a launch, such as a table in this plan's own layout. `Args::saved`
+  /// holds it.
   std::int64_t kept_bytes = 0;
 
   /// Sets the size of one region.
-  void reserve(int region, Extent bytes);
-  void reserve_staging(int region, Extent bytes);
+  Region& reserve(Field<Scratch> field, Extent bytes);
+  void reserve_staging(Field<Scratch> field, Extent bytes) { reserve(field, bytes).is_staging = true; }
 
   /// Whether a launch may wait for the device, which rules out capturing it in a graph.
   bool waits() const;

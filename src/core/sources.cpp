@@ -43,7 +43,7 @@ std::string Sources::fingerprint(const Plan& plan) const {
   for (const Step& step : plan.steps) {
     covered += text("{} {} {} {} {}\n", fingerprint(step.kernel), step.blocks.fixed, step.blocks.each,
                     step.blocks.group, step.shared_bytes);
-    for (const Product& product : step.products) covered += product.text();
+    for (const Gemm& gemm : step.gemms) covered += gemm.text();
   }
   return digest(covered);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -13,6 +14,8 @@ struct Timing {
   double spread = 0;   ///< A robust standard deviation, as a fraction of the median.
   int samples = 0;
 };
+
+Timing summarise(std::span<const double> times_us);
 
 enum class Verdict : std::uint8_t {
   ok,

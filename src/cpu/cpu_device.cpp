@@ -12,6 +12,7 @@
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "core/parallel.hpp"
+#include "core/step_executable.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -31,32 +32,26 @@ std::string processor_name() {
   return system.machine;
 }
 
-class CpuExecutable final : public Executable {
+class CpuExecutable final : public StepExecutable {
  public:
-  explicit CpuExecutable(const std::vector<Step>& steps) {
-    for (const Step& step : steps)
-      steps_.push_back({step.host, step.blocks, step.kernel.threads, step.sets_up});
+  explicit CpuExecutable(const Plan& plan) : StepExecutable(plan) {
+    for (const Step& step : plan.steps) kernels_.push_back({step.host, step.kernel.threads});
   }
 
   Resources resources() const override { return {}; }
 
  private:
-  struct HostStep {
-    std::function<void(const Args&, std::int64_t block)> host;
-    Extent blocks;
+  struct HostKernel {
+    std::function<void(const Args&, std::int64_t block)> run;
     int threads;
-    bool sets_up;
   };
 
-  void enqueue(const Args& args, void*, bool setting_up) const override {
-    for (const HostStep& step : steps_) {
-      if (step.sets_up != setting_up) continue;
-      parallel_for(step.blocks.at(args.rows), step.threads,
-                   [&](std::int64_t block) { step.host(args, block); });
-    }
+  void run_kernel(std::size_t step, std::int64_t blocks, const Args& args, void*) const override {
+    const HostKernel& kernel = kernels_[step];
+    parallel_for(blocks, kernel.threads, [&](std::int64_t block) { kernel.run(args, block); });
   }
 
-  std::vector<HostStep> steps_;
+  std::vector<HostKernel> kernels_;
 };
 
 class CpuStopwatch final : public Stopwatch {
@@ -80,7 +75,7 @@ DeviceInfo describe_cpu() {
 }
 
 std::unique_ptr<Executable> CpuDevice::load(const Plan& plan, const Binaries&) {
-  return std::make_unique<CpuExecutable>(plan.steps);
+  return std::make_unique<CpuExecutable>(plan);
 }
 
 std::unique_ptr<Stopwatch> CpuDevice::stopwatch() {
@@ -124,13 +119,13 @@ Mismatches CpuDevice::compare(const Comparison& comparison) {
   return all;
 }
 
-void CpuDevice::run(const Sample& launches) {
-  for (const Launch& launch : launches) launch.executable->launch(launch.args, nullptr);
+void CpuDevice::run(const LaunchGroup& launches) {
+  for (const Launch& launch : launches) launch.executable->launch(*launch.args, nullptr);
 }
 
-std::vector<double> CpuDevice::time(std::span<const Sample> samples) {
+std::vector<double> CpuDevice::time(std::span<const LaunchGroup> samples) {
   std::vector<double> times;
-  for (const Sample& sample : samples) {
+  for (const LaunchGroup& sample : samples) {
     // A sample is taken again if the process was suspended during it.
     constexpr int attempts = 3;
     double& time_us = times.emplace_back();

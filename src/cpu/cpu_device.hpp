@@ -22,10 +22,11 @@ class CpuDevice : public Device {
   Buffer allocate(std::int64_t bytes) override;
   void upload(void* to, const void* from, std::int64_t bytes) override;
   void download(void* to, const void* from, std::int64_t bytes, void* stream) override;
+  void copy(void* to, const void* from, std::int64_t bytes) override { upload(to, from, bytes); }
   void fill(void* to, std::uint32_t word, std::int64_t words) override;
   Mismatches compare(const Comparison& comparison) override;
-  void run(const Sample& launches) override;
-  std::vector<double> time(std::span<const Sample> samples) override;
+  void run(const LaunchGroup& launches) override;
+  std::vector<double> time(std::span<const LaunchGroup> samples) override;
 
  private:
   DeviceInfo info_;

@@ -77,9 +77,8 @@ SharedLibrary open_library(const std::vector<std::string>& nvrtc_places) {
     if (dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr) return SharedLibrary(file);
   }
   fail(Failure::unavailable,
-       "embedding-linear needs cuBLAS, and no {} was found beside NVRTC or on the loader's path. Install it "
-       "with "
-       "`pip install {}` or the CUDA toolkit",
+       "a matrix product needs cuBLAS, and no {} was found beside NVRTC or on the loader's path. Install it "
+       "with `pip install {}` or the CUDA toolkit",
        join(names, " or "), newest > 12 ? "nvidia-cublas" : "nvidia-cublas-cu12");
 }
 
@@ -92,12 +91,11 @@ struct Blas::Functions {
   int (*create_preference)(void**);
   Destroy *destroy, *destroy_product, *destroy_layout, *destroy_preference;
   SetAttribute *set_product, *set_layout, *set_preference;
-  int (*heuristic)(void* handle, void* product, void* a, void* b, void* c, void* d, void* preference,
-                   int wanted, Heuristic* results, int* found);
-  int (*multiply)(void* handle, void* product, const void* alpha, const void* a, void* a_layout,
-                  const void* b, void* b_layout, const void* beta, const void* c, void* c_layout, void* d,
-                  void* d_layout, const void* algorithm, void* workspace, std::size_t workspace_bytes,
-                  CUstream stream);
+  int (*heuristic)(void* handle, void* gemm, void* a, void* b, void* c, void* d, void* preference, int wanted,
+                   Heuristic* results, int* found);
+  int (*multiply)(void* handle, void* gemm, const void* alpha, const void* a, void* a_layout, const void* b,
+                  void* b_layout, const void* beta, const void* c, void* c_layout, void* d, void* d_layout,
+                  const void* algorithm, void* workspace, std::size_t workspace_bytes, CUstream stream);
 };
 
 Blas::Blas(std::shared_ptr<const Context> context, const std::vector<std::string>& nvrtc_places)
@@ -131,40 +129,40 @@ struct Blas::Multiplier::State {
   /// cuBLAS's operands a and b, and the result.
   using Matrices = std::array<MatrixView, 3>;
 
-  State(std::shared_ptr<const Blas> library, const Product& planned)
+  State(std::shared_ptr<const Blas> library, const Gemm& planned)
       : blas(std::move(library)),
         f(*blas->functions_),
-        product(planned),
-        operation(f.create_product, f.destroy_product, product.tf32 ? compute_32f_fast_tf32 : compute_32f,
+        gemm(planned),
+        operation(f.create_product, f.destroy_product, gemm.tf32 ? compute_32f_fast_tf32 : compute_32f,
                   real_32f),
         preference(f.create_preference, f.destroy_preference),
         layouts{new_layout(), new_layout(), new_layout()} {
-    operation.set<std::int32_t>(f.set_product, transpose_a, product.right.transposed);
-    operation.set<std::int32_t>(f.set_product, transpose_b, product.left.transposed);
-    if (product.bias_slot) operation.set(f.set_product, epilogue, bias_epilogue);
+    operation.set<std::int32_t>(f.set_product, transpose_a, gemm.right.transposed);
+    operation.set<std::int32_t>(f.set_product, transpose_b, gemm.left.transposed);
+    if (gemm.bias) operation.set(f.set_product, epilogue, bias_epilogue);
     preference.set<std::uint64_t>(f.set_preference, most_workspace, workspace_bytes());
     // Partial sums must not pass through a 16-bit result.
     preference.set(f.set_preference, reduction_schemes,
-                   reduce_in_compute_type | (product.dtype == DataType::float32 ? reduce_in_place : 0));
+                   reduce_in_compute_type | (gemm.dtype == DataType::float32 ? reduce_in_place : 0));
     for (int attribute = alignment_of_a; attribute <= alignment_of_d; ++attribute)
-      preference.set(f.set_preference, attribute, static_cast<std::uint32_t>(product.alignment));
+      preference.set(f.set_preference, attribute, static_cast<std::uint32_t>(gemm.alignment));
   }
 
   Descriptor new_layout() const {
-    const int type = product.dtype == DataType::float32   ? real_32f
-                     : product.dtype == DataType::float16 ? real_16f
-                                                          : real_16bf;
+    const int type = gemm.dtype == DataType::float32   ? real_32f
+                     : gemm.dtype == DataType::float16 ? real_16f
+                                                       : real_16bf;
     return {f.create_layout, f.destroy_layout, type, std::uint64_t{1}, std::uint64_t{1}, std::int64_t{1}};
   }
 
   std::size_t workspace_bytes() const {
-    return static_cast<std::size_t>(product.workspace_bytes) - workspace_alignment;
+    return static_cast<std::size_t>(gemm.workspace_bytes) - workspace_alignment;
   }
 
   /// cuBLAS is column-major, where a row-major matrix is its own transpose: the operands change places.
   Matrices matrices_of(const Args& args, std::int64_t rows) const {
-    return {product.view(product.right, args, rows), product.view(product.left, args, rows),
-            product.view(product.result, args, rows)};
+    return {gemm.view(gemm.right, args, rows), gemm.view(gemm.left, args, rows),
+            gemm.view(gemm.result, args, rows)};
   }
 
   /// Describes these matrices to cuBLAS, and asks for its best kernel. Gives false, and keeps the last
@@ -188,7 +186,7 @@ struct Blas::Multiplier::State {
 
   std::shared_ptr<const Blas> blas;
   const Functions& f;
-  const Product product;
+  const Gemm gemm;
 
   std::mutex mutex;  ///< Guards the rest.
   Descriptor operation, preference;
@@ -197,17 +195,17 @@ struct Blas::Multiplier::State {
   Heuristic kernel{};
 };
 
-Blas::Multiplier::Multiplier(std::shared_ptr<const Blas> blas, const Product& product)
-    : state_(std::make_unique<State>(std::move(blas), product)) {
-  State::Matrices contiguous = state_->matrices_of({}, product.most_rows);
-  for (MatrixView& matrix : contiguous) matrix.stride = matrix.columns;
+Blas::Multiplier::Multiplier(std::shared_ptr<const Blas> blas, const Gemm& gemm)
+    : state_(std::make_unique<State>(std::move(blas), gemm)) {
+  const State::Matrices contiguous{gemm.right.contiguous(gemm.most_rows),
+                                   gemm.left.contiguous(gemm.most_rows),
+                                   gemm.result.contiguous(gemm.most_rows)};
   // cuBLAS reads nothing through the bias pointer here, but picks a kernel by its alignment.
-  if (product.bias_slot)
+  if (gemm.bias)
     state_->operation.set<std::uintptr_t>(state_->f.set_product, bias_pointer,
-                                          workspace_alignment + product.alignment);
+                                          workspace_alignment + gemm.alignment);
   if (!state_->choose_kernel(contiguous))
-    fail(Failure::device, "cuBLAS has no {} kernel on this GPU for {}", name_of(product.dtype),
-         product.text());
+    fail(Failure::device, "cuBLAS has no {} kernel on this GPU for {}", name_of(gemm.dtype), gemm.text());
 }
 
 Blas::Multiplier::~Multiplier() = default;
@@ -215,23 +213,22 @@ Blas::Multiplier::Multiplier(Multiplier&&) noexcept = default;
 
 void Blas::Multiplier::run(const Args& args, std::int64_t rows, CUstream stream) const {
   State& state = *state_;
-  const Product& product = state.product;
+  const Gemm& gemm = state.gemm;
   const State::Matrices matrices = state.matrices_of(args, rows);
   const auto& [a, b, result] = matrices;
   if (result.rows == 0) return;
   if (a.rows == 0) {
-    const auto bytes = result.rows * result.stride * element::bytes(static_cast<int>(product.dtype));
+    const auto bytes = result.rows * result.stride * element::bytes(static_cast<int>(gemm.dtype));
     return check(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(result.data), 0,
                                           static_cast<std::size_t>(bytes), stream),
                  "zeroing an empty product");
   }
-  void* workspace = args.scratch[product.workspace_region];
-  auto room = static_cast<std::size_t>(product.workspace_bytes);
+  void* workspace = gemm.workspace.in(args).data;
+  auto room = static_cast<std::size_t>(gemm.workspace_bytes);
   std::align(workspace_alignment, state.workspace_bytes(), workspace, room);
 
   const std::scoped_lock lock(state.mutex);
-  if (product.bias_slot)
-    state.operation.set(state.f.set_product, bias_pointer, args.data[*product.bias_slot]);
+  if (gemm.bias) state.operation.set(state.f.set_product, bias_pointer, gemm.bias->in(args).data);
   const auto sizes = [](const MatrixView& matrix) { return std::pair(matrix.rows, matrix.stride); };
   if (!std::ranges::equal(matrices, state.described, {}, sizes, sizes)) state.choose_kernel(matrices);
   const float one = 1, zero = 0;

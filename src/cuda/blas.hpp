@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/product.hpp"
+#include "core/gemm.hpp"
 #include "cuda/driver.hpp"
 
 namespace sparsesmith::cuda {
@@ -25,7 +25,7 @@ class Blas {
    public:
     /// Throws if cuBLAS has no kernel for the product, so that another plan is chosen before any launch. The
     /// context must be current for this and for `run`.
-    Multiplier(std::shared_ptr<const Blas> blas, const Product& product);
+    Multiplier(std::shared_ptr<const Blas> blas, const Gemm& gemm);
     ~Multiplier();
     Multiplier(Multiplier&&) noexcept;
 

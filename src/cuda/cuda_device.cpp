@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 
+#include "core/checking_args.h"
 #include "core/error.hpp"
 #include "cuda/executable.hpp"
 #include "cuda/nvml.hpp"
@@ -96,7 +97,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Executable> load(const Plan& plan, const Binaries& binaries) override {
     const bool multiplies =
-        std::ranges::any_of(plan.steps, [](const Step& step) { return !step.products.empty(); });
+        std::ranges::any_of(plan.steps, [](const Step& step) { return !step.gemms.empty(); });
     return cuda::load_executable(context_, info_, plan, binaries, multiplies ? blas() : nullptr);
   }
 
@@ -156,6 +157,14 @@ class CudaDevice final : public Device {
     check(driver().cuStreamSynchronize(handle), "copying from the GPU");
   }
 
+  void copy(void* to, const void* from, std::int64_t bytes) override {
+    const Context::Scope scope(*context_);
+    check(driver().cuMemcpyDtoDAsync(address_of(to), address_of(from), static_cast<std::size_t>(bytes),
+                                     stream()),
+          "copying on the GPU");
+    wait();
+  }
+
   void fill(void* to, std::uint32_t word, std::int64_t words) override {
     const Context::Scope scope(*context_);
     check(driver().cuMemsetD32Async(address_of(to), word, static_cast<std::size_t>(words), stream()),
@@ -170,26 +179,25 @@ class CudaDevice final : public Device {
     } exchange{comparison, {0, ~0ULL}};
     if (!compare_) {
       exchange_ = allocate(sizeof exchange);
-      compare_ = load_tool("compare_elements", 256, std::int64_t{info_.processors} * 8);
+      compare_ = load_tool("compare_elements", "CompareArgs", 256, std::int64_t{info_.processors} * 8);
     }
     upload(exchange_.get(), &exchange, sizeof exchange);
-    Args args{};
-    args.data[0] = exchange_.get();
-    args.data[1] = static_cast<char*>(exchange_.get()) + offsetof(Exchange, mismatches);
+    auto* on_device = static_cast<Exchange*>(exchange_.get());
+    const CompareArgs args{{}, &on_device->comparison, &on_device->mismatches};
     compare_->launch(args, stream_);
     download(&exchange, exchange_.get(), sizeof exchange, stream_);
     return exchange.mismatches;
   }
 
-  void run(const Sample& launches) override {
+  void run(const LaunchGroup& launches) override {
     const Context::Scope scope(*context_);
-    for (const Launch& launch : launches) launch.executable->launch(launch.args, stream());
+    for (const Launch& launch : launches) launch.executable->launch(*launch.args, stream());
     wait();
   }
 
-  std::vector<double> time(std::span<const Sample> samples) override {
+  std::vector<double> time(std::span<const LaunchGroup> samples) override {
     const Context::Scope scope(*context_);
-    if (!timer_) timer_.emplace(load_tool("hold_stream", 1, 1), stream());
+    if (!timer_) timer_.emplace(load_tool("hold_stream", "HoldArgs", 1, 1), stream());
     return timer_->time(samples);
   }
 
@@ -200,11 +208,9 @@ class CudaDevice final : public Device {
     const Context::Scope scope(*context_);
     if (!watch_) {
       lost_ns_ = allocate(sizeof tolerated_ns);
-      watch_ = load_tool("hold_stream", 1, 1);
+      watch_ = load_tool("hold_stream", "HoldArgs", 1, 1);
     }
-    Args args{};
-    args.rows = watch_us;
-    args.data[0] = lost_ns_.get();
+    const HoldArgs args{{}, watch_us, static_cast<unsigned long long*>(lost_ns_.get())};
     watch_->launch(args, stream());
     unsigned long long lost_ns = 0;
     download(&lost_ns, lost_ns_.get(), sizeof lost_ns, stream());
@@ -225,14 +231,11 @@ class CudaDevice final : public Device {
     if (far < 4 * info_.l2_bytes) return {};
     const Buffer memory = allocate(far);
     fill(memory.get(), 0, far / 4);
-    const auto tool = load_tool("read_vectors", threads, bytes_read / (std::int64_t{16} * threads * reads),
-                                {{"reads", reads}});
+    const auto tool = load_tool("read_vectors", "ReadArgs", threads,
+                                bytes_read / (std::int64_t{16} * threads * reads), {{"reads", reads}});
     const auto rate = [&](std::int64_t footprint) {
-      Args args{};
-      args.data[0] = args.data[1] = memory.get();
-      args.pitch[0] = threads;
-      args.rows = static_cast<int>(footprint / 16);
-      return bytes_read / std::ranges::min(time(std::vector<Sample>(5, {{tool.get(), args}})));
+      const ReadArgs args{{}, memory.get(), static_cast<unsigned>(footprint / 16), threads};
+      return bytes_read / std::ranges::min(time(std::vector<LaunchGroup>(5, {{tool.get(), args}})));
     };
     return {rate(far), rate(floor_of(info_.l2_bytes / 3)), rate(16 << 10)};
   }
@@ -263,11 +266,11 @@ class CudaDevice final : public Device {
 
   void wait() { check(driver().cuStreamSynchronize(stream()), "running kernels"); }
 
-  std::unique_ptr<Executable> load_tool(const char* name, int threads, std::int64_t blocks,
+  std::unique_ptr<Executable> load_tool(const char* name, const char* args, int threads, std::int64_t blocks,
                                         Constants constants = {}) {
     constants.emplace_back("threads", threads);
     Plan plan;
-    plan.steps.push_back({{name, {"kernels/common/checking.cuh"}, constants, "", threads}, {blocks}});
+    plan.steps.push_back({{name, {"kernels/common/checking.cuh"}, constants, args, "", threads}, {blocks}});
     return load(plan, {std::make_shared<Binary>(compile(plan.steps[0].kernel))});
   }
 

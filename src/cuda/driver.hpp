@@ -36,6 +36,7 @@
   X(cuMemFreeHost)                               \
   X(cuMemcpyHtoDAsync)                           \
   X(cuMemcpyDtoHAsync)                           \
+  X(cuMemcpyDtoDAsync)                           \
   X(cuMemsetD32Async)                            \
   X(cuMemsetD8Async)                             \
   X(cuStreamCreate)                              \

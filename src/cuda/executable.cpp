@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "core/step_executable.hpp"
+
 namespace sparsesmith::cuda {
 namespace {
 
-class CudaExecutable final : public Executable {
+class CudaExecutable final : public StepExecutable {
  public:
-  CudaExecutable(std::shared_ptr<const Context> context, std::shared_ptr<const Blas> blas, bool waits)
-      : context_(std::move(context)), blas_(std::move(blas)), waits_(waits) {}
+  CudaExecutable(std::shared_ptr<const Context> context, std::shared_ptr<const Blas> blas, const Plan& plan)
+      : StepExecutable(plan), context_(std::move(context)), blas_(std::move(blas)) {}
 
   ~CudaExecutable() override {
     const Context::Scope scope(*context_);
@@ -43,48 +45,41 @@ class CudaExecutable final : public Executable {
           "reading a kernel's occupancy");
     const double occupancy = static_cast<double>(blocks * step.kernel.threads) / device.threads_per_processor;
     resources_.occupancy = steps_.empty() ? occupancy : std::min(resources_.occupancy, occupancy);
-    steps_.push_back({function,
-                      step.blocks,
-                      static_cast<unsigned>(step.kernel.threads),
-                      static_cast<unsigned>(step.shared_bytes),
-                      step.only_clears,
-                      step.sets_up,
-                      step.count,
-                      {}});
-    for (const Product& product : step.products) steps_.back().products.emplace_back(blas_, product);
+    steps_.push_back(
+        {function, static_cast<unsigned>(step.kernel.threads), static_cast<unsigned>(step.shared_bytes), {}});
+    for (const Gemm& gemm : step.gemms) steps_.back().gemms.emplace_back(blas_, gemm);
   }
 
   Resources resources() const override { return resources_; }
-  bool waits() const override { return waits_; }
 
  private:
   struct LoadedStep {
     CUfunction function;
-    Extent blocks;
     unsigned threads, shared_bytes;
-    bool only_clears, sets_up;
-    std::optional<RowCount> count;
-    std::vector<Blas::Multiplier> products;
+    std::vector<Blas::Multiplier> gemms;
   };
 
-  void enqueue(const Args& args, void* on, bool setting_up) const override {
+  void enqueue(const Args& args, void* stream, bool setting_up) const override {
     const Context::Scope scope(*context_);
-    auto* stream = static_cast<CUstream>(on);
-    void* parameters[] = {const_cast<Args*>(&args)};
-    std::int64_t rows = args.rows;
-    for (const LoadedStep& step : steps_) {
-      if (step.sets_up != setting_up || (step.only_clears && args.accumulate != 0)) continue;
-      if (const auto blocks = static_cast<unsigned>(step.blocks.at(args.rows)); blocks > 0) {
-        check(driver().cuLaunchKernel(step.function, blocks, 1, 1, step.threads, 1, 1, step.shared_bytes,
-                                      stream, parameters, nullptr),
-              "launching a kernel");
-      }
-      if (step.count) rows = step.count->get(args, [&](const void* word) { return wait_for(word, stream); });
-      for (const Blas::Multiplier& product : step.products) product.run(args, rows, stream);
-    }
+    StepExecutable::enqueue(args, stream, setting_up);
   }
 
-  static unsigned wait_for(const void* word, CUstream stream) {
+  void run_kernel(std::size_t index, std::int64_t blocks, const Args& args, void* stream) const override {
+    const LoadedStep& step = steps_[index];
+    // The driver copies as many bytes as the kernel's own argument struct has.
+    void* parameters[] = {const_cast<Args*>(&args)};
+    check(driver().cuLaunchKernel(step.function, static_cast<unsigned>(blocks), 1, 1, step.threads, 1, 1,
+                                  step.shared_bytes, static_cast<CUstream>(stream), parameters, nullptr),
+          "launching a kernel");
+  }
+
+  void run_gemm(std::size_t step, std::size_t gemm, std::int64_t rows, const Args& args,
+                void* stream) const override {
+    steps_[step].gemms[gemm].run(args, rows, static_cast<CUstream>(stream));
+  }
+
+  unsigned wait_for(const void* word, void* on) const override {
+    auto* stream = static_cast<CUstream>(on);
     const RelaxedCapture relaxed;  // Another stream may be being captured.
     unsigned value = 0;
     check(driver().cuMemcpyDtoHAsync(&value, reinterpret_cast<CUdeviceptr>(word), sizeof value, stream),
@@ -95,7 +90,6 @@ class CudaExecutable final : public Executable {
 
   std::shared_ptr<const Context> context_;
   std::shared_ptr<const Blas> blas_;
-  bool waits_;
   std::vector<CUmodule> modules_;
   std::vector<LoadedStep> steps_;
   Resources resources_;
@@ -108,7 +102,7 @@ std::unique_ptr<Executable> load_executable(std::shared_ptr<const Context> conte
                                             std::shared_ptr<const Blas> blas) {
   const Context::Scope scope(*context);
   const RelaxedCapture relaxed;
-  auto executable = std::make_unique<CudaExecutable>(std::move(context), std::move(blas), plan.waits());
+  auto executable = std::make_unique<CudaExecutable>(std::move(context), std::move(blas), plan);
   for (std::size_t i = 0; i < plan.steps.size(); ++i) executable->add(device, plan.steps[i], *binaries.at(i));
   return executable;
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/checking_args.h"
+
 namespace sparsesmith::cuda {
 namespace {
 
@@ -54,16 +56,16 @@ Timer::~Timer() {
   for (CUevent event : events_) driver().cuEventDestroy(event);
 }
 
-bool Timer::run_behind_hold(std::span<const Sample> samples, int hold_us) {
+bool Timer::run_behind_hold(std::span<const LaunchGroup> samples, int hold_us) {
   const Driver& cu = driver();
-  Args args{};
-  args.rows = hold_us;
+  HoldArgs args{};
+  args.microseconds = static_cast<unsigned long long>(hold_us);
   hold_->launch(args, stream_);
   check(cu.cuEventRecord(events_[0], stream_), "recording an event");
   bool host_led = true, waited = false;
   for (std::size_t i = 0; i < samples.size(); ++i) {
     for (const Launch& launch : samples[i]) {
-      launch.executable->launch(launch.args, stream_);
+      launch.executable->launch(*launch.args, stream_);
       waited = waited || launch.executable->waits();
     }
     check(cu.cuEventRecord(events_[i + 1], stream_), "recording an event");
@@ -74,7 +76,7 @@ bool Timer::run_behind_hold(std::span<const Sample> samples, int hold_us) {
   return host_led;
 }
 
-std::vector<double> Timer::time(std::span<const Sample> samples) {
+std::vector<double> Timer::time(std::span<const LaunchGroup> samples) {
   while (events_.size() <= samples.size()) {
     CUevent event = nullptr;
     check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "creating an event");

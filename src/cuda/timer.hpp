@@ -18,11 +18,11 @@ class Timer {
   Timer(const Timer&) = delete;
   Timer& operator=(const Timer&) = delete;
 
-  std::vector<double> time(std::span<const Sample> samples);
+  std::vector<double> time(std::span<const LaunchGroup> samples);
 
  private:
   /// False if the GPU reached a sample before the host had queued all of it.
-  bool run_behind_hold(std::span<const Sample> samples, int hold_us);
+  bool run_behind_hold(std::span<const LaunchGroup> samples, int hold_us);
 
   std::unique_ptr<Executable> hold_;
   CUstream stream_;

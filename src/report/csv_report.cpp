@@ -12,11 +12,12 @@ std::string csv_report(const Report& report) {
   for (const Result& result : report.results) {
     const Run& run = result.run;
     const Problem& problem = run.problem;
+    const std::optional<IndexShape> shape = problem.op->index_shape(problem);
     const std::string start =
-        text("{},{},{},{},{},{},{},{},{},{},{},{}", csv_text(run.device), csv_text(run.compiler),
-             csv_text(run.label), csv_text(run.preset), name_of(problem.op), name_of(problem.direction),
-             problem.inputs, problem.width, problem.max_active, run.batch, csv_text(problem.key()),
-             csv_text(run.workload));
+        text("{},{},{},{},{},{},{},{},{},{}", csv_text(run.device), csv_text(run.compiler),
+             csv_text(run.label), csv_text(run.preset), problem.op->name(), name_of(problem.direction),
+             shape ? text("{},{},{}", shape->table_rows, shape->table_width, shape->row_length) : ",,",
+             run.batch, csv_text(problem.key()), csv_text(run.workload));
     const Trial* winning = result.winning_trial();
     for (const Trial& trial : result.trials) {
       sheet +=

@@ -8,29 +8,16 @@ namespace sparsesmith {
 namespace {
 
 Json problem_json(const Problem& problem, std::int64_t batch) {
-  return {{"key", problem.key()},
-          {"op", name_of(problem.op)},
-          {"direction", name_of(problem.direction)},
-          {"dtype", name_of(problem.dtype)},
-          {"index_type", name_of(problem.index_type)},
-          {"inputs", problem.inputs},
-          {"width", problem.width},
-          {"psqt", problem.psqt},
-          {"max_active", problem.max_active},
-          {"batch", batch},
-          {"values", problem.values},
-          {"bias", problem.bias},
-          {"activation", name_of(problem.activation)},
-          {"alignment", problem.alignment},
-          {"deterministic", problem.deterministic},
-          {"tables", text_of(problem.parts)},
-          {"rounding", name_of(problem.rounding)},
-          {"pooling", name_of(problem.embedding.pooling)},
-          {"offsets", problem.embedding.offsets},
-          {"gradient", name_of(problem.embedding.gradient)},
-          {"values_gradient", problem.embedding.values_gradient},
-          {"outputs", problem.embedding.outputs},
-          {"tf32", problem.embedding.tf32}};
+  Json json{{"key", problem.key()},
+            {"op", problem.op->name()},
+            {"direction", name_of(problem.direction)},
+            {"batch", batch}};
+  for (const Option& option : problem.op->declared.options) {
+    json[option.json_field] = option.kind == Option::Kind::count  ? Json(option.number(&problem))
+                              : option.kind == Option::Kind::flag ? Json(option.number(&problem) != 0)
+                                                                  : Json(option.get(&problem));
+  }
+  return json;
 }
 
 Json result_json(const Result& result) {
@@ -52,7 +39,7 @@ Json result_json(const Result& result) {
       {"started_at", run.started_at},
       {"winner", nullptr},
       {"default_time_us", time_or_null(winner.default_us)},
-      {"classic_time_us", time_or_null(winner.classic_us)},
+      {"classic_time_us", time_or_null(winner.yardstick_us)},
       {"floor_time_us", time_or_null(bandwidth.floor_us)},
       {"gigabytes_per_second", time_or_null(bandwidth.gathered / 1e3)},
       {"ceilings",

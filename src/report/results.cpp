@@ -61,7 +61,8 @@ std::vector<Live> collect_live(const Store& store, const Filter& filter, const s
 
 bool Filter::admits(const Run& run) const {
   return lower_case(run.device).find(lower_case(device)) != std::string::npos &&
-         (!op || *op == run.problem.op) && (presets.empty() || std::ranges::count(presets, run.preset) > 0) &&
+         (op == nullptr || op == run.problem.op) &&
+         (presets.empty() || std::ranges::count(presets, run.preset) > 0) &&
          (label.empty() || label == run.label);
 }
 
@@ -111,24 +112,13 @@ std::string title_of(const Run& run) {
 
 Bandwidth bandwidth_of(const Result& result) {
   const Run& run = result.run;
-  const Problem& problem = run.problem;
-  const double gathered = gathered_bytes(run, static_cast<double>(run.batch));
-  if (!result.winner || !(result.winner->timing.time_us > 0) || gathered == 0) return {};
-  // Its matrix products, not its bytes, set the time.
-  if (problem.op == Op::embedding_linear) return {};
-  // Forward reads the rows in use and backward writes them all. Both pass the output, and a transformer its
-  // state.
-  const bool writes_all =
-      problem.direction == Direction::backward && problem.embedding.gradient == TableGradient::dense;
-  const double table_rows = writes_all ? static_cast<double>(problem.inputs) : number_in(run, "touched_rows");
-  const double row_bytes = static_cast<double>(problem.width) * problem.element_bytes();
-  const double least =
-      (table_rows + static_cast<double>(run.batch) * (problem.is_transformer() ? 3 : 1)) * row_bytes;
+  if (!result.winner || !(result.winner->timing.time_us > 0)) return {};
+  const BytesMoved bytes = bytes_moved(run, static_cast<double>(run.batch), result.winner->config);
+  if (bytes.useful == 0 || bytes.least_memory == 0) return {};
   const double l1 = number_in(run, "l1_ceiling"), memory = number_in(run, "memory_ceiling"),
                time = result.winner->timing.time_us;
-  const bool is_packed = result.winner->config.find("table=int16") != std::string::npos;
-  return {gathered / time, least / time,
-          l1 > 0 && memory > 0 ? std::max(gathered / l1 / (is_packed ? 2 : 1), least / memory) : 0};
+  return {bytes.useful / time, bytes.least_memory / time,
+          l1 > 0 && memory > 0 ? std::max(bytes.through_l1 / l1, bytes.least_memory / memory) : 0};
 }
 
 std::vector<FamilyTally> families_of(const Result& result) {

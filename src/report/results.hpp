@@ -12,7 +12,7 @@ namespace sparsesmith {
 /// An empty field admits everything.
 struct Filter {
   std::string device;  ///< A part of its key, in any case.
-  std::optional<Op> op;
+  const Operation* op = nullptr;
   std::vector<std::string> presets;
   std::string label;
 

@@ -19,17 +19,20 @@ std::vector<std::span<const Result>> by_problem(const Report& report) {
   return problems;
 }
 
+std::string yardstick_heading(const Operation& operation) {
+  return operation.declared.yardstick.empty() ? "yardstick" : operation.declared.yardstick;
+}
+
 Table summary_table(std::span<const Result> passes) {
   const Run& run = passes.front().run;
-  Table table({"pass", "winner", ">time", ">spread",
-               run.problem.is_transformer() ? ">positions/s" : ">rows/s", ">over default", ">over classic",
-               "notes"});
+  Table table({"pass", "winner", ">time", ">spread", text(">{}/s", run.problem.op->declared.items),
+               ">over default", text(">over {}", yardstick_heading(*run.problem.op)), "notes"});
   const auto add = [&](std::string_view pass, const Winner& winner, const std::string& spread,
                        const std::string& notes) {
     const double time = winner.timing.time_us;
     table.add({std::string(pass), family_of(winner.config), time_text(time), spread,
                count_text(time > 0 ? 1e6 * static_cast<double>(run.batch) / time : 0),
-               speedup_text(winner.default_us, time), speedup_text(winner.classic_us, time), notes});
+               speedup_text(winner.default_us, time), speedup_text(winner.yardstick_us, time), notes});
   };
   for (const Result& result : passes) {
     std::vector<std::string> marks;
@@ -44,7 +47,7 @@ Table summary_table(std::span<const Result> passes) {
     Winner sum;
     sum.timing.time_us = forward.timing.time_us + backward.timing.time_us;
     sum.default_us = both(forward.default_us, backward.default_us);
-    sum.classic_us = both(forward.classic_us, backward.classic_us);
+    sum.yardstick_us = both(forward.yardstick_us, backward.yardstick_us);
     add("both", sum, "", "");
   }
   return table;
@@ -81,12 +84,12 @@ std::vector<std::string> drift_notes(const Report& report) {
   for (const Live& live : report.live) {
     if (!live.has_drifted()) continue;
     const Problem& problem = live.timing.problem;
-    notes.push_back(
-        text("The {} pass of {} {}x{} takes {:.2f} times its tuned time. Its indices may have changed, the "
-             "device may be "
-             "shared, or it may be waiting for the host; tune with --force on a new sample to tell.",
-             name_of(problem.direction), name_of(problem.op), problem.inputs, problem.width,
-             live.timing.time_us / live.tuned_us));
+    notes.push_back(text(
+        "The {} pass of {} takes {:.2f} times its tuned time. Its indices may have changed, the "
+        "device may be "
+        "shared, or it may be waiting for the host; tune with --force on a new sample to tell.",
+        name_of(problem.direction), problem.describe(std::llround(std::clamp(live.timing.batch, 0.0, 1e15))),
+        live.timing.time_us / live.tuned_us));
   }
   return notes;
 }

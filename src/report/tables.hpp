@@ -11,6 +11,9 @@ namespace sparsesmith {
 /// The passes of each problem on each device.
 std::vector<std::span<const Result>> by_problem(const Report& report);
 
+/// The heading of the column that compares with the operation's yardstick family.
+std::string yardstick_heading(const Operation& operation);
+
 /// A row for each pass, and one for both together.
 Table summary_table(std::span<const Result> passes);
 Table family_table(const Result& result);

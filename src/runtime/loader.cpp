@@ -67,7 +67,7 @@ PreparedPointer Loader::load(const OpenDevice& place, const Problem& problem, co
   const std::scoped_lock lock(mutex_);
   const auto kept = [&](const std::string& words) { return texts_.insert(words).first->c_str(); };
   const Prepared::Texts texts{kept(key), kept(config), kept(reason),
-                              kept(text("sparsesmith {} {} ({})", name_of(problem.op),
+                              kept(text("sparsesmith {} {} ({})", problem.op->name(),
                                         name_of(problem.direction), choice.candidate.config.family()))};
   // Equal texts have equal addresses, and the reason tells the route and the winner.
   const auto same = std::ranges::find_if(remembered_, [&](const PreparedPointer& known) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tuner/statistics.hpp"
+#include "core/trial.hpp"
 
 namespace sparsesmith {
 

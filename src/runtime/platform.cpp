@@ -1,9 +1,9 @@
 #include "runtime/platform.hpp"
 
 #include "core/error.hpp"
+#include "core/registry.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cuda/cuda_device.hpp"
-#include "kernels/registry.hpp"
 
 namespace sparsesmith {
 

@@ -16,9 +16,10 @@ Prepared::Prepared(const Problem& for_problem, const OpenDevice& opened, Choice 
 
 LiveTiming Prepared::live_timing() const {
   const Monitor::Reading reading = monitor.read();
-  const double batch = reading.rows / problem.views();
+  const double batch = reading.rows / problem.rows_per_item();
   // A launch never reads its indices on the host, so their number is taken from those that were tuned on.
-  const double bytes = choice.winner ? gathered_bytes(choice.winner->run, batch) : 0;
+  const double bytes =
+      choice.winner ? bytes_moved(choice.winner->run, batch, choice.winner->config).useful : 0;
   return {place.device->info().key(),
           problem,
           texts.config,

@@ -44,7 +44,7 @@ struct Prepared {
 
   /// Enough for its stand-in too.
   std::int64_t workspace_bytes(const Args& args) const {
-    return std::max(choice.candidate.plan.workspace_bytes(args.rows, args.data[saved_slot] != nullptr),
+    return std::max(choice.candidate.plan.workspace_bytes(args.rows, args.saved.data != nullptr),
                     in_graphs == nullptr ? 0 : in_graphs->workspace_bytes(args));
   }
 

@@ -5,8 +5,6 @@
 
 #include "core/error.hpp"
 #include "cuda/nvtx.hpp"
-#include "kernels/common/slots.h"
-#include "kernels/registry.hpp"
 #include "runtime/child_process.hpp"
 #include "runtime/fork_guard.hpp"
 #include "workload/sample.hpp"
@@ -53,11 +51,11 @@ std::vector<Winner> Runtime::winners_for(const Device& device, const Problem& pr
 
 std::optional<Miss> Runtime::note_miss(Device& device, const Call& call, bool indices_are_ready) {
   Miss miss{device.info().key(), call.problem.facing(Direction::forward),
-            call.args.rows / call.problem.views()};
+            call.args.rows / call.problem.rows_per_item()};
   if (miss.batch == 0 || !cache_.write([&](Store& store) { miss = store.note_miss(miss); }))
     return std::nullopt;
   if (miss.has_sample || !indices_are_ready || device.is_capturing(call.stream)) return miss;
-  if (const auto rows = operation_of(call.problem.op).capture(device, call.problem, call.args, call.stream)) {
+  if (const auto rows = call.problem.op->capture(device, call.problem, call.args, call.stream)) {
     const std::string packed = pack_rows(*rows);
     cache_.write([&](Store& store) { store.put_sample(miss, packed); });
   }
@@ -93,7 +91,7 @@ void Runtime::tune_in_child(const Call& call) {
 
 void Runtime::say_fallback(const Call& call, const Prepared& prepared, const std::vector<Winner>& winners,
                            bool noted) {
-  const std::int64_t batch = call.args.rows / call.problem.views();
+  const std::int64_t batch = call.args.rows / call.problem.rows_per_item();
   if (settings_.mode == Mode::off || batch == 0) return;
   const std::string problem = call.problem.describe(batch), &device = prepared.place.device->info().name;
   const std::string command =
@@ -207,7 +205,7 @@ PreparedPointer Runtime::prepare_as(const Call& call, const Choice& wish,
       {{as_tuned ? wish.route : Route::built_in, *candidate, as_tuned ? wish.winner : std::nullopt}});
 }
 
-void Runtime::launch(Call& call, const Prepared& chosen) {
+void Runtime::launch(const Call& call, const Prepared& chosen) {
   const Prepared& prepared = chosen.on(call.stream);
   if (&prepared != &chosen && !said_graph_fallback_.exchange(true)) [[unlikely]] {
     log_(LogLevel::warn, text("{}, so graphs run {} in its place", prepared.texts.reason,
@@ -223,7 +221,7 @@ void Runtime::launch(Call& call, const Prepared& chosen) {
   FaultBoard* board = prepared.place.faults.get();
   call.args.fault = board == nullptr
                         ? &of_this_call
-                        : &board->for_launch(call.problem.direction, call.args.data[slot::indices]);
+                        : &board->for_launch(call.problem.direction, call.problem.op->indices_in(call.args));
   raise_if_faulted(*call.args.fault);
   prepared.choice.candidate.plan.bind(call.args, call.workspace);
   const ProfilerRange range(prepared.texts.range_name);

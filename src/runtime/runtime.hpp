@@ -12,11 +12,12 @@
 
 namespace sparsesmith {
 
-/// A validated call. `args` lacks only its scratch regions and its fault address.
+/// A validated call. The argument struct that it refers to lacks only its scratch regions and its fault
+/// address.
 struct Call {
-  int ordinal = cpu_ordinal;
+  int ordinal;
   Problem problem;
-  Args args{};
+  Args& args;
   void* stream = nullptr;
   void* workspace = nullptr;
   std::int64_t workspace_bytes = 0;
@@ -39,8 +40,8 @@ class Runtime {
   PreparedPointer prepare_as(const Call& call, const Choice& wish, std::span<const char* const> binding);
 
   /// For a prepared key: no SQL, formatting or allocation, and no synchronisation unless its plan waits.
-  void launch(Call& call) { launch(call, *prepare(call, true)); }
-  void launch(Call& call, const Prepared& prepared);
+  void launch(const Call& call) { launch(call, *prepare(call, true)); }
+  void launch(const Call& call, const Prepared& prepared);
 
   const OpenDevice& open(int ordinal);
 

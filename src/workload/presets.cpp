@@ -4,24 +4,50 @@
 
 namespace sparsesmith {
 
+OptionValues Preset::options() const {
+  OptionValues values{{"inputs", std::to_string(inputs)},
+                      {"width", std::to_string(width)},
+                      {"max_active", std::to_string(max_active)}};
+  values.insert(more_options.begin(), more_options.end());
+  values.insert(second_options.begin(), second_options.end());
+  return values;
+}
+
 const std::vector<Preset>& presets() {
-  constexpr Op fused = Op::double_transformer, plain = Op::sparse_linear;
-  constexpr TableParts threats{{{59808}, {4560}, {24576, 768}}}, halfka{{{24576, 768}}};
+  const auto chess = [](const char* name, std::int64_t inputs, std::int64_t width, std::int64_t max_active,
+                        std::int64_t index_rows, const Profile& profile, const char* tables,
+                        const char* users) {
+    return Preset{name,
+                  "double-transformer",
+                  inputs,
+                  width,
+                  max_active,
+                  index_rows,
+                  profile,
+                  users,
+                  {},
+                  "composed-transformer",
+                  {{"tables", tables}}};
+  };
+  constexpr const char *threats = "59808,4560,24576/768", *halfka = "24576/768";
   static const std::vector<Preset> all{
-      {"threats-1024", fused, 88944, 1032, 288, 32768, false, threats_profile(), "Stockfish's default net",
-       threats},
-      {"threats-1024-big", fused, 88944, 1032, 288, 131072, false, threats_profile(), "large-batch recipes",
-       threats},
-      {"halfka-1024", fused, 24576, 1032, 32, 32768, false, halfka_profile(), "most forks", halfka},
-      {"halfka-3072", fused, 24576, 3080, 32, 32768, false, halfka_profile(), "earlier Stockfish big nets",
-       halfka},
-      {"halfka-128", fused, 24576, 136, 32, 32768, false, halfka_profile(), "Stockfish's small net", halfka},
-      {"board768-1024", plain, 768, 1024, 32, 32768, false, halfka_profile(), "bullet's typical net"},
-      {"uniform-264", plain, 40960, 264, 64, 16384, true, uniform_profile(48),
-       "nnue-pytorch's old benchmark"},
-      {"recsys-128", Op::embedding_bag, 1'000'000, 128, 32, 65536, false, zipf_profile(32, 1.05),
-       "recommenders"},
-      {"text-768", Op::embedding, 50'000, 768, 1, 32768, false, zipf_profile(1, 1), "language models"},
+      chess("threats-1024", 88944, 1032, 288, 32768, threats_profile(), threats, "Stockfish's default net"),
+      chess("threats-1024-big", 88944, 1032, 288, 131072, threats_profile(), threats, "large-batch recipes"),
+      chess("halfka-1024", 24576, 1032, 32, 32768, halfka_profile(), halfka, "most forks"),
+      chess("halfka-3072", 24576, 3080, 32, 32768, halfka_profile(), halfka, "earlier Stockfish big nets"),
+      chess("halfka-128", 24576, 136, 32, 32768, halfka_profile(), halfka, "Stockfish's small net"),
+      {"board768-1024", "sparse-linear", 768, 1024, 32, 32768, halfka_profile(), "bullet's typical net"},
+      {"uniform-264",
+       "sparse-linear",
+       40960,
+       264,
+       64,
+       16384,
+       uniform_profile(48),
+       "nnue-pytorch's old benchmark",
+       {{"values", "1"}}},
+      {"recsys-128", "embedding-bag", 1'000'000, 128, 32, 65536, zipf_profile(32, 1.05), "recommenders"},
+      {"text-768", "embedding", 50'000, 768, 1, 32768, zipf_profile(1, 1), "language models"},
   };
   return all;
 }

@@ -4,23 +4,28 @@
 #include <string_view>
 #include <vector>
 
-#include "core/problem.hpp"
+#include "core/option.hpp"
 #include "workload/generator.hpp"
 
 namespace sparsesmith {
 
 struct Preset {
   std::string name;
-  Op op;  ///< The operation that its trainer launches.
+  std::string op;  ///< The operation that its trainer launches.
   std::int64_t inputs, width, max_active, index_rows;
-  bool values;
   Profile profile;
   std::string users;
-  /// If set, its trainer launches composed-transformer on these tables, unless the patch does not know the
-  /// model.
-  TableParts parts{};
+  OptionValues more_options = {};
+  /// A second operation that its trainer may launch instead, with options that only that one has.
+  std::string second_op = {};
+  OptionValues second_options = {};
+
+  /// The options that it gives to any operation that has them.
+  OptionValues options() const;
 };
 
+/// A command line that names neither an operation nor a preset stands for this operation.
+inline constexpr std::string_view plain_operation = "sparse-linear";
 inline constexpr std::string_view headline_preset = "threats-1024";
 inline constexpr std::string_view small_preset = "halfka-128";
 

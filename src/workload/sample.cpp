@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "core/problem.hpp"
 #include "workload/bytes.hpp"
 #include "workload/npy.hpp"
 #include "workload/npz.hpp"
@@ -80,8 +79,8 @@ std::int64_t table_size(std::string_view npy) {
   const NpyArray array(npy);
   require(std::ranges::all_of(array.shape(), [](std::int64_t size) { return size == 1; }),
           "it must be one number");
-  require(array.item(0) >= 1 && array.item(0) <= largest_inputs, "it is {}; it must be from 1 to {}",
-          array.item(0), largest_inputs);
+  require(array.item(0) >= 1 && array.item(0) <= largest_table_rows, "it is {}; it must be from 1 to {}",
+          array.item(0), largest_table_rows);
   return array.item(0);
 }
 
@@ -97,7 +96,7 @@ IndexSample parse_sample(std::string_view bytes, const SampleUse& use) {
   std::optional<std::int64_t> own_inputs;
   if (archive && archive->has("num_inputs")) own_inputs = read_member(*archive, "num_inputs", table_size);
   SampleUse informed = use;
-  informed.inputs = use.inputs ? use.inputs : own_inputs ? own_inputs : use.usual_inputs;
+  informed.table_rows = use.table_rows ? use.table_rows : own_inputs ? own_inputs : use.usual_table_rows;
 
   IndexSample sample = archive ? archive_rows(*archive, informed) : rows_of_array(NpyArray(bytes), informed);
   sample.inputs = own_inputs;

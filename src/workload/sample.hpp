@@ -12,20 +12,6 @@ namespace sparsesmith {
 
 inline constexpr std::int64_t most_sample_rows = 1 << 24;
 
-enum class SampleRows {
-  padded,   ///< An NNUE layer's: the first negative index ends its row.
-  bags,     ///< A negative index is padding, wherever in its bag it stands.
-  lookups,  ///< Each index is a row of its own, and a negative one is an empty row.
-};
-
-/// What the command line knows of the problem that a sample is for.
-struct SampleUse {
-  SampleRows rows = SampleRows::padded;
-  std::optional<std::int64_t> max_active;    ///< Cuts an array of one dimension into rows.
-  std::optional<std::int64_t> inputs;        ///< Overrides the file's `num_inputs`,
-  std::optional<std::int64_t> usual_inputs;  ///< which overrides this.
-};
-
 /// Real indices from a user's file.
 struct IndexSample {
   IndexRows rows;

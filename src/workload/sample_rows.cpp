@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "core/problem.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -12,19 +11,19 @@ using Bounds = std::vector<std::int64_t>;
 
 /// Where each row starts, and last where the final one ends.
 Bounds row_bounds(const NpyArray& array, const SampleUse& use, Bounds offsets) {
-  if (!offsets.empty() && use.rows != SampleRows::lookups) {
+  if (!offsets.empty() && use.layout != IndexLayout::singles) {
     require(offsets.front() == 0 && std::ranges::is_sorted(offsets) && offsets.back() <= array.size(),
             "its offsets must start at 0, never fall, and stay within the {} indices", array.size());
     if (offsets.back() < array.size()) offsets.push_back(array.size());
     return offsets;
   }
   std::int64_t length = array.shape().back();
-  if (array.shape().size() == 1 && use.rows != SampleRows::lookups) {
-    require(use.max_active && array.size() % *use.max_active == 0,
+  if (array.shape().size() == 1 && use.layout != IndexLayout::singles) {
+    require(use.row_length && array.size() % *use.row_length == 0,
             "the array has 1 dimension, so nothing says where its rows end. Save it as [rows, max_active] or "
             "with 'offsets', or give a --max-active that divides its {} indices",
             array.size());
-    length = *use.max_active;
+    length = *use.row_length;
   }
   const std::int64_t rows = array.size() / length;
   require(rows <= most_sample_rows, "the array has {} rows; the limit is {}", rows, most_sample_rows);
@@ -37,7 +36,7 @@ Bounds row_bounds(const NpyArray& array, const SampleUse& use, Bounds offsets) {
 /// whether that value is padding, and throws if it could well be either.
 bool is_padded_with(std::int64_t largest, const NpyArray& array, const Bounds& bounds, const SampleUse& use,
                     IndexSample& sample) {
-  if (largest >= use.inputs.value_or(largest_inputs)) return true;
+  if (largest >= use.table_rows.value_or(largest_table_rows)) return true;
   std::int64_t count = 0, at_row_ends = 0;
   for (std::size_t r = 0; r + 1 < bounds.size(); ++r) {
     std::int64_t begin = bounds[r], end = bounds[r + 1];
@@ -84,24 +83,24 @@ IndexSample rows_of_array(const NpyArray& array, const SampleUse& use, std::vect
     for (std::int64_t i = bounds[r]; i < bounds[r + 1]; ++i) {
       const std::int64_t index = array.at(i);
       if (index < 0 || index == padding) {
-        has_ended = use.rows == SampleRows::padded;
+        has_ended = use.layout == IndexLayout::padded;
       } else if (has_ended) {
         ++ignored;
       } else {
-        require(index < largest_inputs, "index {} in row {} is out of range for any table", index, r);
+        require(index < largest_table_rows, "index {} in row {} is out of range for any table", index, r);
         row.push_back(static_cast<std::int32_t>(index));
       }
-      if (use.rows != SampleRows::lookups) continue;
+      if (use.layout != IndexLayout::singles) continue;
       sample.rows.add_row(row);
       row.clear();
     }
-    if (use.rows != SampleRows::lookups) sample.rows.add_row(row);
+    if (use.layout != IndexLayout::singles) sample.rows.add_row(row);
     row.clear();
     sample.max_active =
-        use.rows == SampleRows::lookups ? 1 : std::max(sample.max_active, bounds[r + 1] - bounds[r]);
+        use.layout == IndexLayout::singles ? 1 : std::max(sample.max_active, bounds[r + 1] - bounds[r]);
   }
-  require(sample.max_active <= largest_max_active, "a row has {} indices; the limit is {}", sample.max_active,
-          largest_max_active);
+  require(sample.max_active <= largest_row_length, "a row has {} indices; the limit is {}", sample.max_active,
+          largest_row_length);
   if (ignored > 0) {
     sample.remarks.push_back(
         text("{} indices follow a negative one, which ends its row in an NNUE layer, so they are ignored",
@@ -109,7 +108,7 @@ IndexSample rows_of_array(const NpyArray& array, const SampleUse& use, std::vect
   }
   // numpy.stack([white, black]) puts the view first.
   if (const std::int64_t half = sample.rows.rows() / 2;
-      use.rows == SampleRows::padded && shape.size() == 3 && shape[0] == 2 && shape[1] != 2) {
+      use.layout == IndexLayout::padded && shape.size() == 3 && shape[0] == 2 && shape[1] != 2) {
     sample.rows = interleaved(sample.rows.cut(0, half), sample.rows.cut(half, half));
   }
   return sample;

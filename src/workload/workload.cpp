@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/parallel.hpp"
+#include "workload/presets.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -14,7 +15,7 @@ constexpr std::uint64_t generator_seed = 1;
 
 /// Linux grants more memory than it has, and then kills the process that uses it. This counts only what any
 /// check needs: the batches, and the reference output with its tolerance.
-void require_host_memory(const Workload& workload) {
+void require_host_memory(const Workload& workload, const IndexShape& shape) {
   const Problem& problem = workload.problem;
   const IndexRows* sample = workload.sample.get();
   const double length =
@@ -22,7 +23,7 @@ void require_host_memory(const Workload& workload) {
                         : static_cast<double>(sample->entries().size()) / static_cast<double>(sample->rows());
   const double needed =
       static_cast<double>(workload.batch) *
-      (problem.views() * batch_count * (8 + 4 * length) + 8 * static_cast<double>(problem.width));
+      (problem.rows_per_item() * batch_count * (8 + 4 * length) + 8 * static_cast<double>(shape.table_width));
   const double present =
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
   if (needed > present) {
@@ -34,6 +35,29 @@ void require_host_memory(const Workload& workload) {
 
 }  // namespace
 
+Profile usual_profile(const IndexShape& shape) {
+  constexpr double usual_exponent = 1.05;
+  return shape.layout == IndexLayout::padded
+             ? profile_for(shape.row_length)
+             : zipf_profile(static_cast<int>(shape.row_length), usual_exponent);
+}
+
+Workload workload_of(const Problem& problem, std::int64_t batch) {
+  Workload workload{problem.facing(Direction::forward), batch, "", {.name = "none"}, nullptr};
+  const std::optional<IndexShape> shape = problem.op->index_shape(problem);
+  if (!shape) return workload;
+  workload.profile = usual_profile(*shape);
+  for (const Preset& preset : presets()) {
+    if (std::tuple(preset.inputs, preset.width, preset.max_active, preset.index_rows) ==
+        std::tuple(shape->table_rows, shape->table_width, shape->row_length,
+                   batch * problem.rows_per_item())) {
+      workload.preset = preset.name;
+      workload.profile = preset.profile;
+    }
+  }
+  return workload;
+}
+
 std::string Workload::id() const {
   if (!sample) return "generated:" + profile.name;
   const auto entries = sample->entries();
@@ -42,15 +66,21 @@ std::string Workload::id() const {
 }
 
 std::vector<IndexRows> Workload::batches() const {
-  require_host_memory(*this);
-  const std::int64_t rows = batch * problem.views();
+  const std::int64_t rows = batch * problem.rows_per_item();
+  const std::optional<IndexShape> shape = problem.op->index_shape(problem);
+  if (!shape) {
+    IndexRows empty;
+    empty.add_row({});
+    return {empty.cut(0, rows)};
+  }
+  require_host_memory(*this, *shape);
   // A sample too short for distinct batches is rotated instead, by whole positions.
   const std::int64_t step = sample ? std::min(rows, sample->rows() / batch_count / 2 * 2) : 0;
   std::vector<IndexRows> all(batch_count);
   parallel_for(batch_count, usable_cores(), [&](std::int64_t i) {
-    all[static_cast<std::size_t>(i)] =
-        sample ? sample->cut(i * step, rows)
-               : generate_rows(profile, problem.inputs, rows, generator_seed, static_cast<std::uint64_t>(i));
+    all[static_cast<std::size_t>(i)] = sample ? sample->cut(i * step, rows)
+                                              : generate_rows(profile, shape->table_rows, rows,
+                                                              generator_seed, static_cast<std::uint64_t>(i));
   });
   return all;
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/problem.hpp"
+#include "core/operation.hpp"
 #include "workload/generator.hpp"
 
 namespace sparsesmith {
@@ -24,5 +24,12 @@ struct Workload {
   std::vector<IndexRows> batches() const;
   std::string title() const;
 };
+
+/// The profile of generated indices for a shape that no preset has.
+Profile usual_profile(const IndexShape& shape);
+
+/// Gives a workload with generated indices. If a preset has exactly this shape, it takes its name and
+/// profile.
+Workload workload_of(const Problem& problem, std::int64_t batch);
 
 }  // namespace sparsesmith

@@ -5,7 +5,8 @@
 #include <limits>
 #include <locale>
 
-#include "kernels/common/slots.h"
+#include "kernels/common/table_problem.hpp"
+#include "kernels/nnue/sparse_linear/args.h"
 #include "report/formats.hpp"
 #include "runtime/spelling.hpp"
 #include "tests/api/layer.hpp"
@@ -74,8 +75,8 @@ TEST_P(OnEachDevice, ABadIndexFailsThatCallOrTheNextAndNamesItself) {
 
 TEST_P(OnEachDevice, EveryFamilyReachesTheLastRowOfAHugeTable) {
   const auto device = test_platform().open_device(GetParam());
-  Problem problem{.bias = false, .inputs = 300'000, .width = 7168, .max_active = 1};
-  problem.settle(1);
+  const auto problem =
+      problem_of("op=sparse-linear inputs=300000 width=7168 max_active=1 bias=0", 1).as<TableProblem>();
   const std::int64_t row_bytes = problem.width * 4, bytes = problem.inputs * row_bytes;
   ASSERT_GT(problem.inputs * problem.width, std::int64_t{1} << 31);
   if (GetParam() != cpu_ordinal && device->info().memory_bytes < 2 * bytes)
@@ -90,17 +91,19 @@ TEST_P(OnEachDevice, EveryFamilyReachesTheLastRowOfAHugeTable) {
   const Buffer row = device->allocate(row_bytes), index = device->allocate(4);
   char* last_row = static_cast<char*>(table.get()) + bytes - row_bytes;
   device->fill(index.get(), static_cast<std::uint32_t>(problem.inputs - 1), 1);
-  Args args{.fault = device->fault(), .rows = 1, .accumulate = GetParam() == cpu_ordinal ? 1 : 0};
-  args.data[slot::indices] = index.get();
-  args.data[slot::weight] = args.data[slot::grad_weight] = table.get();
-  args.data[slot::out] = args.data[slot::grad_out] = row.get();
-  std::ranges::fill(args.pitch, static_cast<unsigned>(row_bytes));
+  SparseLinearArgs args{};
+  args.fault = device->fault();
+  args.rows = 1;
+  args.accumulate = GetParam() == cpu_ordinal ? 1 : 0;
+  args.indices.data = index.get();
+  args.weight = args.grad_weight = {table.get(), static_cast<unsigned>(row_bytes)};
+  args.out = args.grad_out = {row.get(), static_cast<unsigned>(row_bytes)};
 
   ActivityLog no_log;
   CompilePool pool(*device, 2, no_log);
   for (const Direction direction : both_directions) {
     for (const Candidate& guess :
-         test_platform().catalog(problem.facing(direction), device->info()).guesses()) {
+         test_platform().catalog(Problem(problem).facing(direction), device->info()).guesses()) {
       const bool forward = direction == Direction::forward;
       void* target = forward ? row.get() : last_row;
       device->fill(forward ? last_row : row.get(), std::bit_cast<std::uint32_t>(3.0F), problem.width);

@@ -182,9 +182,9 @@ TEST_F(EmbeddingCommands, OnTheGpuTuneVerifyReportAndExportEveryOperation) {
 
 TEST_F(EmbeddingCommands, OptionsThatDoNotFitTheOperationAreRefused) {
   for (const auto& [words, options] : std::vector<std::pair<const char*, Words>>{
-           {"none of the embedding options", {"--preset", "halfka-128", "--offsets"}},
+           {"double-transformer has no --offsets", {"--preset", "halfka-128", "--offsets"}},
            {"offsets need a pooling", {"--preset", "text-768", "--offsets"}},
-           {"no deterministic form", {"--preset", "text-768", "--deterministic"}},
+           {"embedding has no --deterministic", {"--preset", "text-768", "--deterministic"}},
            {"need the pooling 'sum'", {"--preset", "recsys-128", "--pooling", "mean", "--values"}},
            {"max", {"--preset", "recsys-128", "--pooling", "max"}}}) {
     const Outcome outcome = sparsesmith(Words{"tune", "--device", "cpu"} + options);

@@ -54,7 +54,7 @@ TEST_F(Commands, APresetTunesBothOfItsTrainersOperationsWithinOneDefaultBudget) 
             0);
   const std::vector<Winner> winners = Store(db_, Access::read).winners();
   ASSERT_EQ(winners.size(), 4U);
-  EXPECT_EQ(winners[0].run.problem.op, Op::double_transformer);
+  EXPECT_EQ(winners[0].run.problem.op->name(), "double-transformer");
   EXPECT_THAT(winners[2].run.problem.key(), HasSubstr("tables=24576/768 rounding=binary"));
   EXPECT_LT(winners[0].run.budget_s + winners[2].run.budget_s, 60);
 }
@@ -123,7 +123,7 @@ TEST_F(Commands, BadArgumentsExitWithTwoAndTouchNothing) {
       {{"tune", "--preset", "halfka-128", "--tables", "100/101"}, "virtual rows is 101"},
       {{"tune", "--preset", "halfka-128", "--tables", "100", "--inputs", "99"}, "100 rows in all"},
       {{"tune", "--preset", "halfka-128", "--tables", "100", "--dtype", "float16"}, "takes float32"},
-      {{"tune", "--preset", "uniform-264", "--rounding", "binary"}, "only composed-transformer"},
+      {{"tune", "--preset", "uniform-264", "--rounding", "binary"}, "sparse-linear has no --rounding"},
       {{"tune", "--width", "64"}, "--inputs is missing"},
       {{"tune", "--batch", "-5"}, "--batch"},
       {{"tune", "--batch", "99999999999"}, "the batch is"},

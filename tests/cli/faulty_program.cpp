@@ -10,24 +10,24 @@
 
 #include "cli/commands.hpp"
 #include "core/error.hpp"
+#include "core/registry.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cuda/cuda_device.hpp"
-#include "kernels/common/slots.h"
-#include "kernels/registry.hpp"
+#include "kernels/nnue/problem.hpp"
 
 namespace sparsesmith {
 namespace {
 
 constexpr const char* gpu_faults = R"(
 #include "kernels/common/primitives.cuh"
-#include "kernels/common/slots.h"
+#include "kernels/nnue/args.h"
 namespace sparsesmith {
-template <class P> __device__ void crash(const Args& args) { *reinterpret_cast<volatile int*>(args.rows * 4LL) = 1; }
-template <class P> __device__ void hang(const Args& args) {
+template <class P> __device__ void crash(const LayerArgs& args) { *reinterpret_cast<volatile int*>(args.rows * 4LL) = 1; }
+template <class P> __device__ void hang(const LayerArgs& args) {
   // Far longer than any test's timeout, but it does end: a shared GPU must not be left spinning.
   for (const long long start = clock64(); clock64() - start < 30'000'000'000LL;) __nanosleep(1000);
 }
-template <class P> __device__ void idle(const Args&) {}
+template <class P> __device__ void idle(const LayerArgs&) {}
 })";
 
 [[noreturn]] void sleep_for_ever() {
@@ -43,31 +43,35 @@ void stop_once(bool with_supervisor) {
   std::raise(SIGSTOP);
 }
 
-class Faulty final : public Family {
+class Faulty final : public LayerFamily {
  public:
   std::string_view name() const override { return "faulty"; }
-  bool supports(const Target& target) const override {
+  bool supports(const LayerTarget& target) const override {
     return target.problem.direction == Direction::forward;
   }
-  int priority(const Target&) const override { return -1; }
-  Config guess(const Target&) const override { return Config("faulty"); }
-  Space space(const Target&) const override {
+  int priority(const LayerTarget&) const override { return -1; }
+  Config guess(const LayerTarget&) const override { return Config("faulty"); }
+  Space space(const LayerTarget&) const override {
     return Space().choices("fault", split(process_environment("FAULTS").value_or("idle"), ','));
   }
 
   /// A sound plan, and then the fault. `idle` is the fault alone: as fast as can be, and wrong.
-  Plan plan(const Target& target, const Config& config) const override {
+  Plan plan(const LayerTarget& target, const Config& config) const override {
     const std::string fault = config.values().at("fault");
-    Plan plan = fault == "idle" ? Plan{} : Catalog(target, all_families()).guesses().front().plan;
-    const auto on_host = [fault](const Args& args, std::int64_t) {
+    Plan plan = fault == "idle"
+                    ? Plan{}
+                    : Catalog({target.problem, target.device}, all_families()).guesses().front().plan;
+    const auto on_host = [fault](const Args& given, std::int64_t) {
+      const auto& args = args_as<LayerArgs>(given);
       if (fault == "crash") std::raise(SIGSEGV);
       if (fault == "hang") sleep_for_ever();
       if (fault.starts_with("stop_")) stop_once(fault == "stop_both");
-      if (fault == "nan") *args.get<float>(slot::out) = std::numeric_limits<float>::quiet_NaN();
-      if (fault == "overrun") args.get<float>(slot::out)[-1] = 0;
-      if (fault == "vandal") std::fill_n(args.get<float>(slot::bias), 4, *args.get<float>(slot::out) = 1e6F);
+      if (fault == "nan") *elements<float>(args.out) = std::numeric_limits<float>::quiet_NaN();
+      if (fault == "overrun") elements<float>(args.out)[-1] = 0;
+      if (fault == "vandal") std::fill_n(elements<float>(args.bias), 4, *elements<float>(args.out) = 1e6F);
     };
-    plan.steps.push_back({.kernel = {fault, {"faults.cuh"}}, .blocks = {1}, .host = on_host});
+    plan.steps.push_back(
+        {.kernel = {fault, {"faults.cuh"}, {}, "LayerArgs"}, .blocks = {1}, .host = on_host});
     return plan;
   }
 };

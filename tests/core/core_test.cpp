@@ -4,56 +4,71 @@
 #include "core/config.hpp"
 #include "core/parallel.hpp"
 #include "core/sources.hpp"
+#include "core/text.hpp"
+#include "kernels/nnue/problem.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/records.hpp"
 
 namespace sparsesmith {
 namespace {
 
-TEST(Problem, EveryFieldChangesTheKeyAndSurvivesParsing) {
-  const std::function<void(Problem&)> changes[] = {
-      [](Problem&) {},
-      [](Problem& p) { p.op = Op::double_transformer, p.psqt = 8; },
-      [](Problem& p) { p.op = Op::double_transformer, p.psqt = 16; },
-      [](Problem& p) { p.op = Op::composed_transformer, p.psqt = 8, p.parts = {{{p.inputs}}}; },
-      [](Problem& p) { p.op = Op::composed_transformer, p.psqt = 8, p.parts = {{{p.inputs, 2}}}; },
-      [](Problem& p) { p.op = Op::composed_transformer, p.psqt = 8, p.parts = {{{p.inputs - 3}, {3}}}; },
-      [](Problem& p) {
-        p.op = Op::composed_transformer, p.psqt = 8, p.parts = {{{p.inputs}}}, p.rounding = Rounding::binary;
-      },
-      [](Problem& p) { p.dtype = DataType::float16; },
-      [](Problem& p) { p.dtype = DataType::bfloat16; },
-      [](Problem& p) { p.deterministic = true; },
-      [](Problem& p) { p.direction = Direction::backward; },
-      [](Problem& p) { p.index_type = IndexType::int64; },
-      [](Problem& p) { p.activation = Activation::relu; },
-      [](Problem& p) { p.values = true; },
-      [](Problem& p) { p.bias = false; },
-      [](Problem& p) { p.alignment = 8; },
-      [](Problem& p) { p.inputs += 1; },
-      [](Problem& p) { p.width += 4; },
-      [](Problem& p) { p.max_active += 1; },
-      [](Problem& p) { p.bucket *= 2; }};
+TEST(Problem, EveryOptionChangesTheKeyAndSurvivesParsing) {
   std::set<std::string> keys;
-  for (const auto& change : changes) {
-    Problem problem = small_linear();
-    change(problem);
-    EXPECT_TRUE(keys.insert(problem.key()).second) << problem.key();
-    EXPECT_EQ(Problem::parse(problem.key()), problem);
+  for (const char* change :
+       {"", "op=double-transformer", "op=double-transformer psqt=16", "op=composed-transformer tables=500",
+        "op=composed-transformer tables=500/2", "op=composed-transformer tables=497,3",
+        "op=composed-transformer tables=500 rounding=none", "dtype=float16", "dtype=bfloat16",
+        "deterministic=1", "direction=backward", "index=int64", "activation=relu", "values=1", "bias=0",
+        "alignment=8", "inputs=501", "width=68", "max_active=17"}) {
+    for (const int batch : {600, 1200}) {
+      const Problem problem =
+          problem_of(text("op=sparse-linear inputs=500 width=64 max_active=16 {}", change), batch);
+      EXPECT_TRUE(keys.insert(problem.key()).second) << problem.key();
+      EXPECT_EQ(Problem::parse(problem.key()), problem);
+      EXPECT_EQ(Problem::parse(problem.key()).hash(), problem.hash());
+    }
   }
 }
 
-TEST(Problem, AlignmentFollowsTheRunsOfColumns) {
-  const auto alignment = [](Op op, std::int64_t width, std::int64_t psqt) {
-    Problem problem{.op = op, .inputs = 1, .width = width, .psqt = psqt};
-    problem.settle(1);
-    return problem.alignment;
+TEST(Problem, KeysAreTheFirstReleases) {
+  const std::string table = " inputs=500 width=64 psqt=";
+  const std::pair<const char*, std::string> keys[] = {
+      {"op=sparse-linear deterministic=1",
+       "op=sparse-linear direction=forward dtype=float32 index=int32" + table +
+           "0 max_active=12 values=0 bias=1 activation=none alignment=16 deterministic=1"},
+      {"op=double-transformer", "op=double-transformer direction=forward dtype=float32 index=int32" + table +
+                                    "8 max_active=12 values=0 bias=1 activation=none alignment=16"},
+      {"op=composed-transformer tables=200,300/10 deterministic=1",
+       "op=composed-transformer direction=forward dtype=float32 index=int32" + table +
+           "8 max_active=12 values=0 bias=1 activation=none alignment=16 tables=200,300/10 rounding=binary "
+           "deterministic=1"},
+      {"op=embedding-bag pooling=mean",
+       "op=embedding-bag direction=forward dtype=float32 index=int64" + table +
+           "0 max_active=16 values=0 bias=0 activation=none alignment=16 pooling=mean offsets=0 "
+           "gradient=dense values_gradient=0 outputs=0 tf32=0 tiered=0"}};
+  for (const auto& [fields, key] : keys)
+    EXPECT_EQ(problem_of(text("{} inputs=500 width=64 max_active=12", fields), 600).key(),
+              key + " bucket=1024");
+}
+
+TEST(Problem, PaddingInAnOperationsStructIsNoPartOfIt) {
+  const auto clean = small_linear().as<LayerProblem>();
+  LayerProblem dirty;
+  std::memset(static_cast<void*>(&dirty), 0xab, sizeof dirty);
+  static_cast<ProblemBase&>(dirty) = clean;
+  for (const Option& option : clean.op->declared.options) option.set(&dirty, option.get(&clean));
+  EXPECT_EQ(Problem(dirty), small_linear());
+}
+
+TEST(Problem, AlignmentFollowsTheRangesOfColumns) {
+  const auto alignment = [](const char* op, int width) {
+    return problem_of(text("op={} inputs=1 width={} max_active=1", op, width), 1).alignment;
   };
-  EXPECT_EQ(alignment(Op::sparse_linear, 1032, 0), 16);
-  EXPECT_EQ(alignment(Op::sparse_linear, 1031, 0), 4);
-  EXPECT_EQ(alignment(Op::double_transformer, 2068, 8), 8) << "each half has 1030 columns";
-  EXPECT_COMPLAINT(alignment(Op::double_transformer, 41, 8), "L1 is 33");
-  EXPECT_COMPLAINT(alignment(Op::sparse_linear, 0, 0), "width is 0");
+  EXPECT_EQ(alignment("sparse-linear", 1032), 16);
+  EXPECT_EQ(alignment("sparse-linear", 1031), 4);
+  EXPECT_EQ(alignment("double-transformer", 2068), 8) << "each half has 1030 columns";
+  EXPECT_COMPLAINT(alignment("double-transformer", 41), "L1 is 33");
+  EXPECT_COMPLAINT(alignment("sparse-linear", 0), "width is 0");
 }
 
 TEST(Config, TextIsCanonicalAndNothingElseParses) {
@@ -93,8 +108,7 @@ TEST(Sources, TheFingerprintFollowsIncludesConstantsAndGeometry) {
 }
 
 TEST(Problem, ALaterReleasesKeyIsToldFromADamagedOne) {
-  Problem problem{.inputs = 500, .width = 64, .max_active = 16};
-  problem.settle(600);
+  const Problem problem = small_linear();
   const auto with = [key = problem.key()](const std::string& old, const std::string& replacement) {
     return std::string(key).replace(key.find(old), old.size(), replacement);
   };

@@ -53,8 +53,8 @@ TEST_F(StoreTest, ACacheOfTheFirstFormatOpensWhole) {
     const std::vector<Winner> winners = store.winners();
     ASSERT_EQ(winners.size(), 4U);
     EXPECT_EQ(winners[0].run.label, "first");
-    EXPECT_EQ(winners[0].run.problem.embedding.pooling, Pooling::sum);
-    EXPECT_EQ(text_of(winners[3].run.problem.parts), "20,30/5");
+    EXPECT_THAT(winners[0].run.problem.key(), testing::HasSubstr("pooling=sum"));
+    EXPECT_THAT(winners[3].run.problem.key(), testing::HasSubstr(" tables=20,30/5 "));
     for (const Winner& winner : winners)
       EXPECT_EQ(store.winners_like(winner.run.device, winner.run.problem).size(), 1U);
     EXPECT_THAT(unpack_rows(store.sample_of(store.misses().at(0))).entries(), testing::ElementsAre(1, 2));
@@ -74,9 +74,9 @@ TEST_F(StoreTest, WhatIsWrittenComesBack) {
   const Store store(path_, Access::frozen);
   const Winner winner = store.winners_like(gpu_.key(), small_linear(70000)).at(0);
   EXPECT_EQ(std::tie(winner.config, winner.source, winner.run.problem, winner.run.label, winner.run.seed,
-                     winner.classic_us),
+                     winner.yardstick_us),
             std::tie(written.config, written.source, written.run.problem, written.run.label, written.run.seed,
-                     written.classic_us));
+                     written.yardstick_us));
   EXPECT_EQ(device_of(winner.run).key(), gpu_.key());
   const Trial trial = store.trials(winner.run.id).at(1);
   EXPECT_EQ(
@@ -98,8 +98,8 @@ TEST_F(StoreTest, ADamagedCubinIsNeverHandedOut) {
 TEST_F(StoreTest, MissesAreBoundedAndKeepTheirFirstSample) {
   Store store(path_, Access::write);
   Miss miss{"gpu", small_linear(), 600};
-  for (miss.problem.inputs = 1; miss.problem.inputs <= Store::most_misses + 5; ++miss.problem.inputs)
-    store.note_miss(miss);
+  for (int inputs = 1; inputs <= Store::most_misses + 5; ++inputs)
+    store.note_miss({"gpu", small_linear(600, inputs), 600});
   EXPECT_EQ(std::ssize(store.misses()), Store::most_misses);
   EXPECT_FALSE(store.note_miss(miss).has_sample);
   store.put_sample(miss, "first");

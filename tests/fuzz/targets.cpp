@@ -3,8 +3,8 @@
 #include <cstdlib>
 
 #include "core/error.hpp"
-#include "kernels/registry.hpp"
-#include "runtime/recording_file.hpp"
+#include "core/registry.hpp"
+#include "tuning/recording_file.hpp"
 #include "workload/sample.hpp"
 
 namespace sparsesmith::fuzz {
@@ -15,7 +15,7 @@ void must(bool condition) {
 
 void sample(std::string_view bytes) {
   const IndexSample read = parse_sample(bytes);
-  require_rows_fit(read.rows, read.inputs.value_or(largest_inputs), read.max_active);
+  require_rows_fit(read.rows, read.inputs.value_or(largest_table_rows), read.max_active);
   must(unpack_rows(pack_rows(read.rows)) == read.rows);
 }
 

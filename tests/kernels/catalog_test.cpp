@@ -1,9 +1,22 @@
+#include <set>
+
+#include "core/registry.hpp"
+#include "core/text.hpp"
+#include "kernels/embedding/problem.hpp"
+#include "kernels/nnue/problem.hpp"
 #include "tests/kernels/contract.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/records.hpp"
 
 namespace sparsesmith {
 namespace {
+
+template <class P>
+P validated(const P& typed, std::int64_t batch) {
+  Problem problem = typed;
+  problem.validate(batch);
+  return problem.as<P>();
+}
 
 TEST(Catalog, EveryShapeHasADefaultWithinTheLimits) {
   Random random(1);
@@ -12,25 +25,26 @@ TEST(Catalog, EveryShapeHasADefaultWithinTheLimits) {
         1 + random.below(std::size_t{1} << random.below(static_cast<std::size_t>(bits) + 1)));
   };
   for (int round = 0; round < 400; ++round) {
-    Problem problem{.direction = both_directions[round % 2],
-                    .values = round % 3 == 1,
-                    .alignment = 4 << random.below(3),
-                    .inputs = up_to(30),
-                    .width = up_to(17),
-                    .max_active = up_to(12) - 1};
+    LayerProblem problem;
+    problem.op = &operation_named(round % 3 == 0 ? "double-transformer" : "sparse-linear");
+    problem.direction = both_directions[round % 2];
+    problem.values = round % 3 == 1;
+    problem.alignment = 4 << random.below(3);
+    problem.inputs = up_to(30);
+    problem.width = up_to(17);
+    problem.max_active = up_to(12) - 1;
     if (round % 3 == 0) {
-      problem.op = Op::double_transformer;
       problem.psqt = up_to(5);
       problem.width = 2 * problem.width + problem.psqt;
     }
-    problem.settle(up_to(20));
+    problem = validated(problem, up_to(20));
     for (const DeviceInfo& device : {paper_gpu(75), paper_gpu(90), test_platform().describe(cpu_ordinal)}) {
       const Candidate guess = test_platform().catalog(problem, device).guesses().front();
-      EXPECT_NE(guess.config.family(), yardstick_family) << problem.key();
+      EXPECT_NE(guess.config.family(), "classic") << Problem(problem).key();
       const std::int64_t rows = problem.most_rows() / 2 + 2;
       EXPECT_LE(guess.plan.workspace_bytes(rows, true),
                 16 * (rows * problem.max_active + problem.inputs) + 4096)
-          << problem.key();
+          << Problem(problem).key();
       for (const Step& step : guess.plan.steps) EXPECT_LE(step.shared_bytes, device.shared_bytes_per_block);
     }
   }
@@ -42,24 +56,26 @@ TEST(Catalog, SoDoesEveryTypeEveryCompositionAndDeterminism) {
     return static_cast<std::int64_t>(1 + random.below(std::size_t{1} << random.below(bits + 1)));
   };
   for (int round = 0; round < 600; ++round) {
-    Problem problem{.op = static_cast<Op>(round % 3),
-                    .direction = both_directions[round % 2],
-                    .inputs = up_to(26),
-                    .width = 2 * up_to(13),
-                    .max_active = up_to(10) - 1,
-                    .deterministic = random.below(2) == 0};
+    LayerProblem problem;
+    problem.op = &operation_named(
+        std::array{"sparse-linear", "double-transformer", "composed-transformer"}[round % 3]);
+    problem.direction = both_directions[round % 2];
+    problem.inputs = up_to(26);
+    problem.width = 2 * up_to(13);
+    problem.max_active = up_to(10) - 1;
+    problem.deterministic = random.below(2) == 0;
     if (problem.is_transformer()) problem.width += problem.psqt = up_to(4);
-    if (problem.is_composed()) {
+    if (round % 3 == 2) {
       problem.parts = {{{problem.inputs, problem.inputs / up_to(6)}}};
       problem.rounding = static_cast<Rounding>(random.below(3));
     } else {
       problem.dtype = static_cast<DataType>(random.below(3));
       problem.values = !problem.is_transformer() && random.below(2) == 0;
     }
-    problem.settle(up_to(18));
+    problem = validated(problem, up_to(18));
     for (const DeviceInfo& device : {paper_gpu(75), paper_gpu(90), test_platform().describe(cpu_ordinal)})
-      EXPECT_NE(test_platform().catalog(problem, device).guesses().front().config.family(), yardstick_family)
-          << problem.key();
+      EXPECT_NE(test_platform().catalog(problem, device).guesses().front().config.family(), "classic")
+          << Problem(problem).key();
   }
 }
 
@@ -70,27 +86,29 @@ TEST(Catalog, SoDoesEveryEmbeddingAndItCanBeCaptured) {
   };
   const auto flip = [&] { return random.below(2) == 0; };
   for (int round = 0; round < 800; ++round) {
-    Problem problem{.op = static_cast<Op>(static_cast<int>(Op::embedding) + round % 4),
-                    .dtype = static_cast<DataType>(random.below(3)),
-                    .inputs = up_to(30),
-                    .width = up_to(14),
-                    .max_active = up_to(10) - 1};
-    EmbeddingOptions& options = problem.embedding;
-    options.gradient = static_cast<TableGradient>(random.below(3));
-    options.tiered = problem.op == Op::prepared_table && flip();
-    if (problem.op == Op::embedding_linear) options.outputs = up_to(13);
-    if (problem.op == Op::embedding_bag || (problem.op == Op::prepared_table && flip())) {
+    LookupProblem problem;
+    problem.op = &operation_named(
+        std::array{"embedding", "embedding-bag", "embedding-linear", "prepared-table"}[round % 4]);
+    problem.dtype = static_cast<DataType>(random.below(3));
+    problem.inputs = up_to(30);
+    problem.width = up_to(14);
+    problem.max_active = up_to(10) - 1;
+    problem.gradient = static_cast<TableGradient>(random.below(3));
+    problem.tiered = problem.op == &prepared_table_operation() && flip();
+    if (problem.op == &embedding_linear_operation()) problem.outputs = up_to(13);
+    if (problem.op == &embedding_bag_operation() || (problem.op == &prepared_table_operation() && flip())) {
       problem.values = flip();
-      options.pooling = problem.values || flip() ? Pooling::sum : Pooling::mean;
-      options.offsets = flip();
-      options.values_gradient = problem.values && problem.op == Op::embedding_bag && flip();
+      problem.pooling = problem.values || flip() ? Pooling::sum : Pooling::mean;
+      problem.offsets = flip();
+      problem.values_gradient = problem.values && problem.op == &embedding_bag_operation() && flip();
     }
-    problem.settle(up_to(20));
-    EXPECT_EQ(Problem::parse(problem.key()), problem);
-    for (const Direction direction : problem.directions()) {
+    problem = validated(problem, up_to(20));
+    EXPECT_EQ(Problem::parse(Problem(problem).key()), Problem(problem));
+    for (const Direction direction : Problem(problem).directions()) {
       for (const DeviceInfo& device : {paper_gpu(75), paper_gpu(90), test_platform().describe(cpu_ordinal)}) {
-        const Plan plan = test_platform().catalog(problem.facing(direction), device).guesses().front().plan;
-        EXPECT_FALSE(plan.waits()) << problem.key();
+        const Plan plan =
+            test_platform().catalog(Problem(problem).facing(direction), device).guesses().front().plan;
+        EXPECT_FALSE(plan.waits()) << Problem(problem).key();
         for (const Step& step : plan.steps) EXPECT_LE(step.shared_bytes, device.shared_bytes_per_block);
       }
     }
@@ -105,6 +123,66 @@ TEST(Catalog, RefusesWhatTheDeviceCannotRun) {
   large.set("tile", 1640);
   EXPECT_TRUE(hopper.admit(large));
   EXPECT_FALSE(test_platform().catalog(problem, paper_gpu(75)).admit(large));
+}
+
+TEST(Catalog, AConfigThatNamesARetiredValueTakesTheNearestLegalOne) {
+  const Problem problem = problem_of("op=double-transformer inputs=24576 width=1032 max_active=32", 16384);
+  const auto admitted = [&](Direction direction, std::string_view config) {
+    const auto candidate = test_platform().catalog(problem.facing(direction), paper_gpu(90)).admit(config);
+    return candidate ? candidate->config.text() : "refused";
+  };
+  EXPECT_EQ(admitted(Direction::forward,
+                     "pinned_gather(hot=384,in_flight=8,lanes=16,rows=3616,saves=sums,threads=256,vector=4)"),
+            "pinned_gather(hot=384,in_flight=8,lanes=16,rows=2048,saves=sums,threads=512,vector=4)");
+  // Eight lanes of four floats do not fit in 16 columns, so a second parameter has to move.
+  EXPECT_EQ(admitted(Direction::forward,
+                     "sliced_gather(columns=16,in_flight=2,lanes=4,occupancy=free,order=rows,rows=1,tail="
+                     "apart,threads=64,vector=4,views=apart)"),
+            "sliced_gather(columns=16,in_flight=2,lanes=8,occupancy=free,order=rows,rows=1,tail=apart,"
+            "threads=64,vector=2)");
+  EXPECT_EQ(admitted(Direction::backward,
+                     "tile_reduce(bias=apart,clear=fused,columns=32,in_flight=4,lanes=8,layout=none,order="
+                     "rows,parts=2,threads=512,tile=512,vector=4)"),
+            "tile_reduce(bias=apart,clear=fused,columns=32,in_flight=4,lanes=8,layout=plain,order=rows,parts="
+            "2,threads=512,tile=512,vector=4)");
+  EXPECT_EQ(admitted(Direction::forward,
+                     "pinned_gather(hot=384,in_flight=8,lanes=16,rows=3616,saves=sums,threads=7,vector=4)"),
+            "refused")
+      << "no release had 7 threads";
+}
+
+TEST(Catalog, EveryValueOfEverySpaceIsLegalSomewhere) {
+  std::set<std::string> listed, legal;
+  Random random(4);
+  for (const char* fields :
+       {"op=sparse-linear inputs=24576 width=1032 max_active=288 activation=relu",
+        "op=sparse-linear inputs=24576 width=136 max_active=288 activation=relu",
+        "op=sparse-linear inputs=9000 width=1032 max_active=64 dtype=bfloat16 deterministic=1",
+        "op=composed-transformer inputs=900 tables=900 width=1032 max_active=32",
+        "op=embedding-bag inputs=900 width=1024 max_active=32 pooling=sum",
+        "op=embedding-linear inputs=900 width=64 max_active=1 outputs=64",
+        "op=prepared-table inputs=900 width=1024 max_active=1"}) {
+    const Problem problem = problem_of(fields, 32768);
+    for (const Direction direction : problem.directions()) {
+      const Catalog catalog = test_platform().catalog(problem.facing(direction), paper_gpu(90));
+      for (const auto& [family, space] : catalog.entries()) {
+        for (const Parameter& parameter : space.parameters) {
+          for (const std::string& value : parameter.values) {
+            const std::string name = text("{} {}={}", family->name(), parameter.name, value);
+            listed.insert(name);
+            for (int attempt = 0; attempt < 2000 && !legal.contains(name); ++attempt) {
+              Config config{std::string(family->name())};
+              for (const Parameter& other : space.parameters)
+                config.set(other.name, other.values[random.below(other.values.size())]);
+              if (catalog.admit(config.set(parameter.name, value))) legal.insert(name);
+            }
+          }
+        }
+      }
+    }
+  }
+  EXPECT_GT(listed.size(), 300U);
+  for (const std::string& name : listed) EXPECT_TRUE(legal.contains(name)) << name;
 }
 
 }  // namespace

@@ -3,10 +3,11 @@
 
 #include "core/error.hpp"
 #include "core/parallel.hpp"
+#include "core/registry.hpp"
 #include "jit/nvrtc.hpp"
-#include "kernels/registry.hpp"
 #include "tests/kernels/contract.hpp"
 #include "tests/support/devices.hpp"
+#include "tests/support/records.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -15,39 +16,25 @@ using Architecture = testing::TestWithParam<int>;
 
 TEST_P(Architecture, CompilesEveryFamilyWithNvrtc) {
   const Nvrtc nvrtc({Settings().nvrtc_places}, GetParam());
-  const Problem problems[] = {
-      {.activation = Activation::clipped_relu,
-       .values = true,
-       .inputs = 24576,
-       .width = 264,
-       .max_active = 128},
-      {.op = Op::double_transformer, .inputs = 88944, .width = 1032, .psqt = 8, .max_active = 288},
-      {.op = Op::composed_transformer,
-       .inputs = 900,
-       .width = 72,
-       .psqt = 8,
-       .max_active = 32,
-       .deterministic = true,
-       .rounding = Rounding::binary,
-       .parts = {{{132}, {768, 12}}}},
-      {.dtype = DataType::float16, .inputs = 900, .width = 72, .max_active = 32},
-      {.op = Op::embedding_bag,
-       .values = true,
-       .inputs = 900,
-       .width = 128,
-       .max_active = 32,
-       .embedding = {.pooling = Pooling::sum, .offsets = true, .values_gradient = true}},
-      {.op = Op::embedding_linear,
-       .dtype = DataType::bfloat16,
-       .index_type = IndexType::int64,
-       .inputs = 900,
-       .width = 768,
-       .embedding = {.outputs = 64}},
-      {.op = Op::prepared_table, .inputs = 900, .width = 72, .embedding = {.tiered = true}},
-      {.op = Op::prepared_table, .inputs = 900, .width = 72}};
+  std::vector<Problem> problems;
+  for (const char* fields :
+       {"op=sparse-linear inputs=24576 width=264 max_active=128 values=1 activation=clipped-relu",
+        "op=sparse-linear inputs=900 width=72 max_active=32 dtype=float16",
+        "op=double-transformer inputs=88944 width=1032 max_active=288",
+        "op=composed-transformer inputs=900 tables=132,768/12 width=72 max_active=32 deterministic=1",
+        "op=embedding-bag inputs=900 width=128 max_active=32 pooling=sum offsets=1 values=1 "
+        "values_gradient=1",
+        "op=embedding-linear inputs=900 width=768 max_active=1 outputs=64 dtype=bfloat16",
+        "op=prepared-table inputs=900 width=72 max_active=1 tiered=1 index=int32",
+        "op=prepared-table inputs=900 width=72 max_active=1 index=int32"})
+    problems.push_back(problem_of(fields, 16384));
+  // Every other operation is compiled for its first contract case.
+  for (const ContractShape& contract : contract_cases(true)) {
+    if (std::ranges::count(problems, contract.problem.op, &Problem::op) == 0)
+      problems.push_back(contract.problem);
+  }
   std::set<std::string> families, unique_sources;
-  for (Problem problem : problems) {
-    problem.settle(16384);
+  for (const Problem& problem : problems) {
     for (const Direction direction : problem.directions()) {
       for (const Candidate& candidate : spread_of_candidates(
                test_platform().catalog(problem.facing(direction), paper_gpu(GetParam())), 1)) {

@@ -12,22 +12,18 @@
 
 namespace sparsesmith {
 
-struct ContractCase {
-  std::string name;
-  Problem problem;  ///< Settled, facing forward.
-  std::int64_t batch;
-  int row_gap = 0;
-  bool all_padding = false;
-  bool awkward = false;
+/// One of an operation's contract cases, with its problem.
+struct ContractShape : ContractCase {
+  Problem problem;  ///< It is validated, and faces forward.
 
   IndexRows indices() const;
-  friend void PrintTo(const ContractCase& c, std::ostream* out) { *out << c.name; }
+  friend void PrintTo(const ContractShape& c, std::ostream* out) { *out << c.name; }
 };
 
-/// Awkward shapes. `tiny` ones are small enough to emulate.
-std::vector<ContractCase> contract_cases(bool tiny);
+/// The cases of every operation: the small ones, or all.
+std::vector<ContractShape> contract_cases(bool only_small);
 
-inline std::string case_name(const testing::TestParamInfo<ContractCase>& info) {
+inline std::string case_name(const testing::TestParamInfo<ContractShape>& info) {
   return info.param.name;
 }
 
@@ -37,6 +33,6 @@ std::vector<Candidate> spread_of_candidates(const Catalog& catalog, std::size_t 
 /// Checks such a spread in each direction: against float64, accumulating where the operation can, with
 /// nothing saved, with no rows, and with bad indices. A deterministic problem must give the same bits
 /// `repeats` times.
-void check_contract(Device& device, const ContractCase& contract, std::size_t more, int repeats);
+void check_contract(Device& device, const ContractShape& contract, std::size_t more, int repeats);
 
 }  // namespace sparsesmith

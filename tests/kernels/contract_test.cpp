@@ -5,7 +5,7 @@
 namespace sparsesmith {
 namespace {
 
-using Contract = testing::TestWithParam<ContractCase>;
+using Contract = testing::TestWithParam<ContractShape>;
 
 TEST_P(Contract, HoldsOnTheCpu) {
   check_contract(*test_platform().open_device(cpu_ordinal), GetParam(), 4, 3);

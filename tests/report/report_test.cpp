@@ -67,8 +67,7 @@ TEST_F(Reports, NoFormatLetsLabelsDevicesOrLogsThrough) {
 }
 
 TEST_F(Reports, FiltersPickByDeviceOperationPresetAndLabel) {
-  Problem fused{.op = Op::double_transformer, .inputs = 50, .width = 40, .psqt = 8, .max_active = 8};
-  fused.settle(100);
+  const Problem fused = problem_of("op=double-transformer inputs=50 width=40 max_active=8", 100);
   add(paper_gpu(90), [](Winner& w) { w.run.label = "first"; });
   add(paper_gpu(86), [](Winner& w) { w.run.preset = "halfka-128"; }, fused);
   add(test_platform().describe(cpu_ordinal));
@@ -152,8 +151,7 @@ TEST(HtmlReport, StaysSmallHoweverTheTrialsAreSpread) {
     Random random(1);
     for (int i = 0; i < problems; ++i) {
       Result& result = report.results.emplace_back();
-      result.run.problem = small_linear();
-      result.run.problem.inputs += i;
+      result.run.problem = small_linear(600, 500 + i);
       result.trials.resize(static_cast<std::size_t>(100'000 / problems));
       for (Trial& trial : result.trials) {
         trial = {.config = text("family_{}(a={},b={})", random.below(6), random.below(40), random.below(3)),

@@ -29,7 +29,7 @@ TEST_F(RuntimeTest, RoutesAreTakenInOrder) {
   add_winner(600, [](Winner& winner) { winner.source = "older"; });
   EXPECT_EQ(launch(*start()), Route::older_source);
   add_winner(500);
-  EXPECT_EQ(start()->prepare({.ordinal = 0, .problem = small_linear()}, false)->choice.reason(),
+  EXPECT_EQ(start()->prepare(LinearCall{.ordinal = 0, .problem = small_linear()}, false)->choice.reason(),
             "the winner of the nearest batch size, 512");
   EXPECT_EQ(launch(*start()), Route::nearest_batch);
   const auto running = start();
@@ -73,7 +73,7 @@ TEST_F(RuntimeTest, BadConfigsAndDamagedCubinsNeverReachTheDevice) {
 
 TEST_F(RuntimeTest, PreparingReadsNoIndicesAndTheFirstLaunchKeepsASample) {
   const auto runtime = start();
-  Call call{.ordinal = 0, .problem = small_linear()};
+  LinearCall call{.ordinal = 0, .problem = small_linear()};
   call.args.rows = 600;
   runtime->prepare(call, false);
   EXPECT_FALSE(misses().at(0).has_sample);
@@ -202,8 +202,7 @@ TEST(Runtime, TheOldestOfTooManyShapesIsForgottenButItsTextsLast) {
   settings.mode = Mode::off;
   Runtime runtime(settings, test_platform());
   const auto prepare = [&](std::size_t inputs) {
-    Call call{.problem = small_linear()};
-    call.problem.inputs = static_cast<std::int64_t>(inputs);
+    LinearCall call{.problem = small_linear(600, static_cast<std::int64_t>(inputs))};
     return runtime.prepare(call, false);
   };
   const std::weak_ptr<const Prepared> first = prepare(1);

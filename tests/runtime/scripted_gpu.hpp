@@ -3,8 +3,8 @@
 
 #include "cpu/cpu_device.hpp"
 #include "kernels/common/host_fault.h"
-#include "kernels/common/slots.h"
-#include "runtime/runtime.hpp"
+#include "kernels/nnue/sparse_linear/args.h"
+#include "runtime/typed_call.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
@@ -49,8 +49,8 @@ class ScriptedGpu final : public CpuDevice {
     /// Like a GPU, it reports a bad first index without failing the launch.
     void enqueue(const Args& args, void*, bool) const override {
       ++script.launches;
-      if (const int index = *args.get<int>(slot::indices); index >= 500)
-        report_on_host(args, feature_fault, index, 500);
+      if (const int index = *elements<int>(args_as<LayerArgs>(args).indices); index >= 500)
+        report_on_host(args, row_fault, index, 500);
     }
     bool waits() const override { return script.waits; }
     Resources resources() const override { return {}; }
@@ -67,6 +67,8 @@ class ScriptedGpu final : public CpuDevice {
   Script& script_;
 };
 
+using LinearCall = TypedCall<Problem, SparseLinearArgs>;
+
 class RuntimeTest : public testing::Test {
  protected:
   /// A new runtime, as in a later process.
@@ -81,15 +83,15 @@ class RuntimeTest : public testing::Test {
                                      [this](const std::string& line) { warnings_.push_back(line); });
   }
 
-  Call call_of(int batch = 600) {
-    Call call{.ordinal = 0, .problem = small_linear(batch)};
+  LinearCall call_of(int batch = 600) {
+    LinearCall call{.ordinal = 0, .problem = small_linear(batch)};
     call.args.rows = batch;
-    call.args.data[slot::indices] = indices_.data();
+    call.args.indices.data = indices_.data();
     return call;
   }
 
   Route launch(Runtime& runtime, int batch = 600) {
-    Call call = call_of(batch);
+    LinearCall call = call_of(batch);
     runtime.launch(call);
     return runtime.prepare(call, false)->choice.route;
   }

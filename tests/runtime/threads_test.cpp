@@ -23,14 +23,14 @@ void on_threads(int count, const std::function<void(int)>& work) {
 
 class Threads : public RuntimeTest {
  protected:
-  Call bad_call() {
-    Call call = call_of();
-    call.args.data[slot::indices] = bad_indices_.data();
+  LinearCall bad_call() {
+    LinearCall call = call_of();
+    call.args.indices.data = bad_indices_.data();
     return call;
   }
 
   /// Gives whether the launch was refused for an earlier launch's bad index.
-  static bool is_refused(Runtime& runtime, Call call) {
+  static bool is_refused(Runtime& runtime, const LinearCall& call) {
     try {
       runtime.launch(call);
       return false;
@@ -68,7 +68,7 @@ TEST_F(Threads, AGpusBadIndexReachesOnlyTheThreadThatLaunchedIt) {
 
 TEST_F(Threads, ABackwardPassOnASharedThreadAnswersToItsForwardPassesThread) {
   const auto runtime = start(Mode::off);
-  const auto backward_elsewhere = [&](Call call) {
+  const auto backward_elsewhere = [&](LinearCall call) {
     std::vector<char> workspace(1 << 22);
     call.problem.direction = Direction::backward;
     call.workspace = workspace.data();

@@ -1,13 +1,18 @@
 #include "tests/support/records.hpp"
 
+#include "core/text.hpp"
 #include "tests/support/devices.hpp"
 
 namespace sparsesmith {
 
-Problem small_linear(std::int64_t batch) {
-  Problem problem{.inputs = 500, .width = 64, .max_active = 16};
-  problem.settle(batch);
+Problem problem_of(std::string_view fields, std::int64_t batch) {
+  Problem problem = Problem::from(fields);
+  problem.validate(batch);
   return problem;
+}
+
+Problem small_linear(std::int64_t batch, std::int64_t inputs) {
+  return problem_of(text("op=sparse-linear inputs={} width=64 max_active=16", inputs), batch);
 }
 
 Winner store_winner(Store& store, const DeviceInfo& device, const Problem& problem,
@@ -26,7 +31,7 @@ Winner store_winner(Store& store, const DeviceInfo& device, const Problem& probl
                 .source = test_platform().sources->fingerprint(guess.plan),
                 .timing = {100, 0.01, 48},
                 .default_us = 125,
-                .classic_us = 400};
+                .yardstick_us = 400};
   if (change) change(winner);
   store.atomically([&] {
     store.begin_run(winner.run);

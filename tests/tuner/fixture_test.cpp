@@ -2,9 +2,11 @@
 
 #include <gmock/gmock.h>
 
+#include "core/text.hpp"
 #include "cpu/cpu_device.hpp"
-#include "kernels/registry.hpp"
+#include "kernels/common/table_args.h"
 #include "tests/support/devices.hpp"
+#include "tests/support/records.hpp"
 #include "workload/generator.hpp"
 
 namespace sparsesmith {
@@ -12,39 +14,40 @@ namespace {
 
 using testing::HasSubstr;
 
+constexpr Field<Scratch> regions[] = {ARGS_FIELD(TableArgs, counters), ARGS_FIELD(TableArgs, entry_keys)};
+
 /// Verifies the default forward plan with two more scratch regions and a last step that writes one word.
-std::string verdict_on_writing(Problem problem,
+std::string verdict_on_writing(std::string_view op,
                                const std::function<char*(const Plan&, const Args&)>& address) {
-  problem.settle(64);
+  const Problem problem = problem_of(text("op={} inputs=50 width=8 max_active=1", op), 64);
   CpuDevice device;
   Plan plan = test_platform().catalog(problem, device.info()).guesses().front().plan;
-  plan.reserve(0, {100});
-  plan.reserve(1, {128});
+  plan.reserve(regions[0], {100});
+  plan.reserve(regions[1], {128});
   plan.steps.push_back(
       {.blocks = {1}, .host = [&](const Args& args, std::int64_t) { *address(plan, args) = 0; }});
-  Fixture fixture(device, operation_of(problem.op), problem,
-                  {generate_rows(uniform_profile(1), 50, 64, 1, 0)});
+  Fixture fixture(device, problem, {generate_rows(uniform_profile(1), 50, 64, 1, 0)});
   const Loaded loaded{plan, {}, device.load(plan, {})};
   return fixture.verify(&loaded, nullptr);
 }
 
 TEST(Fixture, EveryScratchRegionIsGuardedOnBothSides) {
   const auto at = [](int region, int offset) {
-    return verdict_on_writing(
-        {.inputs = 50, .width = 8, .max_active = 1},
-        [=](const Plan&, const Args& args) { return static_cast<char*>(args.scratch[region]) + offset; });
+    return verdict_on_writing("sparse-linear", [=](const Plan&, const Args& args) {
+      return elements<char>(regions[region].in(args)) + offset;
+    });
   };
   EXPECT_EQ(at(0, 99), "");
   EXPECT_THAT(at(0, -1), HasSubstr("before its workspace"));
-  EXPECT_THAT(at(0, 100), HasSubstr("past region 0"));
-  EXPECT_THAT(at(1, -1), HasSubstr("past region 0"));
-  EXPECT_THAT(at(1, 128), HasSubstr("past region 1"));
+  EXPECT_THAT(at(0, 100), HasSubstr("past the region counters"));
+  EXPECT_THAT(at(1, -1), HasSubstr("past the region counters"));
+  EXPECT_THAT(at(1, 128), HasSubstr("past the region entry_keys"));
 }
 
 TEST(Fixture, KeptMemoryIsGuarded) {
-  EXPECT_THAT(verdict_on_writing({.op = Op::prepared_table, .inputs = 50, .width = 8},
+  EXPECT_THAT(verdict_on_writing("prepared-table",
                                  [](const Plan& plan, const Args& args) {
-                                   return args.get<char>(saved_slot) + plan.kept_bytes;
+                                   return elements<char>(args.saved) + plan.kept_bytes;
                                  }),
               HasSubstr("past its kept memory"));
 }

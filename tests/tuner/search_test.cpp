@@ -1,11 +1,11 @@
 #include <set>
 
 #include "core/parallel.hpp"
-#include "runtime/recording_file.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 #include "tuner/cost_model.hpp"
+#include "tuning/recording_file.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -146,18 +146,22 @@ TEST(Search, OnOurOwnSpaceRacingIsCheapAndLosesNothing) {
   EXPECT_LE(share, 0.25);
 }
 
-TEST(CostModel, PrunesSlowConfigsAndNoFastOne) {
+TEST(CostModel, ItAndTheSpacesPruneSlowConfigsAndNoFastOne) {
   const Recording recording = own_space();
-  Problem problem{.direction = Direction::backward, .inputs = 24576, .width = 136, .max_active = 32};
-  problem.settle(32768);
+  Problem problem = Problem::from("op=sparse-linear direction=backward inputs=24576 width=136 max_active=32");
+  problem.validate(32768);
   const Catalog catalog = test_platform().catalog(problem, paper_gpu(90));
   std::map<Point, double> estimates;
   std::vector<double> least_estimates(recording.branches().size(), HUGE_VAL);
   double least_time = HUGE_VAL;
   for (const auto& [point, entry] : recording.entries()) {
-    const auto candidate = catalog.admit_nearest(recording.config_of(point));
-    if (!candidate || entry.time_us == 0) continue;
-    estimates[point] = estimate_us(candidate->plan, catalog.target());
+    const Config config = recording.config_of(point);
+    const auto candidate = catalog.admit_nearest(config);
+    const bool is_retired = std::ranges::any_of(catalog.entries(), [&](const Catalog::Entry& family) {
+      return family.family->name() == config.family() && family.space.names_retired_value(config);
+    });
+    if ((!candidate && !is_retired) || entry.time_us == 0) continue;
+    estimates[point] = is_retired ? HUGE_VAL : estimate_us(candidate->plan, catalog.target());
     least_estimates[point.branch] = std::min(least_estimates[point.branch], estimates[point]);
     least_time = std::min(least_time, entry.time_us);
   }
@@ -165,7 +169,10 @@ TEST(CostModel, PrunesSlowConfigsAndNoFastOne) {
   for (const auto& [point, estimate] : estimates) {
     if (estimate <= hopeless_estimate * least_estimates[point.branch]) continue;
     ++pruned;
-    EXPECT_GT(recording.entries().at(point).time_us, 1.5 * least_time) << recording.config_of(point).text();
+    // A value is retired for being never near the best. The model, which only guesses, must leave more room.
+    const double margin = estimate == HUGE_VAL ? 1.25 : 1.5;
+    EXPECT_GT(recording.entries().at(point).time_us, margin * least_time)
+        << recording.config_of(point).text();
   }
   EXPECT_GT(pruned, estimates.size() / 10);
 }

@@ -3,6 +3,7 @@
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/numpy.hpp"
+#include "tests/support/records.hpp"
 #include "workload/workload.hpp"
 
 namespace sparsesmith {
@@ -89,7 +90,8 @@ TEST(Sample, PackedRowsComeBack) {
 }
 
 TEST(Workload, ALongSampleIsCutIntoBatchesAndAShortOneRepeats) {
-  Workload workload{.batch = 2,
+  Workload workload{.problem = small_linear(),
+                    .batch = 2,
                     .sample = std::make_shared<IndexRows>(rows_of({{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}}))};
   EXPECT_EQ(workload.batches()[3], rows_of({{6}, {7}}));
   workload.batch = 10;
@@ -112,7 +114,7 @@ TEST(Sample, EveryUsualLayoutOfABatchGivesTheSameRows) {
                   true),
         npz_bytes({{"values.npy", unpadded}, {"lengths.npy", npy_bytes({2, 1, 2, 1, 2, 2}, "(6,)")}},
                   true)}) {
-    const IndexSample sample = parse_sample(bytes, {.max_active = 2});
+    const IndexSample sample = parse_sample(bytes, {.row_length = 2});
     EXPECT_EQ(sample.rows, rows_of({{1, 2}, {3}, {5, 6}, {7}, {9, 10}, {11, 12}}));
     EXPECT_EQ(sample.max_active, 2);
     EXPECT_THAT(sample.remarks, testing::IsEmpty());
@@ -121,18 +123,18 @@ TEST(Sample, EveryUsualLayoutOfABatchGivesTheSameRows) {
 
 TEST(Sample, OnlyAnNnueLayerIgnoresWhatFollowsANegativeIndexAndThatIsSaid) {
   const std::string npy = npy_bytes({-1, 4, 5, 6, -100, 7}, "(2, 3)");
-  EXPECT_EQ(parse_sample(npy, {SampleRows::lookups}).rows, rows_of({{}, {4}, {5}, {6}, {}, {7}}));
-  EXPECT_EQ(parse_sample(npy, {SampleRows::bags}).rows, rows_of({{4, 5}, {6, 7}}));
+  EXPECT_EQ(parse_sample(npy, {IndexLayout::singles}).rows, rows_of({{}, {4}, {5}, {6}, {}, {7}}));
+  EXPECT_EQ(parse_sample(npy, {IndexLayout::lists}).rows, rows_of({{4, 5}, {6, 7}}));
   EXPECT_EQ(parse_sample(npy).rows, rows_of({{}, {6}}));
   EXPECT_THAT(parse_sample(npy).remarks, testing::ElementsAre(testing::HasSubstr("3 indices follow")));
 }
 
 TEST(Sample, AnUnsignedTypesLargestValueIsPaddingOrARowOrAmbiguous) {
   const std::string at_ends = npy_bytes({1, -1, -1, 2, 3, -1}, "(2, 3)", "<u2");
-  EXPECT_EQ(parse_sample(at_ends, {.inputs = 65535}).rows, rows_of({{1}, {2, 3}}));
-  EXPECT_EQ(parse_sample(at_ends, {.usual_inputs = 24576}).rows, rows_of({{1}, {2, 3}}));
-  EXPECT_COMPLAINT(parse_sample(at_ends, {.inputs = 88944}), "ambiguous: 65535");
-  const IndexSample among_others = parse_sample(npy_bytes({1, 255, 2}, "(1, 3)", "|u1"), {.inputs = 256});
+  EXPECT_EQ(parse_sample(at_ends, {.table_rows = 65535}).rows, rows_of({{1}, {2, 3}}));
+  EXPECT_EQ(parse_sample(at_ends, {.usual_table_rows = 24576}).rows, rows_of({{1}, {2, 3}}));
+  EXPECT_COMPLAINT(parse_sample(at_ends, {.table_rows = 88944}), "ambiguous: 65535");
+  const IndexSample among_others = parse_sample(npy_bytes({1, 255, 2}, "(1, 3)", "|u1"), {.table_rows = 256});
   EXPECT_EQ(among_others.rows, rows_of({{1, 255, 2}}));
   EXPECT_THAT(among_others.remarks, testing::ElementsAre(testing::HasSubstr("255 is read as a row")));
 }

@@ -166,7 +166,8 @@ std::string skew_chart(const Run& run) {
   std::vector<double> shares = numbers_in(run, "skew");
   shares.resize(std::min<std::size_t>(shares.size(), 32));
   const double touched = number_in(run, "touched_rows");
-  if (shares.empty() || touched < 2) return "";
+  const std::optional<IndexShape> shape = run.problem.op->index_shape(run.problem);
+  if (!shape || shares.empty() || touched < 2) return "";
   const Scale x{1, touched, 54, right, true}, y{0, 1, bottom, top};
   Svg svg(width, height);
   svg.x_axis(x, top, bottom, count_text);
@@ -177,7 +178,7 @@ std::string skew_chart(const Run& run) {
   svg.path("line", line + text("L{:.0f} {:.0f}", right, top));
   return svg.figure("Skew of the indices",
                     text("share on the hottest rows; {:.1f} indices a row, {:.0f} of {} rows in use",
-                         number_in(run, "mean_entries"), touched, run.problem.inputs));
+                         number_in(run, "mean_entries"), touched, shape->table_rows));
 }
 
 std::string parameter_charts(const Result& result) {

@@ -26,8 +26,8 @@ std::string fact_list(const std::vector<std::pair<std::string, std::string>>& fa
 }
 
 std::string heading_of(const Run& run) {
-  return brief(run.preset.empty() ? std::string(name_of(run.problem.op))
-                                  : text("{}, {}", run.preset, name_of(run.problem.op)));
+  return brief(run.preset.empty() ? std::string(run.problem.op->name())
+                                  : text("{}, {}", run.preset, run.problem.op->name()));
 }
 
 std::string subheading_of(const Run& run) {

@@ -3,9 +3,10 @@
 #include <fstream>
 
 #include "core/elements.h"
+#include "core/registry.hpp"
 #include "core/shared_library.hpp"
+#include "core/step_executable.hpp"
 #include "cpu/cpu_device.hpp"
-#include "kernels/registry.hpp"
 #include "runtime/child_process.hpp"
 #include "tests/kernels/contract.hpp"
 #include "tests/kernels/shim/scheduler.hpp"
@@ -16,46 +17,42 @@ namespace sparsesmith {
 namespace {
 
 /// Stands in for cuBLAS.
-void multiply(const Product& product, const Args& args, std::int64_t rows) {
-  const int type = static_cast<int>(product.dtype);
-  const MatrixView left = product.view(product.left, args, rows),
-                   right = product.view(product.right, args, rows),
-                   result = product.view(product.result, args, rows);
+void multiply(const Gemm& gemm, const Args& args, std::int64_t rows) {
+  const int type = static_cast<int>(gemm.dtype);
+  const MatrixView left = gemm.view(gemm.left, args, rows), right = gemm.view(gemm.right, args, rows),
+                   result = gemm.view(gemm.result, args, rows);
   const auto at = [&](const MatrixView& matrix, bool transposed, std::int64_t i, std::int64_t j) {
     return element::read(type, matrix.data, transposed ? j * matrix.stride + i : i * matrix.stride + j);
   };
   for (std::int64_t i = 0; i < result.rows; ++i) {
     for (std::int64_t j = 0; j < result.columns; ++j) {
-      float sum = product.bias_slot ? element::read(type, args.data[*product.bias_slot], j) : 0;
-      for (std::int64_t k = 0; k < (product.left.transposed ? left.rows : left.columns); ++k)
-        sum += at(left, product.left.transposed, i, k) * at(right, product.right.transposed, k, j);
+      float sum = gemm.bias ? element::read(type, gemm.bias->in(args).data, j) : 0;
+      for (std::int64_t k = 0; k < (gemm.left.transposed ? left.rows : left.columns); ++k)
+        sum += at(left, gemm.left.transposed, i, k) * at(right, gemm.right.transposed, k, j);
       element::write(type, result.data, i * result.stride + j, sum);
     }
   }
 }
 
-class EmulatedExecutable final : public Executable {
+class EmulatedExecutable final : public StepExecutable {
  public:
   EmulatedExecutable(const Plan& plan, const Binaries& binaries)
-      : steps_(plan.steps), kernels_(steps_.size()) {
+      : StepExecutable(plan), steps_(plan.steps), kernels_(steps_.size()) {
     for (std::size_t i = 0; i < steps_.size(); ++i)
-      SharedLibrary(binaries[i]->image).bind(kernels_[i], steps_[i].kernel.entry().c_str());
+      SharedLibrary(binaries[i]->image).bind(kernels_[i], "emulated_entry");
   }
 
   Resources resources() const override { return {}; }
 
  private:
-  void enqueue(const Args& args, void*, bool setting_up) const override {
-    std::int64_t rows = args.rows;
-    for (std::size_t i = 0; i < steps_.size(); ++i) {
-      const Step& step = steps_[i];
-      if (step.sets_up != setting_up || (step.only_clears && args.accumulate != 0)) continue;
-      shim::run_grid(kernels_[i], args, static_cast<unsigned>(step.blocks.at(args.rows)),
-                     static_cast<unsigned>(step.kernel.threads), step.shared_bytes);
-      if (step.count)
-        rows = step.count->get(args, [](const void* word) { return *static_cast<const unsigned*>(word); });
-      for (const Product& product : step.products) multiply(product, args, rows);
-    }
+  void run_kernel(std::size_t step, std::int64_t blocks, const Args& args, void*) const override {
+    shim::run_grid(kernels_[step], args, static_cast<unsigned>(blocks),
+                   static_cast<unsigned>(steps_[step].kernel.threads), steps_[step].shared_bytes);
+  }
+
+  void run_gemm(std::size_t step, std::size_t gemm, std::int64_t rows, const Args& args,
+                void*) const override {
+    multiply(steps_[step].gemms[gemm], args, rows);
   }
 
   std::vector<Step> steps_;
@@ -69,7 +66,11 @@ class EmulatedGpu final : public CpuDevice {
   /// The binary is the path of a shared library.
   Binary compile(const Kernel& kernel) override {
     const std::string stem = folder_.path(std::to_string(++compiled_));
-    std::ofstream(stem + ".cpp") << kernel_sources().expand(kernel.source());
+    std::ofstream(stem + ".cpp") << kernel_sources().expand(kernel.source())
+                                 << text(
+                                        "extern \"C\" void emulated_entry(const sparsesmith::Args& args) {{ "
+                                        "{}(static_cast<const P::Args&>(args)); }}\n",
+                                        kernel.entry());
     run_to_completion({SPARSESMITH_TEST_COMPILER, "-std=c++17", "-w", "-g1", "-shared", "-fPIC", "-nostdlib",
                        "-pipe", "-fsanitize=address,alignment", "-fno-sanitize-recover=all", "-include",
                        source_path("tests/kernels/shim/prelude.cuh"), stem + ".cpp", "-o", stem + ".so"},
@@ -86,7 +87,7 @@ class EmulatedGpu final : public CpuDevice {
   std::atomic<int> compiled_ = 0;
 };
 
-using Contract = testing::TestWithParam<ContractCase>;
+using Contract = testing::TestWithParam<ContractShape>;
 
 TEST_P(Contract, HoldsOnAnEmulatedGpu) {
   EmulatedGpu gpu;

@@ -6,7 +6,7 @@
 
 namespace sparsesmith::shim {
 
-using KernelFunction = void (*)(Args);
+using KernelFunction = void (*)(const Args&);
 
 /// Runs a grid, a block at a time. Each warp runs alone up to its next barrier, in an order that changes from
 /// block to block, so a missing barrier shows. Shared memory is exactly `shared_bytes` of garbage. Aborts

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "kernels/embedding/args.h"
+
+namespace sparsesmith {
+
+/// A plain lookup needs only what all lookups have.
+struct EmbeddingArgs : LookupArgs {};
+
+}  // namespace sparsesmith

@@ -1,0 +1,47 @@
+// out[r] is the sum or the mean of the table rows in bag r. docs/embeddings.md has the contract.
+#include "kernels/embedding/embedding_bag/args.h"
+#include "kernels/embedding/lookup_operation.hpp"
+
+namespace sparsesmith {
+namespace {
+
+class EmbeddingBag final : public LookupOperation {
+ public:
+  EmbeddingBag()
+      : LookupOperation("embedding-bag",
+                        ARGS_TYPE(EmbeddingBagArgs, "kernels/embedding/embedding_bag/args.h"),
+                        {.bags = true}) {}
+
+  ContractCases contract_cases() const override {
+    return {
+        .small =
+            {{"bag_weighted",
+              "inputs=50 width=7 max_active=8 pooling=sum offsets=1 values=1 values_gradient=1 index=int32",
+              41, 1},
+             {"bag_mean_sparse_bfloat16",
+              "inputs=1100 width=24 max_active=16 pooling=mean gradient=sparse dtype=bfloat16", 40},
+             {"bag_crowded", "inputs=40 width=8 max_active=32 pooling=mean index=int32", 70}},
+        .large = {{"bag_many", "inputs=40000 width=128 max_active=32 pooling=sum", 16400},
+                  {"bag_long_means", "inputs=500 width=1031 max_active=256 pooling=mean offsets=1", 31},
+                  {"bag_weighted_float16",
+                   "inputs=900 width=260 max_active=16 pooling=sum values=1 values_gradient=1 dtype=float16 "
+                   "index=int32",
+                   600, 2},
+                  {"bag_frozen_table",
+                   "inputs=90 width=64 max_active=4 pooling=sum offsets=1 gradient=none values=1 "
+                   "values_gradient=1 index=int32",
+                   70},
+                  {"bag_all_empty",
+                   "inputs=9 width=8 max_active=4 pooling=mean offsets=1 gradient=sparse index=int32", 6, 0,
+                   true}}};
+  }
+};
+
+}  // namespace
+
+const Operation& embedding_bag_operation() {
+  static const EmbeddingBag operation;
+  return operation;
+}
+
+}  // namespace sparsesmith

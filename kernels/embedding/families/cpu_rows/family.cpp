@@ -1,0 +1,60 @@
+#include "kernels/embedding/embedding_bag/args.h"
+#include "kernels/embedding/host_family.hpp"
+
+namespace sparsesmith {
+namespace {
+
+void differentiate_values(const HostRows& rows, const LookupArgs& args, std::int64_t first,
+                          std::int64_t last) {
+  std::vector<float> gradient;
+  for (std::int64_t bag = first; bag < last; ++bag) {
+    gradient.assign(static_cast<std::size_t>(rows.width), 0);
+    rows.add(gradient.data(), args.grad_out.row(static_cast<unsigned>(bag)), rows.width, 1);
+    rows.for_each_entry(args, bag, [&](std::int64_t entry, std::int64_t row, float) {
+      elements<float>(args_as<EmbeddingBagArgs>(args).grad_values)[entry] =
+          rows.dot(gradient.data(), args.weight.row(static_cast<unsigned>(row)));
+    });
+  }
+}
+
+void differentiate_table(const HostRows& rows, const LookupArgs& args, std::int64_t first,
+                         std::int64_t last) {
+  const HostSort sort{rows, args};
+  sort.write_gradient(first, last,
+                      [&](std::int64_t row, float* sums) { sort.gather_gradient(row, sums, rows.width); });
+}
+
+class CpuRows final : public HostFamily {
+ public:
+  std::string_view name() const override { return "cpu_rows"; }
+  bool serves(const Operation& operation) const override { return is_plain_lookup(operation); }
+
+  Plan plan(const LookupTarget& target, const Config& config) const override {
+    const LookupProblem& problem = target.problem;
+    HostPlan host(problem, config);
+    if (problem.direction == Direction::forward) {
+      host.add_loop({}, &HostRows::look_up);
+      return host.plan;
+    }
+    if (problem.values_gradient) {
+      host.add_loop(1, [](const HostRows&, const LookupArgs& args, std::int64_t, std::int64_t) {
+        std::fill_n(elements<float>(args_as<EmbeddingBagArgs>(args).grad_values), args.entries, 0.0F);
+      });
+      host.add_loop({}, differentiate_values);
+    }
+    if (problem.gradient != TableGradient::none) {
+      host.add_sort();
+      host.add_loop(problem.inputs, differentiate_table);
+    }
+    return host.plan;
+  }
+};
+
+}  // namespace
+
+const Family& cpu_rows_family() {
+  static const CpuRows family;
+  return family;
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,16 @@
+// The parameters that say how a prepared table lies. All of a table's lookups must agree on them.
+#pragma once
+
+#include "kernels/embedding/planning.hpp"
+
+namespace sparsesmith {
+
+inline constexpr const char* layout_parameters[] = {"layout", "rows"};
+
+/// A tiered table has no choice.
+void add_layout_choices(Space& space, const LookupProblem& problem);
+
+SourceLayout layout_of(const LookupProblem& problem, const Config& config);
+std::int64_t laid_out_bytes(const LookupProblem& problem, const SourceLayout& layout);
+
+}  // namespace sparsesmith

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "kernels/common/segments.cuh"
+#include "kernels/nnue/parts.cuh"
+
+namespace sparsesmith {
+
+/// Writes segments with atomic adds to the weight gradient, at `column[c]` where `active[c]`.
+template <class P, int Chunks>
+class AddToTable {
+ public:
+  SPARSESMITH_DEVICE AddToTable(const ArgsOf<P>& args, const int (&column)[Chunks],
+                                const bool (&active)[Chunks])
+      : args_(args), column_(column), active_(active) {
+#pragma unroll
+    for (int c = 0; c < Chunks; ++c) first_row_[c] = kept_in_register(weight_gradient<P>(args, 0, column[c]));
+  }
+
+  SPARSESMITH_DEVICE void operator()(const Segment<P::vector, Chunks>& segment) const {
+    const auto offset = static_cast<unsigned long long>(segment.feature) * args_.grad_weight.pitch;
+#pragma unroll
+    for (int c = 0; c < Chunks; ++c) {
+      if (!active_[c]) continue;
+      atomic_add(
+          P::tables > 1 ? weight_gradient<P>(args_, segment.feature, column_[c]) : first_row_[c] + offset,
+          segment.sum[c]);
+    }
+  }
+
+ private:
+  const ArgsOf<P>& args_;
+  const int (&column_)[Chunks];
+  const bool (&active_)[Chunks];
+  char* first_row_[Chunks];
+};
+
+}  // namespace sparsesmith

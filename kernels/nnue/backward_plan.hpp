@@ -1,0 +1,59 @@
+#pragma once
+
+#include "kernels/nnue/planning.hpp"
+
+namespace sparsesmith {
+
+/// What the kernels of grouping.cuh are to do.
+struct GroupingChoices {
+  bool whole_segments = false;
+  bool clears = false;  ///< The whole gradient, beside the counting. Not with whole segments.
+  int hot = 0;
+  int tile = 0;
+  bool sums_apart = false;
+};
+
+/// Builds a backward plan around a family's own steps.
+class BackwardPlan {
+ public:
+  /// Each adds its parameter, fused or apart, where the problem has the choice.
+  static void add_prologue_choice(Space& space, const LayerProblem& problem);
+  static void add_bias_choice(Space& space, const LayerProblem& problem);
+
+  /// Positions among the grouped entries are 32-bit, with room for each group's share to be rounded up.
+  static bool can_group(const LayerProblem& problem);
+
+  /// The bits of a key that number up to `count` things and leave a value for none.
+  static int key_bits(std::int64_t count);
+  static bool key_fits(std::int64_t count, int tile);
+
+  BackwardPlan(const LayerProblem& problem, const Config& config);
+
+  /// Gives `kernel` the prologue through which it reads the gradient of the sums.
+  Kernel with_prologue(Kernel kernel) const;
+  bool bias_is_fused() const { return problem_.bias && !bias_apart_; }
+
+  /// What a kernel needs to call `clear_piece`, and how many pieces there are.
+  static Constants clear_constants();
+  std::int64_t clear_pieces() const;
+
+  void add_clearing();
+  /// Zeroes the counters of `Grouping`, and the bias gradient.
+  void add_reset();
+  /// Gives the constants that a kernel needs to use `Grouping`.
+  Constants add_grouping(const GroupingChoices& choices);
+  void add(Step step) { plan_.steps.push_back(std::move(step)); }
+  void reserve(Field<Scratch> region, Extent bytes) { plan_.reserve(region, bytes); }
+  Plan finish();
+
+ private:
+  void reserve_grouping(const GroupingChoices& choices, std::int64_t pieces);
+  void add_bias_step();
+
+  LayerProblem problem_;
+  Stages stages_;
+  bool prologue_apart_, bias_apart_;
+  Plan plan_;
+};
+
+}  // namespace sparsesmith

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "kernels/nnue/double_transformer/args.h"
+
+namespace sparsesmith {
+
+/// `weight` and `grad_weight` belong to the first table.
+struct ComposedTransformerArgs : DoubleTransformerArgs {
+  Tensor later_weights[max_tables - 1], later_grad_weights[max_tables - 1];
+  Tensor virtual_weights[max_tables], grad_virtual_weights[max_tables];
+
+  Scratch marks;  ///< It has a bit for each table row.
+
+  float weight_scale, psqt_scale, bias_scale;  ///< Values round to multiples of 1 over these.
+
+  SPARSESMITH_SHARED const Tensor& weight_of(int table) const {
+    return table == 0 ? weight : later_weights[table - 1];
+  }
+  SPARSESMITH_SHARED const Tensor& grad_weight_of(int table) const {
+    return table == 0 ? grad_weight : later_grad_weights[table - 1];
+  }
+};
+
+}  // namespace sparsesmith

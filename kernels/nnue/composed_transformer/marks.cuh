@@ -1,0 +1,35 @@
+// A bit for each table row that a batch touches.
+#pragma once
+
+#include "kernels/nnue/composed_transformer/args.h"
+#include "kernels/nnue/indices.cuh"
+
+namespace sparsesmith {
+
+SPARSESMITH_DEVICE unsigned* touched_bits(const ComposedTransformerArgs& args) {
+  return elements<unsigned>(args.marks);
+}
+
+SPARSESMITH_DEVICE bool is_marked(const unsigned* bits, unsigned row) {
+  return (bits[row / 32] >> row % 32 & 1) != 0;
+}
+
+/// With P::in_shared a block gathers its P::rows rows' marks in shared memory first: every block would
+/// otherwise wait on the few lines of the hot rows.
+template <class P>
+SPARSESMITH_DEVICE void mark_rows(const ArgsOf<P>& args) {
+  constexpr int words = P::in_shared ? groups_of(P::inputs, 32) : 0;
+  unsigned* bits = P::in_shared ? static_cast<unsigned*>(shared_memory()) : touched_bits(args);
+  for (int word = static_cast<int>(threadIdx.x); word < words; word += P::threads) bits[word] = 0;
+  __syncthreads();
+  for_each_entry<P, 4>(args, static_cast<int>(blockIdx.x) * P::rows, P::rows, [&](const Entry& entry) {
+    if (P::in_shared || !is_marked(bits, entry.feature))
+      atomicOr(bits + entry.feature / 32, 1U << entry.feature % 32);
+  });
+  __syncthreads();
+  for (int word = static_cast<int>(threadIdx.x); word < words; word += P::threads) {
+    if (bits[word] != 0) atomicOr(touched_bits(args) + word, bits[word]);
+  }
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,88 @@
+#include <algorithm>
+
+#include "kernels/nnue/composed_transformer/operation.hpp"
+#include "kernels/nnue/double_transformer/operation.hpp"
+#include "kernels/nnue/forward_plan.hpp"
+#include "kernels/nnue/packed_table.h"
+
+namespace sparsesmith {
+namespace {
+
+constexpr const char* packing_header = "kernels/nnue/composed_transformer/packing.cuh";
+constexpr int threads = 256;
+
+PackedLayout layout_for(const LayerProblem& problem, const Config& config, PackingWish wish) {
+  PackedLayout layout{static_cast<int>(problem.inputs),
+                      static_cast<int>(problem.width - problem.psqt),
+                      static_cast<int>(problem.psqt),
+                      table_type(problem, config),
+                      wish.plane_columns,
+                      wish.stripe};
+  if (layout.plane_columns == 0) layout.plane_columns = layout.place(layout.l1 - 1) + 1;
+  layout.plane_columns = static_cast<int>(round_up(layout.plane_columns, 128 / element::bytes(layout.type)));
+  return layout;
+}
+
+void pack(const LayerTarget& target, const Config& config, PackingWish wish, Plan& plan) {
+  const LayerProblem& problem = target.problem;
+  if (target.device.kind == DeviceKind::cpu) return pack_on_host(problem, plan);
+  const PackedLayout layout = layout_for(problem, config, wish);
+  plan.reserve_staging(ARGS_FIELD(LayerArgs, staged), {layout.bytes()});
+
+  const double touched = std::min(gathered_bytes(problem), table_bytes(problem) / 2);
+  plan.steps.insert(plan.steps.begin(), {layer_kernel(problem, "pack_rows", packing_header, threads),
+                                         {ceil_div(problem.inputs, threads / 32)},
+                                         0,
+                                         {.memory = touched * (4 + element::bytes(layout.type)) / 4}});
+  if (layout.type == element::int16) {
+    const int format = saved_format_of(config);
+    plan.steps.push_back(
+        {layer_kernel(problem, "repair_positions", "kernels/nnue/composed_transformer/repair.cuh", threads,
+                      {{"format", format}}),
+         {std::int64_t{4} * target.device.processors}});
+  }
+  for (Step& step : plan.steps) {
+    set_constant(step.kernel, "table_type", layout.type);
+    set_constant(step.kernel, "plane_columns", layout.plane_columns);
+    set_constant(step.kernel, "packed_stripe", layout.stripe);
+  }
+  // The bias lies in the same place in every layout, so all share these kernels.
+  constexpr int rows = 128;
+  const std::int64_t words = ceil_div(problem.inputs, 32);
+  const bool in_shared = words * 4 <= 48 << 10;
+  plan.reserve(ARGS_FIELD(ComposedTransformerArgs, marks), {words * 4});
+  plan.steps.insert(
+      plan.steps.begin(),
+      {{layer_kernel(problem, "begin_packing", packing_header, threads),
+        {ceil_div(std::max(words, problem.width), threads)}},
+       {layer_kernel(problem, "mark_rows", packing_header, 1024, {{"rows", rows}, {"in_shared", in_shared}}),
+        {0, 1, rows},
+        in_shared ? words * 4 : 0}});
+}
+
+Step folding_step(const LayerProblem& problem) {
+  std::int64_t virtual_rows = 0, folded_rows = 0;
+  for (const TablePart& part : problem.parts) {
+    virtual_rows += part.virtual_rows;
+    folded_rows += part.virtual_rows > 0 ? part.rows : 0;
+  }
+  const std::int64_t floats_per_block = std::int64_t{threads} * problem.widest_vector();
+  return {.kernel = layer_kernel(problem, "fold_virtual_rows",
+                                 "kernels/nnue/composed_transformer/folding.cuh", threads),
+          .blocks = {std::max<std::int64_t>(1, ceil_div(virtual_rows * problem.width, floats_per_block))},
+          .traffic = {.memory = 4 * static_cast<double>(folded_rows * problem.width)},
+          .host = [=](const Args& args, std::int64_t block) {
+            fold_on_host(problem, args_as<ComposedTransformerArgs>(args), block, floats_per_block);
+          }};
+}
+
+}  // namespace
+
+Stages with_composed_table(Stages stages, const LayerProblem& problem) {
+  stages.pack = pack;
+  stages.packed_on_host = packed_on_host;
+  stages.after_backward = {folding_step(problem)};
+  return stages;
+}
+
+}  // namespace sparsesmith

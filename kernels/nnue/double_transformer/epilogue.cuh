@@ -1,0 +1,146 @@
+// The epilogues of the double transformer on the GPU.
+#pragma once
+
+#include "kernels/nnue/double_transformer/state.h"
+#include "kernels/nnue/gradients.cuh"
+#include "kernels/nnue/table.cuh"
+
+namespace sparsesmith {
+
+template <class P>
+constexpr int l1_of = P::width - P::psqt;
+
+/// The position's PSQT column, counted from L1; -1, and reported, if it is out of range.
+template <class P>
+SPARSESMITH_DEVICE int psqt_bucket(const ArgsOf<P>& args, int row) {
+  const long long bucket = elements<long long>(args.psqt_indices)[row >> 1];
+  if (bucket >= 0 && bucket < P::psqt) return static_cast<int>(bucket);
+  report(args, psqt_fault, bucket, P::psqt);
+  return -1;
+}
+
+template <class P>
+SPARSESMITH_DEVICE void write_psqt(const ArgsOf<P>& args, int row, float sum) {
+  element::write(P::dtype, (row & 1) == 0 ? args.white_psqt.data : args.black_psqt.data, row >> 1, sum);
+}
+
+/// One column is wanted, so the lanes that step through the row take an entry each.
+template <class P>
+class PsqtSum {
+ public:
+  SPARSESMITH_DEVICE PsqtSum(const ArgsOf<P>& args, int row)
+      : bucket_(row < args.rows ? psqt_bucket<P>(args, row) : -1) {}
+
+  template <class Cursor>
+  SPARSESMITH_DEVICE void add(const ArgsOf<P>& args, const Cursor& cursor) {
+    if (cursor.holds_entry() && bucket_ >= 0) sum_ += Table<P>::psqt(args, cursor.feature, bucket_);
+  }
+
+  template <int Lanes>
+  SPARSESMITH_DEVICE void finish(const ArgsOf<P>& args, int row) {
+    const float sum = sum_across_lanes<1, Lanes>(sum_);
+    if (bucket_ >= 0 && threadIdx.x % Lanes == 0)
+      write_psqt<P>(args, row, sum + Table<P>::template bias<1>(args, l1_of<P> + bucket_).at[0]);
+  }
+
+ private:
+  int bucket_;
+  float sum_ = 0;
+};
+
+/// Both halves of one view's sums, or of what is made from them, at the same offset into each half.
+template <int V>
+struct Halves {
+  Floats<V> low, high;
+};
+
+template <int V>
+SPARSESMITH_DEVICE Halves<V> clamp_halves(const DoubleTransformerArgs& args, int row, const Halves<V>& own,
+                                          const Halves<V>& other) {
+  const float us = load<1>(elements<float>(args.us) + (row >> 1)).at[0];
+  const float them = load<1>(elements<float>(args.them) + (row >> 1)).at[0];
+  Halves<V> x;
+#pragma unroll
+  for (int i = 0; i < V; ++i) {
+    x.low.at[i] = transformer::mix_and_clamp(us, own.low.at[i], them, other.low.at[i], args.max_activation);
+    x.high.at[i] =
+        transformer::mix_and_clamp(us, own.high.at[i], them, other.high.at[i], args.max_activation);
+  }
+  return x;
+}
+
+template <class P, int V>
+SPARSESMITH_DEVICE void write_products(const ArgsOf<P>& args, int row, int offset, const Halves<V>& x) {
+  Floats<V> products;
+#pragma unroll
+  for (int i = 0; i < V; ++i) products.at[i] = x.low.at[i] * x.high.at[i];
+  store_streaming<P::dtype>(element_at<P>(args.out, row >> 1, (row & 1) * (l1_of<P> / 2) + offset), products);
+}
+
+template <class P, int V>
+SPARSESMITH_DEVICE Halves<V> read_saved_halves(const ArgsOf<P>& args, int row, int low, int high) {
+  const float* saved = transformer::saved_row(args, row, l1_of<P>);
+  return {load<V>(saved + low), load<V>(saved + high)};
+}
+
+/// Leaves the sums in the saved state for `multiply_halves`, and picks out the PSQT sum.
+template <class P>
+struct ViewSums {
+  template <int V>
+  static SPARSESMITH_DEVICE void write(const ArgsOf<P>& args, int row, int column, const Floats<V>& sums) {
+    if (column < l1_of<P>) return store_streaming(transformer::saved_row(args, row, l1_of<P>) + column, sums);
+    const int wanted = l1_of<P> + psqt_bucket<P>(args, row);
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      if (column + i == wanted) write_psqt<P>(args, row, sums.at[i]);
+    }
+  }
+};
+
+/// For groups whose lower lanes hold a slice of the low half and whose upper lanes hold the same of the high
+/// half, with the other view in the next group. The state is saved in P::format.
+template <class P>
+struct PairedSlices {
+  static constexpr int sides = 2, span = l1_of<P> / 2;
+  using RowExtra = PsqtSum<P>;
+
+  static SPARSESMITH_DEVICE void begin(const ArgsOf<P>& args) {
+    if (args.saved.data != nullptr) transformer::write_header(args, P::format);
+  }
+
+  /// The whole warp calls it.
+  template <int Lanes, int V>
+  static SPARSESMITH_DEVICE void finish(const ArgsOf<P>& args, int row, int column, bool active,
+                                        Floats<V> sums) {
+    const float us = load_if<element::float32, 1>(active, elements<float>(args.us) + (row >> 1)).at[0];
+    const float them = load_if<element::float32, 1>(active, elements<float>(args.them) + (row >> 1)).at[0];
+    Floats<V> products;
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      const float other = __shfl_xor_sync(whole_warp, sums.at[i], Lanes);
+      const float x = transformer::mix_and_clamp(us, sums.at[i], them, other, args.max_activation);
+      const float partner = __shfl_xor_sync(whole_warp, x, Lanes / 2);
+      products.at[i] = x * partner;
+      if constexpr (P::format == transformer::factors_format)
+        sums.at[i] = transformer::factor(x, partner, args.max_activation);
+    }
+    if (!active) return;
+    if (column < span)
+      store_streaming<P::dtype>(element_at<P>(args.out, row >> 1, (row & 1) * span + column), products);
+    if (args.saved.data != nullptr)
+      store_streaming(transformer::saved_row(args, row, l1_of<P>) + column, sums);
+  }
+};
+
+template <class P>
+SPARSESMITH_DEVICE void multiply_halves(const ArgsOf<P>& args) {
+  constexpr int V = P::widest_vector, half = l1_of<P> / 2;
+  if (blockIdx.x == 0 && threadIdx.x == 0) transformer::write_header(args, transformer::sums_format);
+  for_each_vector<P, half>(args, [&](int row, int offset) {
+    write_products<P>(args, row, offset,
+                      clamp_halves(args, row, read_saved_halves<P, V>(args, row, offset, half + offset),
+                                   read_saved_halves<P, V>(args, row ^ 1, offset, half + offset)));
+  });
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,70 @@
+#include "kernels/nnue/double_transformer/operation.hpp"
+#include "kernels/nnue/forward_plan.hpp"
+
+namespace sparsesmith {
+namespace {
+
+constexpr const char* header = "kernels/nnue/double_transformer/paired_gather/kernel.cuh";
+constexpr int most_lanes = 16;  // Both views share a warp.
+
+std::int64_t half_of(const LayerProblem& problem) {
+  return (problem.width - problem.psqt) / 2;
+}
+
+class PairedGather final : public LayerFamily {
+ public:
+  std::string_view name() const override { return "paired_gather"; }
+  int priority(const LayerTarget&) const override { return 20; }
+
+  bool supports(const LayerTarget& target) const override {
+    return is_gpu_pass(target, Direction::forward) && target.problem.is_transformer();
+  }
+
+  Space space(const LayerTarget& target) const override {
+    Space space;
+    space.choices("saves", {"factors", "sums"}, Level::fusion)
+        .choices("psqt", {"fused", "apart"}, Level::fusion);
+    add_table_choices(space, target.problem);
+    const int widest = widest_table_vector(target.problem, narrowest_table(target.problem));
+    add_slice_choices(space, widest, half_of(target.problem), least_gather_lanes, most_lanes);
+    add_gather_choices(space, target.problem, 2);
+    if (widest >= 4) space.retire("vector", {"1"});
+    if (widest >= 4 && half_of(target.problem) >= least_gather_lanes * widest) space.retire("columns", {"8"});
+    return space.retire("in_flight", {"8"});
+  }
+
+  Config guess(const LayerTarget& target) const override {
+    const int vector = widest_table_vector(target.problem, narrowest_table(target.problem));
+    return slice_guess(std::string(name()), vector, half_of(target.problem), 64, most_lanes)
+        .set("in_flight", 2)
+        .set("threads", 64);
+  }
+
+  Plan plan(const LayerTarget& target, const Config& config) const override {
+    const bool fused_psqt = config.is("psqt", "fused");
+    const int format = saved_format_of(config);
+    Plan plan;
+    plan.steps.push_back(
+        {gather_kernel(target, config, "paired_gather", header,
+                       {{"fused_psqt", fused_psqt}, {"format", format}}),
+         {0, ceil_div(half_of(target.problem), slice_columns(config)) + (fused_psqt ? 1 : 0),
+          std::int64_t{config.number("threads")} / config.number("lanes") * config.number("rows")},
+         0,
+         gather_traffic(target.problem, config, config.is("order", "slices") ? 0.6 : 0.85, 2)});
+    if (!fused_psqt) {
+      constexpr int threads = 256, lanes = 16;
+      plan.steps.push_back({layer_kernel(target.problem, "gather_psqt", header, threads, {{"lanes", lanes}}),
+                            {0, 1, threads / lanes}});
+    }
+    return with_packing(target, config, {slice_columns(config)}, std::move(plan));
+  }
+};
+
+}  // namespace
+
+const Family& paired_gather_family() {
+  static const PairedGather family;
+  return family;
+}
+
+}  // namespace sparsesmith

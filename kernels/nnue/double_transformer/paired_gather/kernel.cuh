@@ -1,0 +1,87 @@
+// The column-sliced gather with the double transformer's epilogue inside it.
+//
+// A group of P::lanes lanes sums one view over the same slice of both halves, and the next group the other
+// view. One exchange between them gives each all that its half of the output needs, so the sums never
+// reach memory. The two views of a position are about equally long, so neither waits for the other.
+#pragma once
+
+#include "kernels/nnue/double_transformer/epilogue.cuh"
+#include "kernels/nnue/gather.cuh"
+
+namespace sparsesmith {
+
+template <class P, int Lanes>
+SPARSESMITH_DEVICE void sum_psqt(const ArgsOf<P>& args, int row) {
+  PsqtSum<P> sum(args, row);
+  RowCursor<P, Lanes> cursor;
+  cursor.start(args, row);
+  while (cursor.advance(args)) sum.add(args, cursor);
+  sum.template finish<Lanes>(args, row);
+}
+
+template <class P>
+SPARSESMITH_DEVICE void gather_psqt(const ArgsOf<P>& args) {
+  sum_psqt<P, P::lanes>(args,
+                        static_cast<int>(blockIdx.x * (P::threads / P::lanes) + threadIdx.x / P::lanes));
+}
+
+template <class P, int V>
+SPARSESMITH_DEVICE void finish_pair(const ArgsOf<P>& args, int row, int offset, bool active,
+                                    const Halves<V>& own) {
+  Halves<V> other;
+#pragma unroll
+  for (int i = 0; i < V; ++i) {
+    other.low.at[i] = __shfl_xor_sync(whole_warp, own.low.at[i], P::lanes);
+    other.high.at[i] = __shfl_xor_sync(whole_warp, own.high.at[i], P::lanes);
+  }
+  if (!active || row >= args.rows) return;
+  const Halves<V> x = clamp_halves(args, row, own, other);
+  write_products<P>(args, row, offset, x);
+  if (args.saved.data == nullptr) return;
+  Halves<V> kept = own;
+  if constexpr (P::format == transformer::factors_format) {
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      kept.low.at[i] = transformer::factor(x.low.at[i], x.high.at[i], args.max_activation);
+      kept.high.at[i] = transformer::factor(x.high.at[i], x.low.at[i], args.max_activation);
+    }
+  }
+  float* saved = transformer::saved_row(args, row, l1_of<P>) + offset;
+  store_streaming(saved, kept.low);
+  store_streaming(saved + l1_of<P> / 2, kept.high);
+}
+
+template <class P>
+SPARSESMITH_DEVICE void paired_gather(const ArgsOf<P>& args) {
+  constexpr int V = P::vector, half = l1_of<P> / 2, step = P::lanes * V, groups = P::threads / P::lanes;
+  constexpr int slices = groups_of(half, step * P::chunks);
+  const Place place =
+      place_of_block<P::slice_major>(slices + P::fused_psqt, groups_of(args.rows, groups * P::rows));
+  if (blockIdx.x == 0 && threadIdx.x == 0 && args.saved.data != nullptr) {
+    transformer::write_header(args, P::format);
+  }
+  int column[2 * P::chunks];
+  bool active[2 * P::chunks];
+#pragma unroll
+  for (int c = 0; c < P::chunks; ++c) {
+    column[2 * c] = static_cast<int>((place.slice * P::chunks + c) * step + threadIdx.x % P::lanes * V);
+    column[2 * c + 1] = column[2 * c] + half;
+    active[2 * c] = active[2 * c + 1] = half % (step * P::chunks) == 0 || column[2 * c] < half;
+  }
+#pragma unroll 1
+  for (int i = 0; i < P::rows; ++i) {
+    const int row = static_cast<int>((place.part * P::rows + i) * groups + threadIdx.x / P::lanes);
+    if (P::fused_psqt && place.slice == slices) {
+      sum_psqt<P, P::lanes>(args, row);
+      continue;
+    }
+    Floats<V> sum[2 * P::chunks];
+    gather_row<P, P::in_flight>(args, row, column, active, sum);
+#pragma unroll
+    for (int c = 0; c < P::chunks; ++c) {
+      finish_pair<P>(args, row, column[2 * c], active[2 * c], Halves<V>{sum[2 * c], sum[2 * c + 1]});
+    }
+  }
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,126 @@
+#include "kernels/nnue/double_transformer/operation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/parallel.hpp"
+#include "kernels/nnue/reference.hpp"
+
+namespace sparsesmith {
+namespace {
+
+class TransformerReference {
+ public:
+  TransformerReference(const LayerProblem& problem, const IndexRows& indices, ExampleOptions options)
+      : positions_(indices.rows() / 2),
+        half_((problem.width - problem.psqt) / 2),
+        psqt_(problem.psqt),
+        table_(problem, indices, options, true),
+        us_(ARGS_FIELD(DoubleTransformerArgs, us), positions_, 1),
+        them_(ARGS_FIELD(DoubleTransformerArgs, them), positions_, 1),
+        buckets_(ARGS_FIELD(DoubleTransformerArgs, psqt_indices), positions_, 1, sizeof(std::int64_t)),
+        grad_l0_(ARGS_FIELD(LayerArgs, grad_out), positions_, 2 * half_),
+        grad_psqt_{{ARGS_FIELD(DoubleTransformerArgs, grad_white_psqt), positions_, 1},
+                   {ARGS_FIELD(DoubleTransformerArgs, grad_black_psqt), positions_, 1}},
+        l0_(make_expectation("l0", Direction::forward, ARGS_FIELD(LayerArgs, out), positions_, 2 * half_,
+                             true)),
+        psqt_out_{make_expectation("white_psqt", Direction::forward,
+                                   ARGS_FIELD(DoubleTransformerArgs, white_psqt), positions_, 1, false),
+                  make_expectation("black_psqt", Direction::forward,
+                                   ARGS_FIELD(DoubleTransformerArgs, black_psqt), positions_, 1, false)} {
+    Random random(options.seed);
+    for (std::int64_t p = 0; p < positions_; ++p) {
+      // A side to move, as in training. Kernels have a slower way for a general mix.
+      const bool mixed = options.awkward && p % 4 == 3;
+      const auto side = static_cast<float>(random.below(2));
+      *us_.row(p) = mixed ? 0.75F - side : side;
+      *them_.row(p) = mixed ? 0.5F : 1 - side;
+      *buckets_.row<std::int64_t>(p) =
+          static_cast<std::int64_t>(random.below(static_cast<std::size_t>(psqt_)));
+    }
+    grad_l0_.strided = true;
+    for (HostTensor* gradient : {&grad_l0_, &grad_psqt_[0], &grad_psqt_[1]}) table_.fill_typed(*gradient, 1);
+  }
+
+  Example build() const {
+    Example example;
+    const std::int64_t product_tasks = ceil_div(half_, pairs);
+    parallel_for(product_tasks + ceil_div(psqt_, TableReference::block), usable_cores(),
+                 [&](std::int64_t task) {
+                   if (task < product_tasks) {
+                     work_on_products(task * pairs, TableReference::max_activation);
+                   } else {
+                     work_on_psqt((task - product_tasks) * TableReference::block);
+                   }
+                 });
+    example.inputs.tensors = {us_, them_, buckets_, grad_l0_, grad_psqt_[0], grad_psqt_[1]};
+    example.outputs = {l0_, psqt_out_[0], psqt_out_[1]};
+    example.inputs.bad_inputs = {{buckets_.field, positions_ - 1, 8, psqt_}, {buckets_.field, 0, 8, -1}};
+    table_.add_to(example);
+    return example;
+  }
+
+ private:
+  static constexpr std::int64_t pairs = TableReference::block / 2;
+
+  void work_on_products(std::int64_t first, double top) const {
+    std::vector<std::int64_t> columns;
+    for (std::int64_t j = first; j < std::min(half_, first + pairs); ++j)
+      columns.insert(columns.end(), {j, half_ + j});
+    TableReference::Columns part(table_, columns);
+    for (std::int64_t p = 0; p < positions_; ++p) {
+      const double us = *us_.row(p), them = *them_.row(p);
+      const TableReference::Block sums[2] = {part.sum(2 * p), part.sum(2 * p + 1)};
+      TableReference::Block gradients[2] = {};
+      for (int side = 0; side < 2; ++side) {
+        const auto clamped = [&](std::size_t c) {
+          return std::clamp(us * sums[side][c].value + them * sums[1 - side][c].value, 0.0, top);
+        };
+        for (std::size_t c = 0; c < columns.size(); ++c) {
+          const std::int64_t out_column = side * half_ + columns[c] % half_;
+          const double x = clamped(c), partner = clamped(c ^ 1);
+          table_.expect(l0_, p, out_column, {x * partner, x * partner});
+          const double slope = x == 0 || x == top ? 0 : grad_l0_.row(p)[out_column] * partner;
+          for (const auto& [view, share] : {std::pair{side, us}, std::pair{1 - side, them}}) {
+            gradients[view][c].value += share * slope;
+            gradients[view][c].magnitude += std::abs(share * slope);
+          }
+        }
+      }
+      for (int side = 0; side < 2; ++side) part.scatter(2 * p + side, gradients[side]);
+    }
+    part.finish();
+  }
+
+  void work_on_psqt(std::int64_t first) const {
+    std::vector<std::int64_t> columns(
+        static_cast<std::size_t>(std::min<std::int64_t>(TableReference::block, psqt_ - first)));
+    std::iota(columns.begin(), columns.end(), 2 * half_ + first);
+    TableReference::Columns part(table_, columns);
+    for (std::int64_t row = 0; row < 2 * positions_; ++row) {
+      const auto c = static_cast<std::size_t>(*buckets_.row<std::int64_t>(row / 2) - first);
+      if (c >= columns.size()) continue;
+      table_.expect(psqt_out_[row % 2], row / 2, 0, part.sum(row)[c]);
+      const double term = *grad_psqt_[row % 2].row(row / 2);
+      TableReference::Block gradient{};
+      gradient[c] = {term, std::abs(term)};
+      part.scatter(row, gradient);
+    }
+    part.finish();
+  }
+
+  std::int64_t positions_, half_, psqt_;
+  TableReference table_;
+  HostTensor us_, them_, buckets_, grad_l0_, grad_psqt_[2];
+  Expectation l0_, psqt_out_[2];
+};
+
+}  // namespace
+
+Example DoubleTransformer::example(const LayerProblem& problem, const IndexRows& indices,
+                                   ExampleOptions options) const {
+  return TransformerReference(problem, indices, options).build();
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,53 @@
+// The arithmetic and the saved state of the double transformer, shared by the GPU and CPU kernels.
+//
+// The state is a header and then L1 floats for each index row. The header names the format, so a backward
+// pass always reads the state as its own forward pass wrote it, whichever winners ran.
+#pragma once
+
+#include "kernels/nnue/double_transformer/args.h"
+
+namespace sparsesmith::transformer {
+
+constexpr int header_bytes = 128;
+
+enum Format : int {
+  sums_format = 1,    ///< The view's sums. Backward mixes and clamps them again.
+  factors_format = 2  ///< For each clamped value of the row's half of the output, `factor` of it.
+};
+
+SPARSESMITH_SHARED int& saved_format(const Args& args) {
+  return *elements<int>(args.saved);
+}
+
+/// All of the header is written, so that equal inputs give an equal state.
+SPARSESMITH_SHARED void write_header(const Args& args, int format) {
+  for (unsigned word = 0; word < header_bytes / sizeof format; ++word)
+    elements<int>(args.saved)[word] = format;
+}
+
+SPARSESMITH_SHARED float* saved_row(const Args& args, int row, int l1) {
+  return reinterpret_cast<float*>(elements<char>(args.saved) + header_bytes) +
+         static_cast<long long>(row) * l1;
+}
+
+/// Forward and backward must round alike, or they could disagree about a bound. So no product is left for
+/// the compiler to fuse; each is rounded, as in PyTorch.
+SPARSESMITH_SHARED float mix_and_clamp(float us, float own, float them, float other, float top) {
+#ifdef __CUDA_ARCH__
+  const float mixed = __fadd_rn(__fmul_rn(us, own), __fmul_rn(them, other));
+#else
+  const float mixed = us * own + them * other;
+#endif
+  return mixed < 0 ? 0 : (mixed > top ? top : mixed);
+}
+
+/// The derivative of x * partner by x's sum, or -1 where x is at a bound. No clamped value is negative.
+SPARSESMITH_SHARED float factor(float x, float partner, float top) {
+  return x == 0 || x == top ? -1 : partner;
+}
+
+SPARSESMITH_SHARED float pass_back(float gradient, float factor) {
+  return factor < 0 ? 0 : gradient * factor;
+}
+
+}  // namespace sparsesmith::transformer

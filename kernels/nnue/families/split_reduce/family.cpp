@@ -1,0 +1,194 @@
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/nnue/families/sorted_reduce/family.hpp"
+
+namespace sparsesmith {
+namespace {
+
+constexpr const char* header = "kernels/nnue/families/split_reduce/kernel.cuh";
+
+const std::vector<int> part_counts{1, 2, 3, 4, 5, 6, 8, 11, 13, 16, 22, 26};
+
+/// A newer GPU that is held to sm_75 shows by its shared memory.
+bool has_vector_atomics(const DeviceInfo& device) {
+  return device.architecture >= 90 && device.shared_bytes_per_block > 64 << 10;
+}
+
+int columns_of(const Config& config) {
+  return config.number("lanes") * config.number("vector");
+}
+
+std::vector<int> hot_sizes(const LayerProblem& problem) {
+  return hot_counts(problem, {32, 256, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192});
+}
+
+/// On chess batches 512 rows leave nearly half of the entries cold, and each doubling a third fewer.
+double cold_share(const LayerProblem& problem, int hot) {
+  return hot >= problem.inputs ? 0 : std::min(1.0, 0.45 * std::pow(hot / 512.0, -0.55));
+}
+
+Traffic hot_traffic(const LayerProblem& problem, const Config& config) {
+  const int hot = config.number("hot");
+  const double bytes = gathered_bytes(problem) * (1 - cold_share(problem, hot));
+  const double segments = static_cast<double>(ceil_div(problem.most_rows(), config.number("tile"))) * hot;
+  const double staged = batch_bytes(problem) * (problem.deterministic ? config.number("parts") : 1);
+  return {
+      .memory = batch_bytes(problem),
+      .l2 = staged,
+      .on_chip = bytes * narrowness(config, 128) * (1 + 1.0 / config.number("vector")) + 2 * staged,
+      .atomic = std::min(bytes, segments * 4 * static_cast<double>(problem.width)) * narrowness(config, 32),
+      .registers = 60};
+}
+
+Step cold_step(const BackwardPlan& plan, const LayerProblem& problem, const Config& config,
+               const Constants& grouping) {
+  const int lanes = config.number("cold_lanes");
+  // The shares are short, so that the blocks that run together have the same columns, which then stay in L2.
+  const Config cold =
+      slice_guess({}, problem.widest_vector(), problem.width, lanes * problem.widest_vector(), lanes)
+          .set("order", "slices")
+          .set("in_flight", config.number("cold_in_flight"))
+          .set("rows", 4);
+  Step step = sorted_reduce_step(plan, problem, cold, grouping, false);
+  const double bytes = gathered_bytes(problem) * cold_share(problem, config.number("hot"));
+  step.traffic = {.memory = table_bytes(problem), .l2 = bytes, .on_chip = 2 * bytes, .registers = 48};
+  return step;
+}
+
+class SplitReduce final : public LayerFamily {
+ public:
+  std::string_view name() const override { return "split_reduce"; }
+
+  /// This family sorts for longer than `tile_reduce`, so it is the default only where that saves slow atomics
+  /// or a large clear.
+  int priority(const LayerTarget& target) const override {
+    const LayerProblem& problem = target.problem;
+    if (problem.most_rows() < 4096) return 15;
+    const bool atomics_are_slow = !has_vector_atomics(target.device) && gathered_bytes(problem) > 1e9;
+    const bool clearing_is_slow = table_bytes(problem) > 2e8 && problem.most_rows() >= 16384;
+    // A cold row costs one 16-byte load if rows are aligned and the batch's gradient fits in L2.
+    const bool cold_rows_are_quick =
+        problem.alignment == 16 && !problem.is_transformer() && batch_bytes(problem) < 2e8;
+    return !may_add_atomically(problem) || atomics_are_slow || (clearing_is_slow && cold_rows_are_quick) ? 35
+                                                                                                         : 25;
+  }
+
+  bool supports(const LayerTarget& target) const override {
+    return is_gpu_pass(target, Direction::backward) && BackwardPlan::can_group(target.problem);
+  }
+
+  Space space(const LayerTarget& target) const override {
+    const LayerProblem& problem = target.problem;
+    Space space;
+    BackwardPlan::add_prologue_choice(space, problem);
+    using Names = std::vector<std::string>;
+    space.choices("cold", {"fused", "apart"}, Level::fusion)
+        .choices("sums", problem.dtype == DataType::float32 ? Names{"in_place", "apart"} : Names{"apart"},
+                 Level::fusion)
+        .numbers("vector", powers_of_two(1, problem.widest_vector()))
+        .choices("atomics", {"vector", "spread"})
+        .numbers("lanes", {8, 16, 32})
+        .numbers("tile", tile_sizes(problem))
+        .numbers("hot", hot_sizes(problem))
+        .numbers("threads", {256, 512, 768, 1024}, Level::fine)
+        .numbers("in_flight", {2, 4, 8}, Level::fine)
+        .numbers("cold_lanes", {16, 32}, Level::fine)
+        .numbers("cold_in_flight", {2, 4, 8}, Level::fine);
+    space.keep_between("tile", 0, 1808);  // No GPU has the shared memory for more rows of 32 columns.
+    if (problem.deterministic) space.numbers("parts", part_counts);
+    space.restriction = [inputs = problem.inputs](const Config& config) {
+      // Narrower slices meet in the banks, and wider ones leave room for too few rows.
+      const int columns = columns_of(config);
+      if (columns < 32 || columns > 64) return false;
+      return config.is("sums", "apart") || BackwardPlan::key_fits(inputs, config.number("tile"));
+    };
+    return space;
+  }
+
+  Config guess(const LayerTarget& target) const override {
+    const LayerProblem& problem = target.problem;
+    Config config{std::string(name())};
+    const int vector = std::min(problem.widest_vector(), has_vector_atomics(target.device) ? 4 : 2);
+    config.set("vector", vector).set("lanes", 32 / vector);
+    config.set("atomics", has_vector_atomics(target.device) ? "vector" : "spread");
+    const std::int64_t slices = ceil_div(problem.width, columns_of(config));
+    // The cold rows that are in flight need room in L1.
+    std::vector<int> sizes = tile_sizes(problem);
+    const std::int64_t room = std::min<std::int64_t>(target.device.shared_bytes_per_block, 195 << 10) -
+                              (problem.deterministic ? 4096 : 0);
+    std::erase_if(sizes, [&](std::int64_t size) { return size * columns_of(config) * 4 > room; });
+    const int tile = problem.deterministic ? sizes.back() : best_tile(target, sizes, slices, 300);
+    const auto waves_of_parts = [&](int parts) {
+      return static_cast<double>(ceil_div(slices * parts, target.device.processors)) * (0.05 + 1.0 / parts);
+    };
+    const bool in_place = problem.dtype == DataType::float32 && BackwardPlan::key_fits(problem.inputs, tile);
+    config.set("tile", tile)
+        .set("threads", tile <= 512                                          ? 512
+                        : problem.is_transformer() && !problem.deterministic ? 768
+                                                                             : 1024)
+        .set("in_flight", 4)
+        .set("cold_in_flight", tile <= 512 && !problem.is_transformer() ? 8 : 4)
+        .set("cold_lanes", 32)
+        .set("cold", problem.deterministic ? "apart" : "fused")
+        .set("sums", in_place ? "in_place" : "apart")
+        .set("parts", *std::ranges::min_element(part_counts, {}, waves_of_parts));
+    // The guess has as many hot rows as the workspace limit leaves room for, up to four times a tile's rows.
+    const Space choices = space(target);
+    config = choices.nearest(config.set("hot", 0));
+    for (const int hot : hot_sizes(problem)) {
+      const Config larger = Config(config).set("hot", hot);
+      if (hot <= 4 * tile && is_within_workspace_limit(plan(target, larger), problem)) config = larger;
+    }
+    return config;
+  }
+
+  Plan plan(const LayerTarget& target, const Config& config) const override {
+    const LayerProblem& problem = target.problem;
+    const int tile = config.number("tile"), hot = config.number("hot"), threads = config.number("threads");
+    const int parts = problem.deterministic ? config.number("parts") : 1;
+    const bool fused = config.is("cold", "fused"), apart = config.is("sums", "apart");
+    BackwardPlan plan(problem, config);
+    const Constants grouping =
+        plan.add_grouping({.whole_segments = true, .hot = hot, .tile = tile, .sums_apart = apart});
+    // After a tile, a deterministic block keeps a vector and a key for each thread in its place.
+    const int closing_bytes = problem.deterministic ? threads * (config.number("vector") + 1) * 4 : 0;
+    const int tile_bytes = std::max(tile * columns_of(config) * 4, closing_bytes);
+    const int bias_bytes = problem.deterministic ? threads / 32 * columns_of(config) * 4 : 0;
+    const Constants constants =
+        grouping + numbers_of(config, {"vector", "lanes", "in_flight"}) +
+        Constants{{"slice_major", true},
+                  {"wave", target.device.processors},
+                  {"cold_lanes", fused ? config.number("cold_lanes") : 32},
+                  {"parts", parts},
+                  {"spread", config.is("atomics", "spread") && config.number("vector") > 1},
+                  {"tile_bytes", tile_bytes},
+                  {"fused_cold", fused},
+                  {"cold_in_flight", fused ? config.number("cold_in_flight") : 1}};
+    const std::int64_t slices = ceil_div(problem.width, columns_of(config));
+    Step step{plan.with_prologue(layer_kernel(problem, "split_reduce", header, threads, constants)),
+              problem.deterministic ? Extent{slices * parts} : Extent{0, slices, tile, 1},
+              tile_bytes + bias_bytes, hot_traffic(problem, config)};
+    const Step cold = cold_step(plan, problem, config, grouping);
+    if (fused) {
+      step.traffic.memory += cold.traffic.memory;
+      step.traffic.l2 += cold.traffic.l2;
+      step.traffic.on_chip += cold.traffic.on_chip;
+    }
+    plan.add(step);
+    if (!fused) plan.add(cold);
+    if (apart)
+      plan.add(
+          {layer_kernel(problem, "write_hot_sums", header, 128, grouping), {hot + (problem.bias ? 1 : 0)}});
+    return plan.finish();
+  }
+};
+
+}  // namespace
+
+const Family& split_reduce_family() {
+  static const SplitReduce family;
+  return family;
+}
+
+}  // namespace sparsesmith

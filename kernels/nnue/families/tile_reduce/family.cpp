@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/nnue/backward_plan.hpp"
+
+namespace sparsesmith {
+namespace {
+
+constexpr int most_parts = 16;
+
+const std::vector<std::string> layouts{"plain", "padded", "swizzled"};
+
+std::int64_t counter_bytes(const LayerProblem& problem, int parts) {
+  return (64 + ceil_div(problem.inputs, parts)) * 4;
+}
+
+std::vector<int> packable_tiles(const LayerProblem& problem) {
+  std::vector<int> sizes = tile_sizes(problem);
+  std::erase_if(sizes, [&](int size) { return !BackwardPlan::key_fits(problem.inputs, size); });
+  return sizes;
+}
+
+int fewest_parts(const LayerTarget& target) {
+  int parts = 1;
+  while (counter_bytes(target.problem, parts) > target.device.shared_bytes_per_block && parts <= most_parts)
+    parts *= 2;
+  return parts;
+}
+
+Traffic reduce_traffic(const LayerProblem& problem, const Config& config) {
+  const double bytes = gathered_bytes(problem), segment_length = 0.2 * std::sqrt(config.number("tile"));
+  const double conflicts =
+      std::max(1.0, narrowness(config, 128) / (config.is("layout", "swizzled") ? slice_chunks(config) : 1));
+  return {.memory = batch_bytes(problem),
+          .on_chip = bytes * conflicts * shuffle_overhead(config),
+          .atomic = bytes / segment_length * narrowness(config, 32),
+          .registers = 56};
+}
+
+class TileReduce final : public LayerFamily {
+ public:
+  std::string_view name() const override { return "tile_reduce"; }
+  int priority(const LayerTarget&) const override { return 30; }
+
+  bool supports(const LayerTarget& target) const override {
+    return is_gpu_pass(target, Direction::backward) && may_add_atomically(target.problem) &&
+           fewest_parts(target) <= most_parts && target.problem.max_active <= 1 << 16 &&
+           !packable_tiles(target.problem).empty();
+  }
+
+  Space space(const LayerTarget& target) const override {
+    Space space;
+    BackwardPlan::add_prologue_choice(space, target.problem);
+    BackwardPlan::add_bias_choice(space, target.problem);
+    add_slice_choices(space, target.problem.widest_vector(), target.problem.width);
+    space.choices("clear", {"fused", "apart"}, Level::fusion)
+        .choices("layout", layouts)
+        .numbers("tile", packable_tiles(target.problem))
+        .numbers("in_flight", {2, 4, 8}, Level::fine)
+        .numbers("parts", powers_of_two(fewest_parts(target), most_parts), Level::fine);
+    space.keep_between("threads", 256, 1024).keep_between("columns", 0, 128).retire("layout", {"none"});
+    space.restriction = [](const Config& config) {
+      return slice_is_sound(config) &&
+             config.number("in_flight") * slice_chunks(config) * config.number("vector") <= 32;
+    };
+    return space;
+  }
+
+  Config guess(const LayerTarget& target) const override {
+    const LayerProblem& problem = target.problem;
+    Config config = slice_guess(std::string(name()), problem.widest_vector(), problem.width, 32, 8);
+    const std::int64_t slices = ceil_div(problem.width, slice_columns(config));
+    std::vector<int> sizes = packable_tiles(problem);
+    std::erase_if(sizes, [&](std::int64_t size) {
+      return size * slice_columns(config) * 4 > target.device.shared_bytes_per_block;
+    });
+    constexpr int atomics_in_rows = 500;  // What a larger tile would have saved.
+    const int tile = best_tile(target, sizes, slices, atomics_in_rows);
+    int parts = fewest_parts(target);
+    while (parts < 4 && ceil_div(problem.most_rows(), tile) * parts * 2 <= target.device.processors)
+      parts *= 2;
+    return config.set("tile", tile)
+        .set("threads", tile > 512 ? 1024 : 512)
+        .set("order", table_bytes(problem) < 1.2e8 ? "rows" : "slices")  // Whether the rows in use fit in L2.
+        .set("layout", "swizzled")
+        .set("in_flight", slice_chunks(config) > 1 ? 2 : 4)
+        .set("parts", parts);
+  }
+
+  Plan plan(const LayerTarget& target, const Config& config) const override {
+    const LayerProblem& problem = target.problem;
+    const int tile = config.number("tile"), parts = config.number("parts");
+    const Constants tiling{{"tile", tile}, {"feature_bits", BackwardPlan::key_bits(problem.inputs)}};
+    BackwardPlan plan(problem, config);
+    const Extent entries{32, problem.max_active * 4};
+    plan.reserve(ARGS_FIELD(LayerArgs, counters), {0, 4, tile});
+    plan.reserve(ARGS_FIELD(LayerArgs, entry_keys), entries);
+    if (problem.values) plan.reserve(ARGS_FIELD(LayerArgs, entry_values), entries);
+
+    if (config.is("clear", "apart")) plan.add_clearing();
+    const bool clears = config.is("clear", "fused");
+    plan.add({layer_kernel(problem, "tile_sort", "kernels/nnue/families/tile_reduce/sort.cuh", 1024,
+                           tiling + Constants{{"parts", parts}} + BackwardPlan::clear_constants()),
+              {clears ? plan.clear_pieces() : 0, parts, tile},
+              counter_bytes(problem, parts),
+              {.memory = clears ? table_bytes(problem) : 0}});
+
+    // With one vector a lane there is nothing to swizzle, and the two layouts share a kernel.
+    const bool as_plain = config.is("layout", "swizzled") && slice_chunks(config) == 1;
+    const auto layout =
+        std::ranges::find(layouts, as_plain ? "plain" : config.values().at("layout")) - layouts.begin();
+    const int pitch = slice_columns(config) + (config.is("layout", "padded") ? config.number("vector") : 0);
+    const Constants constants{
+        {"in_flight", config.number("in_flight")}, {"layout", layout}, {"fused_bias", plan.bias_is_fused()}};
+    plan.add({plan.with_prologue(
+                  layer_kernel(problem, "tile_reduce", "kernels/nnue/families/tile_reduce/kernel.cuh",
+                               config.number("threads"), tiling + slice_constants(config) + constants)),
+              {0, ceil_div(problem.width, slice_columns(config)), tile},
+              std::int64_t{tile} * pitch * 4,
+              reduce_traffic(problem, config)});
+    return plan.finish();
+  }
+};
+
+}  // namespace
+
+const Family& tile_reduce_family() {
+  static const TileReduce family;
+  return family;
+}
+
+}  // namespace sparsesmith

@@ -1,0 +1,62 @@
+// What the float64 references of the NNUE layers share. None of it is used by a kernel.
+#pragma once
+
+#include <array>
+
+#include "kernels/common/reference.hpp"
+#include "kernels/nnue/composed_transformer/reference.hpp"
+
+namespace sparsesmith {
+
+/// The table, bias and values of an example, and the expected gradients of the first two.
+class TableReference {
+ public:
+  static constexpr int block = 16;
+  static constexpr float max_activation = 1;
+  using Block = std::array<Exact, block>;
+
+  /// With `on_grid`, every sum is exact in float32, so that no rounding can cross an activation's bound.
+  TableReference(const LayerProblem& problem, const IndexRows& indices, ExampleOptions options, bool on_grid);
+
+  void fill_typed(HostTensor& tensor, double bound, double grid = 0) const {
+    fill_as(problem_.dtype, tensor, seed_, bound, grid);
+  }
+
+  /// Works on up to `block` columns. Objects with different columns may be used from different threads.
+  class Columns {
+   public:
+    Columns(const TableReference& table, std::vector<std::int64_t> columns);
+    Block sum(std::int64_t row) const;
+    void scatter(std::int64_t row, const Block& gradient);
+    /// Writes these columns of the expected gradients.
+    void finish() const;
+
+   private:
+    const TableReference& table_;
+    std::vector<std::int64_t> columns_;
+    std::vector<std::array<float, block>> weights_;
+    std::vector<Block> gradients_;
+    Block bias_{}, bias_gradient_{};
+  };
+
+  void expect(const Expectation& output, std::int64_t row, std::int64_t column, Exact exact) const {
+    expect_within(output, row, column, exact, relative_tolerance_, problem_.dtype);
+  }
+
+  void add_to(Example& example) const;
+
+ private:
+  double value_at(std::int64_t row, std::size_t position) const;
+
+  LayerProblem problem_;
+  std::uint64_t seed_;
+  std::optional<ComposedReference> composed_;
+  const IndexRows& indices_;
+  HostTensor weight_, bias_, values_;
+  Expectation grad_weight_, grad_bias_;
+  std::vector<std::int32_t> touched_;  ///< The table rows in use,
+  std::vector<std::int32_t> place_;    ///< and each one's position among them.
+  double relative_tolerance_ = 0;
+};
+
+}  // namespace sparsesmith

@@ -1,0 +1,102 @@
+// The inputs that an operation makes up for a check, and the outputs that they must give.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/field.hpp"
+#include "core/problem.hpp"
+
+namespace sparsesmith {
+
+/// A contiguous matrix on the host, which a fixture copies to the device for one field of the arguments.
+class HostTensor {
+ public:
+  /// The elements start as zeros.
+  HostTensor(Field<Tensor> field, std::int64_t rows, std::int64_t columns, int element_bytes = sizeof(float));
+
+  Field<Tensor> field;
+  std::int64_t rows, columns;
+  int element_bytes;
+  bool strided = false;  ///< Whether callers may give it a row stride.
+  /// Whether its elements are floats that the kernels see in the problem's type and with its alignment.
+  bool typed = false;
+
+  /// Gives `count` of the rows from `first` on, in the same memory.
+  HostTensor part(Field<Tensor> new_field, std::int64_t first, std::int64_t count) const;
+
+  std::int64_t bytes() const { return rows * columns * element_bytes; }
+
+  template <class T = float>
+  T* row(std::int64_t index) const {
+    return static_cast<T*>(data_.get()) + index * columns;
+  }
+
+ private:
+  std::shared_ptr<void> data_;
+};
+
+/// One output as float64 arithmetic gives it, and how far from it each element may be.
+struct Expectation {
+  std::string name;
+  Direction direction;
+  HostTensor value;
+  HostTensor tolerance;
+  std::int64_t capacity = 0;      ///< The rows to make room for, where another batch may fill more.
+  bool grows_with_batch = false;  ///< Whether a backward pass over an empty batch leaves it unwritten.
+  /// A tensor that is both read and written has this content before a launch. It has the shape of `value`.
+  std::optional<HostTensor> initial;
+};
+
+/// An integer that kernels must report, and never use as an address, when it stands in an input.
+struct BadInput {
+  Field<Tensor> field;
+  std::int64_t position;
+  int element_bytes;
+  std::int64_t value;
+  const char* called = "index";  ///< The message has this word before the value.
+};
+
+/// The tensors and scalars that a launch only reads.
+struct Inputs {
+  std::vector<HostTensor> tensors;
+  std::vector<std::function<void(Args&)>> scalars;
+  std::vector<BadInput> bad_inputs;  ///< The contract tests try each of these.
+
+  template <class T>
+  void set(Field<T> field, std::type_identity_t<T> value) {
+    scalars.emplace_back([=](Args& args) { field.in(args) = value; });
+  }
+};
+
+/// Seeded inputs for both directions, and the outputs that they must give.
+struct Example {
+  Inputs inputs;
+  std::vector<Expectation> outputs;
+};
+
+struct ExampleOptions {
+  std::uint64_t seed = 0;
+  bool awkward = false;  ///< Whether to include inputs that take a slow path, and so would mislead a timing.
+};
+
+/// An awkward shape, on which the tests check every family of an operation.
+struct ContractCase {
+  std::string name;
+  std::string options;  ///< As in a problem key, such as "size=8 dtype=float16".
+  std::int64_t batch;
+  int row_gap = 0;  ///< The elements between the rows of each matrix that may have a stride.
+  bool has_no_indices = false;
+  bool awkward = false;
+};
+
+struct ContractCases {
+  std::vector<ContractCase> small;  ///< These also run on the host's emulation of a GPU, which is slow.
+  std::vector<ContractCase> large;
+};
+
+}  // namespace sparsesmith
