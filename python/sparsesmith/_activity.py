@@ -4,7 +4,7 @@ import ctypes
 import itertools
 from dataclasses import dataclass
 
-from . import _native
+from . import _layouts, _native
 
 
 @dataclass(frozen=True)
@@ -22,21 +22,6 @@ class Activity:
     gigabytes_per_second: float | None
 
 
-class _Activity(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", ctypes.c_uint64),
-        ("problem", ctypes.c_char_p),
-        ("config", ctypes.c_char_p),
-        ("device", ctypes.c_int32),
-        ("route", ctypes.c_int32),
-        ("launches", ctypes.c_int64),
-        ("samples", ctypes.c_int64),
-        ("time_us", ctypes.c_double),
-        ("tuned_time_us", ctypes.c_double),
-        ("gigabytes_per_second", ctypes.c_double),
-    )
-
-
 def set_timing(period: int = 64) -> None:
     """Times one launch in `period` of each problem, without synchronising; 0 turns that off."""
     _native.call("sparsesmith_runtime_set_timing", ctypes.c_int32(min(period, 1 << 30)))
@@ -46,7 +31,7 @@ def activity() -> list[Activity]:
     """For every pass that this process has prepared. Replays of a CUDA graph are not counted."""
     passes: list[Activity] = []
     for index in itertools.count():
-        found = _Activity(ctypes.sizeof(_Activity))
+        found = _native.sized(_layouts.Activity)
         _native.call("sparsesmith_runtime_activity", ctypes.c_int64(index), ctypes.byref(found))
         if found.problem is None:
             break

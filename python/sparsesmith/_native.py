@@ -1,25 +1,21 @@
-"""The C interface, through ctypes. Argument structs are packed as bytes, the cheapest way to build them."""
+"""The C interface, through ctypes."""
 
 import atexit
 import ctypes
 import os
-import struct
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+from . import _layouts
 from ._paths import LIBRARY, nvrtc_folders, pin_cache_paths
 
-CPU = -1
-FORWARD, BACKWARD = 0, 1
-
-_INVALID_ARGUMENT, _WORKSPACE_TOO_SMALL, _BAD_INDEX, _OUT_OF_MEMORY = 1, 2, 3, 5
 _MOST_PASSES = 4096
 _MODES = (None, "cached", "tune", "frozen", "off")
 ROUTES = ("winner", "nearest-batch", "older-source", "default")
 
-Tail = Sequence[float | bytes]
+_Struct = TypeVar("_Struct", bound=_layouts.Struct)
 
 
 class SparsesmithError(RuntimeError):
@@ -44,42 +40,25 @@ class Choice:
     workspace_bytes: int
 
 
-class _Options(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", ctypes.c_uint64),
-        ("db_path", ctypes.c_char_p),
-        ("nvrtc_folders", ctypes.c_char_p),
-        ("mode", ctypes.c_int32),
+def sized(kind: type[_Struct], **fields: object) -> _Struct:
+    """A struct with its size set, as the C interface wants it."""
+    return kind(struct_size=ctypes.sizeof(kind), **fields)
+
+
+def remember(found: _layouts.Choice, device: int, direction: int) -> Choice:
+    """Keeps a choice for `choices`."""
+    choice = Choice(
+        device=device_name(device),
+        direction=("forward", "backward")[direction],
+        problem=found.problem.decode(),
+        config=found.config.decode(),
+        route=ROUTES[found.route],
+        reason=found.reason.decode(errors="replace"),
+        tuned_time_us=found.tuned_time_us or None,
+        workspace_bytes=found.workspace_bytes,
     )
-
-
-class ChoiceStruct(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", ctypes.c_uint64),
-        ("workspace_bytes", ctypes.c_int64),
-        ("config", ctypes.c_char_p),
-        ("reason", ctypes.c_char_p),
-        ("problem", ctypes.c_char_p),
-        ("tuned_time_us", ctypes.c_double),
-        ("route", ctypes.c_int32),
-    )
-
-    def __init__(self) -> None:
-        super().__init__(ctypes.sizeof(self))
-
-    def remember(self, device: int, direction: int) -> Choice:
-        choice = Choice(
-            device=device_name(device),
-            direction=("forward", "backward")[direction],
-            problem=self.problem.decode(),
-            config=self.config.decode(),
-            route=ROUTES[self.route],
-            reason=self.reason.decode(errors="replace"),
-            tuned_time_us=self.tuned_time_us or None,
-            workspace_bytes=self.workspace_bytes,
-        )
-        _keep(_process.choices, (choice.device, choice.problem), choice)
-        return choice
+    _keep(_process.choices, (choice.device, choice.problem), choice)
+    return choice
 
 
 _library = ctypes.CDLL(str(LIBRARY))
@@ -121,7 +100,11 @@ os.register_at_fork(after_in_child=_start_afresh)
 
 def _raise_if_failed(status: int) -> None:
     if status != 0:
-        kinds = {_INVALID_ARGUMENT: ValueError, _BAD_INDEX: BadIndexError, _OUT_OF_MEMORY: MemoryError}
+        kinds = {
+            _layouts.INVALID_ARGUMENT: ValueError,
+            _layouts.BAD_INDEX: BadIndexError,
+            _layouts.OUT_OF_MEMORY: MemoryError,
+        }
         raise kinds.get(status, SparsesmithError)(_library.sparsesmith_last_error().decode(errors="replace"))
 
 
@@ -130,7 +113,7 @@ def _runtime() -> ctypes.c_void_p:
         with _process.lock:
             if _process.runtime is None:
                 pin_cache_paths()
-                options = _Options(ctypes.sizeof(_Options), None, os.fsencode(nvrtc_folders()))
+                options = sized(_layouts.RuntimeOptions, nvrtc_folders=os.fsencode(nvrtc_folders()))
                 created = ctypes.c_void_p()
                 _raise_if_failed(
                     _library.sparsesmith_runtime_create(ctypes.byref(options), ctypes.byref(created))
@@ -153,7 +136,7 @@ def destroy_table(table: ctypes.c_void_p) -> None:
 
 
 def device_name(ordinal: int) -> str:
-    return "cpu" if ordinal == CPU else f"cuda:{ordinal}"
+    return "cpu" if ordinal == _layouts.CPU else f"cuda:{ordinal}"
 
 
 @atexit.register
@@ -200,48 +183,23 @@ def known_workspace(key: Hashable) -> int | None:
 
 
 class Operation:
-    """One operation of the C interface.
+    """The functions of one operation of the C interface."""
 
-    Every argument struct starts with the same fields. `head` is device, dtype, index_type, accumulate,
-    deterministic and stream; then come the workspace and its size; `tail` is the rest, from `saved` on.
-    """
-
-    def __init__(self, name: str, tail_layout: str) -> None:
-        self._layout = struct.Struct("@QiiiiqPPq" + tail_layout)
+    def __init__(self, name: str) -> None:
         self._prepare = _library[f"sparsesmith_{name}_prepare"]
         self._passes = (_library[f"sparsesmith_{name}_forward"], _library[f"sparsesmith_{name}_backward"])
 
-    def pack(self, head: Sequence[int], tail: Tail) -> bytes:
-        """The argument struct, without a workspace."""
-        return self._layout.pack(self._layout.size, *head, 0, 0, *tail)
-
-    def prepare(self, direction: int, head: Sequence[int], tail: Tail, key: Hashable) -> Choice:
-        """The indices must be ready. Remembers the workspace size under `key`."""
-        found = ChoiceStruct()
-        _raise_if_failed(self._prepare(_runtime(), self.pack(head, tail), direction, 1, ctypes.byref(found)))
-        choice = found.remember(head[0], direction)
+    def prepare(self, direction: int, args: _layouts.Struct, key: Hashable) -> Choice:
+        """The indices must be ready. The workspace size is remembered under `key`."""
+        found = sized(_layouts.Choice)
+        _raise_if_failed(self._prepare(_runtime(), ctypes.byref(args), direction, 1, ctypes.byref(found)))
+        choice = remember(found, args.device, direction)
         _keep(_process.workspaces, key, choice.workspace_bytes)
         return choice
 
-    def launch(self, direction: int, head: Sequence[int], workspace: int, size: int, tail: Tail) -> bool:
-        """False, with nothing launched, if the workspace is too small."""
-        status = self._passes[direction](
-            _runtime(), self._layout.pack(self._layout.size, *head, workspace, size, *tail)
-        )
-        if status == _WORKSPACE_TOO_SMALL:
-            return False
-        _raise_if_failed(status)
-        return True
-
-
-SPARSE_LINEAR = Operation("sparse_linear", "Pq qqqq if PP PqPPq PqPqPP")
-DOUBLE_TRANSFORMER = Operation("double_transformer", "Pq qqqqq fi PPPPP PqPPqPP PqPPPqP")
-MAX_TABLES = 4
-COMPOSED_TRANSFORMER = Operation(
-    "composed_transformer", "Pq qqqqq ffff PPPPP PPqPP PqPPP" + " qqPPPP" * MAX_TABLES
-)
-# The fields from `saved` up to `indices` seldom change, and are packed apart.
-EMBEDDING_SHAPE = struct.Struct("@Pq qqqq iiii qq")
-EMBEDDING = Operation("embedding", f"{EMBEDDING_SHAPE.size}s PPP PqPq PqPqPPP")
-EMBEDDING_LINEAR_SHAPE = struct.Struct("@Pq qqqq ii")
-EMBEDDING_LINEAR = Operation("embedding_linear", f"{EMBEDDING_LINEAR_SHAPE.size}s PP PqPqPPq PqPqPPPP")
+    def launch(self, direction: int, args: _layouts.Struct) -> bool:
+        """Gives False, with nothing launched, if the workspace is too small."""
+        status = self._passes[direction](_process.runtime or _runtime(), ctypes.byref(args))
+        if status != _layouts.OK and status != _layouts.WORKSPACE_TOO_SMALL:
+            _raise_if_failed(status)
+        return bool(status == _layouts.OK)

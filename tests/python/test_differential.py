@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import sparsesmith.torch as sst
-from sparsesmith.torch._sparse_linear import sparse_linear_pair
+from sparsesmith.torch._nnue.sparse_linear_pair import sparse_linear_pair
 
 INPUTS, WIDTH, BATCH, LENGTH = 12, 12, 5, 4
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from sparsesmith.torch._arguments import is_supported
+from sparsesmith.torch._core.arguments import is_supported
 
 FUSED_LAYOUT = {
     "definition": """

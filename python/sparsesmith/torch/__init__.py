@@ -1,15 +1,14 @@
 """PyTorch operations and modules. docs/pytorch.md and docs/embeddings.md are their manual."""
 
-from ._composed_transformer import composed_feature_transform
-from ._control import check, explain, prepare, tune
-from ._double_transformer import double_feature_transform
-from ._embedding import embedding, embedding_bag
-from ._embedding_linear import embedding_linear
+from ._core.control import check, explain, prepare, tune
 from ._embedding_modules import Embedding, EmbeddingBag
+from ._embeddings.embedding import embedding, embedding_bag
+from ._embeddings.embedding_linear import embedding_linear
+from ._embeddings.served_tables import PreparedTable, TableStatistics, TieredTable
 from ._modules import DoubleFeatureTransformer, FeatureTransformer, SparseLinearFunction
-from ._patch import patch_nnue_pytorch
-from ._served_tables import PreparedTable, TableStatistics, TieredTable
-from ._sparse_linear import sparse_linear
+from ._nnue.composed_transformer import composed_feature_transform
+from ._nnue.double_transformer import double_feature_transform
+from ._nnue.sparse_linear import sparse_linear
 
 __all__ = [
     "DoubleFeatureTransformer",
@@ -32,3 +31,14 @@ __all__ = [
     "sparse_linear",
     "tune",
 ]
+
+
+def patch_nnue_pytorch() -> None:
+    """Makes the nnue-pytorch on `sys.path` run sparsesmith's kernels. A second call does nothing.
+
+    Raises RuntimeError, having changed nothing, if the trainer's layout is not one that it knows.
+    """
+    # The drop-in builds on this package, so it is imported only now.
+    from ..trainers import nnue_pytorch
+
+    nnue_pytorch.patch()

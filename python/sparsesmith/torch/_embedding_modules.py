@@ -1,11 +1,14 @@
-"""PyTorch's embedding modules, with our kernels. Their arguments and state dicts are PyTorch's."""
+"""PyTorch's embedding modules, with our kernels. Their arguments and state dicts are PyTorch's.
+
+Pickled models name this module, so it stays at this path.
+"""
 
 from typing import Any
 
 from torch import Tensor, nn
 
-from . import _lookups
-from ._embedding import embedding, embedding_bag
+from ._embeddings import lookups
+from ._embeddings.embedding import embedding, embedding_bag
 
 
 class Embedding(nn.Embedding):
@@ -13,7 +16,7 @@ class Embedding(nn.Embedding):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        _lookups.refuse_options(self.max_norm, self.scale_grad_by_freq)
+        lookups.refuse_options(self.max_norm, self.scale_grad_by_freq)
 
     def forward(self, input: Tensor) -> Tensor:
         options = (self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse)
@@ -25,8 +28,8 @@ class EmbeddingBag(nn.EmbeddingBag):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        _lookups.refuse_options(self.max_norm, self.scale_grad_by_freq)
-        _lookups.pooling_of(self.mode)
+        lookups.refuse_options(self.max_norm, self.scale_grad_by_freq)
+        lookups.pooling_of(self.mode)
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None

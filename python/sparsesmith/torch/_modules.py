@@ -1,11 +1,15 @@
-"""The interfaces of older nnue-pytorch forks."""
+"""The interfaces of older nnue-pytorch forks.
+
+Pickled models name this module, so it stays at this path.
+"""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
-from ._sparse_linear import sparse_linear, sparse_linear_pair
+from ._nnue.sparse_linear import sparse_linear
+from ._nnue.sparse_linear_pair import sparse_linear_pair
 
 
 class SparseLinearFunction:

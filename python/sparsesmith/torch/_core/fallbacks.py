@@ -2,7 +2,7 @@
 
 import sys
 
-from .. import _native
+from ... import _native
 
 _said: set[str] = set()
 

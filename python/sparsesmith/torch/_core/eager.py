@@ -1,7 +1,6 @@
 """When a call may skip PyTorch's dispatcher, which takes longer than the kernels of a small net."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -14,9 +13,8 @@ from torch._C import (
 from torch.autograd import forward_ad
 
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
-_MOST_CHECKED_CALLS = 4096
-_passed: dict[Hashable, Any] = {}
-_Result = TypeVar("_Result")
+# No offset into a storage is this large, and nearly every real address is.
+_HIGH_ADDRESS = 1 << 44
 
 
 def are_plain(tensors: Sequence[Tensor | None]) -> bool:
@@ -30,7 +28,11 @@ def are_plain(tensors: Sequence[Tensor | None]) -> bool:
             if tensor is not None and (
                 type(tensor) not in _PLAIN_TYPES
                 or tensor.is_neg()
-                or (tensor.data_ptr() <= 8 * tensor.storage_offset() and tensor.numel() > 0)
+                or (
+                    (address := tensor.data_ptr()) < _HIGH_ADDRESS
+                    and address <= 8 * tensor.storage_offset()
+                    and tensor.numel() > 0
+                )
             ):
                 return False
     except RuntimeError:  # A sparse or batched tensor has no address.
@@ -59,21 +61,3 @@ def require_memory(name: str, tensor: Tensor | None) -> None:
         raise TypeError(f"{name} must be a dense tensor, not {tensor.layout}")
     if tensor.numel() > 0 and (tensor.is_meta or tensor.untyped_storage().data_ptr() == 0):
         raise ValueError(f"{name} has no memory: its storage was released, or never allocated")
-
-
-def check_once(
-    check: Callable[..., _Result], tensors: Sequence[Tensor | None], *settings: Hashable
-) -> _Result:
-    """Gives `check(*tensors, *settings)`, which is not called again for tensors just like these."""
-    key = (check, settings, *[None if t is None else (t.shape, t.dtype, t.device) for t in tensors])
-    result: _Result
-    try:
-        result = _passed[key]
-        return result
-    except KeyError:
-        pass
-    result = check(*tensors, *settings)
-    if len(_passed) > _MOST_CHECKED_CALLS:
-        _passed.clear()
-    _passed[key] = result
-    return result

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._native import MAX_TABLES
-from ._composed_transformer import composed_feature_transform
-from ._fallbacks import say_once
+from .._layouts import MAX_TABLES
+from ..torch._core.fallbacks import say_once
+from ..torch._nnue.composed_transformer import composed_feature_transform
 
 _SCALE_KEYS = ("ft_weight", "ft_psqt_weight", "ft_bias")
 

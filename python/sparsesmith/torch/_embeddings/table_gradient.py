@@ -7,31 +7,36 @@ import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
 
-from .. import _native
-from ._lookups import DENSE, NO_GRADIENT, SPARSE
+from ... import _native
+from ..._layouts import DENSE_GRADIENT, NO_GRADIENT, SPARSE_GRADIENT
 
 # torch.compile cannot trace a sparse gradient, so such a call goes through this.
-untraced: Callable[..., Tensor] = _disable_dynamo(lambda function, *inputs: function(*inputs))
+untraced: Callable[..., Tensor] = _disable_dynamo(lambda op, inputs: op(inputs))
 
 
-def allocate(
-    grad_out: Tensor, inputs: int, width: int, kind: int, entries: int
-) -> tuple[Any, tuple[int, ...]]:
-    """What `finish` takes, and the struct fields from `grad_weight` to `grad_row_count`."""
+def allocate(args: Any, grad_out: Tensor, entries: int) -> Tensor | tuple[Tensor, Tensor, int]:
+    """Points the struct at room for the gradient that it asks for, and gives what `finish` takes."""
+    inputs, width, kind = args.inputs, args.width, args.gradient
     if kind != NO_GRADIENT and torch._C._get_deterministic_algorithms() and grad_out.is_cuda:
         raise RuntimeError("torch.use_deterministic_algorithms must be set before an embedding's forward")
-    if kind != SPARSE:
-        values = grad_out.new_empty(inputs if kind == DENSE else 0, width)
-        return values, (values.data_ptr(), 0, 0, 0)
+    if kind != SPARSE_GRADIENT:
+        values = grad_out.new_empty(inputs if kind == DENSE_GRADIENT else 0, width)
+        args.grad_weight = values.data_ptr()
+        return values
     if grad_out.is_cuda and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("sparse=True waits to learn the gradient's size, which a CUDA graph cannot")
     room = min(inputs, entries)
     values, rows = grad_out.new_empty(room, width), grad_out.new_empty(room + 1, dtype=torch.int64)
-    return (values, rows, inputs), (values.data_ptr(), 0, rows.data_ptr(), rows.data_ptr() + 8 * room)
+    args.grad_weight, args.grad_rows, args.grad_row_count = (
+        values.data_ptr(),
+        rows.data_ptr(),
+        rows.data_ptr() + 8 * room,
+    )
+    return values, rows, inputs
 
 
 def finish(allocated: Tensor | tuple[Tensor, Tensor, int]) -> Tensor:
-    """Empty where none was wanted. A sparse one waits for the stream."""
+    """Gives the gradient, which is empty where none was wanted. A sparse one waits for the stream."""
     if not isinstance(allocated, tuple):
         return allocated
     values, rows, inputs = allocated

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import _native, _program
-from . import _arguments as arguments
-from . import _launch, _lookups
-from ._eager import require_memory
-from ._launch import dense
-from ._table_handle import Handle, look_up, packed
+from ... import _layouts, _native, _program
+from .._core import arguments
+from .._core.eager import require_memory
+from .._core.launch import with_row_stride
+from . import lookups
+from .table_handle import Handle, LookupInputs, checked_lookup, look_up
 
 _LAYOUTS = (None, "row_major", "padded", "column_sliced", "column_major")
 
@@ -51,8 +51,8 @@ class _ServedTable(nn.Module):
     ) -> None:
         super().__init__()
         (self.num_embeddings, self.embedding_dim), self.dtype, self.mode = shape, dtype, mode
-        self._pooling = _lookups.NO_POOLING if mode is None else _lookups.pooling_of(mode)
-        self._options = (self._pooling, bool(include_last_offset), _lookups.padding_row(padding_idx, shape))
+        self._pooling = _layouts.NO_POOLING if mode is None else lookups.pooling_of(mode)
+        self._options = (self._pooling, bool(include_last_offset), lookups.padding_row(padding_idx, shape))
 
     def _adopt(self, handle: Handle) -> None:
         self._handle, self._number = handle, handle.number
@@ -61,15 +61,22 @@ class _ServedTable(nn.Module):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """As `embedding` with no mode, and otherwise as `embedding_bag`. There is no gradient."""
-        indices, offsets, values = _lookups.bag_inputs(input, offsets, per_sample_weights, self._pooling)
-        table = (self._number, self.num_embeddings, self.embedding_dim, self.dtype)
-        return look_up(indices, offsets, values, *table, *self._options)
+        return look_up(self._inputs(self._number, input, offsets, per_sample_weights))
+
+    def _inputs(
+        self, number: int, indices: Tensor, offsets: Tensor | None, values: Tensor | None
+    ) -> LookupInputs:
+        indices, offsets, values = lookups.bag_inputs(indices, offsets, values, self._pooling)
+        table = (number, self.num_embeddings, self.embedding_dim, self.dtype)
+        return LookupInputs(indices, offsets, values, *table, *self._options)
 
     def statistics(self, reset: bool = False) -> TableStatistics:
         """A tiered table waits for the GPU."""
-        figures = (ctypes.c_int64 * 6)(6 * 8)
-        self._handle.call("statistics", int(reset), figures)
-        return TableStatistics(*figures[1:])
+        found = _native.sized(_layouts.TableStatistics)
+        self._handle.call("statistics", int(reset), ctypes.byref(found))
+        return TableStatistics(
+            found.device_rows, found.device_bytes, found.host_bytes, found.lookups, found.hits
+        )
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, mode={self.mode!r}"
@@ -103,19 +110,22 @@ class PreparedTable(_ServedTable):
         if layout not in _LAYOUTS:
             raise ValueError(f"layout is {layout!r}; use one of {_LAYOUTS}")
         super().__init__(weight.shape, weight.dtype, mode, padding_idx, include_last_offset)
-        sample, offsets, values = _lookups.bag_inputs(sample, offsets, per_sample_weights, self._pooling)
-        options = (*self._options, _lookups.NO_GRADIENT, False)
-        lookup = _lookups.Lookup(sample, offsets, values, (weight.shape, weight.dtype, device), options)
-        sample = _readable("sample", sample).contiguous()
-        offsets = None if offsets is None else _readable("offsets", offsets).contiguous()
-        values = dense(values)
-        weight, stride = _launch.with_row_stride(_readable("weight", weight))
-        call = packed(lookup, sample, offsets, values, (weight.data_ptr(), stride))
+        given = self._inputs(0, sample, offsets, per_sample_weights)
+        lookup = checked_lookup(given, device)
+        offsets = None if given.offsets is None else _readable("offsets", given.offsets)
+        args, _alive = lookup.args_for(
+            given._replace(indices=_readable("sample", given.indices), offsets=offsets)
+        )
+        weight, args.weight_stride = with_row_stride(_readable("weight", weight))
+        args.weight = weight.data_ptr()
 
         def create(layout: int, row_order: int) -> tuple[Handle, _native.Choice]:
-            handle, found = Handle("prepared", device, call, layout, row_order), _native.ChoiceStruct()
+            handle, found = (
+                Handle("prepared", device, args, layout, row_order),
+                _native.sized(_layouts.Choice),
+            )
             handle.call("choice", ctypes.byref(found))
-            return handle, found.remember(sample.get_device(), _native.FORWARD)
+            return handle, _native.remember(found, args.device, _layouts.FORWARD)
 
         if tune is not None and (untuned := create(0, 0)[1]).route != "winner":
             _program.tune(missed=untuned.problem, device=untuned.device, budget=tune)
@@ -129,7 +139,7 @@ def _host_matrix(weight: Any) -> tuple[object, int, int, tuple[int, ...], torch.
         if weight.device.type != "cpu":
             raise ValueError(f"weight is on {weight.device}; a tiered table is filled from host memory")
         arguments.require_table(weight)
-        weight, stride = _launch.with_row_stride(_readable("weight", weight))
+        weight, stride = with_row_stride(_readable("weight", weight))
         return weight, weight.data_ptr(), stride, weight.shape, weight.dtype
     import numpy
 
@@ -173,14 +183,17 @@ class TieredTable(_ServedTable):
         if not arguments.is_supported(sample.device):
             raise ValueError(f"the device is {sample.device}; sparsesmith runs on NVIDIA GPUs and on the CPU")
         sample = _readable("sample", sample).contiguous()
-        call = self._ranking_call(sample, (address, stride))
-        self._adopt(Handle("tiered", sample.device, call, ctypes.c_int64(int(min(budget_bytes, 1 << 62)))))
+        args = self._ranking_args(sample)
+        args.weight, args.weight_stride = address, stride
+        self._adopt(Handle("tiered", sample.device, args, ctypes.c_int64(int(min(budget_bytes, 1 << 62)))))
 
-    def _ranking_call(self, sample: Tensor, weight: tuple[int, int] = (0, 0)) -> bytes:
+    def _ranking_args(self, sample: Tensor) -> Any:
+        """`sample` is contiguous, and each of its indices counts as a lookup."""
         arguments.require_like("sample", sample, arguments.INDICES, sample.device)
-        table = ((self.num_embeddings, self.embedding_dim), self.dtype, sample.device)
-        options = (_lookups.NO_POOLING, False, _lookups.NO_PADDING, _lookups.NO_GRADIENT, False)
-        return packed(_lookups.Lookup(sample, None, None, table, options), sample, None, None, weight)
+        table = (0, self.num_embeddings, self.embedding_dim, self.dtype)
+        given = LookupInputs(sample, None, None, *table, _layouts.NO_POOLING, False, lookups.NO_PADDING)
+        args, _ = checked_lookup(given, sample.device).args_for(given)
+        return args
 
     @property
     def hit_rate(self) -> float:
@@ -192,4 +205,4 @@ class TieredTable(_ServedTable):
         arguments.require_tensors(sample=sample)
         if sample is not None:
             sample = _readable("sample", sample).to(self._handle.device).contiguous()
-        self._handle.call("rerank", None if sample is None else self._ranking_call(sample))
+        self._handle.call("rerank", None if sample is None else ctypes.byref(self._ranking_args(sample)))

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from .. import _native, _program
-from .._native import Choice
-from . import _launch
+from ... import _native, _program
+from ..._native import Choice
+from . import launch
 
 
 def prepare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Choice]:
@@ -16,11 +16,11 @@ def prepare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[
     No backward pass is run, so no gradient changes. Use it before capturing a CUDA graph.
     """
     recording: list[Choice] = []
-    before = _launch.recordings.set((*_launch.recordings.get(), recording))
+    before = launch.recordings.set((*launch.recordings.get(), recording))
     try:
         function(*args, **kwargs)
     finally:
-        _launch.recordings.reset(before)
+        launch.recordings.reset(before)
     return list(dict.fromkeys(recording))
 
 

@@ -9,11 +9,12 @@ from typing import Any
 from torch import Tensor
 
 from .. import _native
-from ._arguments import is_supported
-from ._double_transformer import double_feature_transform
-from ._fallbacks import say_once
-from ._patch_tables import Tables, patch_tables
-from ._sparse_linear import sparse_linear, sparse_linear_pair
+from ..torch._core.arguments import is_supported
+from ..torch._core.fallbacks import say_once
+from ..torch._nnue.double_transformer import double_feature_transform
+from ..torch._nnue.sparse_linear import sparse_linear
+from ..torch._nnue.sparse_linear_pair import sparse_linear_pair
+from .nnue_pytorch_tables import Tables, patch_tables
 
 _PACKAGE = "model.modules.feature_transformer"
 _MARK = "_patched_by_sparsesmith"
@@ -111,11 +112,8 @@ def _patch_older_layout(module: Any) -> str | None:
     return "FeatureTransformer.forward and DoubleFeatureTransformer.forward"
 
 
-def patch_nnue_pytorch() -> None:
-    """Makes the nnue-pytorch on `sys.path` run sparsesmith's kernels. A second call does nothing.
-
-    Raises RuntimeError, having changed nothing, if the trainer's layout is not one that it knows.
-    """
+def patch() -> None:
+    """`sparsesmith.torch.patch_nnue_pytorch` is the public name of this function, and describes it."""
     if _native.mode() == "off":
         say_once("SPARSESMITH_MODE is off, so the trainer keeps its own kernels")
         return

@@ -5,8 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ... import _layouts
+
 FLOATS = (torch.float32,)
-TABLE_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
+TABLE_TYPES = {
+    torch.float32: _layouts.FLOAT32,
+    torch.float16: _layouts.FLOAT16,
+    torch.bfloat16: _layouts.BFLOAT16,
+}
 _NARROW_FLOATS = (torch.float16, torch.bfloat16)
 INDICES = (torch.int32, torch.int64)
 

@@ -1,0 +1,319 @@
+"""The structs and constants of the C interface. scripts/generate_layouts.py writes this from the headers."""
+
+import ctypes
+
+
+class Struct(ctypes.Structure):
+    """It takes its fields as keywords. With no `__dict__`, it refuses a name that is not a field."""
+
+    __slots__ = ()
+
+
+NO_POOLING = 0
+SUM = 1
+MEAN = 2
+DENSE_GRADIENT = 0
+SPARSE_GRADIENT = 1
+NO_GRADIENT = 2
+TUNED_LAYOUT = 0
+ROW_MAJOR = 1
+PADDED = 2
+COLUMN_SLICED = 3
+COLUMN_MAJOR = 4
+TUNED_ORDER = 0
+AS_GIVEN = 1
+BY_FREQUENCY = 2
+OK = 0
+INVALID_ARGUMENT = 1
+WORKSPACE_TOO_SMALL = 2
+BAD_INDEX = 3
+UNAVAILABLE = 4
+OUT_OF_MEMORY = 5
+FAILED = 6
+CPU = -1
+FORWARD = 0
+BACKWARD = 1
+FLOAT32 = 0
+FLOAT16 = 1
+BFLOAT16 = 2
+INT32 = 0
+INT64 = 1
+NO_ACTIVATION = 0
+RELU = 1
+CLIPPED_RELU = 2
+SQUARED_CLIPPED_RELU = 3
+MODE_FROM_ENVIRONMENT = 0
+MODE_CACHED = 1
+MODE_TUNE = 2
+MODE_FROZEN = 3
+MODE_OFF = 4
+ROUTE_WINNER = 0
+ROUTE_NEAREST_BATCH = 1
+ROUTE_OLDER_SOURCE = 2
+ROUTE_DEFAULT = 3
+MAX_TABLES = 4
+
+
+class EmbeddingArgs(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("device", ctypes.c_int32),
+        ("dtype", ctypes.c_int32),
+        ("index_type", ctypes.c_int32),
+        ("accumulate", ctypes.c_int32),
+        ("deterministic", ctypes.c_int64),
+        ("stream", ctypes.c_void_p),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_int64),
+        ("saved", ctypes.c_void_p),
+        ("saved_bytes", ctypes.c_int64),
+        ("rows", ctypes.c_int64),
+        ("entries", ctypes.c_int64),
+        ("inputs", ctypes.c_int64),
+        ("width", ctypes.c_int64),
+        ("pooling", ctypes.c_int32),
+        ("gradient", ctypes.c_int32),
+        ("weights_gradient", ctypes.c_int32),
+        ("include_last_offset", ctypes.c_int32),
+        ("has_padding_idx", ctypes.c_int64),
+        ("padding_idx", ctypes.c_int64),
+        ("indices", ctypes.c_void_p),
+        ("offsets", ctypes.c_void_p),
+        ("per_sample_weights", ctypes.c_void_p),
+        ("weight", ctypes.c_void_p),
+        ("weight_stride", ctypes.c_int64),
+        ("out", ctypes.c_void_p),
+        ("out_stride", ctypes.c_int64),
+        ("grad_out", ctypes.c_void_p),
+        ("grad_out_stride", ctypes.c_int64),
+        ("grad_weight", ctypes.c_void_p),
+        ("grad_weight_stride", ctypes.c_int64),
+        ("grad_rows", ctypes.c_void_p),
+        ("grad_row_count", ctypes.c_void_p),
+        ("grad_per_sample_weights", ctypes.c_void_p),
+    )
+
+
+class EmbeddingLinearArgs(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("device", ctypes.c_int32),
+        ("dtype", ctypes.c_int32),
+        ("index_type", ctypes.c_int32),
+        ("accumulate", ctypes.c_int32),
+        ("deterministic", ctypes.c_int64),
+        ("stream", ctypes.c_void_p),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_int64),
+        ("saved", ctypes.c_void_p),
+        ("saved_bytes", ctypes.c_int64),
+        ("rows", ctypes.c_int64),
+        ("inputs", ctypes.c_int64),
+        ("width", ctypes.c_int64),
+        ("outputs", ctypes.c_int64),
+        ("gradient", ctypes.c_int32),
+        ("allow_tf32", ctypes.c_int32),
+        ("indices", ctypes.c_void_p),
+        ("distinct_rows", ctypes.c_void_p),
+        ("weight", ctypes.c_void_p),
+        ("weight_stride", ctypes.c_int64),
+        ("dense_weight", ctypes.c_void_p),
+        ("dense_weight_stride", ctypes.c_int64),
+        ("dense_bias", ctypes.c_void_p),
+        ("out", ctypes.c_void_p),
+        ("out_stride", ctypes.c_int64),
+        ("grad_out", ctypes.c_void_p),
+        ("grad_out_stride", ctypes.c_int64),
+        ("grad_weight", ctypes.c_void_p),
+        ("grad_weight_stride", ctypes.c_int64),
+        ("grad_rows", ctypes.c_void_p),
+        ("grad_row_count", ctypes.c_void_p),
+        ("grad_dense_weight", ctypes.c_void_p),
+        ("grad_dense_bias", ctypes.c_void_p),
+    )
+
+
+class TableStatistics(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("device_rows", ctypes.c_int64),
+        ("device_bytes", ctypes.c_int64),
+        ("host_bytes", ctypes.c_int64),
+        ("lookups", ctypes.c_int64),
+        ("hits", ctypes.c_int64),
+    )
+
+
+class RuntimeOptions(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("db_path", ctypes.c_char_p),
+        ("nvrtc_folders", ctypes.c_char_p),
+        ("mode", ctypes.c_int32),
+    )
+
+
+class Choice(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("workspace_bytes", ctypes.c_int64),
+        ("config", ctypes.c_char_p),
+        ("reason", ctypes.c_char_p),
+        ("problem", ctypes.c_char_p),
+        ("tuned_time_us", ctypes.c_double),
+        ("route", ctypes.c_int32),
+    )
+
+
+class Activity(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("problem", ctypes.c_char_p),
+        ("config", ctypes.c_char_p),
+        ("device", ctypes.c_int32),
+        ("route", ctypes.c_int32),
+        ("launches", ctypes.c_int64),
+        ("samples", ctypes.c_int64),
+        ("time_us", ctypes.c_double),
+        ("tuned_time_us", ctypes.c_double),
+        ("gigabytes_per_second", ctypes.c_double),
+    )
+
+
+class SparseLinearArgs(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("device", ctypes.c_int32),
+        ("dtype", ctypes.c_int32),
+        ("index_type", ctypes.c_int32),
+        ("accumulate", ctypes.c_int32),
+        ("deterministic", ctypes.c_int64),
+        ("stream", ctypes.c_void_p),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_int64),
+        ("saved", ctypes.c_void_p),
+        ("saved_bytes", ctypes.c_int64),
+        ("rows", ctypes.c_int64),
+        ("max_active", ctypes.c_int64),
+        ("inputs", ctypes.c_int64),
+        ("width", ctypes.c_int64),
+        ("activation", ctypes.c_int32),
+        ("max_activation", ctypes.c_float),
+        ("indices", ctypes.c_void_p),
+        ("values", ctypes.c_void_p),
+        ("weight", ctypes.c_void_p),
+        ("weight_stride", ctypes.c_int64),
+        ("bias", ctypes.c_void_p),
+        ("out", ctypes.c_void_p),
+        ("out_stride", ctypes.c_int64),
+        ("grad_out", ctypes.c_void_p),
+        ("grad_out_stride", ctypes.c_int64),
+        ("grad_weight", ctypes.c_void_p),
+        ("grad_weight_stride", ctypes.c_int64),
+        ("grad_bias", ctypes.c_void_p),
+        ("grad_values", ctypes.c_void_p),
+    )
+
+
+class DoubleTransformerArgs(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("device", ctypes.c_int32),
+        ("dtype", ctypes.c_int32),
+        ("index_type", ctypes.c_int32),
+        ("accumulate", ctypes.c_int32),
+        ("deterministic", ctypes.c_int64),
+        ("stream", ctypes.c_void_p),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_int64),
+        ("saved", ctypes.c_void_p),
+        ("saved_bytes", ctypes.c_int64),
+        ("positions", ctypes.c_int64),
+        ("max_active", ctypes.c_int64),
+        ("inputs", ctypes.c_int64),
+        ("l1", ctypes.c_int64),
+        ("psqt", ctypes.c_int64),
+        ("max_activation", ctypes.c_float),
+        ("reserved", ctypes.c_int32),
+        ("us", ctypes.c_void_p),
+        ("them", ctypes.c_void_p),
+        ("white_indices", ctypes.c_void_p),
+        ("black_indices", ctypes.c_void_p),
+        ("psqt_indices", ctypes.c_void_p),
+        ("weight", ctypes.c_void_p),
+        ("weight_stride", ctypes.c_int64),
+        ("bias", ctypes.c_void_p),
+        ("l0", ctypes.c_void_p),
+        ("l0_stride", ctypes.c_int64),
+        ("white_psqt", ctypes.c_void_p),
+        ("black_psqt", ctypes.c_void_p),
+        ("grad_l0", ctypes.c_void_p),
+        ("grad_l0_stride", ctypes.c_int64),
+        ("grad_white_psqt", ctypes.c_void_p),
+        ("grad_black_psqt", ctypes.c_void_p),
+        ("grad_weight", ctypes.c_void_p),
+        ("grad_weight_stride", ctypes.c_int64),
+        ("grad_bias", ctypes.c_void_p),
+    )
+
+
+class Table(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("rows", ctypes.c_int64),
+        ("virtual_rows", ctypes.c_int64),
+        ("weight", ctypes.c_void_p),
+        ("virtual_weight", ctypes.c_void_p),
+        ("grad_weight", ctypes.c_void_p),
+        ("grad_virtual_weight", ctypes.c_void_p),
+    )
+
+
+class ComposedTransformerArgs(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("device", ctypes.c_int32),
+        ("dtype", ctypes.c_int32),
+        ("index_type", ctypes.c_int32),
+        ("accumulate", ctypes.c_int32),
+        ("deterministic", ctypes.c_int64),
+        ("stream", ctypes.c_void_p),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_int64),
+        ("saved", ctypes.c_void_p),
+        ("saved_bytes", ctypes.c_int64),
+        ("positions", ctypes.c_int64),
+        ("max_active", ctypes.c_int64),
+        ("table_count", ctypes.c_int64),
+        ("l1", ctypes.c_int64),
+        ("psqt", ctypes.c_int64),
+        ("max_activation", ctypes.c_float),
+        ("weight_scale", ctypes.c_float),
+        ("psqt_scale", ctypes.c_float),
+        ("bias_scale", ctypes.c_float),
+        ("us", ctypes.c_void_p),
+        ("them", ctypes.c_void_p),
+        ("white_indices", ctypes.c_void_p),
+        ("black_indices", ctypes.c_void_p),
+        ("psqt_indices", ctypes.c_void_p),
+        ("bias", ctypes.c_void_p),
+        ("l0", ctypes.c_void_p),
+        ("l0_stride", ctypes.c_int64),
+        ("white_psqt", ctypes.c_void_p),
+        ("black_psqt", ctypes.c_void_p),
+        ("grad_l0", ctypes.c_void_p),
+        ("grad_l0_stride", ctypes.c_int64),
+        ("grad_white_psqt", ctypes.c_void_p),
+        ("grad_black_psqt", ctypes.c_void_p),
+        ("grad_bias", ctypes.c_void_p),
+        ("tables", Table * MAX_TABLES),
+    )

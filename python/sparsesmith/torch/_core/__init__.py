@@ -1,0 +1,1 @@
+"""What every operation uses: checks of arguments, custom ops, and launches."""

@@ -1,0 +1,104 @@
+"""From tensors to launches on the current stream."""
+
+from collections.abc import Hashable
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import _layouts, _native
+from .arguments import TABLE_TYPES
+
+# Each `prepare` that this thread is inside has a list here, to which forward passes add their choices.
+recordings: ContextVar[tuple[list[_native.Choice], ...]] = ContextVar("recordings", default=())
+
+# This address stands for a tensor that a prepared backward pass will have. It is never read, and it is
+# aligned as PyTorch's tensors are.
+FUTURE_TENSOR = 256
+
+
+def address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def dense(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()
+
+
+def with_row_stride(matrix: Tensor) -> tuple[Tensor, int]:
+    """The matrix itself if its rows are dense and apart, or else a copy. Stride 0 means contiguous."""
+    if matrix.is_contiguous():
+        return matrix, 0
+    row_stride, column_stride = matrix.stride()
+    if column_stride == 1 and matrix.shape[1] <= row_stride < 1 << 30:
+        return matrix, row_stride
+    return matrix.contiguous(), 0
+
+
+def as_rows(tensor: Tensor) -> tuple[Tensor, int]:
+    """`with_row_stride` for a tensor of any shape, whose last axis is the row."""
+    return (tensor, 0) if tensor.is_contiguous() else with_row_stride(tensor.reshape(-1, tensor.shape[-1]))
+
+
+class Launcher:
+    """Launches one pass of one shape. The host's time can exceed the kernels', so the fields that follow from
+    the shape are set once, in `template`, and each call copies them and adds its addresses.
+
+    `selectors` is whatever else selects the kernels. It only saves asking for the workspace size.
+    """
+
+    def __init__(
+        self,
+        operation: _native.Operation,
+        direction: int,
+        template: _layouts.Struct,
+        indices: Tensor,
+        dtype: torch.dtype,
+        selectors: Hashable,
+    ) -> None:
+        self._operation, self._direction, self.template = operation, direction, template
+        self._ordinal = template.device = indices.get_device()
+        template.dtype = TABLE_TYPES[dtype]
+        template.index_type = _layouts.INT64 if indices.dtype is torch.int64 else _layouts.INT32
+        self._copy = type(template).from_buffer_copy
+        types = (dtype, indices.dtype, template.deterministic)
+        self._key = hash((operation, direction, self._ordinal, types, selectors))
+
+    def new_args(self) -> Any:
+        """The argument struct for one call on the current stream."""
+        args = self._copy(self.template)
+        if self._ordinal >= 0:
+            args.stream = torch._C._cuda_getCurrentRawStream(self._ordinal)
+        return args
+
+    def launch(self, args: _layouts.Struct, like: Tensor) -> None:
+        """The workspace is made on the device of `like`."""
+        size = _native.known_workspace(self._key)
+        while True:
+            if size is None or recordings.get():
+                size = self._prepare(self._direction, args, self._key)
+            if size:
+                workspace = like.new_empty(size, dtype=torch.uint8)
+                args.workspace, args.workspace_bytes = workspace.data_ptr(), size
+            if self._operation.launch(self._direction, args):
+                return
+            size = None
+
+    def prepare_backward(self, args: _layouts.Struct, *future_tensors: str) -> None:
+        """Makes ready the backward pass that goes with a forward one's `args`. It will have tensors in the
+        named fields."""
+        for name in future_tensors:
+            setattr(args, name, FUTURE_TENSOR)
+        self._prepare(_layouts.BACKWARD, args, None)
+
+    def _prepare(self, direction: int, args: _layouts.Struct, key: Hashable) -> int:
+        choice = self._operation.prepare(direction, args, key)
+        for recording in recordings.get():
+            recording.append(choice)
+        return choice.workspace_bytes
+
+
+def bucket_of(count: int) -> int:
+    """A number that is the same for all counts that share a bucket."""
+    return (count - 1).bit_length()

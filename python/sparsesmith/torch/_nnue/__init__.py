@@ -1,0 +1,1 @@
+"""The NNUE layers, with one module for each operation."""
