@@ -21,9 +21,9 @@ void require_host_memory(const Workload& workload, const IndexShape& shape) {
   const double length =
       sample == nullptr ? workload.profile.mean_length
                         : static_cast<double>(sample->entries().size()) / static_cast<double>(sample->rows());
-  const double needed =
-      static_cast<double>(workload.batch) *
-      (problem.rows_per_item() * batch_count * (8 + 4 * length) + 8 * static_cast<double>(shape.table_width));
+  const double needed = static_cast<double>(workload.batch) *
+                        (static_cast<double>(problem.rows_per_item() * batch_count) * (8 + 4 * length) +
+                         8 * static_cast<double>(shape.table_width));
   const double present =
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
   if (needed > present) {

@@ -1,6 +1,7 @@
 // The source tree's layers, as docs/architecture.md draws them.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <map>

@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "core/checking_args.h"
 #include "core/shared_library.hpp"
 #include "cuda/driver.hpp"
 #include "tests/api/layer.hpp"
@@ -42,10 +43,10 @@ class OnTheGpu : public testing::Test {
   /// Keeps the stream busy for a while, and then changes the first index to 5.
   void produce_slowly(CUstream stream) {
     Plan plan;
-    plan.steps.push_back({{"hold_stream", {"kernels/common/checking.cuh"}}, {1}});
+    plan.steps.push_back({{"hold_stream", {"kernels/common/checking.cuh"}, {}, "HoldArgs"}, {1}});
     ActivityLog no_log;
     hold_ = CompilePool(*layer_->device, 0, no_log).load(plan, {}).executable;
-    hold_->launch({.rows = 300'000}, stream);
+    hold_->launch(HoldArgs{{}, 300'000, nullptr}, stream);
     check(driver().cuMemsetD32Async(reinterpret_cast<CUdeviceptr>(layer_->args.indices), 5, 1, stream),
           "producing");
   }

@@ -22,8 +22,7 @@ TEST_P(Architecture, CompilesEveryFamilyWithNvrtc) {
         "op=sparse-linear inputs=900 width=72 max_active=32 dtype=float16",
         "op=double-transformer inputs=88944 width=1032 max_active=288",
         "op=composed-transformer inputs=900 tables=132,768/12 width=72 max_active=32 deterministic=1",
-        "op=embedding-bag inputs=900 width=128 max_active=32 pooling=sum offsets=1 values=1 "
-        "values_gradient=1",
+        "op=embedding-bag inputs=90 width=128 max_active=32 pooling=sum offsets=1 values=1 values_gradient=1",
         "op=embedding-linear inputs=900 width=768 max_active=1 outputs=64 dtype=bfloat16",
         "op=prepared-table inputs=900 width=72 max_active=1 tiered=1 index=int32",
         "op=prepared-table inputs=900 width=72 max_active=1 index=int32"})

@@ -17,40 +17,47 @@ _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 _HIGH_ADDRESS = 1 << 44
 
 
-def are_plain(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether each tensor's values are just what lies at its address.
+def plain_shapes(tensors: Sequence[Tensor | None]) -> list[object] | None:
+    """The tensors' shapes, types and devices, or None unless each one's values are what lies at its address.
 
     That is not so for a subclass, a lazy negation, or a tensor with no memory: a meta tensor, a lazy zero, or
     one whose storage was released. Such a tensor's address is no more than its offset into that storage.
     """
+    shapes: list[object] = []
     try:
         for tensor in tensors:
-            if tensor is not None and (
-                type(tensor) not in _PLAIN_TYPES
-                or tensor.is_neg()
-                or (
-                    (address := tensor.data_ptr()) < _HIGH_ADDRESS
-                    and address <= 8 * tensor.storage_offset()
-                    and tensor.numel() > 0
-                )
-            ):
-                return False
+            if tensor is None:
+                shapes.append(None)
+                continue
+            if type(tensor) not in _PLAIN_TYPES or tensor.is_neg():
+                return None
+            address = tensor.data_ptr()
+            if address < _HIGH_ADDRESS and address <= 8 * tensor.storage_offset() and tensor.numel() > 0:
+                return None
+            shapes += (tensor.shape, tensor.dtype, tensor.device)
     except RuntimeError:  # A sparse or batched tensor has no address.
-        return False
-    return True
+        return None
+    return shapes
+
+
+def are_plain(tensors: Sequence[Tensor | None]) -> bool:
+    return plain_shapes(tensors) is not None
+
+
+def is_plain_mode() -> bool:
+    """Whether, for plain tensors, the dispatcher would do nothing but call our kernel and record it."""
+    return not (
+        torch.compiler.is_compiling()
+        or _is_torch_function_mode_enabled()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+    )
 
 
 def may_skip_dispatcher(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether the dispatcher would do nothing but call our kernel and record it for autograd."""
-    return (
-        not torch.compiler.is_compiling()
-        and not _is_torch_function_mode_enabled()
-        and not _len_torch_dispatch_stack()
-        and not _are_functorch_transforms_active()
-        and not _is_tracing()
-        and forward_ad._current_level < 0
-        and are_plain(tensors)
-    )
+    return is_plain_mode() and are_plain(tensors)
 
 
 def require_memory(name: str, tensor: Tensor | None) -> None:

@@ -11,9 +11,10 @@ from typing import Annotated, Any, Generic, TypeVar, get_type_hints
 
 import torch
 from torch import Tensor
+from torch._C import _get_deterministic_algorithms, is_grad_enabled
 from torch.autograd import forward_ad
 
-from .eager import are_plain, may_skip_dispatcher, require_memory
+from .eager import are_plain, is_plain_mode, plain_shapes, require_memory
 
 # A size that torch.compile may keep symbolic.
 Size = Annotated[int, "SymInt"]
@@ -63,7 +64,7 @@ class Op(Generic[Inputs]):
 
     def global_settings(self, inputs: Inputs) -> Hashable:
         """Those of PyTorch's switches that `plan` reads."""
-        return torch._C._get_deterministic_algorithms()
+        return _get_deterministic_algorithms()
 
     def decide(self, inputs: Inputs) -> Inputs:
         """Sets the flags for the gradients that are wanted, and refuses any that the op lacks."""
@@ -72,9 +73,9 @@ class Op(Generic[Inputs]):
     def remember(self, ctx: Any, inputs: Inputs, results: Any) -> None:
         """Saves what `differentiate` needs."""
 
-    def run_and_remember(self, ctx: Any, inputs: Inputs) -> Any:
+    def run_and_remember(self, ctx: Any, planned: Any, inputs: Inputs) -> Any:
         """What a plain eager call does under autograd."""
-        results = self.run(self.planned(inputs), inputs)
+        results = self.run(planned, inputs)
         self.remember(ctx, inputs, results)
         return results
 
@@ -93,7 +94,7 @@ class Op(Generic[Inputs]):
         self._trained_in = itemgetter(*map(self._tensor_names.index, self.trained or self._tensor_names))
         self._plans: dict[Hashable, Any] = {}
         self._function = _autograd_function(self)
-        # The Python wrapper round `apply` only serves transforms that `may_skip_dispatcher` rules out.
+        # The Python wrapper round `apply` only serves transforms that `is_plain_mode` rules out.
         self._apply_eagerly = super(torch.autograd.Function, self._function).apply  # type: ignore[misc]
 
         parameters = ", ".join(f"{kind} {name}" for name, kind in kinds.items())
@@ -105,15 +106,12 @@ class Op(Generic[Inputs]):
 
     def __call__(self, inputs: Inputs) -> Any:
         """The flags must be as `decide` would set them."""
-        if not may_skip_dispatcher(inputs[: self._tensor_count]):
+        planned = self.planned_if_plain(inputs)
+        if planned is None:
             return self.dispatched(*inputs)
-        if torch.is_grad_enabled():
-            return self._apply_eagerly(None, inputs, *self._trained_in(inputs))
-        return self.run(self.planned(inputs), inputs)
-
-    def is_plain_call(self, inputs: Inputs) -> bool:
-        """Whether a call would do nothing but `run`."""
-        return may_skip_dispatcher(inputs[: self._tensor_count]) and not torch.is_grad_enabled()
+        if is_grad_enabled():
+            return self._apply_eagerly(None, planned, inputs, *self._trained_in(inputs))
+        return self.run(planned, inputs)
 
     def call_for_sparse_result(self, inputs: Inputs) -> Any:
         """A custom op cannot give a sparse result, so this does the dispatcher's work itself."""
@@ -123,18 +121,25 @@ class Op(Generic[Inputs]):
             self.differentiate(None)
         return self._kernel(*map(_materialised, tensors), *settings)
 
+    def planned_if_plain(self, inputs: Inputs) -> Any:
+        """The plan, or None unless the call may skip the dispatcher."""
+        if not is_plain_mode() or (shapes := plain_shapes(inputs[: self._tensor_count])) is None:
+            return None
+        key = (self.global_settings(inputs), inputs[self._tensor_count :], *shapes)
+        return self._plans.get(key) or self._add_plan(key, inputs)
+
     def planned(self, inputs: Inputs) -> Any:
         """Checks and plans once. Backward ops need it too: a saved tensor may have been cast since."""
-        count = self._tensor_count
-        shapes = [None if t is None else (t.shape, t.dtype, t.device) for t in inputs[:count]]
-        key = (self.global_settings(inputs), inputs[count:], *shapes)
-        found = self._plans.get(key)
-        if found is None:
-            self.check(inputs)
-            if len(self._plans) >= _MOST_PLANS:
-                self._plans.clear()
-            found = self._plans[key] = self.plan(inputs)
-        return found
+        shapes = [None if t is None else (t.shape, t.dtype, t.device) for t in inputs[: self._tensor_count]]
+        key = (self.global_settings(inputs), inputs[self._tensor_count :], *shapes)
+        return self._plans.get(key) or self._add_plan(key, inputs)
+
+    def _add_plan(self, key: Hashable, inputs: Inputs) -> Any:
+        self.check(inputs)
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans.clear()
+        planned = self._plans[key] = self.plan(inputs)
+        return planned
 
     def below_autograd(self, keyset: Any, inputs: Inputs) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
@@ -160,18 +165,18 @@ class Op(Generic[Inputs]):
         _refuse_tangents(tensors)
         if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)):
             return self.below_autograd(keyset, inputs)
-        results = self._function.apply(keyset, self.decide(inputs), *self._trained_in(inputs))
+        results = self._function.apply(keyset, None, self.decide(inputs), *self._trained_in(inputs))
         return list(results) if self.results.endswith("[]") else results
 
 
 def _autograd_function(op: Op[Any]) -> Any:
     class Sparsesmith(torch.autograd.Function):
-        """Autograd sees only the trained tensors. The key set is None where the dispatcher is skipped."""
+        """Autograd sees only the trained tensors. It has a key set from the dispatcher, or else a plan."""
 
         @staticmethod
-        def forward(ctx: Any, keyset: Any, inputs: Any, *trained: Tensor | None) -> Any:
+        def forward(ctx: Any, keyset: Any, planned: Any, inputs: Any, *trained: Tensor | None) -> Any:
             if keyset is None:
-                results = op.run_and_remember(ctx, inputs)
+                results = op.run_and_remember(ctx, planned, inputs)
             else:
                 results = op.below_autograd(keyset, inputs)
                 op.remember(ctx, inputs, results)
@@ -180,7 +185,7 @@ def _autograd_function(op: Op[Any]) -> Any:
 
         @staticmethod
         def backward(ctx: Any, *gradients: Any) -> Any:
-            return None, None, *op.differentiate(ctx, *gradients)
+            return None, None, None, *op.differentiate(ctx, *gradients)
 
     return Sparsesmith
 

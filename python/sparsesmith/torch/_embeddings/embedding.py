@@ -87,9 +87,9 @@ class _Forward(Op[ForwardInputs]):
         )
 
     def differentiate(self, ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        given = BackwardInputs._make((*gradients, *ctx.saved_tensors, *ctx.settings))
-        if _backward.is_plain_call(given):
-            return _backward.gradients(_backward.planned(given), given)
+        given = BackwardInputs(gradients[0], *ctx.saved_tensors, *ctx.settings)
+        if not torch.is_grad_enabled() and (lookup := _backward.planned_if_plain(given)):
+            return _backward.gradients(lookup, given)
         is_sparse = given.gradient == SPARSE_GRADIENT
         grad_weight, grad_values = _backward.call_for_sparse_result(given) if is_sparse else _backward(given)
         return (

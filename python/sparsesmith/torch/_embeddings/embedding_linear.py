@@ -131,23 +131,23 @@ class _Forward(Op[ForwardInputs]):
         ctx.settings = (given.dense_bias is not None, lookups.native_gradient(given.gradient))
         ctx.table_shape, ctx.counted_at = given.weight.shape, None
 
-    def run_and_remember(self, ctx: Any, given: ForwardInputs) -> Tensor:
+    def run_and_remember(self, ctx: Any, layer: _Layer, given: ForwardInputs) -> Tensor:
         """If forward learns how many rows are distinct, backward need not wait to learn it again."""
         ctx.distinct_rows = ctypes.c_int64(-1)
-        out = self.run(self.planned(given), given, ctx.distinct_rows)
+        out = self.run(layer, given, ctx.distinct_rows)
         self.remember(ctx, given, out)
         ctx.counted_at = given.indices.data_ptr()
         return out
 
     def differentiate(self, ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
-        given = BackwardInputs._make((*gradients, *ctx.saved_tensors, *ctx.settings))
+        given = BackwardInputs(gradients[0], *ctx.saved_tensors, *ctx.settings)
         if given.weight.shape != ctx.table_shape:
             raise ValueError(
                 f"weight must have shape {list(ctx.table_shape)}, not {list(given.weight.shape)}"
             )
-        if _backward.is_plain_call(given):
+        if not torch.is_grad_enabled() and (layer := _backward.planned_if_plain(given)):
             distinct_rows = ctx.distinct_rows if ctx.counted_at == given.indices.data_ptr() else None
-            results = _backward.run(_backward.planned(given), given, distinct_rows)
+            results = _backward.run(layer, given, distinct_rows)
         else:
             results = (
                 _backward.call_for_sparse_result(given)
@@ -172,14 +172,9 @@ class _Backward(Op[BackwardInputs]):
 
     def allocate(self, given: BackwardInputs) -> tuple[Tensor, Tensor, Tensor]:
         inputs, width = given.weight.shape
-        grad_weight = given.grad_out.new_empty(inputs if given.gradient == DENSE_GRADIENT else 0, width)
-        return grad_weight, *self._allocate_for_layer(given)
-
-    def _allocate_for_layer(self, given: BackwardInputs) -> tuple[Tensor, Tensor]:
-        outputs, width = given.dense_weight.shape
-        return given.grad_out.new_empty(outputs, width), given.grad_out.new_empty(
-            outputs if given.has_bias else 0
-        )
+        like, outputs = given.grad_out, given.dense_weight.shape[0]
+        grad_weight = like.new_empty(inputs if given.gradient == DENSE_GRADIENT else 0, width)
+        return grad_weight, like.new_empty(outputs, width), like.new_empty(outputs if given.has_bias else 0)
 
     def global_settings(self, given: BackwardInputs) -> bool:
         return _may_use_tf32(given.weight)
@@ -193,7 +188,8 @@ class _Backward(Op[BackwardInputs]):
         args, _alive = layer.args_for(given, distinct_rows)
         grad_out, args.grad_out_stride = as_rows(given.grad_out)
         grad_weight = table_gradient.allocate(args, grad_out, args.rows)
-        grad_layer, grad_bias = self._allocate_for_layer(given)
+        grad_layer = grad_out.new_empty(args.outputs, args.width)
+        grad_bias = grad_out.new_empty(args.outputs if given.has_bias else 0)
         args.grad_out, args.grad_dense_weight, args.grad_dense_bias = (
             grad_out.data_ptr(),
             grad_layer.data_ptr(),
