@@ -13,7 +13,7 @@ namespace sparsesmith {
 /// One search: one problem, so one direction, on one device.
 struct Run {
   std::int64_t id = 0;
-  std::string uid;  ///< The same in every file that the run is copied to.
+  std::string uid;  ///< The run keeps this id in every file that it is copied to.
   std::string device;
   std::string compiler;
   Problem problem;
@@ -37,7 +37,7 @@ std::map<std::string, std::string> facts_of(const DeviceInfo& device);
 DeviceInfo device_of(const Run& run);
 /// 0 if the run has no such number.
 double number_in(const Run& run, const std::string& fact);
-/// For a fact that lists numbers, separated by commas.
+/// Reads a fact that lists numbers, separated by commas.
 std::vector<double> numbers_in(const Run& run, const std::string& fact);
 
 struct Winner {
@@ -67,7 +67,7 @@ struct LiveTiming {
   double batch = 0;    ///< The mean, over the timed launches.
   double time_us = 0;  ///< The median of the latest; 0 before the first.
   std::int64_t samples = 0;
-  double bytes = 0;  ///< Of table rows gathered or scattered in a launch; 0 where it is not known.
+  double bytes = 0;  ///< The useful bytes of one launch, or 0 where they are not known.
 };
 
 /// The bytes that a config moves for `batch` items with indices like those of the run.

@@ -38,7 +38,7 @@ class Store {
   void begin_run(Run& run);
   void finish_run(const Run& run);
   std::vector<Run> runs() const;
-  /// Of every compiler, the newest first.
+  /// Gives the winners of every compiler, the newest first.
   std::vector<Run> runs_of(const std::string& device, const Problem& problem) const;
 
   void add_trial(std::int64_t run, const Trial& trial);
@@ -48,7 +48,7 @@ class Store {
   /// Replaces the winner with the same key.
   void put_winner(const Winner& winner);
   std::vector<Winner> winners() const;
-  /// Those of the problem's shape, with any batch and compiler, the newest first.
+  /// Gives the winners of the problem's shape, with any batch and compiler, the newest first.
   std::vector<Winner> winners_like(const std::string& device, const Problem& problem) const;
 
   void put_binary(const std::string& source, int architecture, const Binary& binary);

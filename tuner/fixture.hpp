@@ -21,7 +21,7 @@ struct Loaded {
 struct FixtureOptions {
   std::uint64_t seed = 0;
   int row_gap = 0;  ///< Elements between the rows of each matrix that may have a stride.
-  std::int64_t max_bytes = std::numeric_limits<std::int64_t>::max();  ///< Of device memory.
+  std::int64_t max_bytes = std::numeric_limits<std::int64_t>::max();  ///< The limit on device memory.
   bool awkward = false;
 };
 
@@ -97,7 +97,7 @@ class Fixture {
 
   Device& device_;
   int type_;
-  int misalignment_;  ///< In bytes.
+  int misalignment_;  ///< The bytes by which each typed tensor is moved off its alignment.
   int row_gap_;
   std::int64_t max_bytes_, used_bytes_ = 0;
   std::vector<Buffer> buffers_;

@@ -12,7 +12,7 @@ namespace {
 
 using Matrix = std::vector<std::vector<double>>;
 
-/// Of a symmetric positive definite matrix, by Gauss-Jordan elimination in place.
+/// Inverts a symmetric positive definite matrix, by Gauss-Jordan elimination in place.
 Matrix inverse(Matrix m) {
   const std::size_t n = m.size();
   for (std::size_t k = 0; k < n; ++k) {

@@ -31,7 +31,8 @@ class GaussianProcess {
     std::vector<float> mean, deviation;
   };
 
-  /// For every candidate, given a value for each observed one. NaN stands for a value that is not in yet.
+  /// Predicts every candidate, given a value for each observed one. NaN stands for a value that is not in
+  /// yet.
   Prediction predict(const std::vector<double>& values) const;
 
  private:
@@ -50,7 +51,7 @@ class GaussianProcess {
 
   std::vector<std::size_t> sizes_;  ///< Values of each parameter.
   std::vector<Distance> distances_;
-  std::vector<double> priors_, log_weights_;  ///< For the distances, the estimate, and the noise.
+  std::vector<double> priors_, log_weights_;  ///< They cover the distances, the estimate and the noise.
   std::vector<std::vector<float>> factors_;   ///< Each parameter's part of the covariance, by rank and rank.
 
   std::vector<std::vector<std::uint16_t>> ranks_;  ///< By parameter and candidate.

@@ -22,7 +22,7 @@ class GuidedSearch final : public Strategy {
  private:
   struct Option {
     Point point;
-    double estimate = 0;   ///< From the cost model; 0 without one.
+    double estimate = 0;   ///< The cost model's estimate, or 0 without one.
     double time_us = NAN;  ///< Infinite if it failed.
     bool taken = false;
   };

@@ -34,7 +34,7 @@ class Strategy {
   bool is_taken(const Point& point) const { return taken_.contains(point); }
   /// An untaken point of the branch, drawn evenly.
   std::optional<Point> draw_from(std::size_t branch);
-  /// Likewise, from each branch in turn.
+  /// This strategy takes random points from each branch in turn.
   std::optional<Point> draw();
 
   const SearchSpace& space_;

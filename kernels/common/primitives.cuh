@@ -204,7 +204,7 @@ SPARSESMITH_DEVICE Floats<V> load_as(const void* from) {
   }
 }
 
-/// Zeros unless `wanted`. Only the load is conditional, so that several can be in flight.
+/// Gives zeros unless `wanted`. Only the load is conditional, so that several can be in flight.
 template <int Type, int V, bool Keep = true>
 SPARSESMITH_DEVICE Floats<V> load_if(bool wanted, const void* from) {
   Words<V * element::bytes(Type)> words{};
@@ -270,7 +270,7 @@ SPARSESMITH_DEVICE char* element_at(const Tensor& matrix, unsigned row, int colu
   return matrix.row(row) + column * element::bytes(P::dtype);
 }
 
-/// One instruction from sm_90 on, and one for each float before.
+/// The add is one instruction from sm_90 on, and one for each float on older GPUs.
 template <int V>
 SPARSESMITH_DEVICE void atomic_add(void* to, const Floats<V>& v) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && !defined(SPARSESMITH_PORTABLE) && \
@@ -289,7 +289,8 @@ SPARSESMITH_DEVICE void atomic_add(void* to, const Floats<V>& v) {
 #endif
 }
 
-/// It has no fence: one anywhere in a kernel makes the compiler wait for the result of every atomic add.
+/// Reports a bad index. The store has no fence, because one anywhere in a kernel makes the compiler wait for
+/// the result of every atomic add.
 SPARSESMITH_DEVICE void report(const Args& args, unsigned kind, long long value, unsigned limit) {
 #ifdef __CUDA_ARCH__
   const unsigned long long second_half = static_cast<unsigned long long>(kind) << 32 | limit;

@@ -7,14 +7,14 @@
 
 namespace sparsesmith {
 
-/// Stands in an entry that adds nothing.
+/// This row number marks an entry that adds nothing.
 constexpr unsigned no_row = 0xffffffffU;
 
 /// Grouped entries in scratch memory. Each array starts on 32 bytes and has 32 spare bytes after its end.
 struct Entries {
   unsigned* keys;  ///< The feature; where P::feature_bits is below 32, the row stands above it.
-  unsigned* rows;  ///< Used where it is 32.
-  float* values;   ///< Used where P::has_values.
+  unsigned* rows;  ///< The entry's row, where P::feature_bits is 32.
+  float* values;   ///< The entry's value, where P::has_values.
 
   SPARSESMITH_DEVICE explicit Entries(const TableArgs& args, long long first = 0)
       : keys(elements<unsigned>(args.entry_keys) + first),

@@ -19,7 +19,8 @@ std::optional<std::int64_t> number_in(const OptionValues& values, const std::str
 /// The operation's name, the shape, `own` and then the unusual ones among TableProblem's options.
 std::string describe_table(const TableProblem& problem, std::int64_t batch, const std::string& own);
 
-/// For a pass that reads each named row through L1, and that moves `memory_rows` rows in device memory.
+/// Gives the bytes of a pass that reads each named row through L1, and that moves `memory_rows` rows in
+/// device memory.
 BytesMoved table_bytes_moved(const TableProblem& problem, const BatchFacts& batch, double memory_rows);
 
 template <class P>

@@ -14,7 +14,7 @@ inline constexpr std::int64_t largest_max_active = largest_row_length;
 /// The options of every operation that reads rows of a table by index.
 struct TableProblem : ProblemBase {
   std::int64_t inputs = 0;      ///< The rows of the table.
-  std::int64_t width = 0;       ///< Its columns.
+  std::int64_t width = 0;       ///< The columns of the table.
   std::int64_t max_active = 0;  ///< The most indices in one row of the batch.
   IndexType index_type = IndexType::int32;
   bool values = false;

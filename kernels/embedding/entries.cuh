@@ -38,7 +38,7 @@ struct Bag {
   unsigned begin, end;
 };
 
-/// Empty where its offsets are bad, which is reported.
+/// Gives a bag's range of entries. If its offsets are bad, it reports them and the range is empty.
 template <class P>
 SPARSESMITH_DEVICE Bag bag_at(const ArgsOf<P>& args, unsigned row) {
   if constexpr (P::has_offsets) {
@@ -94,7 +94,7 @@ SPARSESMITH_DEVICE Pack<unsigned, Count> rows_of_entries(const ArgsOf<P>& args, 
   return rows;
 }
 
-/// Those that get a gradient.
+/// Gives the table rows of entries as `rows_of_entries` does, with `no_row` for those that get no gradient.
 template <class P, int Count>
 SPARSESMITH_DEVICE Pack<unsigned, Count> trained_rows(const ArgsOf<P>& args, unsigned first, unsigned step) {
   return rows_of_entries<P, Count>(args, first, step, entries_in_bags<P>(args), args.padding_index);

@@ -20,7 +20,7 @@ class HostPlan {
 
   HostPlan(const LookupProblem& problem, const Config& config, const SourceLayout& layout = {});
 
-  /// Over the numbers below `count`; with none, over the launch's rows.
+  /// Adds a loop over the numbers below `count`, or with no count over the launch's rows.
   Step& add_loop(std::optional<std::int64_t> count, Loop loop);
   /// Fills a HostSort, and the rows of a sparse gradient.
   void add_sort();

@@ -24,7 +24,7 @@ struct HostRows {
     return wide_indices ? elements<std::int64_t>(array)[at] : elements<std::int32_t>(array)[at];
   }
 
-  /// Its entries; none if its offsets are bad.
+  /// Gives a bag's range of entries, which is empty if its offsets are bad.
   std::pair<std::int64_t, std::int64_t> bag(const LookupArgs& args, std::int64_t row) const {
     if (!has_offsets) return {row * (args.entries / args.rows), (row + 1) * (args.entries / args.rows)};
     const std::int64_t begin = integer(args.offsets, row);
@@ -136,7 +136,7 @@ struct HostRows {
 struct HostSort {
   const HostRows& rows;
   const LookupArgs& args;
-  unsigned* ends = elements<unsigned>(args.counters);  ///< Of each table row's segment.
+  unsigned* ends = elements<unsigned>(args.counters);  ///< Where each table row's segment ends.
   unsigned* places = elements<unsigned>(args.distinct_places);
   unsigned* bags = elements<unsigned>(args.entry_rows);
   float* factors = elements<float>(args.entry_keys);

@@ -11,7 +11,7 @@ inline bool is_plain_lookup(const Operation& operation) {
   return &operation == &embedding_operation() || &operation == &embedding_bag_operation();
 }
 
-/// The most that a batch of this problem has.
+/// The most entries that a batch of this problem has.
 inline std::int64_t most_entries(const LookupProblem& problem) {
   return problem.most_rows() * problem.max_active;
 }

@@ -14,7 +14,7 @@ struct Lookups {
 
   int padding_index;
   std::vector<std::int64_t> indices;
-  std::vector<std::int64_t> starts{0};  ///< Of each bag, and the end of the last. Entries may follow it.
+  std::vector<std::int64_t> starts{0};  ///< Where each bag starts, and where the last ends.
 };
 
 /// A row of float64 sums.

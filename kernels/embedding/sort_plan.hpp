@@ -16,7 +16,7 @@ struct SortPurpose {
   std::optional<Field<Tensor>> known_count;
 };
 
-/// For the table's gradient, in the problem's form.
+/// Gives the purpose of a sort that sums `matrix` into the table's gradient, dense or sparse.
 SortPurpose table_gradient_from(const LookupProblem& problem, MatrixField matrix);
 
 /// Adds `piece` and, if the rows are to be summed, `share`.

@@ -76,7 +76,7 @@ void BackwardPlan::add_reset() {
 }
 
 void BackwardPlan::reserve_grouping(const GroupingChoices& choices, std::int64_t pieces) {
-  // The odd byte covers each tile's padding.
+  // One more byte for each row covers the padding after each tile's hot entries.
   const Extent entries{128 + (choices.whole_segments ? problem_.inputs * 4 : 0),
                        problem_.max_active * 4 + (choices.hot > 0 ? 1 : 0)};
   reserve(ARGS_FIELD(LayerArgs, entry_keys), entries);

@@ -50,7 +50,7 @@ SPARSESMITH_DEVICE void clear_row(void* start) {
     store_streaming(static_cast<Floats<V>*>(start) + i, Floats<V>{});
 }
 
-/// For the one thread that has the whole of these elements' gradient.
+/// Stores a gradient with no atomics, so the calling thread must have the whole sum.
 template <class P, int V>
 SPARSESMITH_DEVICE void write_gradient(const ArgsOf<P>& args, char* to, Floats<V> sum) {
   if (args.accumulate) add(sum, widen<P::dtype, V>(read_words<V * element::bytes(P::dtype)>(to)));

@@ -28,7 +28,7 @@ struct Grouping {
 
   SPARSESMITH_DEVICE int tiles() const { return larger(1, groups_of(args.rows, P::tile)); }
 
-  /// Where the hot entries end. Each tile's begin on a multiple of 8.
+  /// The position where the hot entries end. Each tile's hot entries begin on a multiple of 8.
   SPARSESMITH_DEVICE unsigned back() const {
     return (static_cast<unsigned>(args.rows) * P::max_active + P::inputs + 8 * tiles() + 8) / 8 * 8;
   }

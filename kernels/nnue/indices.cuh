@@ -25,8 +25,8 @@ template <class P, int Lanes>
 class RowCursor {
  public:
   int count = 0;         ///< The group's first `count` lanes hold an entry.
-  unsigned feature = 0;  ///< Meaningless in the other lanes,
-  float value = 0;       ///< where this is 0.
+  unsigned feature = 0;  ///< The feature means nothing in the other lanes.
+  float value = 0;       ///< The value is 0 in the other lanes.
 
   SPARSESMITH_DEVICE void start(const ArgsOf<P>& args, int row) {
     open_ = row < args.rows && P::max_active > 0;

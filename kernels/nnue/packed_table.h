@@ -34,7 +34,7 @@ struct PackedLayout {
     return stripe == 0 ? column : (offset / stripe * 2 + side) * stripe + offset % stripe;
   }
 
-  /// Of row 0.
+  /// The byte at which a column of row 0 lies.
   SPARSESMITH_SHARED constexpr long long column_start(int column) const {
     return plane_start(place(column) / plane_columns) +
            1LL * (place(column) % plane_columns) * element::bytes(type);

@@ -54,8 +54,8 @@ class TableReference {
   const IndexRows& indices_;
   HostTensor weight_, bias_, values_;
   Expectation grad_weight_, grad_bias_;
-  std::vector<std::int32_t> touched_;  ///< The table rows in use,
-  std::vector<std::int32_t> place_;    ///< and each one's position among them.
+  std::vector<std::int32_t> touched_;  ///< The table rows in use.
+  std::vector<std::int32_t> place_;    ///< Each table row's position in `touched_`.
   double relative_tolerance_ = 0;
 };
 

@@ -22,7 +22,7 @@ struct Table {
     return reinterpret_cast<T*>(elements<char>(args.staged) + offset);
   }
 
-  /// A column of row 0. In a packed table it must not be a PSQT column.
+  /// The address of a column of row 0. In a packed table it must not be a PSQT column.
   static SPARSESMITH_DEVICE char* column(const ArgsOf<P>& args, int column) {
     if constexpr (packed) return packed_at<char>(args, layout().column_start(column));
     return elements<char>(args.weight) + column * element_bytes;

@@ -17,8 +17,8 @@ double narrowness(const Config& config, int unit);
 /// What handing an index round costs, beside the vectors that it then fetches.
 double shuffle_overhead(const Config& config, int vectors_per_chunk = 1);
 
-/// For a kernel with the config's slice and loads in flight that reads rows through L1, of which a share
-/// `missed` comes from L2.
+/// Gives the traffic of a gather with the config's slice and loads in flight. It reads through L1, and a
+/// share `missed` comes from L2.
 Traffic gather_traffic(const LayerProblem& problem, const Config& config, double missed,
                        int vectors_per_chunk = 1);
 

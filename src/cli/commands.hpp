@@ -14,7 +14,7 @@ namespace sparsesmith::cli {
 
 struct Invocation {
   Options options;
-  Settings settings;  ///< With --db applied.
+  Settings settings;  ///< The environment's settings, with --db applied.
   Platform platform;
   Log log;
   double started_at;
@@ -24,12 +24,13 @@ struct Invocation {
   Access write_access() const;
   /// The first cache and the shared ones.
   Store caches(Access access) const;
-  /// The same, for a command that only shows what is stored. Throws if the file that the user named is absent
-  /// or empty. SPARSESMITH_DB is often set before anything has been stored, which some commands may overlook.
+  /// Opens the caches for a command that only shows what is stored. Throws if the file that the user named is
+  /// absent or empty. SPARSESMITH_DB is often set before anything has been stored, which some commands may
+  /// overlook.
   Store stored_results(bool variable_may_be_absent = false) const;
   /// Whether --db names the first cache.
   bool is_cache_flagged() const { return !options.db.empty() && !options.db.starts_with(':'); }
-  /// For the commands that pick among stored results.
+  /// The filter that the flags give to a command that picks among stored results.
   Filter filter() const;
 };
 

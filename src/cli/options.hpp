@@ -21,7 +21,7 @@ struct ProblemOptions {
 
 /// Every flag of every command, as parsed.
 struct Options {
-  std::vector<std::string> arguments;  ///< As typed, without the program's name.
+  std::vector<std::string> arguments;  ///< The arguments as typed, without the program's name.
   std::string db, device;
   ProblemOptions problem;
   std::string missed;  ///< The key of one noted miss.
@@ -40,7 +40,7 @@ struct Options {
 
   int parent = 0;  ///< The process that started this tune, and with which it must end.
 
-  /// Set when `tune` starts a copy of itself to do one problem.
+  /// These flags are set when `tune` starts a copy of itself to do one problem.
   struct Worker {
     std::string problem;
     int ordinal = 0;

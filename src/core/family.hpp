@@ -74,12 +74,12 @@ class Catalog {
   Catalog(Target target, const std::vector<const Family*>& families);
 
   const Target& target() const { return target_; }
-  /// The same families on the same device.
+  /// Gives the catalog of the same families for another problem on this device.
   Catalog for_problem(const Problem& problem) const { return {{problem, target_.device}, families_}; }
   /// Whether a config that is not legal here could be another release's: it is well formed, and is not just
   /// one of our configs with parameters missing.
   bool could_be_foreign(std::string_view config) const;
-  /// In order of falling priority.
+  /// The families come in order of falling priority.
   const std::vector<Entry>& entries() const { return entries_; }
 
   std::optional<Candidate> admit(const Config& config) const;

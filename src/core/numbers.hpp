@@ -29,7 +29,7 @@ class Random {
     return z ^ (z >> 31);
   }
 
-  /// In [0, 1).
+  /// Gives a number in [0, 1).
   double uniform() { return static_cast<double>(static_cast<std::int64_t>(next() >> 11)) * 0x1p-53; }
 
   std::size_t below(std::size_t bound) { return next() % bound; }

@@ -8,6 +8,7 @@ namespace sparsesmith {
 
 Operation::Operation(Declaration declaration) : declared(std::move(declaration)) {
   for (const Option& option : declared.options) {
+    if (option.kind == Option::Kind::count && !option.is_constant()) counts_.push_back(&option);
     if (option.offset >= sizeof(ProblemBase))
       std::fill_n(&option_mask_.at(option.offset - sizeof(ProblemBase)), option.bytes, 0xff);
   }

@@ -48,7 +48,7 @@ struct BatchFacts {
 /// The bytes from which reports work out bandwidths and floors.
 struct BytesMoved {
   double useful = 0;        ///< What the pass asks for, in the caller's type. Its bandwidth counts these.
-  double through_l1 = 0;    ///< The same, in the form in which the config reads them.
+  double through_l1 = 0;    ///< The useful bytes in the form in which the config reads them.
   double least_memory = 0;  ///< What must cross device memory; 0 where arithmetic bounds the pass instead.
 };
 
@@ -57,11 +57,15 @@ class Operation {
  public:
   explicit Operation(Declaration declaration);
   virtual ~Operation() = default;
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
 
   const Declaration declared;
   const std::string& name() const { return declared.name; }
   /// The bytes of a Problem that hold this operation's options are all ones here.
   const Problem::OptionBytes& option_mask() const { return option_mask_; }
+  /// The options that have a range. Every launch checks these.
+  const std::vector<const Option*>& counts() const { return counts_; }
 
   /// Checks what the options' own ranges cannot, and gives equivalent problems one form.
   virtual void normalise(Problem& problem) const = 0;
@@ -105,6 +109,7 @@ class Operation {
 
  private:
   Problem::OptionBytes option_mask_{};
+  std::vector<const Option*> counts_;
 };
 
 /// An operation whose problem struct is P. It hands that struct to the functions that every operation needs.

@@ -52,7 +52,7 @@ struct Traffic {
   double l2 = 0;       ///< Served by the L2 cache.
   double on_chip = 0;  ///< Through L1 or shared memory, counting conflicts and shuffles as lost bytes.
   double atomic = 0;
-  int registers = 32;  ///< For each thread.
+  int registers = 32;  ///< The registers of each thread.
 };
 
 struct Step {
@@ -81,8 +81,8 @@ struct Plan {
 
   std::vector<Step> steps;
   std::vector<Region> scratch;  ///< They lie in the order of their fields.
-  /// Set where the steps pass data through the saved state: its size, taken from the workspace when the
-  /// caller saves nothing.
+  /// If the steps pass data through the saved state, this is its size. It is taken from the workspace when
+  /// the caller saves nothing.
   Extent borrowed_state;
   /// The size of memory that outlives a launch, such as a table in this plan's own layout. `Args::saved`
   /// holds it.

@@ -9,6 +9,8 @@
 namespace sparsesmith {
 namespace {
 
+using Words = std::array<std::size_t, sizeof(Problem::OptionBytes) / sizeof(std::size_t)>;
+
 constexpr std::array<std::string_view, 2> direction_names{"forward", "backward"};
 constexpr std::array<std::string_view, 3> data_type_names{"float32", "float16", "bfloat16"};
 
@@ -66,12 +68,15 @@ void ProblemBase::align_to(std::uintptr_t bytes) {
 }
 
 void Problem::keep_only_options() {
-  const OptionBytes mask = op->option_mask();
-  for (std::size_t i = 0; i < mask.size(); ++i) options_[i] &= mask[i];
+  // Whole words take an eighth of the steps, and the compiler does not vectorise a loop over the bytes.
+  Words words = std::bit_cast<Words>(options_);
+  const Words mask = std::bit_cast<Words>(op->option_mask());
+  for (std::size_t i = 0; i < words.size(); ++i) words[i] &= mask[i];
+  options_ = std::bit_cast<OptionBytes>(words);
 }
 
 std::size_t Problem::hash() const {
-  const auto words = std::bit_cast<std::array<std::size_t, sizeof options_ / sizeof(std::size_t)>>(options_);
+  const auto words = std::bit_cast<Words>(options_);
   auto hash = static_cast<std::size_t>(bucket) + static_cast<std::size_t>(direction);
   // The terms are independent of each other, so their multiplications overlap.
   for (std::size_t i = 0; i < words.size(); ++i) hash += words[i] * ((2 * i + 1) * 0x9e3779b97f4a7c15);
@@ -112,10 +117,8 @@ void Problem::validate(std::int64_t batch) {
               std::has_single_bit(static_cast<unsigned>(alignment)),
           "{} pointers must be aligned to {} bytes; found an alignment of {}", name_of(dtype),
           element_bytes(), alignment);
-  for (const Option& option : op->declared.options) {
-    if (option.kind == Option::Kind::count && !option.is_constant())
-      require_range(option.number(this), option.low, option.high, option.name);
-  }
+  for (const Option* option : op->counts())
+    require_range(option->number(this), option->low, option->high, option->name);
   require_range(batch, 0, largest_batch, "the batch");
   op->normalise(*this);
   bucket = batch_bucket(batch);

@@ -20,7 +20,7 @@ struct Sources {
 
   /// Changes with anything that could change the kernel's code, except the compiler.
   std::string fingerprint(const Kernel& kernel) const;
-  /// Also covers how the kernels are launched.
+  /// A plan's fingerprint also covers how its kernels are launched.
   std::string fingerprint(const Plan& plan) const;
 };
 

@@ -24,7 +24,7 @@ std::string lower_case(std::string_view words);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 std::vector<std::string> split(std::string_view whole, char separator);
 
-/// Empty unless all of `digits` is one decimal integer.
+/// Gives nothing unless all of `digits` is one decimal integer.
 std::optional<std::int64_t> parse_integer(std::string_view digits);
 
 /// A short, printable form of text that came from a file, for use in a message.

@@ -17,14 +17,14 @@ struct Nvml {
 
 struct GpuCondition {
   std::string throttling;  ///< Why the clock is held down; empty if it is not.
-  int processes = 0;       ///< Those with a compute context, ours among them; 0 if unknown.
+  int processes = 0;       ///< The processes with a compute context, ours among them; 0 if unknown.
 };
 
 /// Asks NVML, which is loaded on first use. Where it is missing or refuses, nothing is reported.
 GpuCondition read_condition(const std::string& pci_bus_id);
 GpuCondition read_condition(const Nvml& nvml, const std::string& pci_bus_id);
 
-/// From NVML's reason bits and the multiprocessors' present and highest clocks.
+/// Describes any throttling, from NVML's reason bits and the multiprocessors' present and highest clocks.
 std::string describe_throttling(unsigned long long reasons, unsigned clock_mhz, unsigned top_mhz);
 
 }  // namespace sparsesmith::cuda

@@ -20,7 +20,7 @@ class Nvrtc {
   /// none.
   Nvrtc(const NvrtcSearch& search, int architecture);
 
-  /// As "nvrtc 13.0".
+  /// Gives text such as "nvrtc 13.0".
   const std::string& version() const { return version_; }
   const std::string& path() const { return path_; }
 

@@ -10,10 +10,10 @@ namespace sparsesmith {
 /// become spaces, so that stored text cannot move a terminal's cursor or break a line.
 std::string printable(std::string_view untrusted, bool keep_newlines = false);
 
-/// For an element's content or a quoted attribute.
+/// Escapes text for an element's content or a quoted attribute.
 std::string html_text(std::string_view untrusted, bool keep_newlines = false);
 
-/// For GitHub, in a table's cell too. It makes no link, mention or reference.
+/// Escapes text for GitHub, in a table's cell too, so that it makes no link, mention or reference.
 std::string markdown_text(std::string_view untrusted);
 
 /// One quoted field. What a spreadsheet would take for a formula gets an apostrophe first.

@@ -28,7 +28,7 @@ inline std::string document_text(const Json& document) {
   return document.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
-/// For an item of a list that is too long to hold as a tree.
+/// Writes one item of a list that is too long to hold as a tree.
 inline std::string line_text(const Json& item) {
   return item.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

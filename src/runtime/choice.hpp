@@ -20,7 +20,7 @@ std::string_view name_of(Route route);
 struct Choice {
   Route route;
   Candidate candidate;
-  std::optional<Winner> winner;  ///< Empty for a built-in default.
+  std::optional<Winner> winner;  ///< A built-in default has no winner.
 
   /// One sentence: why this config.
   std::string reason() const;

@@ -25,7 +25,7 @@ class Loader {
   PreparedPointer load_first(const OpenDevice& place, const Problem& problem,
                              const std::vector<Choice>& choices);
 
-  /// Of the remembered passes, in the order in which they were loaded; null past the last.
+  /// Gives one of the remembered passes, in the order in which they were loaded, or null past the last.
   PreparedPointer remembered(std::size_t index);
 
  private:

@@ -16,7 +16,7 @@ class Monitor {
   struct Reading {
     std::int64_t launches = 0, samples = 0;
     double rows = 0;     ///< The mean of the latest timed launches,
-    double time_us = 0;  ///< and their median time.
+    double time_us = 0;  ///< The median time of those launches.
   };
 
   explicit Monitor(Device& device) : device_(device), stopwatch_(device.stopwatch()) {}

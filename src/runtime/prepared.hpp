@@ -13,7 +13,7 @@ namespace sparsesmith {
 struct OpenDevice {
   int ordinal;
   std::unique_ptr<Device> device;
-  std::unique_ptr<FaultBoard> faults;  ///< Null on the CPU, where a launch reports its own bad index.
+  std::unique_ptr<FaultBoard> faults;  ///< The CPU has none: a launch there reports its own bad index.
 };
 
 /// The loaded kernels of one choice for one problem.
@@ -35,14 +35,14 @@ struct Prepared {
   std::shared_ptr<const Prepared> in_graphs;  ///< Stands in under graph capture for a plan that waits.
   mutable Monitor monitor;
   mutable std::atomic<std::int64_t> saved_launches = 0;
-  /// Set while a miss waits for a launch whose indices can be kept.
+  /// Whether a miss is waiting for a launch whose indices can be kept.
   mutable std::atomic<bool> wants_sample = false;
 
   const Prepared& on(void* stream) const {
     return in_graphs != nullptr && place.device->is_capturing(stream) ? *in_graphs : *this;
   }
 
-  /// Enough for its stand-in too.
+  /// The workspace is large enough for the plan that stands in under graph capture, too.
   std::int64_t workspace_bytes(const Args& args) const {
     return std::max(choice.candidate.plan.workspace_bytes(args.rows, args.saved.data != nullptr),
                     in_graphs == nullptr ? 0 : in_graphs->workspace_bytes(args));

@@ -39,13 +39,13 @@ class Runtime {
   /// this way, since they must all keep to its layout.
   PreparedPointer prepare_as(const Call& call, const Choice& wish, std::span<const char* const> binding);
 
-  /// For a prepared key: no SQL, formatting or allocation, and no synchronisation unless its plan waits.
+  /// A launch of a prepared key does no SQL, formatting or allocation, and waits only if its plan does.
   void launch(const Call& call) { launch(call, *prepare(call, true)); }
   void launch(const Call& call, const Prepared& prepared);
 
   const OpenDevice& open(int ordinal);
 
-  /// Null for the CPU, and for a GPU on which nothing has been prepared.
+  /// Gives null for the CPU, and for a GPU on which nothing has been prepared.
   FaultBoard* faults_on(int ordinal);
 
   /// Makes each key look for its winner again at its next launch.
@@ -53,7 +53,7 @@ class Runtime {
 
   /// Times one launch in `period` from now on; 0 for none.
   void set_timing(int period) { timing_period_ = period; }
-  /// Of the passes in the order in which they were prepared; null past the last.
+  /// Gives one of the passes, in the order in which they were prepared, or null past the last.
   PreparedPointer activity(std::size_t index) { return loader_.remembered(index); }
   /// Stores what has been timed, for reports, as far as the mode allows.
   void save_activity();

@@ -40,7 +40,7 @@ int timing_period_of(const std::string& typed) {
   }
 }
 
-/// Empty if the user has none.
+/// Gives an empty string if the user has no home folder.
 std::string home_folder(const Environment& environment) {
   if (const auto home = environment("HOME")) return *home;
   passwd entry{};

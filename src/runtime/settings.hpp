@@ -43,7 +43,7 @@ struct Settings {
 
   bool leaves_cache_alone() const { return mode == Mode::frozen || mode == Mode::off; }
 
-  /// With any leading ~ expanded.
+  /// Gives the path with any leading ~ expanded.
   std::string expanded(const std::string& path) const;
 
   /// Takes files separated by colons. An empty first one leaves `db_path` as it is.

@@ -11,7 +11,7 @@
 
 namespace sparsesmith {
 
-/// Without the blanks, the carriage return and the quotes that files of variables leave round a value.
+/// Strips the blanks, the carriage return and the quotes that files of variables leave round a value.
 std::string trimmed(std::string typed);
 
 /// The names that a setting may have, and other words for some of them.
@@ -21,7 +21,7 @@ struct Vocabulary {
 
   /// The name that `typed` stands for, whatever its case, hyphens, underscores and blanks.
   std::optional<std::string> find(const std::string& typed) const;
-  /// The same, but it throws, listing the names, if there is none.
+  /// As `find`, but it throws, listing the names, if no name fits.
   std::string name_for(const std::string& typed, std::string_view what) const;
 };
 

@@ -42,7 +42,7 @@ class ServedTable {
   void require_same_table(const TableCall& call) const;
   /// For each table row, its lookups in `sample`.
   std::vector<unsigned> counts_of(const TableCall& sample) const;
-  /// For destructors, which cannot throw.
+  /// Waits for the device and ignores its errors, for destructors, which cannot throw.
   void wait_quietly() noexcept;
 
   Runtime& runtime_;

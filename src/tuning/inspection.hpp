@@ -45,7 +45,7 @@ class Inspection {
 
  private:
   Loaded load(const Candidate& candidate) { return pool_.load(candidate.plan, {}); }
-  /// Empty where the problem has no such direction.
+  /// Gives nothing where the problem has no such direction.
   std::optional<Loaded> load_chosen(Direction direction);
 
   ActivityLog no_log_;

@@ -17,7 +17,7 @@ inline constexpr std::size_t most_recorded_values = 256;
 /// Plain or gzipped. A file that Kernel Tuner left unclosed after a whole entry is accepted, as it accepts
 /// it.
 Recording parse_recording(std::string_view bytes, bool keep_failures);
-/// Likewise; a failure names the file.
+/// Reads and parses a file. A failure names the file.
 Recording read_recording(const std::string& path, bool keep_failures);
 
 std::string recording_json(const Recording& recording, const std::string& device, const std::string& problem);

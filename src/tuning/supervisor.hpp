@@ -14,7 +14,7 @@ struct Supervision {
   DeviceInfo device;
   Problem problem;
   double budget_s = 0;
-  double timeout_s = 0;  ///< For one compile, or one candidate's check or timing.
+  double timeout_s = 0;  ///< The time allowed to one compile, or to one candidate's check or timing.
 };
 
 struct TuningOutcome {

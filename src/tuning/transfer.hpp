@@ -15,7 +15,7 @@ struct ImportSummary {
   std::vector<std::string> refusals;
 };
 
-/// In one transaction. Of two winners for a key it keeps the better founded, as docs/cache.md defines that.
+/// Imports in one transaction. Of two winners for one key it keeps the one that docs/cache.md ranks higher.
 ImportSummary import_winners(const Platform& platform, Store& store, const Store& source);
 
 /// Writes these winners of `source`, with their runs and trials, to a new file.

@@ -14,7 +14,7 @@ namespace sparsesmith {
 
 struct TuningRequest {
   Workload workload;
-  double budget_s = 60;  ///< For both directions, set-up included.
+  double budget_s = 60;  ///< The time for both directions, set-up included.
   double spent_s = 0;    ///< The part of it that is gone already.
   std::uint64_t seed = 0;
   std::string strategy;

@@ -41,7 +41,7 @@ struct Skew {
   double mean_length = 0;
   double length_deviation = 0;
   std::int64_t longest = 0;
-  std::vector<std::int64_t> hits;  ///< Of each feature in use, the hottest first.
+  std::vector<std::int64_t> hits;  ///< How often each feature in use is named, the hottest first.
 
   explicit Skew(const IndexRows& rows);
   double share_of_top(std::size_t features) const;

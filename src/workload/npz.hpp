@@ -13,7 +13,7 @@ class NpzArchive {
  public:
   explicit NpzArchive(std::string_view bytes);
 
-  /// In lower case, without ".npy".
+  /// The arrays' names are in lower case, without ".npy".
   std::vector<std::string> names() const;
   bool has(const std::string& name) const { return members_.contains(name); }
 

@@ -27,7 +27,7 @@ std::vector<std::int64_t> integers_of(std::string_view npy) {
   return integers;
 }
 
-/// Empty if the archive has neither `offsets` nor `lengths`.
+/// Gives the bags' offsets, or none if the archive has neither `offsets` nor `lengths`.
 std::vector<std::int64_t> offsets_in(const NpzArchive& archive, std::int64_t indices) {
   if (archive.has("offsets")) return read_member(archive, "offsets", integers_of);
   if (!archive.has("lengths")) return {};

@@ -24,7 +24,7 @@ struct IndexSample {
 /// Reads a .npy or a .npz, as docs/workloads.md describes them. The kind is told by the content, not the
 /// name.
 IndexSample parse_sample(std::string_view bytes, const SampleUse& use = {});
-/// Likewise; a failure names the file.
+/// Reads and parses a file. A failure names the file.
 IndexSample read_sample(const std::string& path, const SampleUse& use = {});
 
 /// Throws, naming the first offender, unless every row fits such a table and such a K.

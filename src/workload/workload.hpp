@@ -13,12 +13,12 @@ namespace sparsesmith {
 struct Workload {
   Problem problem;  ///< Facing forward.
   std::int64_t batch = 0;
-  std::string preset;  ///< Empty unless the shape is exactly a preset's.
+  std::string preset;  ///< The name is empty unless the shape is exactly a preset's.
   Profile profile;
   std::shared_ptr<const IndexRows> sample;  ///< Real indices; null to generate them from the profile.
-  double budget_share = 1;                  ///< Of the default budget: a preset's operations divide it.
+  double budget_share = 1;                  ///< A preset's operations divide the default budget.
 
-  /// The same for the same indices. Times are comparable only under one id and batch.
+  /// Equal indices have an equal id. Times are comparable only under one id and batch.
   std::string id() const;
   /// The batches that a timing rotates through.
   std::vector<IndexRows> batches() const;

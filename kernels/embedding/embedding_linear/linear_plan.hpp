@@ -28,7 +28,7 @@ class LinearPlan {
   /// The layer's gradient from the table side and `gradient`; and then, in `result`, the gradient of those
   /// rows.
   void differentiate(MatrixField gradient, MatrixField result);
-  /// First in a backward pass, since it borrows the GEMMs' workspace.
+  /// This must come first in a backward pass, since it borrows the GEMMs' workspace.
   void add_bias_gradient();
   Plan finish();
 

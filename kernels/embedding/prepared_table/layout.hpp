@@ -7,7 +7,7 @@ namespace sparsesmith {
 
 inline constexpr const char* layout_parameters[] = {"layout", "rows"};
 
-/// A tiered table has no choice.
+/// Adds the layout's parameters. A tiered table has only one layout, and gets none.
 void add_layout_choices(Space& space, const LookupProblem& problem);
 
 SourceLayout layout_of(const LookupProblem& problem, const Config& config);

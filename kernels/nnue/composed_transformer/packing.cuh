@@ -40,7 +40,7 @@ SPARSESMITH_DEVICE bool* inexact_rows(const ArgsOf<P>& args) {
   return Table<P>::template packed_at<bool>(args, Table<P>::layout().flags_start());
 }
 
-/// The header: not 0 once a row is inexact.
+/// The packed table's header word is not 0 once any row is inexact.
 template <class P>
 SPARSESMITH_DEVICE unsigned& any_inexact(const ArgsOf<P>& args) {
   return *Table<P>::template packed_at<unsigned>(args, 0);

@@ -12,7 +12,7 @@ constexpr int header_bytes = 128;
 
 enum Format : int {
   sums_format = 1,    ///< The view's sums. Backward mixes and clamps them again.
-  factors_format = 2  ///< For each clamped value of the row's half of the output, `factor` of it.
+  factors_format = 2  ///< The state has the `factor` of each clamped value in the row's half of the output.
 };
 
 SPARSESMITH_SHARED int& saved_format(const Args& args) {

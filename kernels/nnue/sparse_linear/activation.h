@@ -9,7 +9,7 @@ namespace sparsesmith::activation {
 
 enum : int { none, relu, clipped_relu, squared_clipped_relu };
 
-/// Comparisons rather than min and max, so that NaN flows through.
+/// The clamp uses comparisons rather than min and max, so that NaN flows through.
 SPARSESMITH_SHARED float apply(int kind, float sum, float top) {
   if (kind == none) return sum;
   const float clipped = sum < 0 ? 0 : (kind != relu && sum > top ? top : sum);
@@ -21,7 +21,7 @@ SPARSESMITH_SHARED float slope(int kind, float sum, float top) {
   return kind == squared_clipped_relu ? 2 * sum : 1;
 }
 
-/// Zero at and beyond the bounds, even where the incoming gradient is infinite.
+/// The result is zero at and beyond the bounds, even where the incoming gradient is infinite.
 SPARSESMITH_SHARED float pass_back(float gradient, float slope) {
   return slope == 0 ? 0 : gradient * slope;
 }

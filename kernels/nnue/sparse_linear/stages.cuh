@@ -72,7 +72,7 @@ struct ActivatedSlices {
   }
 };
 
-/// Only for float32: a narrower output would have rounded the sums.
+/// This kernel serves only float32, because a narrower output would already have rounded the sums.
 template <class P>
 SPARSESMITH_DEVICE void activate_in_place(const ArgsOf<P>& args) {
   for_each_vector<P, P::width>(args, [&](int row, int column) {

@@ -21,7 +21,7 @@ struct Layer {
     return elements<float>(args_of(sort).output_side) + sort.places[row] * outputs;
   }
 
-  /// For the indices that name no row.
+  /// Writes the bias alone as the output of each index that names no row.
   void write_biases(const HostSort& sort, std::int64_t first, std::int64_t last) const {
     std::vector<float> sums(static_cast<std::size_t>(outputs));
     for (std::int64_t row = first; row < last; ++row) {

@@ -14,7 +14,7 @@ SPARSESMITH_DEVICE auto listed_rows(const Scratch& list, unsigned first, unsigne
   return rows;
 }
 
-/// From the table, each row in use once.
+/// This pick takes each row in use from the table, once.
 template <class P>
 struct DistinctRows {
   static constexpr bool or_bias = false;
@@ -26,7 +26,7 @@ struct DistinctRows {
   }
 };
 
-/// From the distinct rows' outputs, one for each index.
+/// This pick takes one of the distinct rows' outputs for each index.
 template <class P>
 struct RowsOfIndices : LookedUpRows<P> {
   static constexpr bool or_bias = P::has_bias;
@@ -39,7 +39,7 @@ struct RowsOfIndices : LookedUpRows<P> {
   }
 };
 
-/// From the distinct rows' gradients, one for each row of the table.
+/// This pick takes one of the distinct rows' gradients for each row of the table.
 template <class P>
 struct RowsOfTable {
   static constexpr bool or_bias = false;

@@ -5,7 +5,7 @@ namespace {
 
 constexpr const char* header = "kernels/nnue/families/bucket_reduce/kernel.cuh";
 
-/// With the 4 of the overflow list, this is all the scratch that an index slot may have.
+/// The workspace limit gives each index slot 16 bytes. The overflow list takes 4, and the buckets the rest.
 constexpr int slot_bytes = 12;
 
 int columns_of(const Config& config) {
@@ -16,7 +16,7 @@ class BucketReduce final : public LayerFamily {
  public:
   std::string_view name() const override { return "bucket_reduce"; }
 
-  /// Never the default: on skewed indices most entries overflow.
+  /// This family is never the default, because on skewed indices most entries overflow their buckets.
   int priority(const LayerTarget&) const override { return 1; }
 
   bool supports(const LayerTarget& target) const override {

@@ -23,7 +23,7 @@ struct Pass {
   }
 };
 
-/// For 16-bit tables, which are widened a row at a time.
+/// Sums the rows of a 16-bit table, which it widens to float32 one row at a time.
 template <class Index>
 void gather_widening(const LayerProblem& problem, const LayerArgs& args, const cpu_slices::Row<Index>& row,
                      ColumnRange at, float* sums) {

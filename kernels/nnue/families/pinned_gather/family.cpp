@@ -93,13 +93,13 @@ class PinnedGather final : public LayerFamily {
     const int vector = widest_table_vector(problem, config);
     const int lanes = 256 / (vector * element::bytes(table_type(problem, config)));
     config.set("vector", vector).set("lanes", std::min(lanes, 32 / problem.views()));
-    // The cold rows that are in flight need room in L1.
+    // Shared memory is carved out of L1, so the guess leaves L1 room for the cold rows that are in flight.
     const std::int64_t room = std::min<std::int64_t>(target.device.shared_bytes_per_block, 195 << 10);
     int hot = 0;
     for (const int size : hot_sizes(problem)) {
       if (shared_bytes(problem, config.set("hot", size)) <= room) hot = size;
     }
-    // Few rows a block keep few slices in use at once, and so in L2.
+    // With few rows in each block, few slices are in use at once, so they stay in L2.
     std::vector<int> sizes = tile_sizes(problem);
     std::erase_if(sizes, [](int size) { return size > 1500; });
     // A block of 1,024 threads leaves each 64 registers, in which the 16-bit sums spill on sm_86 and sm_89.

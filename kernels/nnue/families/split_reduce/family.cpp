@@ -113,7 +113,7 @@ class SplitReduce final : public LayerFamily {
     config.set("vector", vector).set("lanes", 32 / vector);
     config.set("atomics", has_vector_atomics(target.device) ? "vector" : "spread");
     const std::int64_t slices = ceil_div(problem.width, columns_of(config));
-    // The cold rows that are in flight need room in L1.
+    // Shared memory is carved out of L1, so the guess leaves L1 room for the cold rows that are in flight.
     std::vector<int> sizes = tile_sizes(problem);
     const std::int64_t room = std::min<std::int64_t>(target.device.shared_bytes_per_block, 195 << 10) -
                               (problem.deterministic ? 4096 : 0);

@@ -74,7 +74,7 @@ class TileReduce final : public LayerFamily {
     std::erase_if(sizes, [&](std::int64_t size) {
       return size * slice_columns(config) * 4 > target.device.shared_bytes_per_block;
     });
-    constexpr int atomics_in_rows = 500;  // What a larger tile would have saved.
+    constexpr int atomics_in_rows = 500;  // A tile's atomics cost about as much as this many rows.
     const int tile = best_tile(target, sizes, slices, atomics_in_rows);
     int parts = fewest_parts(target);
     while (parts < 4 && ceil_div(problem.most_rows(), tile) * parts * 2 <= target.device.processors)
