@@ -106,6 +106,10 @@ CREATE TABLE live (
 CREATE TABLE marks (name TEXT PRIMARY KEY);
 )sql";
 
+// Format 2 has the same tables. It may hold operations whose rows a program of format 1 would delete as
+// damage.
+constexpr const char* second_format = "";
+
 /// 0 for a file with nothing in it.
 std::int64_t format_version(const sql::Connection& connection, const Migrations& migrations) {
   const sql::Transaction snapshot(connection, sql::Transaction::Kind::read);
@@ -142,7 +146,7 @@ void migrate(const sql::Connection& connection, const Migrations& migrations) {
 }  // namespace
 
 const Migrations& cache_migrations() {
-  static const Migrations migrations{first_format};
+  static const Migrations migrations{first_format, second_format};
   return migrations;
 }
 

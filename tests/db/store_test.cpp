@@ -58,6 +58,7 @@ TEST_F(StoreTest, ACacheOfTheFirstFormatOpensWhole) {
     for (const Winner& winner : winners)
       EXPECT_EQ(store.winners_like(winner.run.device, winner.run.problem).size(), 1U);
     EXPECT_THAT(unpack_rows(store.sample_of(store.misses().at(0))).entries(), testing::ElementsAre(1, 2));
+    EXPECT_EQ(raw().scalar("PRAGMA user_version"), access == Access::write ? 2 : 1);
   }
 }
 
