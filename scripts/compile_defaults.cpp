@@ -1,5 +1,6 @@
-// Compiles the presets' default kernels for each architecture that an NVRTC can target, and fails if one does
-// not compile or needs local memory. scripts/check_compilers runs it; SPARSESMITH_NVRTC names the compiler.
+// Compiles the default kernels of the presets and of a training step for each architecture that an NVRTC can
+// target, and fails if one does not compile or needs local memory. scripts/check_compilers runs it;
+// SPARSESMITH_NVRTC names the compiler.
 //
 // usage: compile_defaults [PRESET...]
 #include <atomic>
@@ -70,13 +71,27 @@ int compile_all(const Nvrtc& nvrtc, const Platform& platform, const DeviceInfo& 
   return failures;
 }
 
+/// The other operations of the step that nnue-pytorch takes with its default net.
+void add_step_workloads(std::vector<Workload>& workloads) {
+  constexpr std::int64_t batch = 16384;
+  for (const char* fields : {"op=update rule=ranger clip=1 stable_decay=1 lookahead=1",
+                             "op=bucketed-linear in_features=1024 out_features=32 buckets=8",
+                             "op=bucketed-linear in_features=64 out_features=32 buckets=8",
+                             "op=bucketed-linear in_features=128 out_features=1 buckets=8"}) {
+    Problem problem = Problem::from(fields);
+    problem.validate(batch);
+    workloads.push_back(workload_of(problem, batch));
+  }
+}
+
 int check(std::vector<std::string> names) {
   if (names.empty()) {
     for (const Preset& preset : presets()) names.push_back(preset.name);
   }
   const Settings settings;
   const Platform platform = real_platform(settings);
-  const std::vector<Workload> workloads = cli::named_workloads({.presets = names}, Log(LogLevel::warn));
+  std::vector<Workload> workloads = cli::named_workloads({.presets = names}, Log(LogLevel::warn));
+  add_step_workloads(workloads);
   const Nvrtc for_oldest_card({settings.nvrtc_places}, cards[0].architecture);
   int failures = 0;
   for (const DeviceInfo& device : cards) {

@@ -1,4 +1,4 @@
-// A thin C++ wrapper over sparsesmith.h and embedding.h: ownership, defaults and exceptions.
+// A thin C++ wrapper over the C headers: ownership, defaults and exceptions.
 #pragma once
 
 #include <cstdint>
@@ -6,8 +6,10 @@
 #include <stdexcept>
 #include <vector>
 
+#include "sparsesmith/dense.h"
 #include "sparsesmith/embedding.h"
 #include "sparsesmith/sparsesmith.h"
+#include "sparsesmith/update.h"
 
 namespace sparsesmith {
 
@@ -55,7 +57,10 @@ using DoubleTransformer = SPARSESMITH_ARGUMENTS(double_transformer);
 using ComposedTransformer = SPARSESMITH_ARGUMENTS(composed_transformer);
 using Embedding = SPARSESMITH_ARGUMENTS(embedding);
 using EmbeddingLinear = SPARSESMITH_ARGUMENTS(embedding_linear);
+using BucketedLinear = SPARSESMITH_ARGUMENTS(bucketed_linear);
 #undef SPARSESMITH_ARGUMENTS
+using OptimizerUpdate = Arguments<sparsesmith_update_args, nullptr, sparsesmith_update_prepare,
+                                  sparsesmith_update_forward, nullptr>;
 
 template <class Operation>
 std::int64_t saved_bytes(const Operation& args) {

@@ -52,6 +52,43 @@ ROUTE_NEAREST_BATCH = 1
 ROUTE_OLDER_SOURCE = 2
 ROUTE_DEFAULT = 3
 MAX_TABLES = 4
+ADAMW = 0
+SGD = 1
+RANGER = 2
+
+
+class BucketedLinearArgs(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("device", ctypes.c_int32),
+        ("dtype", ctypes.c_int32),
+        ("index_type", ctypes.c_int32),
+        ("accumulate", ctypes.c_int32),
+        ("deterministic", ctypes.c_int64),
+        ("stream", ctypes.c_void_p),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_int64),
+        ("saved", ctypes.c_void_p),
+        ("saved_bytes", ctypes.c_int64),
+        ("rows", ctypes.c_int64),
+        ("in_features", ctypes.c_int64),
+        ("out_features", ctypes.c_int64),
+        ("bucket_count", ctypes.c_int64),
+        ("input", ctypes.c_void_p),
+        ("input_stride", ctypes.c_int64),
+        ("buckets", ctypes.c_void_p),
+        ("weight", ctypes.c_void_p),
+        ("bias", ctypes.c_void_p),
+        ("out", ctypes.c_void_p),
+        ("out_stride", ctypes.c_int64),
+        ("grad_out", ctypes.c_void_p),
+        ("grad_out_stride", ctypes.c_int64),
+        ("grad_input", ctypes.c_void_p),
+        ("grad_input_stride", ctypes.c_int64),
+        ("grad_weight", ctypes.c_void_p),
+        ("grad_bias", ctypes.c_void_p),
+    )
 
 
 class EmbeddingArgs(Struct):
@@ -316,4 +353,83 @@ class ComposedTransformerArgs(Struct):
         ("grad_black_psqt", ctypes.c_void_p),
         ("grad_bias", ctypes.c_void_p),
         ("tables", Table * MAX_TABLES),
+    )
+
+
+class UpdateGroup(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("lr", ctypes.c_double),
+        ("beta1", ctypes.c_double),
+        ("beta2", ctypes.c_double),
+        ("eps", ctypes.c_double),
+        ("weight_decay", ctypes.c_double),
+        ("pnm_momentum", ctypes.c_double),
+        ("without_bias_correction", ctypes.c_double),
+        ("lookahead_alpha", ctypes.c_double),
+        ("lookahead_period", ctypes.c_double),
+        ("lookahead_phase", ctypes.c_double),
+        ("low", ctypes.c_double),
+        ("high", ctypes.c_double),
+    )
+
+
+class UpdateProgress(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("step", ctypes.c_int64),
+        ("variance_sum", ctypes.c_float),
+        ("gradient_squares", ctypes.c_float),
+    )
+
+
+class UpdateTotals(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("norm", ctypes.c_float),
+        ("gradient_squares", ctypes.c_float),
+        ("kept_variance", ctypes.c_float),
+        ("added_variance", ctypes.c_float),
+        ("elements", ctypes.c_float),
+    )
+
+
+class UpdateTensor(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("count", ctypes.c_int64),
+        ("group", ctypes.c_int64),
+        ("weight", ctypes.c_void_p),
+        ("gradient", ctypes.c_void_p),
+        ("moment", ctypes.c_void_p),
+        ("other_moment", ctypes.c_void_p),
+        ("variance", ctypes.c_void_p),
+        ("slow_weight", ctypes.c_void_p),
+        ("progress", ctypes.c_void_p),
+    )
+
+
+class UpdateArgs(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("device", ctypes.c_int32),
+        ("dtype", ctypes.c_int32),
+        ("index_type", ctypes.c_int32),
+        ("accumulate", ctypes.c_int32),
+        ("deterministic", ctypes.c_int64),
+        ("stream", ctypes.c_void_p),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_int64),
+        ("saved", ctypes.c_void_p),
+        ("saved_bytes", ctypes.c_int64),
+        ("rule", ctypes.c_int32),
+        ("stable_decay", ctypes.c_int32),
+        ("lookahead", ctypes.c_int64),
+        ("tensors", ctypes.c_void_p),
+        ("tensor_count", ctypes.c_int64),
+        ("groups", ctypes.c_void_p),
+        ("group_count", ctypes.c_int64),
+        ("max_grad_norm", ctypes.c_void_p),
+        ("totals", ctypes.c_void_p),
     )

@@ -115,6 +115,21 @@ TEST(Catalog, SoDoesEveryEmbeddingAndItCanBeCaptured) {
   }
 }
 
+TEST(Catalog, SoDoesEveryBucketedLayer) {
+  Random random(5);
+  const auto up_to = [&](std::size_t bits) {
+    return 1 + random.below(std::size_t{1} << random.below(bits + 1));
+  };
+  for (int round = 0; round < 1000; ++round) {
+    const std::string fields =
+        text("op=bucketed-linear in_features={} out_features={} buckets={}", up_to(12), up_to(10), up_to(8));
+    const Problem problem = problem_of(fields, static_cast<std::int64_t>(up_to(20)));
+    for (const Direction direction : both_directions)
+      EXPECT_NO_THROW(test_platform().catalog(problem.facing(direction), paper_gpu(75)).guesses())
+          << problem.key();
+  }
+}
+
 TEST(Catalog, RefusesWhatTheDeviceCannotRun) {
   const Problem problem = small_linear(32768).facing(Direction::backward);
   const Catalog hopper = test_platform().catalog(problem, paper_gpu(90));
@@ -161,7 +176,8 @@ TEST(Catalog, EveryValueOfEverySpaceIsLegalSomewhere) {
         "op=composed-transformer inputs=900 tables=900 width=1032 max_active=32",
         "op=embedding-bag inputs=900 width=1024 max_active=32 pooling=sum",
         "op=embedding-linear inputs=900 width=64 max_active=1 outputs=64",
-        "op=prepared-table inputs=900 width=1024 max_active=1"}) {
+        "op=prepared-table inputs=900 width=1024 max_active=1", "op=update clip=1",
+        "op=bucketed-linear in_features=1024 out_features=32 buckets=8"}) {
     const Problem problem = problem_of(fields, 32768);
     for (const Direction direction : problem.directions()) {
       const Catalog catalog = test_platform().catalog(problem.facing(direction), paper_gpu(90));

@@ -1,0 +1,62 @@
+// The optimizers' arithmetic for one element. The host compiler and NVRTC both compile this file.
+#pragma once
+
+#include "core/args.h"
+
+namespace sparsesmith::rule {
+
+/// They are numbered as UpdateRule is. Ranger is Adam with positive-negative momentum.
+enum : int { adamw, sgd, ranger };
+
+/// All that one step does to one tensor, worked out from its group's settings and its step count.
+struct alignas(16) Coefficients {
+  float clip;   ///< It scales the gradient.
+  float decay;  ///< SGD adds this share of the weight to its gradient. The others keep this share of it.
+  float moment_keep, moment_gain;
+  float variance_keep, variance_gain;
+  float step;        ///< The weight moves by this times the moment that was updated...
+  float other_step;  ///< ...and, under Ranger, by this times the one that was not.
+  float root_scale, eps;
+  float alpha;  ///< The share of the fast weight in a lookahead merge.
+  float low, high;
+  int merges;
+  int swaps_moments;  ///< Whether this step updates the second moment buffer instead of the first.
+};
+
+/// The GPU's forms are within two units in the last place. The exactly rounded ones call a slow routine for
+/// zeros and subnormal numbers, which is what the moments of a table's rare rows hold.
+SPARSESMITH_SHARED float over_root(float top, float variance, const Coefficients& c) {
+#ifdef __CUDA_ARCH__
+  float root, quotient;
+  asm("sqrt.approx.f32 %0, %1;" : "=f"(root) : "f"(variance));
+  asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(top), "f"(root * c.root_scale + c.eps));
+  return quotient;
+#else
+  return top / (__builtin_sqrtf(variance) * c.root_scale + c.eps);
+#endif
+}
+
+/// `gradient` is already clipped. SGD leaves `variance` alone, and only Ranger reads `other_moment`.
+template <int Rule>
+SPARSESMITH_SHARED float moved(const Coefficients& c, float weight, float gradient, float& moment,
+                               float other_moment, float& variance) {
+  if constexpr (Rule == sgd) {
+    moment = c.moment_keep * moment + (c.decay == 0 ? gradient : gradient + c.decay * weight);
+    return weight + c.step * moment;
+  }
+  moment = c.moment_keep * moment + c.moment_gain * gradient;
+  variance = c.variance_keep * variance + c.variance_gain * gradient * gradient;
+  const float top = Rule == ranger ? c.step * moment + c.other_step * other_moment : c.step * moment;
+  return c.decay * weight + over_root(top, variance, c);
+}
+
+SPARSESMITH_SHARED float merged(const Coefficients& c, float weight, float slow_weight) {
+  return c.alpha * weight + (1 - c.alpha) * slow_weight;
+}
+
+/// A NaN stays one, so that a run that has diverged still shows it.
+SPARSESMITH_SHARED float clamped(const Coefficients& c, float weight) {
+  return weight < c.low ? c.low : weight > c.high ? c.high : weight;
+}
+
+}  // namespace sparsesmith::rule

@@ -1,0 +1,72 @@
+// One step of an optimizer over all of a model's tensors. docs/operations.md gives the rules.
+#include "core/error.hpp"
+#include "kernels/update/update/args.h"
+#include "kernels/update/update/problem.hpp"
+
+namespace sparsesmith {
+namespace {
+
+std::vector<Option> update_options() {
+  return {Option::word("rule", &UpdateProblem::rule, {"adamw", "sgd", "ranger"})
+              .with_help("The update's rule: adamw (default), sgd or ranger")
+              .implying_operation(),
+          Option::flag("clip", &UpdateProblem::clip).with_help("The update clips by the global norm"),
+          Option::flag("stable_decay", &UpdateProblem::stable_decay)
+              .with_help("The update's weight decay is divided by the root of the mean variance"),
+          Option::flag("lookahead", &UpdateProblem::lookahead).with_help("The update keeps slow weights"),
+          Option::word("stage", &UpdateProblem::stage, {"whole", "measure", "apply"})
+              .with_help("whole (default), or measure or apply for a model of more than 30 tensors")};
+}
+
+class Update final : public OperationOf<UpdateProblem> {
+ public:
+  Update()
+      : OperationOf({.name = "update",
+                     .options = update_options(),
+                     .args = ARGS_TYPE(UpdateArgs, "kernels/update/update/args.h"),
+                     .items = "pieces"}) {}
+
+  void normalise(UpdateProblem& problem) const override {
+    require(problem.dtype == DataType::float32, "the update takes float32 tensors, not {}",
+            name_of(problem.dtype));
+    require(problem.rule != UpdateRule::sgd || !problem.stable_decay,
+            "stable decay needs a variance, which sgd does not keep");
+    if (!problem.needs_totals()) problem.stage = UpdateStage::whole;
+  }
+
+  bool has_backward(const UpdateProblem&) const override { return false; }
+
+  Example example(const UpdateProblem& problem, const IndexRows& batch,
+                  ExampleOptions options) const override {
+    return update_example(problem, batch.rows(), options);
+  }
+
+  /// The bytes are those of a step with no lookahead merge and no gradient clipped. The floor leaves out the
+  /// second reading of the gradient, since runs of zeros need none.
+  BytesMoved bytes_moved(const UpdateProblem& problem, const BatchFacts& batch,
+                         std::string_view) const override {
+    const int applied = problem.rule == UpdateRule::sgd ? 5 : problem.rule == UpdateRule::adamw ? 7 : 8;
+    const double pass = batch.items * piece_elements * sizeof(float),
+                 useful = pass * ((problem.applies() ? applied : 0) + (problem.measures() ? 1 : 0));
+    return {useful, useful, pass * (problem.applies() ? applied : 1)};
+  }
+
+  ContractCases contract_cases() const override {
+    return {.small = {{"update_ranger", "rule=ranger clip=1 stable_decay=1 lookahead=1", 7, 0, false, true},
+                      {"update_sgd", "rule=sgd", 6}},
+            .large = {{"update_adamw", "clip=1", 1500},
+                      {"update_one_piece", "lookahead=1 stable_decay=1", 1},
+                      {"update_sgd_clipped", "rule=sgd clip=1 lookahead=1", 9, 0, false, true},
+                      {"update_measure", "rule=ranger stable_decay=1 stage=measure", 40},
+                      {"update_apply", "rule=ranger clip=1 stable_decay=1 stage=apply", 40, 0, false, true}}};
+  }
+};
+
+}  // namespace
+
+const Operation& update_operation() {
+  static const Update operation;
+  return operation;
+}
+
+}  // namespace sparsesmith

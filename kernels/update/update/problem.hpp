@@ -1,0 +1,30 @@
+#pragma once
+
+#include "core/operation.hpp"
+
+namespace sparsesmith {
+
+enum class UpdateRule : std::uint8_t { adamw, sgd, ranger };
+
+/// A model with more tensors than one launch takes has them all measured, and then all updated.
+enum class UpdateStage : std::uint8_t { whole, measure, apply };
+
+struct UpdateProblem : ProblemBase {
+  UpdateRule rule = UpdateRule::adamw;
+  bool clip = false;
+  bool stable_decay = false;
+  bool lookahead = false;
+  UpdateStage stage = UpdateStage::whole;
+
+  /// Whether the step depends on sums over all the gradients.
+  bool needs_totals() const { return clip || stable_decay; }
+  bool measures() const { return needs_totals() && stage != UpdateStage::apply; }
+  bool applies() const { return stage != UpdateStage::measure; }
+};
+
+const Operation& update_operation();
+
+/// Tensors of several sizes, groups and step counts that fill `pieces`, and what float64 makes of them.
+Example update_example(const UpdateProblem& problem, std::int64_t pieces, ExampleOptions options);
+
+}  // namespace sparsesmith

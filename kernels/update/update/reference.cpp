@@ -1,0 +1,229 @@
+// The update in float64, written from the rules' definitions. It shares no arithmetic with the families.
+#include "kernels/common/reference.hpp"
+
+#include <cmath>
+#include <cstring>
+
+#include "core/parallel.hpp"
+#include "kernels/update/update/args.h"
+#include "kernels/update/update/problem.hpp"
+
+namespace sparsesmith {
+namespace {
+
+constexpr double tolerance = 4e-6;
+
+constexpr UpdateGroup groups[] = {
+    {0.01, 0.9, 0.999, 1e-7, 0.1, 1, 0, 0.5, 5, 0, 0, 0},
+    {0.2, 0.8, 0.95, 1e-3, 0, 0.5, 1, 0.25, 3, 1, -0.75, 0.875},
+};
+
+/// One tensor of the example, as it is before the step.
+struct Before {
+  Before(int position, std::int64_t size, int group_number, std::int64_t steps, std::uint64_t seed)
+      : index(position), count(size), group(group_number), step(steps) {
+    for (HostTensor* tensor : {&weight, &gradient, &moment, &other, &variance, &slow})
+      fill_uniform(*tensor, seed, 1);
+    Random random(seed, static_cast<std::uint64_t>(index));
+    // As in a table's gradient, about half of the rows are zeros. Their width is no multiple of a run.
+    for (std::int64_t row = 1; row * 1032 < count; ++row) {
+      if (random.below(2) == 0)
+        std::fill(gradient.row(0) + row * 1032, gradient.row(0) + std::min(count, row * 1032 + 1032), 0.0F);
+    }
+    for (std::int64_t i = 0; i < count; ++i) {
+      variance.row(0)[i] = std::abs(variance.row(0)[i]);
+      variance_sum += variance.row(0)[i];
+      squares += double{gradient.row(0)[i]} * gradient.row(0)[i];
+    }
+  }
+
+  template <class T>
+  Field<T> field(Field<T> member) const {
+    return {offsetof(UpdateArgs, tensors) + index * sizeof(UpdatedTensor) + member.offset, member.name};
+  }
+
+  double correction(double beta, std::int64_t power) const {
+    return groups[group].without_bias_correction != 0 ? 1 : 1 - std::pow(beta, power);
+  }
+
+  int index;
+  std::int64_t count;
+  int group;
+  std::int64_t step;
+  HostTensor weight{field(ARGS_FIELD(UpdatedTensor, weight)), 1, count},
+      gradient{field(ARGS_FIELD(UpdatedTensor, gradient)), 1, count},
+      moment{field(ARGS_FIELD(UpdatedTensor, moment)), 1, count},
+      other{field(ARGS_FIELD(UpdatedTensor, other_moment)), 1, count},
+      variance{field(ARGS_FIELD(UpdatedTensor, variance)), 1, count},
+      slow{field(ARGS_FIELD(UpdatedTensor, slow_weight)), 1, count};
+  double variance_sum = 0, squares = 0;
+};
+
+/// The first tensor takes nearly all the pieces, at a step with no lookahead merge. Small ones follow it, at
+/// odd and even steps with and without a merge.
+std::vector<Before> make_tensors(std::int64_t pieces, std::uint64_t seed) {
+  struct Small {
+    std::int64_t count;
+    int group;
+    std::int64_t step;
+  };
+  constexpr Small smalls[] = {{1, 0, 0}, {piece_elements, 1, 1}, {37, 0, 14}, {piece_elements - 1, 1, 3}};
+  const auto small_count =
+      static_cast<std::size_t>(std::clamp<std::int64_t>(pieces - 1, 0, std::ssize(smalls)));
+  std::vector<Before> tensors;
+  if (pieces > 0) tensors.emplace_back(0, (pieces - small_count) * piece_elements - 5, 0, 100, seed);
+  for (const Small& small : std::span(smalls).first(small_count))
+    tensors.emplace_back(static_cast<int>(tensors.size()), small.count, small.group, small.step, seed);
+  return tensors;
+}
+
+template <class Struct>
+HostTensor holding(Field<Tensor> field, const Struct& content, int element_bytes = sizeof(float)) {
+  HostTensor tensor(field, 1, static_cast<std::int64_t>(sizeof content) / element_bytes, element_bytes);
+  std::memcpy(tensor.row(0), &content, sizeof content);
+  return tensor;
+}
+
+/// The fixture compares floats. It sees a step count as two tiny ones, which must be exact.
+template <class Struct>
+Expectation struct_output(const char* name, Field<Tensor> field, const Struct& before, const Struct& after,
+                          int exact_words) {
+  Expectation output{name, Direction::forward, holding(field, after), holding(field, Struct{})};
+  for (std::int64_t i = exact_words; i < output.value.columns; ++i)
+    output.tolerance.row(0)[i] = static_cast<float>(tolerance * std::abs(output.value.row(0)[i]));
+  output.initial = holding(field, before);
+  return output;
+}
+
+class Reference {
+ public:
+  Reference(const UpdateProblem& problem, std::int64_t pieces, ExampleOptions options)
+      : problem_(problem), tensors_(make_tensors(pieces, options.seed)) {
+    double squares = 0, kept = 0, added = 0, count = 0;
+    for (const Before& t : tensors_) {
+      const double beta2 = groups[t.group].beta2;
+      squares += t.squares;
+      if (!problem.stable_decay) continue;
+      kept += beta2 * t.variance_sum / t.correction(beta2, t.step + 1);
+      added += (1 - beta2) * t.squares / t.correction(beta2, t.step + 1);
+      count += static_cast<double>(t.count);
+    }
+    // A step that does clip also rewrites the gradients, which few steps of a real run do.
+    const double norm = std::sqrt(squares), limit = norm * (options.awkward ? 0.25 : 2);
+    if (problem.clip) clip_ = std::min(1.0, limit / (norm + 1e-6));
+    if (problem.stable_decay) mean_root_ = std::sqrt((kept + clip_ * clip_ * added) / count);
+    const UpdateTotals totals{static_cast<float>(norm), static_cast<float>(squares), static_cast<float>(kept),
+                              static_cast<float>(added), static_cast<float>(count)};
+    Inputs& inputs = example_.inputs;
+    inputs.tensors = {holding(ARGS_FIELD(UpdateArgs, groups), groups, sizeof(double)),
+                      holding(ARGS_FIELD(UpdateArgs, max_grad_norm), limit, sizeof(double))};
+    if (problem.measures()) {
+      example_.outputs.push_back(
+          struct_output("totals", ARGS_FIELD(UpdateArgs, totals), UpdateTotals{1, 2, 3, 4, 5}, totals, 0));
+    } else {
+      inputs.tensors.push_back(holding(ARGS_FIELD(UpdateArgs, totals), totals));
+    }
+    inputs.set(ARGS_FIELD(UpdateArgs, tensor_count), static_cast<int>(tensors_.size()));
+    int first_piece = 0;
+    for (const Before& t : tensors_) {
+      inputs.set(t.field(ARGS_FIELD(UpdatedTensor, count)), t.count);
+      inputs.set(t.field(ARGS_FIELD(UpdatedTensor, group)), t.group);
+      inputs.set(t.field(ARGS_FIELD(UpdatedTensor, first_piece)), first_piece);
+      first_piece += static_cast<int>(ceil_div(t.count, piece_elements));
+      add_progress(t);
+      add_step(t);
+    }
+  }
+
+  const Example& example() const { return example_; }
+
+ private:
+  void add_progress(const Before& t) {
+    const double beta2 = groups[t.group].beta2;
+    const auto squares = static_cast<float>(t.squares);
+    const UpdateProgress before{t.step, static_cast<float>(t.variance_sum),
+                                problem_.measures() ? 0 : squares};
+    UpdateProgress after{t.step + (problem_.applies() ? 1 : 0), before.variance_sum, squares};
+    if (problem_.applies() && problem_.stable_decay)
+      after.variance_sum =
+          static_cast<float>(beta2 * t.variance_sum + (1 - beta2) * clip_ * clip_ * t.squares);
+    example_.outputs.push_back(
+        struct_output("progress", t.field(ARGS_FIELD(UpdatedTensor, progress)), before, after, 2));
+  }
+
+  /// Makes the tensor an output if the step writes it, and an input if the step only reads it.
+  std::optional<Expectation> add(const HostTensor& tensor, bool is_read, bool is_written) {
+    if (is_read && !is_written) example_.inputs.tensors.push_back(tensor);
+    if (!is_written) return std::nullopt;
+    Expectation output =
+        make_expectation(tensor.field.name, Direction::forward, tensor.field, 1, tensor.columns, false);
+    output.initial = tensor;
+    return example_.outputs.emplace_back(output);
+  }
+
+  void add_step(const Before& t) {
+    const auto gradient_out = add(t.gradient, true, problem_.applies() && clip_ != 1);
+    if (!problem_.applies()) return;
+    const UpdateGroup& s = groups[t.group];
+    const std::int64_t step = t.step + 1;
+    const bool is_sgd = problem_.rule == UpdateRule::sgd, is_ranger = problem_.rule == UpdateRule::ranger,
+               has_moment = !is_sgd || t.index != 2, swaps = is_ranger && step % 2 == 0,
+               merges = problem_.lookahead &&
+                        std::fmod(static_cast<double>(step) + s.lookahead_phase, s.lookahead_period) == 0;
+    const HostTensor &moment = swaps ? t.other : t.moment, &other = swaps ? t.moment : t.other;
+    const auto weight_out = add(t.weight, true, true), moment_out = add(moment, has_moment, has_moment),
+               variance_out = add(t.variance, !is_sgd, !is_sgd),
+               slow_out = add(t.slow, problem_.lookahead, merges);
+    // A timing takes several steps, and so also writes the other moment. As an output, it is restored.
+    const auto other_out = add(other, is_ranger, is_ranger);
+    const double k = is_ranger ? s.pnm_momentum : 0, beta = is_ranger ? s.beta1 * s.beta1 : s.beta1,
+                 rate =
+                     s.lr / t.correction(s.beta1, is_ranger ? step + step % 2 : step) / std::hypot(1 + k, k),
+                 variance_correction = t.correction(s.beta2, step),
+                 decay = s.lr * s.weight_decay / (problem_.stable_decay ? std::max(s.eps, mean_root_) : 1);
+
+    const auto step_element = [&](std::int64_t i) {
+      const auto expect = [&](const std::optional<Expectation>& output, Exact exact) {
+        if (output) expect_within(*output, 0, i, exact, tolerance, DataType::float32);
+      };
+      const double p = t.weight.row(0)[i], g = clip_ * t.gradient.row(0)[i],
+                   kept = has_moment ? beta * moment.row(0)[i] : 0;
+      Exact m{kept + g + s.weight_decay * p, std::abs(kept) + std::abs(g) + std::abs(p)};
+      Exact w{p - s.lr * m.value, std::abs(p) + s.lr * m.magnitude};
+      if (!is_sgd) {
+        m = {kept + (1 - beta) * g, std::abs(kept) + (1 - beta) * std::abs(g)};
+        const double v = s.beta2 * t.variance.row(0)[i] + (1 - s.beta2) * g * g, unused = k * other.row(0)[i],
+                     size = rate / (std::sqrt(v / variance_correction) + s.eps);
+        expect(variance_out, {v, v});
+        w = {p * (1 - decay) - size * ((1 + k) * m.value - unused),
+             std::abs(p) + size * ((1 + k) * m.magnitude + std::abs(unused))};
+      }
+      if (merges) {
+        const double slow = (1 - s.lookahead_alpha) * t.slow.row(0)[i];
+        w = {s.lookahead_alpha * w.value + slow, w.magnitude + std::abs(slow)};
+      }
+      expect(gradient_out, {g, std::abs(g)});
+      expect(moment_out, m);
+      expect(other_out, {other.row(0)[i], 0});
+      expect(slow_out, w);
+      expect(weight_out, {s.low < s.high ? std::clamp(w.value, s.low, s.high) : w.value, w.magnitude});
+    };
+    constexpr std::int64_t task = 1 << 16;
+    parallel_for(ceil_div(t.count, task), usable_cores(), [&](std::int64_t number) {
+      for (std::int64_t i = number * task; i < std::min(t.count, (number + 1) * task); ++i) step_element(i);
+    });
+  }
+
+  UpdateProblem problem_;
+  std::vector<Before> tensors_;
+  double clip_ = 1, mean_root_ = 1;
+  Example example_;
+};
+
+}  // namespace
+
+Example update_example(const UpdateProblem& problem, std::int64_t pieces, ExampleOptions options) {
+  return Reference(problem, pieces, options).example();
+}
+
+}  // namespace sparsesmith
