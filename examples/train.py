@@ -20,13 +20,13 @@ class Net(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.empty(INPUTS, L1 + BUCKETS).uniform_(-0.05, 0.05))
         self.bias = nn.Parameter(torch.full((L1 + BUCKETS,), 0.25))
-        self.head = nn.Linear(L1, 1)
+        self.head = sst.BucketedLinear(L1, 1, BUCKETS)
 
     def forward(self, us: Tensor, white: Tensor, black: Tensor, bucket: Tensor) -> Tensor:
         l0, white_psqt, black_psqt = sst.double_feature_transform(
             us, 1 - us, white, black, bucket, self.weight, self.bias, 1.0, L1
         )
-        score: Tensor = self.head(l0) + (white_psqt - black_psqt) * (us - 0.5)
+        score: Tensor = self.head(l0, bucket) + (white_psqt - black_psqt) * (us - 0.5)
         return score
 
 
@@ -62,14 +62,23 @@ def main() -> None:
         net = nn.parallel.DistributedDataParallel(net)
         torch.manual_seed(1 + torch.distributed.get_rank())
     forward = torch.compile(net) if args.compile else net
-    optimizer = torch.optim.Adam(net.parameters(), lr=5e-3)
+    optimizer = sst.optim.AdamW(
+        net.parameters(), lr=5e-3, weight_decay=0, max_grad_norm=1.0, clamp=(-1.98, 1.98)
+    )
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.5, args.steps)
 
-    for step in range(args.steps):
-        *inputs, score = (tensor.to(device) for tensor in make_batch(args.batch, worth))
+    @sst.graphed
+    def train_step(*batch: Tensor) -> Tensor:
+        *inputs, score = batch
         loss = nn.functional.mse_loss(forward(*inputs), score)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        return loss
+
+    for step in range(args.steps):
+        loss = train_step(*(tensor.to(device) for tensor in make_batch(args.batch, worth)))
+        schedule.step()
         if step % 50 == 0 or step == args.steps - 1:
             print(f"step {step} loss {loss.item():.5f}")
     sst.check(device)

@@ -8,16 +8,38 @@ from typing import NoReturn
 
 from ._paths import PROGRAM
 from ._program import environment
+from ._switches import VARIABLE, parts_turned_off
 
 RUN_USAGE = """\
-usage: sparsesmith run SCRIPT [ARGS...]
-       sparsesmith run torchrun [ARGS...]
+usage: sparsesmith run [--without PARTS] SCRIPT [ARGS...]
+       sparsesmith run [--without PARTS] torchrun [ARGS...]
 
 Runs nnue-pytorch with sparsesmith's kernels in place of its own. The patch also reaches every Python
-process that the script starts."""
+process that the script starts.
+
+  --without PARTS  Any of update, bucketed, graph and keep-memory, separated by commas"""
+
+# With these, glibc keeps freed memory. A loader that allocates each batch afresh then meets no page faults.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}
+
+
+def _take_switches(arguments: list[str]) -> dict[str, str]:
+    """Removes our own flags from the front of `arguments`, and gives the environment that they ask for."""
+    names = []
+    try:
+        while arguments and arguments[0].partition("=")[0] == "--without":
+            _, has_value, value = arguments.pop(0).partition("=")
+            names.append(value if has_value or not arguments else arguments.pop(0))
+        turned_off = parts_turned_off(names)
+    except ValueError as error:
+        print(f"sparsesmith: {error}", file=sys.stderr)
+        sys.exit(2)
+    memory = {} if "keep-memory" in turned_off else KEEP_MEMORY
+    return {**memory, **os.environ, VARIABLE: ",".join(sorted(turned_off))}
 
 
 def run(arguments: list[str]) -> NoReturn:
+    variables = _take_switches(arguments)
     if arguments[:1] in (["-h"], ["--help"]):
         print(RUN_USAGE)
         sys.exit(0)
@@ -36,7 +58,7 @@ def run(arguments: list[str]) -> NoReturn:
         sys.exit(2)
     # Python imports `sitecustomize` at start-up, so the environment carries the patch across exec and spawn.
     folders = [str(Path(__file__).parent / "_bootstrap"), *filter(None, [os.environ.get("PYTHONPATH")])]
-    os.execve(command[0], command, {**os.environ, "PYTHONPATH": os.pathsep.join(folders)})
+    os.execve(command[0], command, {**variables, "PYTHONPATH": os.pathsep.join(folders)})
 
 
 def _is_other_program(path: Path) -> bool:

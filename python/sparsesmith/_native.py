@@ -1,10 +1,11 @@
 """The C interface, through ctypes."""
 
 import atexit
+import contextlib
 import ctypes
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -75,6 +76,7 @@ class _Process:
         self.runtime: ctypes.c_void_p | None = None
         self.workspaces: dict[Hashable, int] = {}
         self.choices: dict[tuple[str, str], Choice] = {}
+        self.reloads = 0
 
 
 _process = _Process()
@@ -108,17 +110,31 @@ def _raise_if_failed(status: int) -> None:
         raise kinds.get(status, SparsesmithError)(_library.sparsesmith_last_error().decode(errors="replace"))
 
 
+def _new_runtime(mode: int = _layouts.MODE_FROM_ENVIRONMENT) -> ctypes.c_void_p:
+    pin_cache_paths()
+    options = sized(_layouts.RuntimeOptions, nvrtc_folders=os.fsencode(nvrtc_folders()), mode=mode)
+    created = ctypes.c_void_p()
+    _raise_if_failed(_library.sparsesmith_runtime_create(ctypes.byref(options), ctypes.byref(created)))
+    return created
+
+
+@contextlib.contextmanager
+def without_cache() -> Iterator[None]:
+    """For self-checks on made-up shapes: launches inside run their defaults, and note no miss."""
+    global _process
+    kept, _process = _process, _Process()
+    try:
+        _process.runtime = _new_runtime(_layouts.MODE_OFF)
+        yield
+    finally:
+        _process = kept
+
+
 def _runtime() -> ctypes.c_void_p:
     if _process.runtime is None:
         with _process.lock:
             if _process.runtime is None:
-                pin_cache_paths()
-                options = sized(_layouts.RuntimeOptions, nvrtc_folders=os.fsencode(nvrtc_folders()))
-                created = ctypes.c_void_p()
-                _raise_if_failed(
-                    _library.sparsesmith_runtime_create(ctypes.byref(options), ctypes.byref(created))
-                )
-                _process.runtime = created
+                _process.runtime = _new_runtime()
     return _process.runtime
 
 
@@ -164,6 +180,12 @@ def reload() -> None:
     with _process.lock:
         _process.workspaces.clear()
         _process.choices.clear()
+        _process.reloads += 1
+
+
+def reloads() -> int:
+    """A graph that was captured before this number changed may hold kernels that are no longer the best."""
+    return _process.reloads
 
 
 def check(device: int) -> None:
@@ -185,9 +207,9 @@ def known_workspace(key: Hashable) -> int | None:
 class Operation:
     """The functions of one operation of the C interface."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, passes: tuple[str, ...] = ("forward", "backward")) -> None:
         self._prepare = _library[f"sparsesmith_{name}_prepare"]
-        self._passes = (_library[f"sparsesmith_{name}_forward"], _library[f"sparsesmith_{name}_backward"])
+        self._passes = [_library[f"sparsesmith_{name}_{direction}"] for direction in passes]
 
     def prepare(self, direction: int, args: _layouts.Struct, key: Hashable) -> Choice:
         """The indices must be ready. The workspace size is remembered under `key`."""

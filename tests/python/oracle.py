@@ -33,6 +33,11 @@ def clip(x, top):
     return x.detach().clamp(0, top) + (x - x.detach()) * inside
 
 
+def bucketed_linear(input, buckets, weight, bias=None):
+    out = (weight.double()[buckets] * input.double()[:, None]).sum(2)
+    return out if bias is None else out + bias.double()[buckets]
+
+
 def sparse_linear(indices, weight, bias=None, *, values=None, activation=None, max_activation=1.0):
     live = (indices >= 0).cumprod(1)
     scale = live.double() if values is None else values.double() * live

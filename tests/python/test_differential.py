@@ -66,6 +66,9 @@ def arguments_for(name, choose, device):
         "activation": lambda: choose.choice(["clipped_relu", "squared_clipped_relu"]),
         "mode": lambda: "sum",
     }
+    if name == "bucketed_linear":
+        makers.update(input=floats(BATCH, WIDTH), weight=floats(4, 3, WIDTH), bias=floats(4, 3))
+        makers["buckets"] = makers["psqt_indices"]
     made = {}
     for parameter in inspect.signature(OPERATIONS[name]).parameters.values():
         if parameter.name in makers:
@@ -202,7 +205,7 @@ TRANSFORMS = {
     "unused dual level": within(forward_ad.dual_level),
     "negated views": on_each(lambda tensor: torch._neg_view(-tensor)),
     "views": on_each(inside_larger),
-    "transposed": on_each(lambda tensor: tensor.t().contiguous().t()),
+    "transposed": on_each(lambda tensor: tensor.transpose(0, -1).contiguous().transpose(0, -1)),
     "subclass": on_each(lambda tensor: tensor.as_subclass(Subclass)),
     "checkpoint": lambda function, tensors: checkpoint(function, *tensors, use_reentrant=False),
     "reentrant checkpoint": lambda function, tensors: checkpoint(function, *tensors, use_reentrant=True),
@@ -367,7 +370,9 @@ def test_a_tensor_that_changes_between_the_passes_gives_the_gradient_or_an_error
         try:
             gradients = gradients_of(out, ours, upstream)
         except (TypeError, ValueError) as error:
-            assert any(word in str(error) for word in ("weight", "values", "us", "them", "grad_out")), error
+            assert any(
+                word in str(error) for word in ("weight", "values", "us", "them", "grad_out", "input")
+            ), error
         else:
             torch.testing.assert_close(
                 gradients, gradients_of(expected, theirs, upstream), atol=2e-5, rtol=2e-6

@@ -2,18 +2,21 @@
 
 import importlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
 from torch import Tensor
 
 from .. import _native
+from .._switches import parts_turned_off
 from ..torch._core.arguments import is_supported
 from ..torch._core.fallbacks import say_once
 from ..torch._nnue.double_transformer import double_feature_transform
 from ..torch._nnue.sparse_linear import sparse_linear
 from ..torch._nnue.sparse_linear_pair import sparse_linear_pair
+from .nnue_pytorch_layers import patch_layers
+from .nnue_pytorch_loop import patch_loop
 from .nnue_pytorch_tables import Tables, patch_tables
 
 _PACKAGE = "model.modules.feature_transformer"
@@ -112,8 +115,25 @@ def _patch_older_layout(module: Any) -> str | None:
     return "FeatureTransformer.forward and DoubleFeatureTransformer.forward"
 
 
-def patch() -> None:
+def _patch_step(turned_off: frozenset[str]) -> None:
+    """The update and the graph are checked, and announced, when the trainer's loop takes its first step."""
+    reasons = dict.fromkeys(turned_off, "turned off")
+    if "bucketed" not in reasons and (why := patch_layers(_find("model.modules.stacked_linear"))):
+        reasons["bucketed"] = why
+    loop: Any = getattr(_find("trainer.engine"), "SimpleTrainer", None)
+    if _takes(getattr(loop, "_train_epoch", None), "self", "train_loader") and _takes(
+        getattr(loop, "_training_step", None), "self", "batch"
+    ):
+        patch_loop(loop, reasons)
+    elif not turned_off >= {"update", "graph"}:
+        say_once(
+            "this trainer's loop is not one that the patch knows, so it keeps its own update and has no graph"
+        )
+
+
+def patch(without: str | Iterable[str] = ()) -> None:
     """`sparsesmith.torch.patch_nnue_pytorch` is the public name of this function, and describes it."""
+    turned_off = parts_turned_off(without)
     if _native.mode() == "off":
         say_once("SPARSESMITH_MODE is off, so the trainer keeps its own kernels")
         return
@@ -129,6 +149,7 @@ def patch() -> None:
         if replaced := patch(module):
             setattr(module, _MARK, True)
             say_once(f"replaced {replaced} in {module.__name__}")
+            _patch_step(turned_off)
             return
     raise RuntimeError(
         f"sparsesmith does not know this trainer's layout. It looked in {_PACKAGE} for "

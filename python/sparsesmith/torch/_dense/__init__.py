@@ -1,0 +1,1 @@
+"""Dense layers that follow the sparse one."""

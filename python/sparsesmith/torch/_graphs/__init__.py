@@ -1,0 +1,1 @@
+"""Running a training step as a CUDA graph."""

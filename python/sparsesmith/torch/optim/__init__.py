@@ -1,0 +1,5 @@
+"""Optimizers that clip, update and clamp all their tensors in a few launches. See docs/step.md."""
+
+from ._rules import SGD, AdamW, Ranger
+
+__all__ = ["SGD", "AdamW", "Ranger"]

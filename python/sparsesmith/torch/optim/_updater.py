@@ -1,0 +1,205 @@
+"""From parameters and their optimizer state to one call of the update."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ... import _layouts, _native
+from .._core.arguments import is_supported
+from .._core.eager import are_plain
+from .._core.launch import Launcher
+
+_NATIVE = _native.Operation("update", passes=("forward",))
+
+Scalar = float | Tensor
+
+
+class Settings(NamedTuple):
+    """The fields of sparsesmith_update_group, in its order. A tensor on the device is read at each step."""
+
+    lr: Scalar
+    beta1: Scalar = 0.0
+    beta2: Scalar = 0.0
+    eps: float = 0.0
+    weight_decay: Scalar = 0.0
+    pnm_momentum: float = 0.0
+    without_bias_correction: float = 0.0
+    lookahead_alpha: float = 0.0
+    lookahead_period: float = 0.0
+    lookahead_phase: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
+
+
+class Kind(NamedTuple):
+    """What selects the update's kernels, apart from the tensors' sizes."""
+
+    rule: int
+    clips: bool
+    stable_decay: bool = False
+    lookahead: bool = False
+
+
+class StateKeys(NamedTuple):
+    """The key in a parameter's state for each tensor of sparsesmith_update_tensor that it has."""
+
+    moment: str | None = None
+    other_moment: str | None = None
+    variance: str | None = None
+    slow_weight: str | None = None
+
+
+class Progress:
+    """One parameter's sparsesmith_update_progress."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.words = torch.zeros(2, dtype=torch.int64, device=device)
+        self.step = self.words[0]
+        # The variance whose sum the device holds, and its version when that sum was taken.
+        self._summed: tuple[Tensor, int] | None = None
+
+    def follow(self, variance: Tensor | None) -> None:
+        """Makes the sum that of `variance`. None stands for a step that will not keep the sum."""
+        if variance is None:
+            self._summed = None
+        elif self._summed is None or self._summed[0] is not variance or self._summed[1] != variance._version:
+            refuse_capture(variance.device)
+            self.words.view(torch.float32)[2].copy_(variance.sum())
+            self._summed = variance, variance._version
+
+
+def refuse_capture(device: torch.device) -> None:
+    """For work that must happen once, and that a graph would repeat at every replay."""
+    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("take one step, with the same settings and state, before capturing the optimizer")
+
+
+def _lies_like(tensor: Tensor, weight: Tensor) -> bool:
+    return (
+        tensor.dtype is torch.float32
+        and tensor.device == weight.device
+        and tensor.layout is torch.strided
+        and (tensor.stride() == weight.stride() or (tensor.is_contiguous() and weight.is_contiguous()))
+        and are_plain((tensor,))
+    )
+
+
+def _laid_out_like(name: str, tensor: Tensor, weight: Tensor) -> Tensor:
+    if tensor.shape != weight.shape:
+        raise ValueError(f"a parameter of shape {list(weight.shape)} has a {name} of {list(tensor.shape)}")
+    return tensor if _lies_like(tensor, weight) else torch.empty_like(weight).copy_(tensor.to_dense())
+
+
+def why_not_updatable(weight: Tensor) -> str | None:
+    if weight.dtype is not torch.float32:
+        return f"a parameter is {weight.dtype}, and the update takes float32"
+    if not is_supported(weight.device):
+        return f"a parameter is on {weight.device}, and the update runs on NVIDIA GPUs and on the CPU"
+    if not are_plain((weight,)) or not (
+        weight.is_contiguous() or weight.permute(weight.dim_order()).is_contiguous()
+    ):
+        return f"a parameter of shape {list(weight.shape)} is not one dense block of memory"
+    return None
+
+
+class Updater:
+    """The update of parameters on one device. It owns the scalars that live there."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.totals = torch.zeros(ctypes.sizeof(_layouts.UpdateTotals) // 4, device=device)
+        self.scalars = torch.zeros(0, dtype=torch.float64, device=device)
+        self._uploaded: list[float] = []
+        self._progress: dict[Tensor, Progress] = {}
+        self._launchers: dict[tuple[Kind, int], Launcher] = {}
+
+    def progress(self, weight: Tensor) -> Progress:
+        if weight not in self._progress:
+            refuse_capture(self.device)
+            self._progress[weight] = Progress(self.device)
+        return self._progress[weight]
+
+    def upload(self, groups: Sequence[Settings], max_grad_norm: float | None) -> list[tuple[int, Tensor]]:
+        """Sends the host's numbers if any has changed, without waiting. Gives the places of the others."""
+        given: list[Scalar] = [max_grad_norm or 0.0, *(value for group in groups for value in group)]
+        on_device = [
+            (i, value) for i, value in enumerate(given) if isinstance(value, Tensor) and value.is_cuda
+        ]
+        for i, _ in on_device:
+            given[i] = 0.0
+        values = list(map(float, given))
+        if values != self._uploaded:
+            refuse_capture(self.device)
+            if len(values) != len(self._uploaded):
+                self.scalars = self.scalars.new_empty(len(values))
+            staged = torch.tensor(values, dtype=torch.float64, device="cpu", pin_memory=self.scalars.is_cuda)
+            self.scalars.copy_(staged, non_blocking=True)
+            self._uploaded = values
+        return on_device
+
+    def describe(
+        self, weight: Tensor, state: dict[str, Any], keys: StateKeys, group: int, kind: Kind
+    ) -> tuple[_layouts.UpdateTensor, Tensor]:
+        """Gives a parameter's entry, and the gradient that it points to. It makes any missing state."""
+        if why := why_not_updatable(weight):
+            raise TypeError(f"{why}; give that one to an optimizer of torch.optim")
+        assert weight.grad is not None
+        gradient = _laid_out_like("gradient", weight.grad, weight)
+        if gradient is not weight.grad and not weight.grad.is_sparse:
+            weight.grad = gradient
+        progress = self.progress(weight)
+        entry = _layouts.UpdateTensor(
+            count=weight.numel(),
+            group=group,
+            weight=weight.data_ptr(),
+            gradient=gradient.data_ptr(),
+            progress=progress.words.data_ptr(),
+        )
+        for field, key in zip(keys._fields, keys, strict=True):
+            if key is None:
+                continue
+            tensor = state.get(key)
+            if tensor is None or tensor.shape != weight.shape or not _lies_like(tensor, weight):
+                refuse_capture(self.device)
+                if tensor is None:
+                    tensor = weight.detach().clone() if field == "slow_weight" else torch.zeros_like(weight)
+                state[key] = tensor = _laid_out_like(key, tensor, weight)
+            setattr(entry, field, tensor.data_ptr())
+        progress.follow(state[keys.variance] if kind.stable_decay and keys.variance else None)
+        return entry, gradient
+
+    def step(
+        self,
+        kind: Kind,
+        entries: Sequence[tuple[_layouts.UpdateTensor, Tensor]],
+        groups: Sequence[Settings],
+        max_grad_norm: float | None,
+    ) -> None:
+        for place, value in self.upload(groups, max_grad_norm):
+            self.scalars[place].copy_(value.reshape(()))
+        launcher = self._launcher(kind, len(entries))
+        args = launcher.new_args()
+        tensors = (_layouts.UpdateTensor * len(entries))(*[entry for entry, _ in entries])
+        scalars = self.scalars.data_ptr()
+        args.tensors, args.groups, args.group_count = ctypes.addressof(tensors), scalars + 8, len(groups)
+        args.max_grad_norm = scalars if kind.clips else 0
+        launcher.launch(args, self.totals)
+
+    def _launcher(self, kind: Kind, count: int) -> Launcher:
+        if (kind, count) not in self._launchers:
+            template = _native.sized(
+                _layouts.UpdateArgs,
+                rule=kind.rule,
+                stable_decay=kind.stable_decay,
+                lookahead=kind.lookahead,
+                tensor_count=count,
+                totals=self.totals.data_ptr(),
+            )
+            selectors = (kind, count, self.totals.data_ptr())
+            self._launchers[kind, count] = Launcher(
+                _NATIVE, _layouts.FORWARD, template, self.totals, torch.float32, selectors
+            )
+        return self._launchers[kind, count]

@@ -1,0 +1,170 @@
+"""A trainer's forward and backward passes as two CUDA graphs, under a loop that reads the loss at every step.
+
+Both graphs are launched at once, and the host then waits only for the first. So the loop's own Python, its
+callbacks and the next batch all overlap with backward and the update.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..torch._core.fallbacks import say_once
+from ..torch._graphs.capture import (
+    CaptureBudget,
+    CaptureError,
+    Capturer,
+    copy_inputs,
+    global_settings,
+    layout_of,
+)
+
+_REHEARSALS = 2
+# Ranks add up gradients below this size in one collective.
+_SMALL_ELEMENTS = 1 << 20
+
+
+class _Gradients(NamedTuple):
+    of_weights: list[tuple[Tensor, Tensor]]
+    buffers: list[Tensor]  # These hold all the gradients.
+
+
+class _Graphs(NamedTuple):
+    forward: torch.cuda.CUDAGraph
+    backward: torch.cuda.CUDAGraph
+    inputs: list[Tensor]
+    loss: Tensor
+    gradients: _Gradients
+    held: list[Tensor]  # No other tensor can take the addresses of the weights that the graphs read.
+
+
+class ReplayedPasses:
+    def __init__(
+        self, loss_of: Callable[..., Tensor], ranks: int, device: torch.device, captures: bool
+    ) -> None:
+        """With several ranks, it averages the gradients itself, whether or not a step is replayed."""
+        self._loss_of, self._ranks = loss_of, ranks
+        self._capturer = Capturer(device) if captures else None
+        self._may_capture = captures
+        self._reading = torch.cuda.Stream(device) if captures else None
+        self._budget = CaptureBudget()
+        self._graphs: _Graphs | None = None
+        self._form: Hashable = None
+        self._rehearsals = 0
+        self.replays = 0
+
+    def run(
+        self,
+        weights: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        settings: Hashable,
+        note_loss: Callable[[Tensor], None],
+    ) -> Tensor:
+        """Gives the loss on the CPU. Its `backward` hands the finished gradients to the weights.
+
+        `settings` is all that the loss reads from Python. `note_loss` gets the loss on the device, and may
+        wait for it.
+        """
+        for weight in weights:
+            weight.grad = None
+        self._refresh(weights, inputs, settings)
+        if self._graphs is not None:
+            loss, gradients = self._replay(self._graphs, inputs, note_loss)
+        else:
+            if self._capturer is None:
+                loss, gradients = self._compute(weights, inputs)
+            else:
+                with self._capturer.on_own_stream():
+                    loss, gradients = self._compute(weights, inputs)
+            self._add_across_ranks(gradients)
+            note_loss(loss)
+            loss = loss.to("cpu", copy=True)
+
+        # A loop that keeps its losses must not keep every step's gradients with them.
+        unclaimed = list(gradients.of_weights)
+
+        def hand_over(scale: Tensor) -> None:
+            is_scaled = bool(scale != 1)
+            while unclaimed:
+                weight, gradient = unclaimed.pop()
+                gradient = gradient.mul_(scale) if is_scaled else gradient
+                weight.grad = gradient if weight.grad is None else weight.grad + gradient
+
+        loss.requires_grad_().register_hook(hand_over)
+        return loss
+
+    def _refresh(self, weights: Sequence[Tensor], inputs: Sequence[Tensor], settings: Hashable) -> None:
+        if self._capturer is None or not self._may_capture:
+            return
+        self._budget.count_step()
+        addresses = [(weight.data_ptr(), weight.shape, weight.requires_grad) for weight in weights]
+        form = (settings, global_settings(), *addresses, *map(layout_of, inputs))
+        if form != self._form:
+            self._form, self._graphs, self._rehearsals = form, None, 0
+        self._rehearsals += 1
+        if self._graphs is not None or self._rehearsals <= _REHEARSALS:
+            return
+        if not self._budget.spend():
+            say_once("the step's shapes or settings change too often to capture it as a CUDA graph each time")
+            return
+        try:
+            self._graphs = self._capture(self._capturer, weights, inputs)
+        except CaptureError as error:
+            self._may_capture = False
+            say_once(f"the step runs without a CUDA graph, because its capture failed: {error}")
+
+    def _compute(self, weights: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[Tensor, _Gradients]:
+        loss = self._loss_of(*inputs)
+        return loss.detach(), self._differentiate(loss, weights)
+
+    def _differentiate(self, loss: Tensor, weights: Sequence[Tensor]) -> _Gradients:
+        trained = [weight for weight in weights if weight.requires_grad]
+        found = torch.autograd.grad(loss, trained, torch.full_like(loss, 1 / self._ranks), allow_unused=True)
+        pairs, addresses = [], set()
+        for weight, gradient in zip(trained, found, strict=True):
+            if gradient is None:
+                continue
+            # Clipping scales each gradient in place, so no two may share memory.
+            address = gradient.untyped_storage().data_ptr()
+            is_own = address not in addresses and gradient.stride() == weight.stride()
+            addresses.add(address)
+            pairs.append((weight, gradient if is_own else torch.empty_like(weight).copy_(gradient)))
+        is_small = [self._ranks > 1 and g.numel() < _SMALL_ELEMENTS and g.is_contiguous() for _, g in pairs]
+        small = [pair for pair, chosen in zip(pairs, is_small, strict=True) if chosen]
+        large = [pair for pair, chosen in zip(pairs, is_small, strict=True) if not chosen]
+        buffers = [gradient for _, gradient in large]
+        if small:
+            buffers.append(torch.cat([gradient.flatten() for _, gradient in small]))
+            parts = buffers[-1].split([weight.numel() for weight, _ in small])
+            small = [(weight, part.view_as(weight)) for (weight, _), part in zip(small, parts, strict=True)]
+        return _Gradients(large + small, buffers)
+
+    def _add_across_ranks(self, gradients: _Gradients) -> None:
+        if self._ranks > 1:
+            for work in [dist.all_reduce(buffer, async_op=True) for buffer in gradients.buffers]:
+                work.wait()
+
+    def _capture(self, capturer: Capturer, weights: Sequence[Tensor], inputs: Sequence[Tensor]) -> _Graphs:
+        places = [tensor.clone() for tensor in inputs]
+        forward, loss = capturer.capture(lambda: self._loss_of(*places))
+        backward, gradients = capturer.capture(lambda: self._differentiate(loss, weights), forward.pool())
+        return _Graphs(forward, backward, places, loss.detach(), gradients, [w.detach() for w in weights])
+
+    def _replay(
+        self, graphs: _Graphs, inputs: Sequence[Tensor], note_loss: Callable[[Tensor], None]
+    ) -> tuple[Tensor, _Gradients]:
+        assert self._capturer is not None and self._reading is not None
+        self.replays += 1
+        stream = torch.cuda.current_stream(self._capturer.device)
+        copy_inputs(graphs.inputs, inputs)
+        self._capturer.replay(graphs.forward)
+        self._reading.wait_stream(stream)
+        graphs.backward.replay()
+        self._add_across_ranks(graphs.gradients)
+        with torch.cuda.stream(self._reading):
+            note_loss(graphs.loss.clone())
+            loss = graphs.loss.cpu()
+        stream.wait_stream(self._reading)
+        return loss, graphs.gradients
