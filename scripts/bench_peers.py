@@ -47,6 +47,7 @@ def main() -> None:
     parser.add_argument(
         "--step", type=int, action="append", default=[], metavar="POSITIONS", help="time its whole step"
     )
+    parser.add_argument("--net", action="append", choices=step.NETS, help="of --step (default: default)")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     args = parser.parse_args()
     if not torch.cuda.is_available():
@@ -73,8 +74,8 @@ def main() -> None:
                 times = COMPARISONS[op](preset, batches, args.tune, args.nnue_pytorch is not None)
                 figures[f"{name} {op}"] = times
                 timing.show(f"{name} {op}", times)
-    for positions in args.step:
-        figures[f"step {positions}"] = step.compare(positions, args.data, args.tune)
+    if args.step:
+        figures.update(step.compare(args.net or ["default"], args.step, args.data, args.tune))
     if args.json:
         args.json.write_text(json.dumps(figures, indent=2))
 

@@ -1,10 +1,12 @@
-"""nnue-pytorch's whole compiled training step, with its own kernels and with sparsesmith's."""
+"""nnue-pytorch's own training loop, with its callbacks, unpatched and patched. The batches are on the GPU."""
 
 import dataclasses
 import importlib
+import itertools
 import multiprocessing
 import statistics
 import time
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -17,108 +19,153 @@ import sparsesmith.torch as sst
 
 from .workloads import PRESETS, load_batches
 
-ROUNDS, STEPS = 9, 12
+ROUNDS, STEPS = 9, 60
+# The first steps of an epoch are not timed, since they may compile or capture.
+UNTIMED_STEPS = 5
+SIDES = ("nnue-pytorch", "sparsesmith")
 
 
-def _training_batches(positions: int, data: Path | None) -> list[tuple[Tensor, ...]]:
+@dataclasses.dataclass(frozen=True)
+class Net:
+    preset: str
+    features: str | None = None
+    sizes: dict[str, int] = dataclasses.field(default_factory=dict)
+    factorized_weight_decay: float = 0.0
+
+
+NETS = {
+    "default": Net("threats-1024"),
+    "recipe": Net("threats-1024", factorized_weight_decay=0.001),
+    "halfka-128": Net("halfka-128", "HalfKAv2_hm^", {"L1": 128, "L2": 16}),
+}
+
+
+def training_batches(net: Net, positions: int, data: Path | None) -> list[tuple[Tensor, ...]]:
+    """The scores come from a hidden worth for each feature, so that there is something to learn."""
+    preset = dataclasses.replace(PRESETS[net.preset], positions=positions)
+    worth = torch.randn(preset.inputs + 1, device="cuda") * 30
     batches: list[tuple[Tensor, ...]] = []
-    for white, black in load_batches(dataclasses.replace(PRESETS["threats-1024"], positions=positions), data):
+    for white, black in load_batches(preset, data):
         us = torch.randint(2, (positions, 1), device="cuda").float()
-        outcome, score = (
-            torch.randint(3, (positions, 1), device="cuda") / 2,
-            torch.randn(positions, 1, device="cuda") * 300,
+        score = (worth[white] * (white >= 0) - worth[black] * (black >= 0)).sum(1, keepdim=True) * (
+            2 * us - 1
         )
-        batches.append(
-            (us, 1 - us, white, black, outcome, score, torch.randint(2, 33, (positions,), device="cuda"))
-        )
+        pieces = torch.randint(2, 33, (positions,), device="cuda")
+        batches.append((us, 1 - us, white, black, (score.sign() + 1) / 2, score, pieces))
     return batches
 
 
-class _Trainer:
-    """The default net, set up and stepped as train.py does it, with the batches already on the GPU."""
-
-    def __init__(self) -> None:
-        package = importlib.import_module("model")
-        self.net = package.NNUE(
-            config=package.NNUELightningConfig(), max_epoch=800, num_batches_per_epoch=6000
-        ).cuda()
-        self.plain_model = self.net.model
-        self.net.model = torch.compile(self.plain_model)
-        optimizer = self.net.configure_optimizers()
-        while isinstance(optimizer, tuple | list):
-            optimizer = optimizer[0]
-        self.optimizer = optimizer
-        self.net.train()
-        self.net.on_train_epoch_start()
-        self.steps = 0
-
-    def milliseconds_a_step(self, batches: list[tuple[Tensor, ...]], steps: int) -> float:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(steps):
-            batch = batches[self.steps % len(batches)]
-            self.net.on_train_batch_start(batch, self.steps)
-            loss = self.net.train_step(batch, 0, self.steps)["loss"]
-            self.optimizer.zero_grad(set_to_none=True)
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(self.net.parameters(), 2.0)
-            self.optimizer.step()
-            loss.item()
-            self.plain_model.clip_weights(include_input=False)
-            self.steps += 1
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) * 1000 / steps
-
-
-def _serve(pipe: Connection, patched: bool, positions: int, data: Path | None) -> None:
-    """Answers each request for a number of steps with their time, and None with its other figures."""
-    if patched:
-        sst.patch_nnue_pytorch()
+def make_trainer(net: Net, device: str = "cuda:0", compiles: bool = True) -> Any:
+    """It is set up as train.py does it, with schedules for the learning rate and for lambda."""
+    package, engine, callbacks = map(
+        importlib.import_module, ("model", "trainer.engine", "trainer.callbacks")
+    )
+    config = package.NNUELightningConfig()
+    config.features = net.features or config.features
+    vars(config.model_config).update(net.sizes)
+    vars(config.loss_params.lambda_config).update(start_lambda=1.0, end_lambda=0.75)
+    config.optimizer_config.factorized_weight_decay = net.factorized_weight_decay
+    config.optimizer_config.one_cycle_steps = (ROUNDS + 1) * STEPS
+    model = package.NNUE(config=config, max_epoch=ROUNDS + 1, num_batches_per_epoch=STEPS)
     torch._dynamo.config.cache_size_limit = 64
-    batches = _training_batches(positions, data)
-    trainer = _Trainer()
-    while steps := pipe.recv():
-        sparsesmith.reload()
-        torch.cuda.reset_peak_memory_stats()
-        trainer.milliseconds_a_step(batches, 1)
-        pipe.send(trainer.milliseconds_a_step(batches, steps))
+    if compiles:
+        model.model = torch.compile(model.model)
+    (optimizer,), schedulers = model.configure_optimizers()
+    return engine.SimpleTrainer(
+        model=model,
+        optimizer=optimizer,
+        schedulers=schedulers,
+        max_epochs=ROUNDS + 1,
+        check_val_every_n_epoch=1,
+        gradient_clip_val=2.0,
+        log_every_n_steps=1000,
+        default_root_dir=None,
+        callbacks=[callbacks.WeightClipper(), callbacks.TerminateOnNaN()],
+        logger=None,
+        device=device,
+        rank=0,
+        world_size=1,
+        local_rank=0,
+    )
+
+
+def milliseconds_a_step(trainer: Any, batches: Sequence[tuple[Tensor, ...]], steps: int) -> float:
+    """Runs one epoch."""
+    times = []
+
+    def loader() -> Iterator[tuple[Tensor, ...]]:
+        for step in range(steps + 1):
+            if step in (UNTIMED_STEPS, steps):
+                torch.cuda.synchronize()
+                times.append(time.perf_counter())
+            if step < steps:
+                yield batches[step % len(batches)]
+
+    trainer._train_epoch(loader())
+    return (times[1] - times[0]) * 1000 / (steps - UNTIMED_STEPS)
+
+
+def _serve(pipe: Connection, side: str, net: Net, positions: int, data: Path | None) -> None:
+    """It warms up at once. Then it answers True with an epoch's time, and False with its other figures."""
+    if side == "sparsesmith":
+        sst.patch_nnue_pytorch()
+    torch.manual_seed(0)
+    batches, trainer = training_batches(net, positions, data), make_trainer(net)
+    pipe.send(milliseconds_a_step(trainer, batches, 2 * UNTIMED_STEPS))
+    pipe.recv()
+    sparsesmith.reload()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    while pipe.recv():
+        pipe.send(milliseconds_a_step(trainer, batches, STEPS))
     pipe.send(
         {
-            "peak_mb": torch.cuda.max_memory_allocated() / 2**20,
+            "loss": trainer.callback_metrics["train_loss_epoch"],
+            "peak_mb": torch.cuda.max_memory_reserved() / 2**20,
             "graph_breaks": sum(torch._dynamo.utils.counters["graph_break"].values()),
             "untuned": sum(choice.route != "winner" for choice in sst.explain()),
         }
     )
 
 
-def compare(positions: int, data: Path | None, budget: str | None) -> dict[str, dict[str, float]]:
-    """The patch is for a whole process, so each side has its own. They take turns on the GPU."""
-    context = multiprocessing.get_context("spawn")
-    pipes: dict[str, Connection] = {}
-    for name in ("nnue-pytorch", "sparsesmith"):
-        pipes[name], other_end = context.Pipe()
-        context.Process(target=_serve, args=(other_end, name == "sparsesmith", positions, data)).start()
-        other_end.close()
-        pipes[name].send(STEPS)
+def _time_in_turn(title: str, pipes: dict[str, Connection]) -> dict[str, dict[str, float]]:
+    def ask(side: str, request: bool) -> Any:
+        pipes[side].send(request)
+        return pipes[side].recv()
+
     for pipe in pipes.values():
-        pipe.recv()
-    if budget:
-        sparsesmith.tune(budget=budget)
-
-    def ask(name: str, request: int | None) -> Any:
-        pipes[name].send(request)
-        return pipes[name].recv()
-
-    rounds = [{name: ask(name, STEPS) for name in pipes} for _ in range(ROUNDS)]
+        pipe.send(None)
+    rounds = [{side: ask(side, True) for side in SIDES} for _ in range(ROUNDS)]
     figures = {
-        name: {"step_ms": statistics.median(one[name] for one in rounds), **ask(name, None)} for name in pipes
+        side: {"step_ms": statistics.median(one[side] for one in rounds), **ask(side, False)}
+        for side in SIDES
     }
-    print(f"whole step, {positions} positions")
-    for name, own in figures.items():
+    print(title)
+    for side, own in figures.items():
+        ratio = own["step_ms"] / figures["sparsesmith"]["step_ms"]
         print(
-            f"  {name:14} {own['step_ms']:6.2f} ms "
-            f"{own['step_ms'] / figures['sparsesmith']['step_ms']:5.2f}x  "
-            f"peak {own['peak_mb']:.0f} MB, {own['graph_breaks']} graph breaks, {own['untuned']} untuned",
+            f"  {side:14} {own['step_ms']:6.2f} ms {ratio:5.2f}x  "
+            f"loss {own['loss']:.6f}, peak {own['peak_mb']:.0f} MB, {own['graph_breaks']} graph breaks, "
+            f"{own['untuned']} untuned",
             flush=True,
         )
     return figures
+
+
+def compare(
+    nets: Sequence[str], sizes: Sequence[int], data: Path | None, budget: str | None
+) -> dict[str, object]:
+    """The patch is for a whole process, so each side has its own. All of them compile together."""
+    context = multiprocessing.get_context("spawn")
+    cases: dict[str, dict[str, Connection]] = {}
+    for name, positions, side in itertools.product(nets, sizes, SIDES):
+        pipe, other_end = context.Pipe()
+        cases.setdefault(f"step {positions}" + f" {name}" * (name != "default"), {})[side] = pipe
+        context.Process(target=_serve, args=(other_end, side, NETS[name], positions, data)).start()
+        other_end.close()
+    for pipes in cases.values():
+        for pipe in pipes.values():
+            pipe.recv()
+    if budget:
+        sparsesmith.tune(budget=budget)
+    return {title: _time_in_turn(title, pipes) for title, pipes in cases.items()}
