@@ -175,6 +175,15 @@ sparsesmith_sparse_linear_forward(sparsesmith_runtime* runtime, const sparsesmit
 SPARSESMITH_API sparsesmith_status
 sparsesmith_sparse_linear_backward(sparsesmith_runtime* runtime, const sparsesmith_sparse_linear_args* args);
 
+/* What a transformer does to each of its products x. With zeros, l0 is the products themselves.
+ * l0 = scale * floor(x * steps + offset) / steps, and the gradient passes straight through the floor. */
+typedef struct sparsesmith_output_rounding {
+  float steps;  /* 0 for no rounding. */
+  float offset; /* From 0, which rounds down, to 1. */
+  float scale;  /* 0 means 1. */
+  float reserved;
+} sparsesmith_output_rounding;
+
 /* Stockfish's fused layer. The fields that it shares with sparse-linear mean the same. */
 typedef struct sparsesmith_double_transformer_args {
   uint64_t struct_size;
@@ -217,6 +226,8 @@ typedef struct sparsesmith_double_transformer_args {
   void* grad_weight;
   int64_t grad_weight_stride;
   void* grad_bias; /* Or NULL. */
+
+  sparsesmith_output_rounding l0_rounding; /* Both passes must be given the same. */
 } sparsesmith_double_transformer_args;
 
 SPARSESMITH_API sparsesmith_status
@@ -284,6 +295,7 @@ typedef struct sparsesmith_composed_transformer_args {
   void* grad_bias;
 
   sparsesmith_table tables[SPARSESMITH_MAX_TABLES];
+  sparsesmith_output_rounding l0_rounding;
 } sparsesmith_composed_transformer_args;
 
 SPARSESMITH_API sparsesmith_status sparsesmith_composed_transformer_saved_bytes(

@@ -259,6 +259,16 @@ class SparseLinearArgs(Struct):
     )
 
 
+class OutputRounding(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("steps", ctypes.c_float),
+        ("offset", ctypes.c_float),
+        ("scale", ctypes.c_float),
+        ("reserved", ctypes.c_float),
+    )
+
+
 class DoubleTransformerArgs(Struct):
     __slots__ = ()
     _fields_ = (
@@ -299,6 +309,7 @@ class DoubleTransformerArgs(Struct):
         ("grad_weight", ctypes.c_void_p),
         ("grad_weight_stride", ctypes.c_int64),
         ("grad_bias", ctypes.c_void_p),
+        ("l0_rounding", OutputRounding),
     )
 
 
@@ -353,6 +364,7 @@ class ComposedTransformerArgs(Struct):
         ("grad_black_psqt", ctypes.c_void_p),
         ("grad_bias", ctypes.c_void_p),
         ("tables", Table * MAX_TABLES),
+        ("l0_rounding", OutputRounding),
     )
 
 

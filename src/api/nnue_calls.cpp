@@ -41,9 +41,25 @@ void add_bias(Builder& builder, const Struct& a) {
   builder.problem.bias = pointer != nullptr;
 }
 
+float checked_scale(const char* name, float scale) {
+  require(scale == 0 || (scale >= 0x1p-60F && scale <= 0x1p60F),
+          "{} is {}; it must be 0, or from 2^-60 to 2^60", name, scale);
+  return scale;
+}
+
+void take_rounding(DoubleTransformerArgs& args, const sparsesmith_output_rounding& rounding) {
+  require(rounding.offset >= 0 && rounding.offset <= 1, "l0's offset is {}; it must be from 0 to 1",
+          rounding.offset);
+  args.l0_steps = checked_scale("l0's steps", rounding.steps);
+  args.l0_offset = rounding.offset;
+  args.l0_scale = rounding.scale == 0 ? 1 : checked_scale("l0's scale", rounding.scale);
+  args.l0_unit = args.l0_steps == 0 ? args.l0_scale : args.l0_scale / args.l0_steps;
+}
+
 template <class Builder, class Struct>
 void validate_transformer(Builder& builder, const Struct& a) {
   require(a.l1 >= 2 && a.l1 <= largest_width, "l1 is {}; it must be from 2 to {}", a.l1, largest_width);
+  take_rounding(builder.args, a.l0_rounding);
   builder.problem.psqt = a.psqt;
   builder.problem.width = a.l1 + std::clamp<std::int64_t>(a.psqt, 0, largest_width);
   builder.validate(a.positions);
@@ -69,12 +85,6 @@ void add_positions(Builder& builder, const Struct& a) {
     builder.add_typed(builder.args.grad_white_psqt, "grad_white_psqt", a.grad_white_psqt, has_rows);
     builder.add_typed(builder.args.grad_black_psqt, "grad_black_psqt", a.grad_black_psqt, has_rows);
   }
-}
-
-float checked_scale(const char* name, float scale) {
-  require(scale == 0 || (scale >= 0x1p-60F && scale <= 0x1p60F),
-          "{} is {}; it must be 0, or from 2^-60 to 2^60", name, scale);
-  return scale;
 }
 
 }  // namespace

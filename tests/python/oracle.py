@@ -56,12 +56,23 @@ def sparse_linear_pair(first, first_values, second, second_values, weight, bias)
 
 
 def double_feature_transform(
-    us, them, white_indices, black_indices, psqt_indices, weight, bias, max_ft_activation, l1_size
+    us,
+    them,
+    white_indices,
+    black_indices,
+    psqt_indices,
+    weight,
+    bias,
+    max_ft_activation,
+    l1_size,
+    l0_rounding=None,
 ):
     white, black, psqt, top, l1 = white_indices, black_indices, psqt_indices, max_ft_activation, l1_size
     w, b = sparse_linear(white, weight, bias), sparse_linear(black, weight, bias)
     ours, theirs = clip(us * w + them * b, top), clip(us * b + them * w, top)
     l0 = torch.cat([x[:, : l1 // 2] * x[:, l1 // 2 : l1] for x in (ours, theirs)], 1)
+    steps, offset, scale = l0_rounding or (None, 0, 1)
+    l0 = scale * (l0 if steps is None else l0 + (torch.floor(l0 * steps + offset) / steps - l0).detach())
     rows = torch.arange(len(psqt), device=psqt.device)
     return l0, w[rows, l1 + psqt].unsqueeze(1), b[rows, l1 + psqt].unsqueeze(1)
 
@@ -81,6 +92,7 @@ def composed_feature_transform(
     weight_scale=None,
     psqt_scale=None,
     bias_scale=None,
+    l0_rounding=None,
 ):
     l1 = l1_size
 
@@ -97,7 +109,7 @@ def composed_feature_transform(
     if bias is not None:
         bias = torch.cat([rounded(bias.double()[:l1], bias_scale), 0 * bias[l1:]])
     return double_feature_transform(
-        us, them, white_indices, black_indices, psqt_indices, joined, bias, max_ft_activation, l1
+        us, them, white_indices, black_indices, psqt_indices, joined, bias, max_ft_activation, l1, l0_rounding
     )
 
 

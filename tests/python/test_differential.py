@@ -65,6 +65,7 @@ def arguments_for(name, choose, device):
         "l1_size": lambda: WIDTH - 4,
         "activation": lambda: choose.choice(["clipped_relu", "squared_clipped_relu"]),
         "mode": lambda: "sum",
+        "l0_rounding": lambda: choose.choice([None, sst.OutputRounding(16, 0.25, 0.75)]),
     }
     if name == "bucketed_linear":
         makers.update(input=floats(BATCH, WIDTH), weight=floats(4, 3, WIDTH), bias=floats(4, 3))

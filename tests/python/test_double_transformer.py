@@ -120,3 +120,25 @@ def test_off_the_grid_it_rounds_as_plain_pytorch_does(device):
     inputs = (*torch.randn(2, 16, 1, device=device), *indices, weight, bias, 127.0, 256)
     ours, plain = sst.double_feature_transform(*inputs), sst.double_feature_transform(*inputs, "torch")
     torch.testing.assert_close(ours, plain, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+@pytest.mark.parametrize("numbers", [(128, 1e-5), (None, 0, 0.5), (10, 0.5, 1.25)], ids=str)
+def test_l0_is_rounded_and_scaled_and_its_gradient_passes_through(numbers, backend, device):
+    table, rounding = oracle.table(60, 72, device), sst.OutputRounding(*numbers)
+    given = (*oracle.positions(33, 12, 60, device=device), *table, 1.0, 64)
+    found = sst.double_feature_transform(*given, backend, l0_rounding=rounding)
+    oracle.assert_same(found, oracle.double_feature_transform(*given, rounding), table)
+
+
+@pytest.mark.parametrize("wrong", [{"steps": 0}, {"offset": -1}, {"scale": -2}, {"scale": 0}], ids=str)
+def test_a_bad_rounding_is_named(wrong):
+    given = (*oracle.positions(3, 4, 60), *oracle.table(60, 72), 1.0, 64)
+    with pytest.raises(ValueError, match=f"l0_rounding.{next(iter(wrong))}"):
+        sst.double_feature_transform(*given, l0_rounding=sst.OutputRounding(**wrong))
+
+
+def test_the_op_still_takes_its_released_arguments():
+    table, positions = oracle.table(60, 72), oracle.positions(3, 4, 60)
+    found = torch.ops.sparsesmith.double_transformer(*positions, *table, 1.0, 64, False, True)[:3]
+    oracle.assert_same(found, oracle.double_feature_transform(*positions, *table, 1.0, 64), table)

@@ -280,3 +280,54 @@ def test_run_says_when_there_is_nothing_to_run_or_patch(scripts):
         "nothing was patched"
         in scripts.run("-m", "sparsesmith", "run", scripts.write("other.py", "import torch")).stderr
     )
+
+
+ROUNDING_FORWARD = """
+            def forward(self, us, them, white_indices, black_indices, psqt_indices, fake_quantize_acts,
+                        fake_quantize_weights, backend="auto"):
+                settings = self.quantization
+                l0, white, black = double_feature_transform(
+                    us, them, white_indices, black_indices, psqt_indices,
+                    *self.merged_weight_and_bias(fake_quantize_weights),
+                    settings.max_ft_activation, self.l1_size, backend,
+                )
+                steps = settings.config.hidden_quantized_one
+                if fake_quantize_acts:
+                    l0 = l0 + (torch.floor(l0 * steps + 1e-5) / steps - l0).detach()
+                return l0 * settings.l0_correction_factor, white, black
+
+            def expected("""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_fused"),
+    [
+        ("", "", True),
+        ("1e-5", "0", False),
+        ("white, black\n", "black, white\n", False),
+        (".detach()", "", False),
+    ],
+)
+def test_the_rounding_of_l0_is_fused_only_where_it_is_ours(scripts, old, new, is_fused):
+    layer = COMPOSED_LAYOUT["composed_feature_transformer"]
+    layer = layer.replace("\n            def expected(", ROUNDING_FORWARD.replace(old, new))
+    write_trainer(scripts, {**COMPOSED_LAYOUT, "composed_feature_transformer": layer})
+    more = """
+            self.config, self.hidden_quantized_one = self, 64
+            self.max_ft_activation, self.l0_correction_factor = 1.0, 0.5
+    """
+    scripts.write("model/quantize.py", QUANTIZE + more)
+    source = """
+        import model, oracle, sparsesmith.torch as sst
+        from model.modules.feature_transformer import composed_feature_transformer as layer
+
+        net, batch = model.Net(), model.make_batch()
+        theirs, layer.double_feature_transform = layer.double_feature_transform, sst.double_feature_transform
+        expected = net(*batch, True, True)
+        layer.double_feature_transform = theirs
+        sst.patch_nnue_pytorch()
+        found = net(*batch, True, fake_quantize_weights=True)
+        print(found[0].grad_fn.name())
+        oracle.assert_same(found, expected, list(net.parameters()))
+    """
+    assert ("Sparsesmith" in scripts.run_source(source).stdout) == is_fused

@@ -12,6 +12,10 @@ struct DoubleTransformerArgs : LayerArgs {
   Tensor us, them, psqt_indices;
   Tensor white_psqt, black_psqt;
   Tensor grad_white_psqt, grad_black_psqt;
+
+  /// Unless `l0_steps` is 0, a product x becomes floor(x * l0_steps + l0_offset). It is then multiplied by
+  /// `l0_unit`. Its gradient passes straight through the floor, and so is multiplied by `l0_scale`.
+  float l0_steps, l0_offset, l0_unit, l0_scale;
 };
 
 }  // namespace sparsesmith

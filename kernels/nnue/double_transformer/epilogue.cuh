@@ -69,12 +69,23 @@ SPARSESMITH_DEVICE Halves<V> clamp_halves(const DoubleTransformerArgs& args, int
   return x;
 }
 
+/// The floor is a slow instruction, so it is behind a branch that all threads take alike.
+template <class P, int V>
+SPARSESMITH_DEVICE void write_l0(const ArgsOf<P>& args, int row, int offset, Floats<V> products) {
+  if (args.l0_steps != 0) {
+#pragma unroll
+    for (float& product : products.at) product = transformer::whole_steps(args, product);
+  }
+  scale(products, args.l0_unit);
+  store_streaming<P::dtype>(element_at<P>(args.out, row >> 1, (row & 1) * (l1_of<P> / 2) + offset), products);
+}
+
 template <class P, int V>
 SPARSESMITH_DEVICE void write_products(const ArgsOf<P>& args, int row, int offset, const Halves<V>& x) {
   Floats<V> products;
 #pragma unroll
   for (int i = 0; i < V; ++i) products.at[i] = x.low.at[i] * x.high.at[i];
-  store_streaming<P::dtype>(element_at<P>(args.out, row >> 1, (row & 1) * (l1_of<P> / 2) + offset), products);
+  write_l0<P>(args, row, offset, products);
 }
 
 template <class P, int V>
@@ -122,11 +133,10 @@ struct PairedSlices {
       const float partner = __shfl_xor_sync(whole_warp, x, Lanes / 2);
       products.at[i] = x * partner;
       if constexpr (P::format == transformer::factors_format)
-        sums.at[i] = transformer::factor(x, partner, args.max_activation);
+        sums.at[i] = transformer::factor(args, x, partner);
     }
     if (!active) return;
-    if (column < span)
-      store_streaming<P::dtype>(element_at<P>(args.out, row >> 1, (row & 1) * span + column), products);
+    if (column < span) write_l0<P>(args, row, column, products);
     if (args.saved.data != nullptr)
       store_streaming(transformer::saved_row(args, row, l1_of<P>) + column, sums);
   }

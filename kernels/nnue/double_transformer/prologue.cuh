@@ -90,8 +90,8 @@ struct TransformerPrologue {
       const Halves<V> x = clamp_halves(args, row, w, b), y = clamp_halves(args, row, b, w);
 #pragma unroll
       for (int i = 0; i < V; ++i) {
-        first_factors.at[i] = transformer::factor(x.low.at[i], x.high.at[i], args.max_activation);
-        second_factors.at[i] = transformer::factor(y.low.at[i], y.high.at[i], args.max_activation);
+        first_factors.at[i] = transformer::factor(args, x.low.at[i], x.high.at[i]);
+        second_factors.at[i] = transformer::factor(args, y.low.at[i], y.high.at[i]);
       }
     }
     const Floats<V> first = load_as<P::dtype, V, Keep>(element_at<P>(args.grad_out, row >> 1, offset));

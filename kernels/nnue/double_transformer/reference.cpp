@@ -16,6 +16,8 @@ class TransformerReference {
       : positions_(indices.rows() / 2),
         half_((problem.width - problem.psqt) / 2),
         psqt_(problem.psqt),
+        steps_(options.awkward || problem.rounding != Rounding::none ? 128 : 0),
+        scale_(steps_ == 0 ? 1 : 0.75F),
         table_(problem, indices, options, true),
         us_(ARGS_FIELD(DoubleTransformerArgs, us), positions_, 1),
         them_(ARGS_FIELD(DoubleTransformerArgs, them), positions_, 1),
@@ -57,12 +59,17 @@ class TransformerReference {
     example.inputs.tensors = {us_, them_, buckets_, grad_l0_, grad_psqt_[0], grad_psqt_[1]};
     example.outputs = {l0_, psqt_out_[0], psqt_out_[1]};
     example.inputs.bad_inputs = {{buckets_.field, positions_ - 1, 8, psqt_}, {buckets_.field, 0, 8, -1}};
+    example.inputs.set(ARGS_FIELD(DoubleTransformerArgs, l0_steps), steps_);
+    example.inputs.set(ARGS_FIELD(DoubleTransformerArgs, l0_offset), offset);
+    example.inputs.set(ARGS_FIELD(DoubleTransformerArgs, l0_unit), steps_ == 0 ? scale_ : scale_ / steps_);
+    example.inputs.set(ARGS_FIELD(DoubleTransformerArgs, l0_scale), scale_);
     table_.add_to(example);
     return example;
   }
 
  private:
   static constexpr std::int64_t pairs = TableReference::block / 2;
+  static constexpr float offset = 0.25F;
 
   void work_on_products(std::int64_t first, double top) const {
     std::vector<std::int64_t> columns;
@@ -80,8 +87,10 @@ class TransformerReference {
         for (std::size_t c = 0; c < columns.size(); ++c) {
           const std::int64_t out_column = side * half_ + columns[c] % half_;
           const double x = clamped(c), partner = clamped(c ^ 1);
-          table_.expect(l0_, p, out_column, {x * partner, x * partner});
-          const double slope = x == 0 || x == top ? 0 : grad_l0_.row(p)[out_column] * partner;
+          const double out =
+              scale_ * (steps_ == 0 ? x * partner : std::floor(x * partner * steps_ + offset) / steps_);
+          table_.expect(l0_, p, out_column, {out, out});
+          const double slope = x == 0 || x == top ? 0 : grad_l0_.row(p)[out_column] * partner * scale_;
           for (const auto& [view, share] : {std::pair{side, us}, std::pair{1 - side, them}}) {
             gradients[view][c].value += share * slope;
             gradients[view][c].magnitude += std::abs(share * slope);
@@ -111,6 +120,7 @@ class TransformerReference {
   }
 
   std::int64_t positions_, half_, psqt_;
+  float steps_, scale_;  ///< A trainer that rounds its weights also rounds l0.
   TableReference table_;
   HostTensor us_, them_, buckets_, grad_l0_, grad_psqt_[2];
   Expectation l0_, psqt_out_[2];

@@ -57,12 +57,14 @@ void multiply_halves(const LayerProblem& problem, const Args& given, int first_r
     }
     for (const int side : {0, 1}) {
       float* x = side == 0 ? white : black;
-      write_elements(problem, args.out.row(static_cast<unsigned>(p)), side * half, half,
-                     [&](int j) { return x[j] * x[half + j]; });
+      write_elements(problem, args.out.row(static_cast<unsigned>(p)), side * half, half, [&](int j) {
+        const float product = x[j] * x[half + j];
+        return args.l0_unit * (args.l0_steps == 0 ? product : transformer::whole_steps(args, product));
+      });
       for (int j = 0; j < half; ++j) {
         const float low = x[j], high = x[half + j];
-        x[j] = transformer::factor(low, high, top);
-        x[half + j] = transformer::factor(high, low, top);
+        x[j] = transformer::factor(args, low, high);
+        x[half + j] = transformer::factor(args, high, low);
       }
     }
   }

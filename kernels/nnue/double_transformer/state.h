@@ -41,9 +41,19 @@ SPARSESMITH_SHARED float mix_and_clamp(float us, float own, float them, float ot
   return mixed < 0 ? 0 : (mixed > top ? top : mixed);
 }
 
-/// The derivative of x * partner by x's sum, or -1 where x is at a bound. No clamped value is negative.
-SPARSESMITH_SHARED float factor(float x, float partner, float top) {
-  return x == 0 || x == top ? -1 : partner;
+/// The steps of l0 in a product. Each operation before the floor is rounded, as in PyTorch.
+SPARSESMITH_SHARED float whole_steps(const DoubleTransformerArgs& args, float product) {
+#ifdef __CUDA_ARCH__
+  return floorf(__fadd_rn(__fmul_rn(product, args.l0_steps), args.l0_offset));
+#else
+  return __builtin_floorf(product * args.l0_steps + args.l0_offset);
+#endif
+}
+
+/// The derivative of the output of x * partner by x's sum, or -1 where x is at a bound. No clamped value and
+/// no scale is negative.
+SPARSESMITH_SHARED float factor(const DoubleTransformerArgs& args, float x, float partner) {
+  return x == 0 || x == args.max_activation ? -1 : partner * args.l0_scale;
 }
 
 SPARSESMITH_SHARED float pass_back(float gradient, float factor) {

@@ -14,6 +14,7 @@ from ._modules import DoubleFeatureTransformer, FeatureTransformer, SparseLinear
 from ._nnue.composed_transformer import composed_feature_transform
 from ._nnue.double_transformer import double_feature_transform
 from ._nnue.sparse_linear import sparse_linear
+from ._nnue.transformer import OutputRounding
 
 __all__ = [
     "BucketedLinear",
@@ -21,6 +22,7 @@ __all__ = [
     "Embedding",
     "EmbeddingBag",
     "FeatureTransformer",
+    "OutputRounding",
     "PreparedTable",
     "SparseLinearFunction",
     "TableStatistics",

@@ -2,12 +2,15 @@
 
 Its own `forward` still runs, on a stand-in whose `merged_weight_and_bias` does no work. That is only right
 if the trainer would have joined and rounded as composed-transformer does, so each of its feature classes is
-tried first, on a narrow table of random numbers. A fork that differs keeps its own table passes.
+tried first, on a narrow table of random numbers. A fork that differs keeps its own table passes. Where
+`forward` otherwise only rounds and scales l0, the operation does that too, and `forward` is skipped.
 """
 
 import functools
 import importlib
-from collections.abc import Sequence
+import inspect
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,10 +18,17 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .._layouts import MAX_TABLES
+from ..torch._core.arguments import is_supported
 from ..torch._core.fallbacks import say_once
 from ..torch._nnue.composed_transformer import composed_feature_transform
+from ..torch._nnue.transformer import OutputRounding, rounded_plainly
 
 _SCALE_KEYS = ("ft_weight", "ft_psqt_weight", "ft_bias")
+_FORWARD_PARAMETERS = (
+    "self us them white_indices black_indices psqt_indices fake_quantize_acts fake_quantize_weights backend"
+)
+# The trainer adds this before it rounds an activation down.
+_ROUNDING_OFFSET = 1e-5
 
 
 class Tables:
@@ -31,7 +41,9 @@ class Tables:
     def joined(self) -> Any:
         return self.layer.merged_weight_and_bias(self.rounds)
 
-    def transform(self, positions: Sequence[Tensor], top: float, l1: int) -> Any:
+    def transform(
+        self, positions: Sequence[Tensor], top: float, l1: int, rounding: OutputRounding | None = None
+    ) -> Any:
         layer = self.layer
         scales = [layer.quantization.weight_scales_dict[key] if self.rounds else None for key in _SCALE_KEYS]
         us, them, white, black, psqt = positions
@@ -49,6 +61,7 @@ class Tables:
             weight_scale=scales[0],
             psqt_scale=scales[1],
             bias_scale=scales[2],
+            l0_rounding=rounding,
         )
 
 
@@ -76,7 +89,7 @@ def _by_definition(layer: Any, scales: Sequence[float] | None) -> list[Tensor]:
     return [x + ((x * step).round() / step - x).detach() for x, step in zip(results, steps, strict=True)]
 
 
-def _joins_as_defined(layer: Any) -> bool:
+def _joins_as_defined(module: Any, layer: Any) -> bool:
     scales = (4.0, 10.0, 8.0)
     layer.quantization.weight_scales_dict.update(zip(_SCALE_KEYS, scales, strict=True))
     # Derivatives are compared in forward mode: a backward pass would start PyTorch's threads and the GPU's
@@ -102,24 +115,70 @@ def _joins_as_defined(layer: Any) -> bool:
         )
 
 
-def _hands_tables_over(module: Any, layer: Any) -> bool:
-    """Whether `forward` passes what `merged_weight_and_bias` gives straight to the transform."""
+def _forward_around(module: Any, layer: Any, results: Any, *given: Any) -> tuple[Any, list[Any]]:
+    """Runs the trainer's `forward` with a transform that gives `results`, and notes that one's arguments."""
     handed: list[Any] = []
 
-    def note(*given: Any) -> Any:
-        handed.extend(given[5:7])
-        return torch.zeros(1, layer.l1_size), torch.zeros(1, 1), torch.zeros(1, 1)
+    def note(*arguments: Any) -> Any:
+        handed.extend(arguments)
+        return results
 
-    side, indices = torch.ones(1, 1), torch.zeros(1, 1, dtype=torch.int32)
     original, module.double_feature_transform = module.double_feature_transform, note
     try:
-        type(layer).forward(_StandIn(layer), side, 1 - side, indices, indices, indices[0].long(), True, True)
+        return type(layer).forward(_StandIn(layer), *given), handed
     finally:
         module.double_feature_transform = original
-    return len(handed) == 2 and isinstance(handed[0], Tables) and handed[1] is layer.bias
 
 
-def _is_known(module: Any, kind: type) -> bool:
+def _one_position() -> list[Tensor]:
+    white, black = torch.tensor([[[0]], [[1]]], dtype=torch.int32)
+    return [torch.ones(1, 1), torch.zeros(1, 1), white, black, torch.zeros(1, dtype=torch.int64)]
+
+
+def _hands_tables_over(module: Any, layer: Any) -> bool:
+    """Whether `forward` passes what `merged_weight_and_bias` gives straight to the transform."""
+    results = torch.zeros(1, layer.l1_size), torch.zeros(1, 1), torch.zeros(1, 1)
+    _, handed = _forward_around(module, layer, results, *_one_position(), True, True)
+    return len(handed) >= 7 and isinstance(handed[5], Tables) and handed[6] is layer.bias
+
+
+def _l0_rounding(layer: Any, rounds: bool) -> OutputRounding:
+    quantization = layer.quantization
+    steps = quantization.config.hidden_quantized_one if rounds else None
+    return OutputRounding(steps, _ROUNDING_OFFSET, quantization.l0_correction_factor)
+
+
+def _only_rounds_l0(module: Any, layer: Any) -> bool:
+    """Whether `forward` hands everything over as it is, and changes only l0, as `_l0_rounding` says."""
+    parameters = inspect.signature(type(layer).forward).parameters
+    has_defaults = [
+        name for name, parameter in parameters.items() if parameter.default is not parameter.empty
+    ]
+    if list(parameters) != _FORWARD_PARAMETERS.split() or has_defaults != ["backend"]:
+        return False
+    quantization, positions = layer.quantization, _one_position()
+    quantization.config.hidden_quantized_one, quantization.l0_correction_factor = 8.0, 1.5
+    # Many lie just below a step, on either side of the offset.
+    products = (torch.randint(8, (64, layer.l1_size)) + 1 - 3 * _ROUNDING_OFFSET * torch.rand(64, 1)) / 8
+    products = torch.cat([products, torch.rand_like(products) * 4])
+    with forward_ad.dual_level():
+        results = forward_ad.make_dual(products, torch.rand_like(products)), *torch.rand(2, len(products), 1)
+        for acts, weights in ((False, True), (True, False)):
+            found, handed = _forward_around(module, layer, results, *positions, acts, weights)
+            expected = rounded_plainly(results[0], _l0_rounding(layer, acts))
+            pairs = zip(*map(forward_ad.unpack_dual, (found[0], expected)), strict=True)
+            if not (
+                all(torch.allclose(theirs, ours) for theirs, ours in pairs)
+                and all(map(operator.is_, [*found[1:], *handed[:5]], [*results[1:], *positions]))
+                and [len(found), handed[5].rounds, *handed[7:]]
+                == [3, weights, quantization.max_ft_activation, layer.l1_size, "auto"]
+            ):
+                return False
+    return True
+
+
+def _passes(module: Any, kind: type, *checks: Callable[[Any, Any], bool]) -> bool:
+    """Gives each check the module and a narrow layer with two features of this kind."""
     try:
         quantize = importlib.import_module("model.quantize")
         # The user's random numbers must be the same with and without the patch.
@@ -127,7 +186,7 @@ def _is_known(module: Any, kind: type) -> bool:
             torch.default_generator.manual_seed(0)
             quantization = quantize.QuantizationManager(quantize.QuantizationConfig())
             layer = module.ComposedFeatureTransformer([kind, kind], 8, 2, quantization)
-            return _joins_as_defined(layer) and _hands_tables_over(module, layer)
+            return all(check(module, layer) for check in checks)
     except Exception:  # Whatever a fork does differently here only means that it is not known.
         return False
 
@@ -140,13 +199,30 @@ def _descendants(kind: type) -> list[type]:
 def patch_tables(module: Any) -> bool:
     """Gives whether the layer is one that it knows. Its `double_feature_transform` must take Tables."""
     base = getattr(module, "InputFeature", None)
-    known = tuple(
-        kind for kind in (_descendants(base) if isinstance(base, type) else []) if _is_known(module, kind)
-    )
+    kinds = _descendants(base) if isinstance(base, type) else []
+    known = tuple(kind for kind in kinds if _passes(module, kind, _joins_as_defined, _hands_tables_over))
     if not known:
         return False
     composed = module.ComposedFeatureTransformer
     original = composed.forward
+    rounds_l0 = _passes(module, known[0], _only_rounds_l0)
+
+    def with_rounding(
+        self: Any,
+        us: Tensor,
+        them: Tensor,
+        white_indices: Tensor,
+        black_indices: Tensor,
+        psqt_indices: Tensor,
+        fake_quantize_acts: bool,
+        fake_quantize_weights: bool,
+        backend: str = "auto",
+    ) -> Any:
+        positions = (us, them, white_indices, black_indices, psqt_indices)
+        if backend == "torch" or not is_supported(self.bias.device):
+            return original(_StandIn(self), *positions, fake_quantize_acts, fake_quantize_weights, backend)
+        top, rounding = self.quantization.max_ft_activation, _l0_rounding(self, fake_quantize_acts)
+        return Tables(self, fake_quantize_weights).transform(positions, top, self.l1_size, rounding)
 
     @functools.wraps(original)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -154,6 +230,8 @@ def patch_tables(module: Any) -> bool:
             type(self) is composed and len(self.features) <= MAX_TABLES and self.bias.dtype is torch.float32
         )
         if fits and all(type(feature) in known for feature in self.features):
+            if rounds_l0:
+                return with_rounding(self, *args, **kwargs)
             return original(_StandIn(self), *args, **kwargs)
         say_once(
             "this net's features are not ones that the patch knows, so the trainer still joins its own tables"

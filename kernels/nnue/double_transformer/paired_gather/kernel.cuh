@@ -42,8 +42,8 @@ SPARSESMITH_DEVICE void finish_pair(const ArgsOf<P>& args, int row, int offset, 
   if constexpr (P::format == transformer::factors_format) {
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      kept.low.at[i] = transformer::factor(x.low.at[i], x.high.at[i], args.max_activation);
-      kept.high.at[i] = transformer::factor(x.high.at[i], x.low.at[i], args.max_activation);
+      kept.low.at[i] = transformer::factor(args, x.low.at[i], x.high.at[i]);
+      kept.high.at[i] = transformer::factor(args, x.high.at[i], x.low.at[i]);
     }
   }
   float* saved = transformer::saved_row(args, row, l1_of<P>) + offset;

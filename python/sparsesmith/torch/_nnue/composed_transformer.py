@@ -14,7 +14,7 @@ from .._core.arguments import FLOATS
 from .._core.launch import FUTURE_TENSOR, Launcher, address, bucket_of, dense, recordings
 from .._core.ops import Op, Size
 from . import transformer
-from .transformer import Results
+from .transformer import OutputRounding, Results
 
 _NATIVE = _native.Operation("composed_transformer")
 _TABLE_NAMES = tuple(f"{kind}{i}" for i in range(MAX_TABLES) for kind in ("weight", "virtual"))
@@ -42,6 +42,7 @@ class ForwardInputs(NamedTuple):
     numbers: tuple[float, ...]
     deterministic: bool
     save: bool
+    l0_rounding: tuple[float, ...] = ()
 
 
 class BackwardInputs(NamedTuple):
@@ -61,6 +62,7 @@ class BackwardInputs(NamedTuple):
     has_bias: bool
     numbers: tuple[float, ...]
     deterministic: bool
+    l0_rounding: tuple[float, ...] = ()
 
 
 def _row_counts(given: ForwardInputs) -> tuple[int, ...]:
@@ -81,7 +83,8 @@ def _launcher(
     *selectors: bool,
 ) -> Launcher:
     template = _native.sized(
-        _layouts.ComposedTransformerArgs, **transformer.shape_fields(given, l1, width, given.deterministic)
+        _layouts.ComposedTransformerArgs,
+        **transformer.shape_fields(given, l1, width, given.deterministic, given.l0_rounding),
     )
     template.max_activation, template.weight_scale, template.psqt_scale, template.bias_scale = given.numbers
     for table, counts in zip(template.tables, _in_pairs(rows), strict=True):
@@ -150,6 +153,7 @@ class _Forward(Op[ForwardInputs]):
             given.bias is not None,
             given.numbers,
             given.deterministic,
+            given.l0_rounding,
         )
 
     def differentiate(self, ctx: Any, *gradients: Tensor | None) -> list[Tensor | None]:
@@ -230,6 +234,7 @@ def composed_feature_transform(
     psqt_scale: float | None = None,
     bias_scale: float | None = None,
     deterministic: bool = False,
+    l0_rounding: OutputRounding | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`double_feature_transform` over `weights` laid end to end, without building that table.
 
@@ -262,6 +267,7 @@ def composed_feature_transform(
         numbers,
         deterministic,
         save,
+        transformer.rounding_numbers(l0_rounding),
     )
     l0, white_psqt, black_psqt, _ = _forward(ForwardInputs(*values))
     return l0, white_psqt, black_psqt

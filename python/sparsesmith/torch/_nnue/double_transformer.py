@@ -11,7 +11,7 @@ from .._core import arguments
 from .._core.launch import FUTURE_TENSOR, Launcher, address, bucket_of, dense, recordings, with_row_stride
 from .._core.ops import Op, Size
 from . import transformer
-from .transformer import Results
+from .transformer import OutputRounding, Results
 
 _NATIVE = _native.Operation("double_transformer")
 
@@ -28,6 +28,7 @@ class ForwardInputs(NamedTuple):
     l1: Size
     deterministic: bool
     save: bool
+    l0_rounding: tuple[float, ...] = ()
 
 
 class BackwardInputs(NamedTuple):
@@ -45,6 +46,7 @@ class BackwardInputs(NamedTuple):
     has_bias: bool
     max_activation: float
     deterministic: bool
+    l0_rounding: tuple[float, ...] = ()
 
 
 def _launcher(
@@ -56,7 +58,7 @@ def _launcher(
     *selectors: bool,
 ) -> Launcher:
     inputs, width = table
-    fields = transformer.shape_fields(given, l1, width, given.deterministic)
+    fields = transformer.shape_fields(given, l1, width, given.deterministic, given.l0_rounding)
     template = _native.sized(
         _layouts.DoubleTransformerArgs, inputs=inputs, max_activation=given.max_activation, **fields
     )
@@ -106,6 +108,7 @@ class _Forward(Op[ForwardInputs]):
             given.bias is not None,
             given.max_activation,
             given.deterministic,
+            given.l0_rounding,
         )
 
     def differentiate(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -178,6 +181,7 @@ def double_feature_transform(
     backend: str = "auto",
     *,
     deterministic: bool = False,
+    l0_rounding: OutputRounding | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gives l0 [batch, l1_size] and each side's PSQT sum [batch, 1], as docs/operations.md defines them.
 
@@ -186,8 +190,12 @@ def double_feature_transform(
     arguments.require_tensors(weight=weight, bias=bias)
     arguments.require_positive("max_ft_activation", max_ft_activation)
     given = (us, them, white_indices, black_indices, psqt_indices)
+    rounding = transformer.rounding_numbers(l0_rounding)
     if backend == "torch":
-        return _with_plain_operations(given, weight, bias, max_ft_activation, l1_size)
+        products, white_psqt, black_psqt = _with_plain_operations(
+            given, weight, bias, max_ft_activation, l1_size
+        )
+        return transformer.rounded_plainly(products, l0_rounding), white_psqt, black_psqt
     if backend not in ("auto", "fused", "sparse"):
         raise ValueError(f"backend is {backend!r}; use 'auto', 'fused', 'sparse' or 'torch'")
     us, them = transformer.sides_from(*given)
@@ -206,6 +214,7 @@ def double_feature_transform(
             l1_size,
             deterministic,
             save,
+            rounding,
         )
     )
     return l0, white_psqt, black_psqt

@@ -1,7 +1,7 @@
 """What the double and the composed transformer share: their positions, their outputs and their state."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -17,6 +17,41 @@ RESULTS = "(Tensor, Tensor, Tensor, Tensor)"
 # These are l0, the two PSQT sums and the saved state.
 Results = tuple[Tensor, Tensor, Tensor, Tensor]
 GRADIENT_FIELDS = ("grad_l0", "grad_white_psqt", "grad_black_psqt")
+
+
+class OutputRounding(NamedTuple):
+    """Makes l0 `scale * floor(x * steps + offset) / steps` of each product x, or `scale * x` without `steps`.
+
+    The gradient passes straight through the floor.
+    """
+
+    steps: float | None = None
+    offset: float = 0.0
+    scale: float = 1.0
+
+
+def rounding_numbers(rounding: OutputRounding | None) -> tuple[float, ...]:
+    """The first fields of sparsesmith_output_rounding, or none."""
+    if rounding is None:
+        return ()
+    if not isinstance(rounding, OutputRounding):
+        raise TypeError(f"l0_rounding must be an OutputRounding, not {type(rounding).__name__}")
+    steps, offset, scale = rounding
+    arguments.require_positive("l0_rounding.steps", 1 if steps is None else steps)
+    arguments.require_positive("l0_rounding.scale", scale)
+    if not 0 <= offset <= 1:
+        raise ValueError(f"l0_rounding.offset must be from 0 to 1, not {offset}")
+    return float(steps or 0), float(offset), float(scale)
+
+
+def rounded_plainly(products: Tensor, rounding: OutputRounding | None) -> Tensor:
+    """The same with PyTorch's own operations."""
+    if rounding is None:
+        return products
+    steps, offset, scale = rounding
+    if steps is not None:
+        products = ((products * steps + offset).floor() / steps).detach() + (products - products.detach())
+    return products * scale
 
 
 class Positions(Protocol):
@@ -93,8 +128,10 @@ def require_backward(given: Gradients) -> None:
     arguments.require_like("saved", given.saved, (torch.uint8,), device)
 
 
-def shape_fields(given: Positions, l1: int, width: int, deterministic: bool) -> dict[str, int]:
-    """The fields that the two transformers' structs take from the shapes."""
+def shape_fields(
+    given: Positions, l1: int, width: int, deterministic: bool, rounding: tuple[float, ...]
+) -> dict[str, Any]:
+    """The fields that the two transformers' structs take from the shapes and the settings."""
     positions, max_active = given.white_indices.shape
     deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
     return {
@@ -103,6 +140,7 @@ def shape_fields(given: Positions, l1: int, width: int, deterministic: bool) -> 
         "l1": l1,
         "psqt": width - l1,
         "deterministic": deterministic,
+        "l0_rounding": rounding,
     }
 
 
