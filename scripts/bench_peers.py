@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 import torch
-from peers import embeddings, layers, step, timing
+from peers import embeddings, layers, step, timing, update
 from peers.workloads import PRESETS, load_batches
 
 COMPARISONS = {
@@ -33,7 +33,7 @@ def main() -> None:
         "--preset",
         action="append",
         choices=[*PRESETS, *embeddings.PRESETS],
-        help="default: all, unless --step is given",
+        help="default: all, unless --step or --update is given",
     )
     parser.add_argument(
         "--op", action="append", choices=COMPARISONS, help="of the chess presets; default: the first two"
@@ -48,6 +48,7 @@ def main() -> None:
         "--step", type=int, action="append", default=[], metavar="POSITIONS", help="time its whole step"
     )
     parser.add_argument("--net", action="append", choices=step.NETS, help="of --step (default: default)")
+    parser.add_argument("--update", action="store_true", help="time AdamW with clipping")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     args = parser.parse_args()
     if not torch.cuda.is_available():
@@ -60,7 +61,7 @@ def main() -> None:
     indices = "real" if args.data else "made-up"
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {indices} indices")
     figures: dict[str, object] = {"device": torch.cuda.get_device_name()}
-    for name in args.preset or ([] if args.step else [*PRESETS, *embeddings.PRESETS]):
+    for name in args.preset or ([] if args.step or args.update else [*PRESETS, *embeddings.PRESETS]):
         if name in embeddings.PRESETS:
             for title, times in embeddings.PRESETS[name](args.tune):
                 figures[f"{name} {title}"] = times
@@ -74,6 +75,9 @@ def main() -> None:
                 times = COMPARISONS[op](preset, batches, args.tune, args.nnue_pytorch is not None)
                 figures[f"{name} {op}"] = times
                 timing.show(f"{name} {op}", times)
+    if args.update:
+        figures["update"] = times = update.compare(args.tune)
+        timing.show("AdamW with clipping", times)
     if args.step:
         figures.update(step.compare(args.net or ["default"], args.step, args.data, args.tune))
     if args.json:
