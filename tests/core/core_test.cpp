@@ -114,7 +114,7 @@ TEST(Problem, ALaterReleasesKeyIsToldFromADamagedOne) {
   };
   for (const std::string& later :
        {with("sparse-linear", "optimizer-update"), with("float32", "float8"),
-        with(" bucket", " scale=1 bucket"), std::string("op=update tensors=3 bucket=64")})
+        with(" bucket", " scale=1 bucket"), std::string("op=not-yet-invented tensors=3 bucket=64")})
     EXPECT_TRUE(Problem::is_from_later_release(later)) << later;
   for (const std::string& other :
        {problem.key(), with("width=64", "width=-5"), with(" width=64", ""), with("float32", "fl\xff"),
