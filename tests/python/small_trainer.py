@@ -143,6 +143,7 @@ SOURCES = {
             norm = net.model.first.weight.grad.norm()
             seen.append([trainer.callback_metrics["train_loss"], trainer.gradient_clip_val, norm])
 
+        replays = 12
         trainer.callbacks.append(look)
         for epoch in range(2):
             trainer._train_epoch([model.make_batch() for _ in range(8)])
@@ -151,7 +152,7 @@ SOURCES = {
             net.model.first.weight.data = net.model.first.weight.data.clone()
             net.config.loss_params.power = 2.5
         if loop and device == "cuda" and (passes := loop.parts_of[trainer].passes):
-            assert passes.replays == 12
+            assert passes.replays == replays
         losses = net.loss_metrics["train_loss_epoch"].values
         states = net.state_dict(), optimizer.state_dict()["state"]
         torch.save([seen, losses, states, torch.rand(1)], f"{path}{rank}")

@@ -45,6 +45,38 @@ def test_the_training_is_the_same_with_every_part(scripts, device, ranks):
     assert train_both(scripts, device, ranks=ranks).count(ALL) == 1
 
 
+LATE_HOOKS = """trainer.callbacks.append(look)
+        head = net.model.head
+
+        def negate_gradient(weight):
+            weight.grad.neg_()
+
+        adders = {
+            2: lambda: head.register_forward_hook(lambda module, given, out: out * 3),
+            4: lambda: head.all.bias.register_post_accumulate_grad_hook(negate_gradient),
+            6: lambda: net.model.first.weight.register_hook(torch.zeros_like),
+        }
+        handles = []
+
+        def hook_for_one_step():
+            while handles:
+                handles.pop().remove()
+            if trainer.global_step in adders:
+                handles.append(adders[trainer.global_step]())
+
+        if rank == 0:
+            trainer.callbacks.append(hook_for_one_step)
+            replays -= len(adders)
+"""
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_hooks_that_one_rank_adds_during_an_epoch_are_called(scripts, device, ranks):
+    write_small_trainer(scripts, "trainer.callbacks.append(look)\n", LATE_HOOKS)
+    said = train_both(scripts, device, ranks=ranks)
+    assert said.count(ALL) == 1 and said.count("while the net has hooks") == 1
+
+
 @pytest.mark.parametrize(
     ("old", "new", "kept"),
     [

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..torch._core.fallbacks import say_once
 from .nnue_pytorch_update import RangerUpdate
 from .replayed_passes import ReplayedPasses
 
@@ -25,17 +26,38 @@ class Takeover(NamedTuple):
     update: RangerUpdate | None = None
 
 
+def has_hooks(net: torch.nn.Module) -> bool:
+    return any(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or any(
+            weight is not None and (weight._backward_hooks or weight._post_accumulate_grad_hooks)
+            for weight in module._parameters.values()
+        )
+        for module in net.modules()
+    )
+
+
 def replayed_step(trainer: Any, objective: Any, passes: ReplayedPasses) -> TrainingStep:
     """Gives a stand-in for the trainer's `_training_step`."""
 
     def training_step(batch: Any) -> Any:
         net = trainer.model
-        loss = passes.run(
-            list(net.parameters()),
-            objective.inputs(batch, trainer.global_step),
-            objective.settings(),
-            net.loss_metrics["train_loss_epoch"].update,
-        )
+        weights = list(net.parameters())
+        if has_hooks(net):
+            say_once("steps run without the CUDA graph while the net has hooks, which a replay would skip")
+            loss = passes.run_with_hooks(
+                weights, lambda: type(trainer)._training_step(trainer, batch)["loss"]
+            )
+        else:
+            loss = passes.run(
+                weights,
+                objective.inputs(batch, trainer.global_step),
+                objective.settings(),
+                net.loss_metrics["train_loss_epoch"].update,
+            )
         return {"loss": loss, "train_loss": loss.detach()}
 
     return training_step

@@ -11,7 +11,7 @@ import torch
 from ..torch._core.fallbacks import say_once
 from . import nnue_pytorch_checks as checks
 from .feed import FeedMeter, MeteredLoader
-from .nnue_pytorch_epoch import Takeover, replayed_step, taken_over
+from .nnue_pytorch_epoch import Takeover, has_hooks, replayed_step, taken_over
 from .nnue_pytorch_objective import Objective, uncompiled
 from .nnue_pytorch_update import RangerUpdate, why_not_ranger
 from .replayed_passes import ReplayedPasses
@@ -42,12 +42,7 @@ def _why_not_graph(trainer: Any) -> str | None:
     net = trainer.model
     if not hasattr(net, "model"):
         return "the net is not one that the patch knows"
-    hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    if (
-        any(getattr(module, name) for module in net.modules() for name in hooks)
-        or any(weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in net.parameters())
-        or getattr(getattr(trainer, "_ddp_model", None), "_comm_hooks", None)
-    ):
+    if has_hooks(net) or getattr(getattr(trainer, "_ddp_model", None), "_comm_hooks", None):
         return "the net has hooks, which a replay would skip"
     if next(uncompiled(net.model).buffers(), None) is not None and trainer.world_size > 1:
         return "the net has buffers, which the ranks may have to share"

@@ -40,6 +40,22 @@ class _Graphs(NamedTuple):
     held: list[Tensor]  # No other tensor can take the addresses of the weights that the graphs read.
 
 
+def _handing_over(loss: Tensor, gradients: _Gradients) -> Tensor:
+    """Makes the loss's `backward` give the finished gradients to their weights."""
+    # A loop that keeps its losses must not keep every step's gradients with them.
+    unclaimed = list(gradients.of_weights)
+
+    def hand_over(scale: Tensor) -> None:
+        is_scaled = bool(scale != 1)
+        while unclaimed:
+            weight, gradient = unclaimed.pop()
+            gradient = gradient.mul_(scale) if is_scaled else gradient
+            weight.grad = gradient if weight.grad is None else weight.grad + gradient
+
+    loss.requires_grad_().register_hook(hand_over)
+    return loss
+
+
 class ReplayedPasses:
     def __init__(
         self, loss_of: Callable[..., Tensor], ranks: int, device: torch.device, captures: bool
@@ -81,19 +97,24 @@ class ReplayedPasses:
             self._add_across_ranks(gradients)
             note_loss(loss)
             loss = loss.to("cpu", copy=True)
+        return _handing_over(loss, gradients)
 
-        # A loop that keeps its losses must not keep every step's gradients with them.
-        unclaimed = list(gradients.of_weights)
+    def run_with_hooks(self, weights: Sequence[Tensor], own_loss: Callable[[], Tensor]) -> Tensor:
+        """Does what `run` does with the trainer's own forward and backward, which call every hook.
 
-        def hand_over(scale: Tensor) -> None:
-            is_scaled = bool(scale != 1)
-            while unclaimed:
-                weight, gradient = unclaimed.pop()
-                gradient = gradient.mul_(scale) if is_scaled else gradient
-                weight.grad = gradient if weight.grad is None else weight.grad + gradient
-
-        loss.requires_grad_().register_hook(hand_over)
-        return loss
+        It sends the same collectives as `run`, so one rank may have hooks that the others lack.
+        """
+        for weight in weights:
+            weight.grad = None
+        loss = own_loss()
+        torch.autograd.backward(loss)
+        gradients = self._gather(weights, [weight.grad for weight in weights])
+        for weight in weights:
+            weight.grad = None
+        for buffer in gradients.buffers:
+            buffer.div_(self._ranks)
+        self._add_across_ranks(gradients)
+        return _handing_over(loss.detach().to("cpu", copy=True), gradients)
 
     def _refresh(self, weights: Sequence[Tensor], inputs: Sequence[Tensor], settings: Hashable) -> None:
         if self._capturer is None or not self._may_capture:
@@ -122,8 +143,11 @@ class ReplayedPasses:
     def _differentiate(self, loss: Tensor, weights: Sequence[Tensor]) -> _Gradients:
         trained = [weight for weight in weights if weight.requires_grad]
         found = torch.autograd.grad(loss, trained, torch.full_like(loss, 1 / self._ranks), allow_unused=True)
+        return self._gather(trained, found)
+
+    def _gather(self, weights: Sequence[Tensor], found: Sequence[Tensor | None]) -> _Gradients:
         pairs, addresses = [], set()
-        for weight, gradient in zip(trained, found, strict=True):
+        for weight, gradient in zip(weights, found, strict=True):
             if gradient is None:
                 continue
             # Clipping scales each gradient in place, so no two may share memory.
