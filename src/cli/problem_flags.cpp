@@ -41,11 +41,16 @@ OptionValues typed_values(const ProblemOptions& options, const Operation& operat
   return values;
 }
 
+bool has_preset_with(const Option& option) {
+  return std::ranges::any_of(presets(),
+                             [&](const Preset& preset) { return preset.options().contains(option.name); });
+}
+
 Problem problem_from(const Operation& operation, const OptionValues& values) {
   for (const Option& option : operation.declared.options) {
     const auto given = values.find(option.name);
-    require(given != values.end() || option.default_value, "{} is missing; give it, or start from a --preset",
-            option.flag_name());
+    require(given != values.end() || option.default_value, "{} is missing; give it{}", option.flag_name(),
+            has_preset_with(option) ? ", or start from a --preset" : "");
     require(!option.is_constant() || given == values.end() || given->second == option.default_value,
             "{} has no {}", operation.name(), option.flag_name());
   }
@@ -96,6 +101,11 @@ class WorkloadMaker {
   }
 
   std::int64_t batch_for(const Problem& problem) const {
+    if (!problem.op->index_shape(problem)) {
+      require(preset_ == nullptr, "{} reads no table, so no --preset describes it", problem.op->name());
+      require(options_.batch.has_value(), "--batch is missing; give the number of {}",
+              problem.op->declared.items);
+    }
     if (options_.batch) return *options_.batch;
     require(preset_ != nullptr || sample_, "--batch is missing; give it, or start from a --preset");
     return ceil_div(preset_ != nullptr ? preset_->index_rows : sample_->rows.rows(), problem.rows_per_item());
