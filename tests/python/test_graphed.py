@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import operator
 import random
 import threading
 from unittest import mock
@@ -230,6 +231,30 @@ def test_the_watch_sees_what_a_step_reads_and_nothing_else():
         assert watch.change() in (name if isinstance(name, tuple) else (name,))
     batches = iter([])
     assert "draw from `batches`" in Watch([lambda: step(*next(batches))]).obstacle
+
+
+@pytest.mark.parametrize(
+    ("owner", "register"),
+    [
+        ("net.head", "register_forward_hook"),
+        ("net.head", "register_forward_pre_hook"),
+        ("net.head", "register_full_backward_hook"),
+        ("net.head", "register_full_backward_pre_hook"),
+        ("net.table", "register_hook"),
+        ("net.table", "register_post_accumulate_grad_hook"),
+        ("optimizer", "register_step_pre_hook"),
+        ("optimizer", "register_step_post_hook"),
+    ],
+)
+def test_the_watch_sees_a_hook_come_and_go(owner, register):
+    side = Side(Net(), RANGER)
+    without_hook = Watch([side.step])
+    handle = operator.attrgetter(f"{owner}.{register}")(side)(lambda *given: None)
+    assert "hooks" in str(without_hook.change())
+    with_hook = Watch([side.step])
+    assert with_hook.change() is None
+    handle.remove()
+    assert "hooks" in str(with_hook.change())
 
 
 def test_the_budget_allows_a_burst_and_then_refills_slowly():

@@ -6,13 +6,14 @@ and last places.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
 import torch
 
 from ..torch._core.fallbacks import say_once
+from ..torch._graphs.watch import MODULE_HOOKS, PARAMETER_HOOKS
 from .nnue_pytorch_update import RangerUpdate
 from .replayed_passes import ReplayedPasses
 
@@ -26,17 +27,9 @@ class Takeover(NamedTuple):
     update: RangerUpdate | None = None
 
 
-def has_hooks(net: torch.nn.Module) -> bool:
-    return any(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or any(
-            weight is not None and (weight._backward_hooks or weight._post_accumulate_grad_hooks)
-            for weight in module._parameters.values()
-        )
-        for module in net.modules()
+def has_hooks(net: torch.nn.Module, weights: Sequence[torch.Tensor]) -> bool:
+    return any(getattr(module, name) for module in net.modules() for name in MODULE_HOOKS) or any(
+        getattr(weight, name) for weight in weights for name in PARAMETER_HOOKS
     )
 
 
@@ -46,7 +39,7 @@ def replayed_step(trainer: Any, objective: Any, passes: ReplayedPasses) -> Train
     def training_step(batch: Any) -> Any:
         net = trainer.model
         weights = list(net.parameters())
-        if has_hooks(net):
+        if has_hooks(net, weights):
             say_once("steps run without the CUDA graph while the net has hooks, which a replay would skip")
             loss = passes.run_with_hooks(
                 weights, lambda: type(trainer)._training_step(trainer, batch)["loss"]

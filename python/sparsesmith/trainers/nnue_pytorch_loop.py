@@ -42,7 +42,8 @@ def _why_not_graph(trainer: Any) -> str | None:
     net = trainer.model
     if not hasattr(net, "model"):
         return "the net is not one that the patch knows"
-    if has_hooks(net) or getattr(getattr(trainer, "_ddp_model", None), "_comm_hooks", None):
+    communication_hooks = getattr(getattr(trainer, "_ddp_model", None), "_comm_hooks", None)
+    if communication_hooks or has_hooks(net, list(net.parameters())):
         return "the net has hooks, which a replay would skip"
     if next(uncompiled(net.model).buffers(), None) is not None and trainer.world_size > 1:
         return "the net has buffers, which the ranks may have to share"

@@ -22,6 +22,11 @@ from ..optim._optimizer import FusedOptimizer
 
 CONSTANTS = (bool, int, float, str, type(None), torch.dtype, torch.device)
 
+# PyTorch keeps its hooks in these attributes. A replay calls none of them.
+MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+PARAMETER_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+_OPTIMIZER_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
+
 _MOST_ITEMS = 256
 # Code in these folders has no state of the user's in its globals.
 _LIBRARY_FOLDERS = (
@@ -110,6 +115,10 @@ class Watch:
     def _add_item(self, name: str, container: Any, key: Any, follows: bool = True) -> None:
         self._add(name, functools.partial(operator.getitem, container, key), follows)
 
+    def _add_hooks(self, name: str, owner: Any, attributes: Iterable[str]) -> None:
+        for attribute in attributes:
+            self._add(f"the hooks of {name}", functools.partial(getattr, owner, attribute))
+
     def _follow(self, name: str, value: Any) -> None:
         if isinstance(value, (*CONSTANTS, ModuleType, type)) or id(value) in self._followed:
             return
@@ -118,6 +127,7 @@ class Watch:
             self.device = self.device or (value.device if value.is_cuda else None)
             if value.requires_grad and value.is_leaf:
                 self.parameters[value] = None
+                self._add_hooks(name, value, PARAMETER_HOOKS)
         elif isinstance(value, list | tuple | dict):
             keys = value if isinstance(value, dict) else range(len(value))
             for key in list(keys) if len(value) <= _MOST_ITEMS else []:
@@ -159,8 +169,7 @@ class Watch:
         if isinstance(module, nn.parallel.DistributedDataParallel):
             self.obstacle = "it runs DistributedDataParallel, which does its bookkeeping on the host"
         self._add_item(f"{name}.training", vars(module), "training")
-        for hooks in ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks"):
-            self._add_item(f"the hooks of {name}", vars(module), hooks)
+        self._add_hooks(name, module, MODULE_HOOKS)
         for members in (module._parameters, module._buffers, module._modules):
             for key in members:
                 self._add_item(f"{name}.{key}", members, key)
@@ -183,6 +192,7 @@ class Watch:
     def _follow_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         self.optimizers.append(optimizer)
         kind = type(optimizer).__name__
+        self._add_hooks(kind, optimizer, _OPTIMIZER_HOOKS)
         for key in ("param_groups", "state"):
             self._add_item(f"{kind}.{key}", vars(optimizer), key, follows=False)
         # Our optimizers read their settings from the device.
