@@ -9,11 +9,7 @@ std::vector<Option> table_options(IndexType default_index_type, const std::vecto
   using enum Option::InKey;
   std::vector<Option> options{
       dtype_option(),
-      Option::word("index", &TableProblem::index_type, {"int32", "int64"},
-                   {{"i32", "int32"}, {"i64", "int64"}, {"long", "int64"}})
-          .by_default(default_index_type == IndexType::int64 ? "int64" : "int32")
-          .reported_as("index_type")
-          .with_help("int32 or int64 (default: int32 for NNUE's sparse layers, else int64)"),
+      index_option(&TableProblem::index_type, default_index_type),
       Option::count("inputs", &TableProblem::inputs, 1, largest_inputs).with_help("Rows of the table"),
       Option::count("width", &TableProblem::width, 1, largest_width)
           .with_help("Columns of the table, PSQT columns included"),

@@ -10,11 +10,7 @@ constexpr std::int64_t most_features = 1 << 20, most_buckets = 1 << 16, most_wei
 
 std::vector<Option> bucketed_options() {
   return {dtype_option(),
-          Option::word("index", &BucketedProblem::index_type, {"int32", "int64"},
-                       {{"i32", "int32"}, {"i64", "int64"}, {"long", "int64"}})
-              .by_default("int64")
-              .reported_as("index_type")
-              .with_help("int32 or int64 (default: int32 for NNUE's sparse layers, else int64)"),
+          index_option(&BucketedProblem::index_type, IndexType::int64),
           Option::count("in_features", &BucketedProblem::in_features, 1, most_features)
               .with_help("Inputs of each of bucketed-linear's layers"),
           Option::count("out_features", &BucketedProblem::out_features, 1, most_features)
