@@ -6,7 +6,6 @@ bucketed-linear. That is only right if nothing else looks at the product, so eac
 """
 
 import contextlib
-import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ from torch.autograd import forward_ad
 
 from ..torch._core.arguments import TABLE_TYPES, is_supported
 from ..torch._dense.bucketed_linear import bucketed_linear
+from .nnue_pytorch_trials import default_quantization, duals_agree, replace_parameters
 
 
 class _Product:
@@ -63,25 +63,21 @@ def _trial(module: Any) -> Iterator[None]:
         module.F, base.select_output = nn.functional, original
 
 
+def _random_dual(shape: tuple[int, ...]) -> Tensor:
+    dual: Tensor = forward_ad.make_dual(*torch.randn(2, *shape))
+    return dual
+
+
 def _selects_as_defined(module: Any, kind: type) -> bool:
-    quantize = importlib.import_module("model.quantize")
-    layer = kind(6, 3, 4, quantize.QuantizationManager(quantize.QuantizationConfig()), "ls_l1")
+    layer = kind(6, 3, 4, default_quantization(), "ls_l1")
     buckets = torch.tensor([3, 0, 3, 1, 1, 3, 0])
-    # Derivatives are compared in forward mode, which starts none of autograd's threads.
     with forward_ad.dual_level():
-        for owner in layer.modules():
-            for name, parameter in list(owner.named_parameters(recurse=False)):
-                delattr(owner, name)
-                setattr(owner, name, forward_ad.make_dual(*torch.randn(2, *parameter.shape)))
-        rows = forward_ad.make_dual(*torch.randn(2, len(buckets), 6))
+        replace_parameters(layer, _random_dual)
+        rows = _random_dual((len(buckets), 6))
         expected = [layer(rows, buckets, rounds) for rounds in (False, True)]
         with _trial(module):
             found = [layer(rows, buckets, rounds) for rounds in (False, True)]
-        return all(
-            theirs.shape == ours.shape and torch.allclose(theirs, ours, atol=1e-4)
-            for pair in zip(expected, found, strict=True)
-            for theirs, ours in zip(*map(forward_ad.unpack_dual, pair), strict=True)
-        )
+        return duals_agree(expected, found, atol=1e-4)
 
 
 def patch_layers(module: Any) -> str | None:

@@ -7,7 +7,6 @@ tried first, on a narrow table of random numbers. A fork that differs keeps its 
 """
 
 import functools
-import importlib
 import inspect
 import operator
 from collections.abc import Callable, Sequence
@@ -22,6 +21,7 @@ from ..torch._core.arguments import is_supported
 from ..torch._core.fallbacks import say_once
 from ..torch._nnue.composed_transformer import composed_feature_transform
 from ..torch._nnue.transformer import OutputRounding, rounded_plainly
+from .nnue_pytorch_trials import default_quantization, duals_agree, replace_parameters
 
 _SCALE_KEYS = ("ft_weight", "ft_psqt_weight", "ft_bias")
 _FORWARD_PARAMETERS = (
@@ -89,29 +89,25 @@ def _by_definition(layer: Any, scales: Sequence[float] | None) -> list[Tensor]:
     return [x + ((x * step).round() / step - x).detach() for x, step in zip(results, steps, strict=True)]
 
 
+def _awkward_dual(shape: torch.Size) -> Tensor:
+    """Many of its values are ties, and some are large enough to meet a clamp."""
+    sizes, steps, slopes = (torch.randint(*span, shape) for span in ((0, 4), (-64, 65), (1, 9)))
+    dual: Tensor = forward_ad.make_dual(10**sizes * steps / 16, slopes.float())
+    return dual
+
+
 def _joins_as_defined(module: Any, layer: Any) -> bool:
     scales = (4.0, 10.0, 8.0)
     layer.quantization.weight_scales_dict.update(zip(_SCALE_KEYS, scales, strict=True))
-    # Derivatives are compared in forward mode: a backward pass would start PyTorch's threads and the GPU's
-    # driver, before the trainer has had its say about either.
     with forward_ad.dual_level():
-        for owner in layer.modules():
-            for name, parameter in list(owner.named_parameters(recurse=False)):
-                # Many are ties, and some are large enough to meet a clamp.
-                sizes, steps, slopes = (
-                    torch.randint(*span, parameter.shape) for span in ((0, 4), (-64, 65), (1, 9))
-                )
-                delattr(owner, name)
-                setattr(owner, name, forward_ad.make_dual(10**sizes * steps / 16, slopes.float()))
+        replace_parameters(layer, _awkward_dual)
         return all(
-            theirs.shape == ours.shape and torch.allclose(theirs, ours, atol=1e-3)
-            for rounds in (False, True)
-            for pair in zip(
+            duals_agree(
                 layer.merged_weight_and_bias(rounds),
                 _by_definition(layer, scales if rounds else None),
-                strict=True,
+                atol=1e-3,
             )
-            for theirs, ours in zip(*map(forward_ad.unpack_dual, pair), strict=True)
+            for rounds in (False, True)
         )
 
 
@@ -166,9 +162,8 @@ def _only_rounds_l0(module: Any, layer: Any) -> bool:
         for acts, weights in ((False, True), (True, False)):
             found, handed = _forward_around(module, layer, results, *positions, acts, weights)
             expected = rounded_plainly(results[0], _l0_rounding(layer, acts))
-            pairs = zip(*map(forward_ad.unpack_dual, (found[0], expected)), strict=True)
             if not (
-                all(torch.allclose(theirs, ours) for theirs, ours in pairs)
+                duals_agree([found[0]], [expected], atol=1e-8)
                 and all(map(operator.is_, [*found[1:], *handed[:5]], [*results[1:], *positions]))
                 and [len(found), handed[5].rounds, *handed[7:]]
                 == [3, weights, quantization.max_ft_activation, layer.l1_size, "auto"]
@@ -180,12 +175,10 @@ def _only_rounds_l0(module: Any, layer: Any) -> bool:
 def _passes(module: Any, kind: type, *checks: Callable[[Any, Any], bool]) -> bool:
     """Gives each check the module and a narrow layer with two features of this kind."""
     try:
-        quantize = importlib.import_module("model.quantize")
         # The user's random numbers must be the same with and without the patch.
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             torch.default_generator.manual_seed(0)
-            quantization = quantize.QuantizationManager(quantize.QuantizationConfig())
-            layer = module.ComposedFeatureTransformer([kind, kind], 8, 2, quantization)
+            layer = module.ComposedFeatureTransformer([kind, kind], 8, 2, default_quantization())
             return all(check(module, layer) for check in checks)
     except Exception:  # Whatever a fork does differently here only means that it is not known.
         return False
