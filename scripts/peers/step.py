@@ -55,7 +55,7 @@ def training_batches(net: Net, positions: int, data: Path | None) -> list[tuple[
     return batches
 
 
-def make_trainer(net: Net, device: str = "cuda:0", compiles: bool = True) -> Any:
+def make_trainer(net: Net) -> Any:
     """It is set up as train.py does it, with schedules for the learning rate and for lambda."""
     package, engine, callbacks = map(
         importlib.import_module, ("model", "trainer.engine", "trainer.callbacks")
@@ -68,8 +68,7 @@ def make_trainer(net: Net, device: str = "cuda:0", compiles: bool = True) -> Any
     config.optimizer_config.one_cycle_steps = (ROUNDS + 1) * STEPS
     model = package.NNUE(config=config, max_epoch=ROUNDS + 1, num_batches_per_epoch=STEPS)
     torch._dynamo.config.cache_size_limit = 64
-    if compiles:
-        model.model = torch.compile(model.model)
+    model.model = torch.compile(model.model)
     (optimizer,), schedulers = model.configure_optimizers()
     return engine.SimpleTrainer(
         model=model,
@@ -82,7 +81,7 @@ def make_trainer(net: Net, device: str = "cuda:0", compiles: bool = True) -> Any
         default_root_dir=None,
         callbacks=[callbacks.WeightClipper(), callbacks.TerminateOnNaN()],
         logger=None,
-        device=device,
+        device="cuda:0",
         rank=0,
         world_size=1,
         local_rank=0,
