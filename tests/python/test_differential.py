@@ -362,6 +362,11 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_tensor_that_changes_between_the_passes_gives_the_gradient_or_an_error(name, change, device):
     case = cases_of(name, device, change)
+    words = (
+        ("weight", "input", "buckets")
+        if name == "bucketed_linear"
+        else ("weight", "values", "us", "them", "grad_out")
+    )
     for i in range(len(case.tensors)):
         ours, theirs = case.leaves(case.trainable), case.leaves(case.trainable)
         inputs = [leaf.clone() for leaf in ours]
@@ -371,9 +376,7 @@ def test_a_tensor_that_changes_between_the_passes_gives_the_gradient_or_an_error
         try:
             gradients = gradients_of(out, ours, upstream)
         except (TypeError, ValueError) as error:
-            assert any(
-                word in str(error) for word in ("weight", "values", "us", "them", "grad_out", "input")
-            ), error
+            assert any(word in str(error) for word in words), error
         else:
             torch.testing.assert_close(
                 gradients, gradients_of(expected, theirs, upstream), atol=2e-5, rtol=2e-6
