@@ -14,10 +14,10 @@ RUN_USAGE = """\
 usage: sparsesmith run [--without PARTS] SCRIPT [ARGS...]
        sparsesmith run [--without PARTS] torchrun [ARGS...]
 
-Runs nnue-pytorch with sparsesmith's kernels in place of its own. The patch also reaches every Python
-process that the script starts.
+Runs nnue-pytorch, or a fork of it, with sparsesmith's kernels in place of its own. The patch also reaches
+every Python process that the script starts.
 
-  --without PARTS  Any of update, bucketed, graph and keep-memory, separated by commas"""
+  --without PARTS  Any of update, bucketed, graph, linear and keep-memory, separated by commas"""
 
 # With these, glibc keeps freed memory. A loader that allocates each batch afresh then meets no page faults.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}

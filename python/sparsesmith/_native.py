@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import ctypes
+import functools
 import os
 import threading
 from collections.abc import Hashable, Iterator
@@ -58,7 +59,8 @@ def remember(found: _layouts.Choice, device: int, direction: int) -> Choice:
         tuned_time_us=found.tuned_time_us or None,
         workspace_bytes=found.workspace_bytes,
     )
-    _keep(_process.choices, (choice.device, choice.problem), choice)
+    for memory in (_process.choices, _process.history):
+        _keep(memory, (choice.device, choice.problem), choice)
     return choice
 
 
@@ -76,7 +78,9 @@ class _Process:
         self.runtime: ctypes.c_void_p | None = None
         self.workspaces: dict[Hashable, int] = {}
         self.choices: dict[tuple[str, str], Choice] = {}
+        self.history: dict[tuple[str, str], Choice] = {}
         self.reloads = 0
+        self.is_self_check = False
 
 
 _process = _Process()
@@ -118,16 +122,26 @@ def _new_runtime(mode: int = _layouts.MODE_FROM_ENVIRONMENT) -> ctypes.c_void_p:
     return created
 
 
+@functools.cache
+def _process_for_self_checks(process_id: int) -> _Process:
+    process = _Process()
+    process.runtime, process.is_self_check = _new_runtime(_layouts.MODE_OFF), True
+    return process
+
+
 @contextlib.contextmanager
 def without_cache() -> Iterator[None]:
-    """For self-checks on made-up shapes: launches inside run their defaults, and note no miss."""
+    """For self-checks: launches inside run their defaults, and note no miss."""
     global _process
-    kept, _process = _process, _Process()
+    kept, _process = _process, _process_for_self_checks(os.getpid())
     try:
-        _process.runtime = _new_runtime(_layouts.MODE_OFF)
         yield
     finally:
         _process = kept
+
+
+def is_self_check() -> bool:
+    return _process.is_self_check
 
 
 def _runtime() -> ctypes.c_void_p:
@@ -198,6 +212,11 @@ def check_thread(device: int) -> None:
 
 def choices() -> list[Choice]:
     return list(_process.choices.values())
+
+
+def history() -> list[Choice]:
+    """The latest choice for every problem, those from before a reload included."""
+    return list(_process.history.values())
 
 
 def known_workspace(key: Hashable) -> int | None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 VARIABLE = "SPARSESMITH_WITHOUT"
-PARTS = ("update", "bucketed", "graph", "keep-memory")
+PARTS = ("update", "bucketed", "graph", "linear", "keep-memory")
 
 
 def parts_turned_off(also: str | Iterable[str] = ()) -> frozenset[str]:

@@ -10,12 +10,7 @@ SOURCES = {
     "model/quantize.py": QUANTIZE,
     "model/modules/__init__.py": "",
     "model/modules/feature_transformer/__init__.py": "",
-    "model/modules/feature_transformer/definition.py": FUSED_LAYOUT["definition"].replace(
-        'return "theirs"',
-        """import oracle
-            given = us, them, white_indices, black_indices, psqt_indices, weight, bias
-            return [out.float() for out in oracle.double_feature_transform(*given, 1.0, l1_size)]""",
-    ),
+    "model/modules/feature_transformer/definition.py": FUSED_LAYOUT["definition"],
     "model/modules/feature_transformer/composed_feature_transformer.py": FUSED_LAYOUT[
         "composed_feature_transformer"
     ],

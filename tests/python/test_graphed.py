@@ -13,7 +13,7 @@ from torch import nn
 
 import sparsesmith
 import sparsesmith.torch as sst
-from sparsesmith.torch._core import fallbacks
+from sparsesmith import _messages
 from sparsesmith.torch._graphs.capture import CaptureBudget, Capturer
 from sparsesmith.torch._graphs.watch import Watch
 
@@ -64,7 +64,7 @@ def batch(rows=64, device="cuda"):
 
 @pytest.fixture(autouse=True)
 def nothing_said_yet(monkeypatch):
-    monkeypatch.setattr(fallbacks, "_said", set())
+    monkeypatch.setattr(_messages, "_said", set())
 
 
 def train_both(
@@ -90,7 +90,7 @@ def train_both(
 
 
 def said():
-    return " | ".join(fallbacks._said)
+    return " | ".join(_messages._said)
 
 
 def change_rate(side, number):
@@ -158,7 +158,7 @@ def test_the_number_of_captures_is_bounded():
 )
 def test_a_step_that_cannot_be_replayed_runs_as_it_is_and_says_why(settings, reason):
     assert train_both(70, method="accumulating_step", **settings) == 70
-    assert len(fallbacks._said) == 1 and reason in said()
+    assert len(_messages._said) == 1 and reason in said()
     assert torch.rand(3, device="cuda").sum() > 0
     assert train_both(8) <= 5
 

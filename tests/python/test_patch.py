@@ -1,4 +1,4 @@
-"""The patch, on stand-ins that have the trainers' layouts and whose own kernels only say that they ran."""
+"""The patch, on stand-ins that have the layouts of nnue-pytorch's `model` package."""
 
 import pytest
 import torch
@@ -7,9 +7,14 @@ from sparsesmith.torch._core.arguments import is_supported
 
 FUSED_LAYOUT = {
     "definition": """
+        import oracle
+
         def double_feature_transform(us, them, white_indices, black_indices, psqt_indices, weight, bias,
                                      max_ft_activation, l1_size, backend="auto"):
-            return "theirs"
+            if weight.is_meta:
+                return "theirs"
+            given = us, them, white_indices, black_indices, psqt_indices, weight, bias
+            return [out.float() for out in oracle.double_feature_transform(*given, 1.0, l1_size)]
     """,
     "composed_feature_transformer": """
         import oracle, torch
@@ -37,7 +42,11 @@ OLDER_LAYOUT = {
         import oracle, torch
 
         class SparseLinearFunction:
-            apply = staticmethod(lambda *arguments: "theirs")
+            @staticmethod
+            def apply(indices, values, weight, bias):
+                if weight.is_meta:
+                    return "theirs"
+                return oracle.sparse_linear(indices, weight, bias, values=values).float()
 
         class FeatureTransformer(torch.nn.Module):
             def __init__(self):
@@ -49,7 +58,10 @@ OLDER_LAYOUT = {
 
         class DoubleFeatureTransformer(FeatureTransformer):
             def forward(self, feature_indices_0, feature_values_0, feature_indices_1, feature_values_1):
-                return SparseLinearFunction.apply(feature_indices_0, self.weight, self.bias)
+                table = self.weight, self.bias
+                first = SparseLinearFunction.apply(feature_indices_0, feature_values_0, *table)
+                second = SparseLinearFunction.apply(feature_indices_1, feature_values_1, *table)
+                return first if isinstance(first, str) else (first, second)
 
             def expected(self, *batch):
                 table = self.weight, self.bias
@@ -130,9 +142,9 @@ QUANTIZE = """
 """
 
 TRAIN = """
-    import sys, model
-    result = model.Net()(*model.make_batch())
-    sys.stdout.write(" ".join([result if isinstance(result, str) else "ours", *sys.argv[1:]]) + "\\n")
+    import sys, model, sparsesmith.torch as sst
+    model.Net()(*model.make_batch())
+    sys.stdout.write(" ".join(["ours" if sst.explain() else "theirs", *sys.argv[1:]]) + "\\n")
 """
 
 
@@ -166,7 +178,8 @@ def test_a_patched_model_trains_copies_saves_forks_and_falls_back(scripts, layou
             torch.set_num_threads(1)
             net = model.Net()
             keys = list(net.state_dict())
-            assert net(*model.make_batch()) == "theirs"
+            net(*model.make_batch())
+            assert not sst.explain()
             check(net)
             check(copy.deepcopy(net))
             saved = io.BytesIO()
@@ -186,7 +199,7 @@ def test_a_patched_model_trains_copies_saves_forks_and_falls_back(scripts, layou
             assert [elsewhere(*batch), elsewhere(*batch)] == ["theirs", "theirs"]
     """
     messages = scripts.run_source(source).stderr
-    assert messages.count("sparsesmith: replaced") == 2, "once here and once in the spawned process"
+    assert messages.count("agree with the trainer's") == 2, "once here and once in the spawned process"
     assert messages.count("on meta, so the trainer keeps its own kernels") == 1
 
 
@@ -245,7 +258,8 @@ def test_run_patches_with_no_edit_through_exec_and_torchrun(scripts):
     assert under_torchrun.stdout == "ours\n" * 2
     around_torchrun = scripts.run(*run, *torchrun, "train.py")
     assert around_torchrun.stdout == "ours\n" * 2
-    assert "nothing was patched" not in under_torchrun.stderr + around_torchrun.stderr
+    for messages in (under_torchrun.stderr, around_torchrun.stderr):
+        assert "none of" not in messages and messages.count("sparsesmith: ran double-transformer") == 1
 
 
 def test_mode_off_leaves_the_trainer_alone(scripts):
@@ -253,22 +267,6 @@ def test_mode_off_leaves_the_trainer_alone(scripts):
     result = scripts.run("-m", "sparsesmith", "run", "train.py", SPARSESMITH_MODE="off")
     assert result.stdout == "theirs\n"
     assert not scripts.db.exists()
-
-
-@pytest.mark.parametrize(
-    ("layout", "module", "old", "new"),
-    [
-        (FUSED_LAYOUT, "definition", 'backend="auto"', 'backend="auto", scale=1'),
-        (OLDER_LAYOUT, "module", "feature_indices_0, self.weight", "feature_indices_0, self.weight.round()"),
-    ],
-    ids=["another-argument", "more-in-forward"],
-)
-def test_an_unknown_layout_fails_clearly(scripts, layout, module, old, new):
-    write_trainer(scripts, {**layout, module: layout[module].replace(old, new)})
-    assert (
-        "does not know this trainer's layout"
-        in scripts.run("-m", "sparsesmith", "run", "train.py", status=1).stderr
-    )
 
 
 def test_run_says_when_there_is_nothing_to_run_or_patch(scripts):
@@ -319,12 +317,9 @@ def test_the_rounding_of_l0_is_fused_only_where_it_is_ours(scripts, old, new, is
     scripts.write("model/quantize.py", QUANTIZE + more)
     source = """
         import model, oracle, sparsesmith.torch as sst
-        from model.modules.feature_transformer import composed_feature_transformer as layer
 
         net, batch = model.Net(), model.make_batch()
-        theirs, layer.double_feature_transform = layer.double_feature_transform, sst.double_feature_transform
         expected = net(*batch, True, True)
-        layer.double_feature_transform = theirs
         sst.patch_nnue_pytorch()
         found = net(*batch, True, fake_quantize_weights=True)
         print(found[0].grad_fn.name())

@@ -6,11 +6,11 @@ import pytest
 import torch
 from small_trainer import write_small_trainer
 
-from sparsesmith.torch._core import fallbacks
+from sparsesmith import _messages
 from sparsesmith.trainers.feed import FeedMeter, MeteredLoader
 
 RUN = ("-m", "sparsesmith", "run")
-ALL = "active: the sparse layer, the bucketed layers, the update, the CUDA graph\n"
+ALL = "active beyond the sparse layer: the bucketed layers, the update, the CUDA graph\n"
 
 
 def train_both(scripts, device, switches=(), ranks=1):
@@ -113,7 +113,7 @@ def test_a_part_that_a_fork_changed_stays_the_trainers(scripts, old, new, kept):
 def test_each_part_has_a_switch(scripts):
     write_small_trainer(scripts)
     said = train_both(scripts, "cpu", ("--without", "Update, graph", "--without=bucketed"))
-    assert "active: the sparse layer;" in said and said.count("(turned off)") == 3
+    assert "active beyond the sparse layer: nothing;" in said and said.count("(turned off)") == 3
     wrong = scripts.run(*RUN, "train.py", SPARSESMITH_WITHOUT="graphs", status=2)
     assert "no part 'graphs'" in wrong.stderr
 
@@ -136,7 +136,7 @@ def test_run_keeps_freed_memory_unless_told_not_to(scripts):
     ("waiting", "expected"), [(0.009, set()), (0.06, {"steps wait for data 60% of the time. 200"})]
 )
 def test_a_slow_feed_is_said_once(monkeypatch, waiting, expected):
-    monkeypatch.setattr(fallbacks, "_said", set())
+    monkeypatch.setattr(_messages, "_said", set())
     now = [0.0]
 
     class Loader(list):
@@ -148,4 +148,4 @@ def test_a_slow_feed_is_said_once(monkeypatch, waiting, expected):
     loader = MeteredLoader(Loader(range(200)), FeedMeter(len, lambda: now[0]))
     for _ in loader:
         now[0] += 0.04
-    assert len(loader) == 200 and fallbacks._said == expected
+    assert len(loader) == 200 and _messages._said == expected

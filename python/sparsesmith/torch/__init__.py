@@ -10,6 +10,7 @@ from ._embeddings.embedding import embedding, embedding_bag
 from ._embeddings.embedding_linear import embedding_linear
 from ._embeddings.served_tables import PreparedTable, TableStatistics, TieredTable
 from ._graphs.graphed import graphed
+from ._linear_modules import SparseLinear
 from ._modules import DoubleFeatureTransformer, FeatureTransformer, SparseLinearFunction
 from ._nnue.composed_transformer import composed_feature_transform
 from ._nnue.double_transformer import double_feature_transform
@@ -24,6 +25,7 @@ __all__ = [
     "FeatureTransformer",
     "OutputRounding",
     "PreparedTable",
+    "SparseLinear",
     "SparseLinearFunction",
     "TableStatistics",
     "TieredTable",
@@ -45,12 +47,13 @@ __all__ = [
 
 
 def patch_nnue_pytorch(without: str | Iterable[str] = ()) -> None:
-    """Makes the nnue-pytorch on `sys.path` run sparsesmith's kernels. A second call does nothing.
+    """Makes the nnue-pytorch on `sys.path`, or a fork of it, run sparsesmith's kernels. It may be called
+    before or after the trainer's imports, and more than once.
 
-    `without` names parts that stay the trainer's: "update", "bucketed" or "graph".
-    Raises RuntimeError, having changed nothing, if the trainer's layout is not one that it knows.
+    `without` names parts that stay the trainer's: "update", "bucketed", "graph" or "linear".
+    Raises RuntimeError, having changed nothing, if the trainer has nothing like a sparse layer.
     """
     # The drop-in builds on this package, so it is imported only now.
-    from ..trainers import nnue_pytorch
+    from ..trainers import drop_in
 
-    nnue_pytorch.patch(without)
+    drop_in.patch(without)

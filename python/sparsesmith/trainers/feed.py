@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ..torch._core.fallbacks import say_once
+from .._messages import say_once
 
 # The first steps compile, while the loader fills its queue, so they say nothing about either.
 _FIRST_STEPS = 10

@@ -1,33 +1,21 @@
-"""The one line that puts sparsesmith's kernels into nnue-pytorch."""
+"""Gives nnue-pytorch's `model.modules` layout our parts beyond the sparse layer."""
 
 import importlib
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from torch import Tensor
-
-from .. import _native
-from .._switches import parts_turned_off
-from ..torch._core.arguments import is_supported
-from ..torch._core.fallbacks import say_once
+from .._messages import say_once
 from ..torch._nnue.double_transformer import double_feature_transform
-from ..torch._nnue.sparse_linear import sparse_linear
-from ..torch._nnue.sparse_linear_pair import sparse_linear_pair
+from .discovery import found_for
 from .nnue_pytorch_layers import patch_layers
 from .nnue_pytorch_loop import patch_loop
-from .nnue_pytorch_tables import Tables, patch_tables
+from .nnue_pytorch_tables import patch_tables
 
-_PACKAGE = "model.modules.feature_transformer"
-_MARK = "_patched_by_sparsesmith"
+_FUSED_PARAMETERS = tuple(inspect.signature(double_feature_transform).parameters)[:10]
 
-
-def _can_run(weight: Tensor) -> bool:
-    kind = "ROCm" if weight.device.type == "cuda" else weight.device.type
-    return is_supported(weight.device) or say_once(
-        f"the tensors are on {kind}, so the trainer keeps its own kernels"
-    )
+_has_patched_step = False
 
 
 def _find(name: str) -> ModuleType | None:
@@ -42,77 +30,6 @@ def _find(name: str) -> ModuleType | None:
 
 def _takes(function: Callable[..., Any] | None, *names: str) -> bool:
     return callable(function) and tuple(inspect.signature(function).parameters) == names
-
-
-def _patch_fused_layout(module: Any) -> str | None:
-    """The name is rebound where it is called; rebinding it where it is defined would change nothing."""
-    original: Any = getattr(module, "double_feature_transform", None)
-    if not _takes(original, *list(inspect.signature(double_feature_transform).parameters)[:10]):
-        return None
-
-    def transform(
-        us: Tensor,
-        them: Tensor,
-        white_indices: Tensor,
-        black_indices: Tensor,
-        psqt_indices: Tensor,
-        weight: Any,
-        bias: Tensor,
-        max_ft_activation: float,
-        l1_size: int,
-        backend: str = "auto",
-    ) -> Any:
-        positions = (us, them, white_indices, black_indices, psqt_indices)
-        ours = backend != "torch" and _can_run(bias if isinstance(weight, Tables) else weight)
-        if isinstance(weight, Tables):
-            if ours:
-                return weight.transform(positions, max_ft_activation, l1_size)
-            weight, bias = weight.joined()
-        run = double_feature_transform if ours else original
-        return run(*positions, weight, bias, max_ft_activation, l1_size, backend)
-
-    module.double_feature_transform = transform
-    return "double_feature_transform" + (" and the joining of its tables" if patch_tables(module) else "")
-
-
-def _patch_older_layout(module: Any) -> str | None:
-    """The classes stay, so checkpoints and pickled models are the same with and without the patch."""
-    single: Any = getattr(module, "FeatureTransformer", None)
-    double: Any = getattr(module, "DoubleFeatureTransformer", None)
-    single_forward: Any = getattr(single, "forward", None)
-    double_forward: Any = getattr(double, "forward", None)
-    views = ("feature_indices_0", "feature_values_0", "feature_indices_1", "feature_values_1")
-    known = _takes(single_forward, "self", "feature_indices", "feature_values") and _takes(
-        double_forward, "self", *views
-    )
-    # A fork may have put more into these methods, which replacing them would silently drop.
-    plain = {"SparseLinearFunction", "apply", "weight", "bias"}
-    if not known or any(
-        set(forward.__code__.co_names) != plain for forward in (single_forward, double_forward)
-    ):
-        return None
-
-    def one_view(self: Any, feature_indices: Tensor, feature_values: Tensor) -> Any:
-        if not _can_run(self.weight):
-            return single_forward(self, feature_indices, feature_values)
-        return sparse_linear(feature_indices, self.weight, self.bias, values=feature_values)
-
-    def two_views(
-        self: Any,
-        feature_indices_0: Tensor,
-        feature_values_0: Tensor,
-        feature_indices_1: Tensor,
-        feature_values_1: Tensor,
-    ) -> Any:
-        given = (feature_indices_0, feature_values_0, feature_indices_1, feature_values_1)
-        return (
-            sparse_linear_pair(*given, self.weight, self.bias)
-            if _can_run(self.weight)
-            else double_forward(self, *given)
-        )
-
-    single.forward, double.forward = one_view, two_views
-    return "FeatureTransformer.forward and DoubleFeatureTransformer.forward"
 
 
 def _patch_step(turned_off: frozenset[str]) -> None:
@@ -131,29 +48,12 @@ def _patch_step(turned_off: frozenset[str]) -> None:
         )
 
 
-def patch(without: str | Iterable[str] = ()) -> None:
-    """`sparsesmith.torch.patch_nnue_pytorch` is the public name of this function, and describes it."""
-    turned_off = parts_turned_off(without)
-    if _native.mode() == "off":
-        say_once("SPARSESMITH_MODE is off, so the trainer keeps its own kernels")
-        return
-    for name, patch in (
-        ("composed_feature_transformer", _patch_fused_layout),
-        ("module", _patch_older_layout),
-    ):
-        module = _find(f"{_PACKAGE}.{name}")
-        if module is None:
-            continue
-        if getattr(module, _MARK, False):
-            return
-        if replaced := patch(module):
-            setattr(module, _MARK, True)
-            say_once(f"replaced {replaced} in {module.__name__}")
-            _patch_step(turned_off)
-            return
-    raise RuntimeError(
-        f"sparsesmith does not know this trainer's layout. It looked in {_PACKAGE} for "
-        "composed_feature_transformer.double_feature_transform and for module.DoubleFeatureTransformer, as "
-        "nnue-pytorch defines them. Run from the trainer's folder, or call sparsesmith.torch's "
-        "operations directly."
-    )
+def patch(module: ModuleType, turned_off: frozenset[str]) -> None:
+    """`module` is one in which a sparse layer has been found."""
+    global _has_patched_step
+    found = found_for(vars(module).get("double_feature_transform"))
+    if found and _takes(found.original, *_FUSED_PARAMETERS) and "ComposedFeatureTransformer" in vars(module):
+        patch_tables(module, found.layer)
+    if not _has_patched_step:
+        _has_patched_step = True
+        _patch_step(turned_off)

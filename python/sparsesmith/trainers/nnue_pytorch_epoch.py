@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..torch._core.fallbacks import say_once
+from .._messages import say_once
 from ..torch._graphs.watch import MODULE_HOOKS, PARAMETER_HOOKS
 from .nnue_pytorch_update import RangerUpdate
 from .replayed_passes import ReplayedPasses

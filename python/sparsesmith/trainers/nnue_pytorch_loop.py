@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..torch._core.fallbacks import say_once
+from .._messages import say_once
 from . import nnue_pytorch_checks as checks
 from .feed import FeedMeter, MeteredLoader
 from .nnue_pytorch_epoch import Takeover, has_hooks, replayed_step, taken_over
@@ -75,11 +75,11 @@ class _Parts:
             trainer._ddp_model = None
             gc.collect()
         if trainer.rank == 0:
-            active = ["the sparse layer", *(title for part, title in _TITLES.items() if part not in reasons)]
+            active = [title for part, title in _TITLES.items() if part not in reasons] or ["nothing"]
             others = [
                 f"; not {title} ({reasons[part]})" for part, title in _TITLES.items() if part in reasons
             ]
-            say_once(f"active: {', '.join(active)}{''.join(others)}")
+            say_once(f"active beyond the sparse layer: {', '.join(active)}{''.join(others)}")
 
     def _make_passes(self, trainer: Any) -> None:
         self._model, device = trainer.model.model, trainer.device

@@ -17,11 +17,11 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .._layouts import MAX_TABLES
-from ..torch._core.arguments import is_supported
-from ..torch._core.fallbacks import say_once
+from .._messages import say_once
 from ..torch._nnue.composed_transformer import composed_feature_transform
 from ..torch._nnue.transformer import OutputRounding, rounded_plainly
 from .nnue_pytorch_trials import default_quantization, duals_agree, replace_parameters
+from .stand_ins import SparseLayer
 
 _SCALE_KEYS = ("ft_weight", "ft_psqt_weight", "ft_bias")
 _FORWARD_PARAMETERS = (
@@ -40,6 +40,12 @@ class Tables:
 
     def joined(self) -> Any:
         return self.layer.merged_weight_and_bias(self.rounds)
+
+    def are_for_us(
+        self, fused: SparseLayer, positions: Sequence[Tensor], top: float, l1: int, backend: str
+    ) -> bool:
+        """They are joined once, for the comparison of the trainer's kernel with ours."""
+        return fused.is_ours(self.layer.bias, backend, lambda: [*positions, *self.joined(), top, l1])
 
     def transform(
         self, positions: Sequence[Tensor], top: float, l1: int, rounding: OutputRounding | None = None
@@ -135,7 +141,7 @@ def _hands_tables_over(module: Any, layer: Any) -> bool:
     """Whether `forward` passes what `merged_weight_and_bias` gives straight to the transform."""
     results = torch.zeros(1, layer.l1_size), torch.zeros(1, 1), torch.zeros(1, 1)
     _, handed = _forward_around(module, layer, results, *_one_position(), True, True)
-    return len(handed) >= 7 and isinstance(handed[5], Tables) and handed[6] is layer.bias
+    return len(handed) in (9, 10) and isinstance(handed[5], Tables) and handed[6] is layer.bias
 
 
 def _l0_rounding(layer: Any, rounds: bool) -> OutputRounding:
@@ -189,16 +195,29 @@ def _descendants(kind: type) -> list[type]:
     return [found for child in children for found in (child, *_descendants(child))]
 
 
-def patch_tables(module: Any) -> bool:
-    """Gives whether the layer is one that it knows. Its `double_feature_transform` must take Tables."""
+def _taking_tables(transform: Callable[..., Any], fused: SparseLayer) -> Callable[..., Any]:
+    def take(*given: Any, **named: Any) -> Any:
+        if len(given) < 6 or not isinstance(given[5], Tables):
+            return transform(*given, **named)
+        positions, tables, top, l1 = given[:5], given[5], given[7], given[8]
+        if tables.are_for_us(fused, positions, top, l1, given[9] if len(given) > 9 else "auto"):
+            return tables.transform(positions, top, l1)
+        return transform(*positions, *tables.joined(), *given[7:])
+
+    return take
+
+
+def patch_tables(module: Any, fused: SparseLayer) -> None:
+    """`fused` is the layer that the module's `double_feature_transform` stands for."""
     base = getattr(module, "InputFeature", None)
     kinds = _descendants(base) if isinstance(base, type) else []
     known = tuple(kind for kind in kinds if _passes(module, kind, _joins_as_defined, _hands_tables_over))
     if not known:
-        return False
+        return
     composed = module.ComposedFeatureTransformer
     original = composed.forward
     rounds_l0 = _passes(module, known[0], _only_rounds_l0)
+    module.double_feature_transform = _taking_tables(module.double_feature_transform, fused)
 
     def with_rounding(
         self: Any,
@@ -212,10 +231,10 @@ def patch_tables(module: Any) -> bool:
         backend: str = "auto",
     ) -> Any:
         positions = (us, them, white_indices, black_indices, psqt_indices)
-        if backend == "torch" or not is_supported(self.bias.device):
-            return original(_StandIn(self), *positions, fake_quantize_acts, fake_quantize_weights, backend)
-        top, rounding = self.quantization.max_ft_activation, _l0_rounding(self, fake_quantize_acts)
-        return Tables(self, fake_quantize_weights).transform(positions, top, self.l1_size, rounding)
+        tables, top = Tables(self, fake_quantize_weights), self.quantization.max_ft_activation
+        if not tables.are_for_us(fused, positions, top, self.l1_size, backend):
+            return original(self, *positions, fake_quantize_acts, fake_quantize_weights, backend)
+        return tables.transform(positions, top, self.l1_size, _l0_rounding(self, fake_quantize_acts))
 
     @functools.wraps(original)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -232,4 +251,3 @@ def patch_tables(module: Any) -> bool:
         return original(self, *args, **kwargs)
 
     composed.forward = forward
-    return True

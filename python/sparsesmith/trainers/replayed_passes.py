@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..torch._core.fallbacks import say_once
+from .._messages import say_once
 from ..torch._graphs.capture import (
     CaptureBudget,
     CaptureError,

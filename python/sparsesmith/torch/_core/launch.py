@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ... import _layouts, _native
+from ..._messages import say_once
 from .arguments import TABLE_TYPES
 
 # Each `prepare` that this thread is inside has a list here, to which forward passes add their choices.
@@ -34,6 +35,17 @@ def with_row_stride(matrix: Tensor) -> tuple[Tensor, int]:
     if column_stride == 1 and matrix.shape[1] <= row_stride < 1 << 30:
         return matrix, row_stride
     return matrix.contiguous(), 0
+
+
+def table_with_stride(table: Tensor) -> tuple[Tensor, int]:
+    """`with_row_stride` for a table, whose copy may take longer than the kernels."""
+    usable, stride = with_row_stride(table)
+    if usable is not table and not _native.is_self_check():
+        say_once(
+            f"a table of shape {list(table.shape)} has strides {list(table.stride())}, and is copied at each "
+            "call. Keep its rows dense, as SparseLinear does for a linear layer's weight"
+        )
+    return usable, stride
 
 
 def as_rows(tensor: Tensor) -> tuple[Tensor, int]:

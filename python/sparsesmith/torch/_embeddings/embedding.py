@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ..._layouts import BACKWARD, DENSE_GRADIENT, FORWARD, NO_GRADIENT, NO_POOLING, SPARSE_GRADIENT
 from .._core import arguments
-from .._core.launch import as_rows, recordings, with_row_stride
+from .._core.launch import as_rows, recordings, table_with_stride
 from .._core.ops import Op, Size
 from . import lookups, table_gradient
 from .lookups import NO_PADDING, Lookup
@@ -61,7 +61,7 @@ class _Forward(Op[ForwardInputs]):
 
     def run(self, lookup: Lookup, given: ForwardInputs) -> Tensor:
         args, _alive = lookup.args_for(given)
-        weight, args.weight_stride = with_row_stride(given.weight)
+        weight, args.weight_stride = table_with_stride(given.weight)
         out = weight.new_empty(*lookup.shape)
         args.weight, args.out = weight.data_ptr(), out.data_ptr()
         lookup.launch(args, out)
@@ -133,7 +133,7 @@ class _Backward(Op[BackwardInputs]):
         args.grad_out, grad_values = grad_out.data_ptr(), None
         grad_weight = table_gradient.allocate(args, grad_out, lookup.entries)
         if given.weight is not None:
-            weight, args.weight_stride = with_row_stride(given.weight)
+            weight, args.weight_stride = table_with_stride(given.weight)
             allocate = grad_out.new_empty if lookup.entries else grad_out.new_zeros
             grad_values = allocate(given.indices.shape, dtype=torch.float32)
             args.weight, args.grad_per_sample_weights = weight.data_ptr(), grad_values.data_ptr()

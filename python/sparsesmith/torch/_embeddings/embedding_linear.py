@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from ... import _layouts, _native
 from ..._layouts import DENSE_GRADIENT, NO_GRADIENT, SPARSE_GRADIENT
+from ..._messages import say_once
 from .._core import arguments
-from .._core.fallbacks import say_once
 from .._core.launch import (
     FUTURE_TENSOR,
     Launcher,
@@ -19,6 +19,7 @@ from .._core.launch import (
     bucket_of,
     dense,
     recordings,
+    table_with_stride,
     with_row_stride,
 )
 from .._core.ops import Op
@@ -88,7 +89,7 @@ class _Layer(Launcher):
     ) -> tuple[Any, object]:
         """Gives a struct with what both passes read, and the tensors that must outlive the launch call."""
         args, indices = self.new_args(), given.indices.contiguous()
-        weight, args.weight_stride = with_row_stride(given.weight)
+        weight, args.weight_stride = table_with_stride(given.weight)
         layer, args.dense_weight_stride = with_row_stride(given.dense_weight)
         args.indices, args.weight, args.dense_weight = indices.data_ptr(), weight.data_ptr(), layer.data_ptr()
         if distinct_rows is not None:

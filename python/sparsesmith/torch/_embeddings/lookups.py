@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ... import _layouts, _native
 from ..._layouts import DENSE_GRADIENT, MEAN, NO_GRADIENT, NO_POOLING, SPARSE_GRADIENT, SUM
+from ..._messages import say_once
 from .._core import arguments
 from .._core.arguments import FLOATS, INDICES
-from .._core.fallbacks import say_once
 from .._core.launch import Launcher, address, bucket_of, dense
 
 # An op's flag for a frozen table whose gradient would be sparse, were it trained. The C interface lacks it.

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
+from ..._messages import say_once
 from .._core.eager import are_plain
-from .._core.fallbacks import say_once
 from .._core.launch import recordings
 from ..optim._optimizer import FusedOptimizer
 from . import rehearsal

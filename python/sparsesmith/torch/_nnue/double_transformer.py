@@ -8,7 +8,15 @@ from torch import Tensor
 
 from ... import _layouts, _native
 from .._core import arguments
-from .._core.launch import FUTURE_TENSOR, Launcher, address, bucket_of, dense, recordings, with_row_stride
+from .._core.launch import (
+    FUTURE_TENSOR,
+    Launcher,
+    address,
+    bucket_of,
+    dense,
+    recordings,
+    table_with_stride,
+)
 from .._core.ops import Op, Size
 from . import transformer
 from .transformer import OutputRounding, Results
@@ -88,7 +96,7 @@ class _Forward(Op[ForwardInputs]):
 
     def run(self, launcher: Launcher, given: ForwardInputs) -> Results:
         results, args, bias = self.allocate(given), launcher.new_args(), dense(given.bias)
-        weight, args.weight_stride = with_row_stride(given.weight)
+        weight, args.weight_stride = table_with_stride(given.weight)
         args.weight, args.bias = weight.data_ptr(), address(bias)
         _alive = transformer.add_positions(args, given)
         transformer.add_results(args, results)

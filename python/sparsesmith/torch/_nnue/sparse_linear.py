@@ -8,7 +8,7 @@ from torch import Tensor
 from ... import _layouts, _native
 from .._core import arguments
 from .._core.arguments import FLOATS, INDICES
-from .._core.launch import Launcher, address, bucket_of, dense, recordings, with_row_stride
+from .._core.launch import Launcher, address, bucket_of, dense, recordings, table_with_stride, with_row_stride
 from .._core.ops import Op, Size, tied_to_inputs
 
 _NATIVE = _native.Operation("sparse_linear")
@@ -99,7 +99,7 @@ class _Forward(Op[ForwardInputs]):
         out, saved = self.allocate(given)
         indices, bias, values = given.indices.contiguous(), dense(given.bias), dense(given.values)
         args = launcher.new_args()
-        weight, args.weight_stride = with_row_stride(given.weight)
+        weight, args.weight_stride = table_with_stride(given.weight)
         args.indices, args.values = indices.data_ptr(), address(values)
         args.weight, args.bias, args.out = weight.data_ptr(), address(bias), out.data_ptr()
         args.saved, args.saved_bytes = saved.data_ptr(), saved.numel()

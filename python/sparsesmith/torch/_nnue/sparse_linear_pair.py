@@ -1,4 +1,7 @@
-"""sparse-linear for two views that share a table and its gradient."""
+"""sparse-linear for two views that share a table and its gradient.
+
+Views of one shape run as one batch, with one sort. For others, backward adds the second to the first.
+"""
 
 from typing import Any, NamedTuple
 
@@ -100,6 +103,25 @@ class _Pair(torch.autograd.Function):
         return None, None, None, None, grad_weight, grad_bias if ctx.has_bias else None
 
 
+def _are_alike(first: Tensor | None, second: Tensor | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return first.dim() == 2 and (first.shape, first.dtype, first.device) == (
+        second.shape,
+        second.dtype,
+        second.device,
+    )
+
+
+def _may_be_doubled(rows: int, max_active: int) -> bool:
+    """Twice the batch must be within the size limit of the deterministic backward pass."""
+    return rows * (max_active + 256) <= 1 << 28
+
+
+def _joined(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return None if first is None or second is None else torch.cat([first, second])
+
+
 def sparse_linear_pair(
     first: Tensor,
     first_values: Tensor | None,
@@ -114,10 +136,18 @@ def sparse_linear_pair(
         arguments.refuse_gradient("values", values)
     bias = arguments.bias_for(weight, bias)
     first_values, second_values = widened_values(first_values), widened_values(second_values)
-    tensors = (first, first_values, second, second_values, weight, bias)
+    is_plain = may_skip_dispatcher((first, first_values, second, second_values, weight, bias))
     # A transform or a trace would lose the pair's own backward pass, which only torch.compile can follow.
     is_compiled = torch.compiler.is_dynamo_compiling() and not torch._C._are_functorch_transforms_active()
-    if not (may_skip_dispatcher(tensors) or (is_compiled and arguments.wants_gradient(weight, bias))):
+    are_alike = _are_alike(first, second) and _are_alike(first_values, second_values)
+    if (is_plain or is_compiled) and are_alike and _may_be_doubled(*first.shape):
+        sums = sparse_linear(
+            torch.cat([first, second]), weight, bias, values=_joined(first_values, second_values)
+        )
+        # The plain split's results could not be changed in place.
+        of_first, of_second = sums.unsafe_split_with_sizes([first.shape[0]] * 2)
+        return of_first, of_second
+    if not (is_plain or (is_compiled and arguments.wants_gradient(weight, bias))):
         return sparse_linear(first, weight, bias, values=first_values), sparse_linear(
             second, weight, bias, values=second_values
         )

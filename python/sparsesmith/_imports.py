@@ -1,0 +1,49 @@
+"""A hook that runs after imports. `sparsesmith run` loads this file by its path, so it needs no other."""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+
+
+class _Nesting(threading.local):
+    depth = 0
+
+
+class _Finder:
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback, self._nesting = callback, _Nesting()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != "torch" and (self._nesting.depth or is_foundation(name)):
+            return None
+        spec = PathFinder.find_spec(name, path, target)
+        loader = None if spec is None else spec.loader
+        if type(loader) is not SourceFileLoader:
+            return spec
+
+        def execute(module: ModuleType) -> None:
+            del loader.exec_module
+            self._nesting.depth += 1
+            try:
+                loader.exec_module(module)
+                self._callback()
+            finally:
+                self._nesting.depth -= 1
+
+        loader.exec_module = execute  # type: ignore[method-assign]
+        return spec
+
+
+def is_foundation(name: str) -> bool:
+    """Whether the module is Python's, PyTorch's or ours, and so no trainer's."""
+    package = name.partition(".")[0]
+    return package in ("torch", "sparsesmith") or package in sys.stdlib_module_names
+
+
+def call_after_imports(callback: Callable[[], None]) -> None:
+    """The callback runs when PyTorch has been imported, and when each outermost import has ended."""
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(callback))

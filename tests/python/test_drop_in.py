@@ -1,0 +1,204 @@
+"""Finding a fork's sparse layer, comparing it with ours, and telling the user what ran."""
+
+from pathlib import Path
+
+import forks
+import pytest
+import torch
+from forks import FLAT, LAYOUTS, write_fork
+
+import sparsesmith
+from sparsesmith import Choice
+from sparsesmith.trainers import summary
+from sparsesmith.trainers.layer_kinds import KINDS
+from sparsesmith.trainers.signatures import form_of
+from sparsesmith.trainers.stand_ins import SparseLayer
+
+RUN = ("-m", "sparsesmith", "run")
+BY_HAND = "`from sparsesmith.torch import DoubleFeatureTransformer as"
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_layout_runs_both_views_in_one_launch_eager_and_compiled(scripts, device, layout):
+    write_fork(scripts, LAYOUTS[layout])
+    source = f"""
+        import net, stepping, torch
+
+        model = net.Net().to("{device}")
+        stepping.step(model, torch.compile(model, fullgraph=True, backend="aot_eager"), "{device}")
+        assert stepping.launches() == [1, 1], stepping.launches()
+        stepping.step(model, device="{device}")
+        assert stepping.launches() == [2, 2], stepping.launches()
+    """
+    lines = scripts.run(*RUN, scripts.write("train.py", source)).stderr.splitlines()
+    verdict = "not compared" if layout == "one-call" else "which agree"
+    assert [verdict in line for line in lines if "runs on sparsesmith's kernels" in line] == [True]
+    assert lines[-1].startswith(f"sparsesmith: ran sparse-linear on {device}")
+    assert lines[-1].endswith("(default kernels); `sparsesmith tune` has 1 problem to tune")
+
+
+def test_the_comparison_changes_nothing_even_in_a_first_validation(scripts):
+    write_fork(scripts, FLAT)
+    source = """
+        import copy, io, stepping, torch, sparsesmith.torch as sst
+
+        sst.patch_nnue_pytorch()
+        import layers, net
+
+        model = net.Net()
+        before, hooked = copy.deepcopy(model.state_dict()), []
+        model.weight.register_hook(hooked.append)
+        with torch.inference_mode():
+            batch = *stepping.view(), *stepping.view()
+            state = torch.get_rng_state()
+            model(*batch)
+        assert torch.get_rng_state().equal(state) and model.weight.grad is None and not hooked
+        torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+        assert stepping.launches() == [1]
+
+        class Derived(layers.Slice):
+            pass
+
+        model.layer = layers.Slice
+        torch.save(model, saved := io.BytesIO())
+        assert issubclass(Derived, torch.autograd.Function) and b"sparsesmith" not in saved.getvalue()
+        stepping.step(torch.load(io.BytesIO(saved.getvalue()), weights_only=False))
+    """
+    assert "which agree" in scripts.run_source(source).stderr
+
+
+def test_a_layer_in_the_main_script_or_imported_late_is_found(scripts):
+    write_fork(scripts, FLAT)
+    source = forks.KERNEL + forks.ONE_VIEW + forks.net(forks.TWO_CALLS.format("Slice.apply"))
+    source += "import stepping\nstepping.step(Net())\nimport net\nstepping.step(net.Net())\n"
+    assert (
+        scripts.run(*RUN, scripts.write("train.py", source + "print(stepping.launches())")).stdout
+        == "[2, 2]\n"
+    )
+
+
+def test_views_with_tables_of_their_own_stop_being_paired(scripts):
+    body = "return Slice.apply(white, white_values, self.weight * 1, self.bias), " + (
+        "Slice.apply(black, black_values, self.weight * 1, self.bias)"
+    )
+    write_fork(scripts, {"net.py": forks.KERNEL + forks.ONE_VIEW + forks.net(body)})
+    source = """
+        import net, sparsesmith, stepping
+
+        for _ in range(3):
+            stepping.step(net.Net())
+        print(*[a.launches for a in sparsesmith.activity() if "forward" in a.problem])
+    """
+    assert scripts.run(*RUN, scripts.write("train.py", source)).stdout == "1 5\n"
+
+
+def test_a_layer_that_differs_stays_and_the_user_is_warned(scripts):
+    write_fork(
+        scripts,
+        {
+            **FLAT,
+            "layers.py": FLAT["layers.py"].replace("gradients(upstream, *", "gradients(2 * upstream, *"),
+        },
+    )
+    source = """
+        import net, oracle, stepping, torch
+
+        model, batch = net.Net(), (oracle.ragged_indices(5, 12, 60), oracle.on_grid(5, 12))
+        compiled = torch.compile(model, backend="aot_eager")
+        compiled(*batch, *batch)[0].sum().backward()
+        assert model.bias.grad.eq(10).all() and not stepping.launches()
+        torch.optim.SGD(model.parameters()).step()
+    """
+    said = scripts.run(*RUN, scripts.write("train.py", source)).stderr
+    assert said.count("Slice stays the trainer's: its gradients differ") == 1 and "runs on" not in said
+    assert said.count("warning: this process trains, and has launched none") == 1
+    assert "this process ran none of sparsesmith's kernels" in said.splitlines()[-1]
+
+
+def test_an_unknown_argument_keeps_the_trainers_layer(scripts):
+    layer = forks.NO_VALUES.replace('backend="auto"', "limit=100.0")
+    write_fork(scripts, {"net.py": LAYOUTS["no-values"]["net.py"].replace(forks.NO_VALUES, layer)})
+    source = "import net, stepping\nstepping.step(net.Net())\nassert not stepping.launches()"
+    assert "does not know its argument `limit`" in scripts.run(*RUN, scripts.write("train.py", source)).stderr
+
+
+def test_with_nothing_to_recognise_the_import_by_hand_is_shown(scripts):
+    path = str(Path(sparsesmith.__file__).parents[1])
+    source = "import sparsesmith.torch as sst\nsst.patch_nnue_pytorch()"
+    said = scripts.run_source(source, status=1, PYTHONPATH=path).stderr
+    assert "RuntimeError: sparsesmith does not know this trainer's layout" in said and BY_HAND in said
+    dense = """
+        import torch
+
+        layer = torch.jit.script(torch.nn.Linear(2, 2))
+        torch.optim.SGD(layer.parameters()).step()
+    """
+    said = scripts.run(*RUN, scripts.write("dense.py", dense)).stderr
+    assert "warning: this process trains" in said and BY_HAND in said
+
+
+def plain(indices, values, weight, bias):
+    return (weight[indices.clamp(min=0).long()] * (values * (indices >= 0))[..., None]).sum(1) + bias
+
+
+@pytest.mark.parametrize(
+    ("theirs", "message"),
+    [
+        (plain, "which agree"),
+        (lambda i, v, w, b: plain(i, v, w.clamp(-2, 2), b), "outputs differ"),
+        (lambda i, v, w, b: plain(i, v, w, b).relu(), "differ from"),
+        (lambda i, v, w, b: plain(i, v, w, b).half(), "outputs differ"),
+        (lambda i, v, w, b: plain(i, v, w, b) * torch.nan, "outputs differ"),
+        (lambda i, v, w, b: plain(i.abs(), v, w, b), "differ from"),
+        (lambda i, v, w, b: {"sums": plain(i, v, w, b)}, "outputs differ"),
+        (lambda i, v, w, b: plain(i, v, w, b.detach()), "gradients differ"),
+        (lambda i, v, w, b: plain(i, v, w, b) + 0 * w.mark, "failed with AttributeError"),
+    ],
+)
+def test_what_zero_weights_would_hide_is_still_seen(device, theirs, message):
+    indices = torch.tensor([[3, 1, -1], [0, 0, 2]], dtype=torch.int32, device=device)
+    weight, bias = torch.zeros(4, 10, device=device), torch.zeros(10, device=device)
+    weight.mark = 1
+    layer = SparseLayer("Layer", "one view", lambda given, _: theirs(*given), replaces_failure=True)
+    verdict = layer.judge("auto", [indices, torch.ones(2, 3, device=device), weight, bias])
+    assert message in verdict.message and verdict.is_ours == (theirs is plain)
+    assert not KINDS["one view"].fits(indices, None, weight.double(), bias)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "kind", "names"),
+    [
+        (
+            "feature_indices feature_values weight bias",
+            "one view",
+            "feature_indices feature_values weight bias",
+        ),
+        ("weights biases active_features backend", "one view", "active_features - weights biases"),
+        ("stm_idx nstm_idx vals W b", "two views", "stm_idx vals nstm_idx vals W b"),
+        ("w_indices b_indices table bias", "two views", "w_indices - b_indices - table bias"),
+        ("input weight bias", None, None),
+        ("indices weight", None, None),
+    ],
+)
+def test_parameters_get_their_roles_in_any_order(parameters, kind, names):
+    form = form_of(parameters.split())
+    assert (form and (form.kind, " ".join(name or "-" for name in form.names))) == (kind and (kind, names))
+
+
+@pytest.mark.parametrize(
+    ("route", "mode", "ending"),
+    [
+        ("winner", "cached", "(tuned); `sparsesmith tune` has nothing to do"),
+        (
+            "nearest-batch",
+            "cached",
+            "(tuned and tuned for another batch size); `sparsesmith tune` has 1 problem to tune",
+        ),
+        ("default", "frozen", "notes no miss, so `sparsesmith tune` does not know of 1 problem"),
+    ],
+)
+def test_the_last_line_says_whether_tune_has_work(route, mode, ending):
+    passes = {"forward": "winner", "backward": route}
+    choices = [Choice("cuda:0", d, f"op=update direction={d}", "", r, "", None, 0) for d, r in passes.items()]
+    line = summary.what_ran(choices, mode)
+    assert line.startswith("ran update on cuda:0 (") and line.endswith(ending)
