@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(sparsesmith VERSION 0.1.0 LANGUAGES C CXX)
+project(sparsesmith VERSION 0.2.0 LANGUAGES C CXX)
 
 option(SPARSESMITH_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(SPARSESMITH_THREAD_SANITIZER "Build everything under ThreadSanitizer" OFF)
@@ -28,7 +28,8 @@ if(SPARSESMITH_THREAD_SANITIZER)
 endif()
 
 include(GNUInstallDirs)
-include(cmake/dependencies.cmake)
+include(cmake/libraries.cmake)
+include(cmake/cuda_headers.cmake)
 include(cmake/generate.cmake)
 
 set(SPARSESMITH_COMMON_HEADERS <algorithm> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex>
@@ -78,7 +79,7 @@ target_link_libraries(sparsesmith_report PUBLIC nlohmann_json::nlohmann_json)
 
 add_layer(runtime src/runtime cuda cpu workload db)
 target_link_libraries(sparsesmith_runtime PRIVATE CLI11::CLI11)
-set_source_files_properties(src/runtime/settings.cpp PROPERTIES
+set_source_files_properties(src/runtime/nvrtc_places.cpp PROPERTIES
   COMPILE_DEFINITIONS SPARSESMITH_BUILD_NVRTC_FOLDER="${SPARSESMITH_NVRTC_FOLDER}")
 
 add_layer(tuning src/tuning runtime tuner)
@@ -102,6 +103,16 @@ target_include_directories(sparsesmith PUBLIC
 # The CPU's helper threads sleep in this library's code, so it must never be unloaded.
 target_link_options(sparsesmith PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/api/exports.map LINKER:-z,nodelete)
+
+# Conda's PyTorch may load a libstdc++ older than the compiler's, so there we carry our own where we can.
+if(SKBUILD OR DEFINED ENV{CONDA_PREFIX})
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -static-libstdc++ has_static_libstdcxx)
+  if(has_static_libstdcxx AND NOT SPARSESMITH_THREAD_SANITIZER)
+    target_link_options(sparsesmith PRIVATE -static-libstdc++)
+    target_link_options(sparsesmith_program PRIVATE -static-libstdc++)
+  endif()
+endif()
 
 # Most of a build's time would go to reading these again. A layer with flags of its own needs its own copy.
 foreach(layer core kernels)

@@ -1,6 +1,17 @@
 if(SKBUILD)
   # A wheel holds no links, so its library has no versioned names.
   install(TARGETS sparsesmith sparsesmith_program LIBRARY DESTINATION sparsesmith/native RUNTIME DESTINATION sparsesmith/native)
+  set_target_properties(sparsesmith sparsesmith_program PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  if(SPARSESMITH_NOTICES)
+    install(DIRECTORY ${SPARSESMITH_NOTICES}/ DESTINATION sparsesmith/native/licenses)
+  endif()
+  # Libraries that were fetched for this build do not outlive it.
+  file(GLOB_RECURSE fetched ${fetched_libraries}/libsqlite3.so.0 ${fetched_libraries}/libz.so.1)
+  foreach(link IN LISTS fetched)
+    cmake_path(GET link FILENAME name)
+    file(REAL_PATH ${link} library)
+    install(FILES ${library} DESTINATION sparsesmith/native RENAME ${name})
+  endforeach()
   return()
 endif()
 

@@ -161,7 +161,8 @@ sql::Connection open_cache(const std::string& path, Access access, int wait_ms,
     migrate(copy, migrations);
     return copy;
   };
-  if (access == Access::write) {
+  const bool writes = access == Access::write || access == Access::alone;
+  if (writes) {
     fs::create_directories(fs::path(path).parent_path(), ignored);
     // SQLite would make the file with mode 0644 whatever the umask, so that a group could not share it. mknod
     // makes it without a descriptor, whose closing would drop the locks of this process's other connections.
@@ -175,14 +176,21 @@ sql::Connection open_cache(const std::string& path, Access access, int wait_ms,
     fail(Failure::store,
          "{} is not a cache file. It was left as it is; name another with --db or SPARSESMITH_DB", path);
   }
-  sql::Connection file(path,
-                       access == Access::write  ? Mode::create
-                       : access == Access::read ? Mode::write
-                                                : Mode::read,
-                       wait_ms);
+  const Mode mode = writes ? Mode::create : access == Access::read ? Mode::write : Mode::read;
+  sql::Connection file(path, mode, wait_ms);
+  if (file.lacks_locks()) {
+    if (access == Access::write) {
+      fail(Failure::store,
+           "cannot write the cache {}: its file system has no locks (Lustre needs the mount option flock). "
+           "Put a file on a local disk first, as in SPARSESMITH_DB=/tmp/tuning.db:{}",
+           path, path);
+    }
+    // No writer of ours shares a file there, so it is safe to go without.
+    file = sql::Connection(path, writes ? mode : Mode::read, 0, sql::Connection::Locks::none);
+  }
   const std::int64_t version = format_version(file, migrations);
   if (version == std::ssize(migrations)) return file;
-  if (access != Access::write) return in_memory(version == 0 ? nullptr : &file);
+  if (!writes) return in_memory(version == 0 ? nullptr : &file);
   migrate(file, migrations);
   return file;
 }

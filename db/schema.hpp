@@ -16,6 +16,7 @@ enum class Access {
   frozen,  ///< Never changes a byte of the file.
   read,    ///< Also rolls back what a killed writer left unfinished, if the file is writable.
   write,   ///< Creates the file and its folder, and migrates it.
+  alone,   ///< As `write`, for a file that no other process knows of. It needs no locks.
 };
 
 /// Opens a cache in the current format. For readers, a missing file is an empty cache and an older format

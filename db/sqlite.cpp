@@ -2,6 +2,8 @@
 
 #include <sqlite3.h>
 
+#include <cerrno>
+
 #include "core/error.hpp"
 
 namespace sparsesmith::sql {
@@ -25,14 +27,15 @@ const char* advice_for(int status) {
 
 }  // namespace
 
-Connection::Connection(std::string path, Mode mode, int wait_ms)
+Connection::Connection(std::string path, Mode mode, int wait_ms, Locks locks)
     : path_(std::move(path)), handle_(nullptr, sqlite3_close) {
   int flags = mode == Mode::read ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE;
   if (mode == Mode::create) flags |= SQLITE_OPEN_CREATE;
   // A leading "./" keeps a file called ":memory:" or "file:x" a file.
   const std::string file = mode == Mode::memory ? ":memory:" : path_.starts_with('/') ? path_ : "./" + path_;
   sqlite3* handle = nullptr;
-  const int status = sqlite3_open_v2(file.c_str(), &handle, flags, nullptr);
+  const int status =
+      sqlite3_open_v2(file.c_str(), &handle, flags, locks == Locks::none ? "unix-none" : nullptr);
   handle_.reset(handle);
   check(status);
   is_open_ = true;
@@ -43,6 +46,18 @@ Connection::Connection(std::string path, Mode mode, int wait_ms)
   sqlite3_db_config(handle, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, nullptr);
   sqlite3_db_config(handle, SQLITE_DBCONFIG_ENABLE_VIEW, 0, nullptr);
   sqlite3_db_config(handle, SQLITE_DBCONFIG_ENABLE_FKEY, 1, nullptr);
+}
+
+bool Connection::lacks_locks() const {
+  // SQLite reports such a refusal as a busy file or a bad disk, so only errno tells it. A descriptor of our
+  // own would not do for the trial: closing it would drop the locks of this process's other connections.
+  sqlite3_file* file = nullptr;
+  check(sqlite3_file_control(handle_.get(), "main", SQLITE_FCNTL_FILE_POINTER, static_cast<void*>(&file)));
+  errno = 0;
+  if (file->pMethods->xLock(file, SQLITE_LOCK_SHARED) != SQLITE_OK)
+    return errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP;
+  check(file->pMethods->xUnlock(file, SQLITE_LOCK_NONE));
+  return false;
 }
 
 void Connection::check(int status) const {

@@ -57,9 +57,13 @@ class Statement {
 class Connection {
  public:
   enum class Mode { read, write, create, memory };
+  enum class Locks { usual, none };
 
   /// In mode `memory` the path only names the connection in messages.
-  Connection(std::string path, Mode mode, int wait_ms);
+  Connection(std::string path, Mode mode, int wait_ms, Locks locks = Locks::usual);
+
+  /// Whether the file system refuses every lock. It must be asked before any statement.
+  bool lacks_locks() const;
 
   const std::string& path() const { return path_; }
 

@@ -5,8 +5,8 @@
 // usage: compile_defaults [PRESET...]
 #include <atomic>
 #include <cstdio>
-#include <map>
 
+#include "cli/default_kernels.hpp"
 #include "cli/selection.hpp"
 #include "core/error.hpp"
 #include "core/parallel.hpp"
@@ -16,46 +16,15 @@
 namespace sparsesmith {
 namespace {
 
-DeviceInfo card(const char* name, int architecture, int processors, int threads, int shared_kb, int l2_mb) {
-  return {.kind = DeviceKind::cuda,
-          .name = name,
-          .processors = processors,
-          .architecture = architecture,
-          .threads_per_processor = threads,
-          .shared_bytes_per_block = std::int64_t{shared_kb} << 10,
-          .l2_bytes = std::int64_t{l2_mb} << 20};
-}
-
-/// A default depends on the card's limits, so each architecture is represented by a common card.
-const DeviceInfo cards[] = {card("T4", 75, 40, 1024, 64, 4),         card("A100", 80, 108, 2048, 163, 40),
-                            card("RTX 3090", 86, 82, 1536, 99, 6),   card("RTX 4090", 89, 128, 1536, 99, 72),
-                            card("H100", 90, 132, 2048, 227, 50),    card("B200", 100, 148, 2048, 227, 126),
-                            card("RTX 5090", 120, 170, 1536, 99, 96)};
-
 /// The two warnings that are suppressed, on unused names and unreachable loops, would only bury a spill's.
 const std::vector<const char*> strict_flags{
     "--ptxas-options=--warn-on-spills", "--ptxas-options=--warn-on-local-memory-usage",
     "--ptxas-options=--warning-as-error", "--diag-suppress=177", "--diag-suppress=128"};
 
-/// Each distinct source, with the first problem and config that use it.
-std::vector<std::pair<std::string, std::string>> default_kernels(const Platform& platform,
-                                                                 const DeviceInfo& device,
-                                                                 const std::vector<Workload>& workloads) {
-  std::map<std::string, std::string> users;
-  for (const Workload& workload : workloads) {
-    for (const Direction direction : workload.problem.directions()) {
-      const Candidate guess = platform.catalog(workload.problem.facing(direction), device).guesses().front();
-      for (const Step& step : guess.plan.steps)
-        users.emplace(step.kernel.source(), text("{}: {}", workload.title(), guess.config.text()));
-    }
-  }
-  return {users.begin(), users.end()};
-}
-
 /// Gives the number of kernels that fail.
 int compile_all(const Nvrtc& nvrtc, const Platform& platform, const DeviceInfo& device,
                 const std::vector<Workload>& workloads) {
-  const auto kernels = default_kernels(platform, device, workloads);
+  const auto kernels = cli::default_kernels(platform, device, workloads);
   std::atomic<int> failures = 0;
   parallel_for(std::ssize(kernels), usable_cores(), [&](std::int64_t i) {
     const auto& [source, user] = kernels[static_cast<std::size_t>(i)];
@@ -92,9 +61,9 @@ int check(std::vector<std::string> names) {
   const Platform platform = real_platform(settings);
   std::vector<Workload> workloads = cli::named_workloads({.presets = names}, Log(LogLevel::warn));
   add_step_workloads(workloads);
-  const Nvrtc for_oldest_card({settings.nvrtc_places}, cards[0].architecture);
+  const Nvrtc for_oldest_card({settings.nvrtc_places}, cli::common_cards().front().architecture);
   int failures = 0;
-  for (const DeviceInfo& device : cards) {
+  for (const DeviceInfo& device : cli::common_cards()) {
     try {
       failures +=
           compile_all(Nvrtc({{for_oldest_card.path()}}, device.architecture), platform, device, workloads);

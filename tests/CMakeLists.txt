@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED)
-
 # Tests are built for a quick compile: the code under test is in the optimised layers.
 set(CMAKE_CXX_FLAGS_RELEASE "-O0")
 
@@ -41,7 +39,10 @@ target_link_libraries(faulty_sparsesmith PRIVATE sparsesmith_cli sparsesmith_reg
 add_library(range_listener MODULE cuda/range_listener.cpp)
 target_include_directories(range_listener SYSTEM PRIVATE ${SPARSESMITH_NVTX_INCLUDE})
 target_link_libraries(range_listener PRIVATE ${CMAKE_DL_LIBS})
-add_dependencies(unit_tests range_listener faulty_sparsesmith sparsesmith_program sparsesmith_with_test_operations train)
+add_library(no_locks MODULE cli/no_locks.c)
+target_compile_definitions(no_locks PRIVATE _GNU_SOURCE)
+target_link_libraries(no_locks PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(unit_tests no_locks range_listener faulty_sparsesmith sparsesmith_program sparsesmith_with_test_operations train)
 
 # The sanitizers of a fuzzing build cover every layer. An ordinary build only checks that the targets compile.
 add_executable(write_seeds fuzz/write_seeds.cpp)

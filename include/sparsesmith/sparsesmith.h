@@ -166,7 +166,8 @@ sparsesmith_sparse_linear_saved_bytes(const sparsesmith_sparse_linear_args* args
 
 /* Does a launch's slow first-time work, and tells its workspace size. Pass the pointers that the launch will
  * have: their alignment, and which are NULL, select the kernel. Nothing is read through them, except that
- * a nonzero `indices_are_ready` lets a miss keep a sample of the indices. */
+ * a nonzero `indices_are_ready` lets a miss keep a sample of the indices. While the output's gradient is
+ * NULL, backward is prepared for aligned gradients of all that forward has, the bias included. */
 SPARSESMITH_API sparsesmith_status
 sparsesmith_sparse_linear_prepare(sparsesmith_runtime* runtime, const sparsesmith_sparse_linear_args* args,
                                   int32_t direction, int32_t indices_are_ready, sparsesmith_choice* choice);

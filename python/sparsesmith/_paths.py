@@ -4,16 +4,24 @@ import importlib.util
 import os
 from pathlib import Path
 
-NATIVE = Path(__file__).parent / "native"
+
+def _folders_of(package: str) -> list[str]:
+    """It does not import the package."""
+    spec = importlib.util.find_spec(package)
+    return list(spec.submodule_search_locations or []) if spec else []
+
+
+# An editable install has its Python in the checkout, and its native parts in the environment.
+_NATIVE_FOLDERS = [Path(folder, "native") for folder in _folders_of("sparsesmith")]
+NATIVE = next(filter(Path.is_dir, _NATIVE_FOLDERS), _NATIVE_FOLDERS[0])
 LIBRARY = NATIVE / "libsparsesmith.so"
 PROGRAM = NATIVE / "sparsesmith"
 
 
 def nvrtc_folders() -> str:
-    """The folders where NVIDIA's wheels, and so PyTorch, keep NVRTC, separated by colons."""
-    spec = importlib.util.find_spec("nvidia")
-    roots = (spec.submodule_search_locations or []) if spec else []
-    folders = (Path(root, relative) for root in roots for relative in ("cu13/lib", "cuda_nvrtc/lib"))
+    """The folders where PyTorch's NVRTC is, separated by colons: NVIDIA's wheels, or on aarch64 its own."""
+    folders = [Path(root, part) for root in _folders_of("nvidia") for part in ("cu13/lib", "cuda_nvrtc/lib")]
+    folders += [Path(root, "lib") for root in _folders_of("torch")]
     return ":".join(str(folder) for folder in folders if folder.is_dir())
 
 

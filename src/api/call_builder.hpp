@@ -84,6 +84,10 @@ class CallBuilder {
   }
 
   bool is_forward() const { return problem.direction == Direction::forward; }
+  /// Whether a backward pass is being prepared before the caller has any gradient, not even the output's.
+  bool awaits_gradients(const void* grad_out) const {
+    return purpose_ == Purpose::prepare && !is_forward() && grad_out == nullptr;
+  }
   bool has_rows() const { return args.rows > 0; }
 
   TypedCall<P, A> finish() const {

@@ -130,7 +130,8 @@ auto make_call(const sparsesmith_embedding_linear_args& a, Direction direction, 
     if (purpose == Purpose::launch && a.distinct_rows != nullptr) *a.distinct_rows = -1;
     return builder.finish();
   }
-  builder.problem.bias = a.grad_dense_bias != nullptr;
+  builder.problem.bias =
+      a.grad_dense_bias != nullptr || (builder.awaits_gradients(a.grad_out) && a.dense_bias != nullptr);
   builder.add_matrix(builder.args.grad_bias, "grad_dense_bias", a.grad_dense_bias, a.outputs, 0, false);
   builder.add_matrix(builder.args.grad_dense_weight, "grad_dense_weight", a.grad_dense_weight, a.width, 0,
                      true);

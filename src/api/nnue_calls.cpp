@@ -33,12 +33,12 @@ void add_table(Builder& builder, const Struct& a) {
 }
 
 template <class Builder, class Struct>
-void add_bias(Builder& builder, const Struct& a) {
+void add_bias(Builder& builder, const Struct& a, const void* grad_out) {
   const bool is_forward = builder.is_forward();
   const void* pointer = is_forward ? a.bias : a.grad_bias;
   builder.add_matrix(is_forward ? builder.args.bias : builder.args.grad_bias,
                      is_forward ? "bias" : "grad_bias", pointer, builder.problem.width, 0, false);
-  builder.problem.bias = pointer != nullptr;
+  builder.problem.bias = pointer != nullptr || (builder.awaits_gradients(grad_out) && a.bias != nullptr);
 }
 
 float checked_scale(const char* name, float scale) {
@@ -75,7 +75,7 @@ void add_positions(Builder& builder, const Struct& a) {
   builder.add_array(builder.args.them, "them", a.them, sizeof(float), has_rows);
   builder.add_array(builder.args.psqt_indices, "psqt_indices", a.psqt_indices, sizeof(std::int64_t),
                     has_rows);
-  add_bias(builder, a);
+  add_bias(builder, a, a.grad_l0);
   if (builder.is_forward()) {
     builder.add_matrix(builder.args.out, "l0", a.l0, a.l1, a.l0_stride, has_rows);
     builder.add_typed(builder.args.white_psqt, "white_psqt", a.white_psqt, has_rows);
@@ -104,7 +104,7 @@ auto make_call(const sparsesmith_sparse_linear_args& a, Direction direction, Pur
   add_indices(builder, builder.args.indices, "indices", a.indices);
   builder.add_array(builder.args.values, "values", a.values, sizeof(float), false);
   add_table(builder, a);
-  add_bias(builder, a);
+  add_bias(builder, a, a.grad_out);
   if (builder.is_forward()) {
     builder.add_matrix(builder.args.out, "out", a.out, a.width, a.out_stride, builder.has_rows());
   } else {

@@ -1,11 +1,15 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <set>
 
+#include "cli/default_kernels.hpp"
 #include "cli/selection.hpp"
 #include "core/error.hpp"
+#include "core/parallel.hpp"
 #include "cuda/cuda_device.hpp"
 #include "tuning/inspection.hpp"
+#include "workload/presets.hpp"
 
 namespace sparsesmith::cli {
 namespace {
@@ -43,6 +47,20 @@ std::string run_small_problem(const Invocation& invocation, int ordinal, std::st
   return text("{} ran a small problem correctly", device->info().key());
 }
 
+/// With no GPU, it compiles for the oldest card.
+std::string compile_headline(const Invocation& invocation, const DeviceInfo* gpu) {
+  const auto& places = invocation.settings.nvrtc_places;
+  const DeviceInfo& card = gpu != nullptr ? *gpu : common_cards().front();
+  const Nvrtc nvrtc(gpu != nullptr ? nvrtc_search_for_driver(places) : NvrtcSearch{places},
+                    card.architecture);
+  const auto kernels = default_kernels(invocation.platform, card, fallback_workloads(card));
+  parallel_for(std::ssize(kernels), usable_cores(), [&](std::int64_t i) {
+    nvrtc.compile(invocation.platform.sources->expand(kernels[static_cast<std::size_t>(i)].first));
+  });
+  return text("{} at {} compiled the {} default kernels of {} for sm_{}", nvrtc.version(), nvrtc.path(),
+              kernels.size(), headline_preset, nvrtc.target());
+}
+
 }  // namespace
 
 int doctor_command(const Invocation& invocation) {
@@ -52,12 +70,12 @@ int doctor_command(const Invocation& invocation) {
     gpus = invocation.platform.list_gpus();
     return text("{}, {} GPU(s)", gpus.front().driver, gpus.size());
   });
-  well &= examine("nvrtc", !gpus.empty(), [&] {
-    const auto& places = invocation.settings.nvrtc_places;
-    const Nvrtc nvrtc(gpus.empty() ? NvrtcSearch{places} : nvrtc_search_for_driver(places),
-                      gpus.empty() ? 75 : gpus.front().architecture);
-    return text("{} at {}", nvrtc.version(), nvrtc.path());
-  });
+  if (gpus.empty()) examine("nvrtc", false, [&] { return compile_headline(invocation, nullptr); });
+  std::set<std::string> models;
+  for (const DeviceInfo& gpu : gpus) {
+    if (models.insert(gpu.key()).second)
+      well &= examine("nvrtc", true, [&] { return compile_headline(invocation, &gpu); });
+  }
   well &= examine("cache", true, [&] { return describe_cache(invocation); });
   for (int ordinal = cpu_ordinal; ordinal < std::ssize(gpus); ++ordinal) {
     well &= examine(device_label(ordinal), true, [&] {

@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <span>
 
 #include "cli/commands.hpp"
 #include "cli/problem_flags.hpp"
@@ -10,6 +11,24 @@
 
 namespace sparsesmith::cli {
 namespace {
+
+int run_command(const Invocation& /*invocation*/) {
+  fail(
+      Failure::invalid_argument,
+      "`run` is in the Python package. Install that into the trainer's environment with `pip install .`, and "
+      "use `python -m sparsesmith run train.py ARGS`");
+}
+
+/// CLI11 would only say that a command is required.
+void require_command(const CLI::App& app, std::span<const std::string> words) {
+  Vocabulary commands;
+  for (const CLI::App* command : app.get_subcommands({})) commands.names.push_back(command->get_name());
+  if (words.empty() || words.front().starts_with('-') || commands.names.empty()) return;
+  const auto name = commands.find(words.front());
+  require(name.has_value(), "there is no command '{}'; `{}` has: {}", excerpt(words.front()), app.get_name(),
+          join(commands.names, ", "));
+  require_command(*app.get_subcommand(*name), words.subspan(1));
+}
 
 class Parser {
  public:
@@ -29,6 +48,8 @@ class Parser {
     add("devices", "List the devices", devices_command);
     add("presets", "List the built-in problems", presets_command);
     add("doctor", "Check the driver, NVRTC and the cache", doctor_command);
+    add("run", "Run a trainer on our kernels: python -m sparsesmith run train.py ...", run_command)
+        .prefix_command();
   }
 
   Options options;
@@ -43,6 +64,7 @@ class Parser {
       for (std::string& word : reversed) {
         if (word.starts_with("--")) std::replace(word.begin(), std::ranges::find(word, '='), '_', '-');
       }
+      require_command(app_, arguments);
       app_.parse(reversed);
       return std::nullopt;
     } catch (const CLI::ParseError& error) {
@@ -85,12 +107,16 @@ class Parser {
     ProblemOptions& problem = options.problem;
     app.add_option("--device", options.device,
                    "cuda[:N], cpu or all (default: the first GPU, or else the CPU)");
+    const std::string usual_group = app.option_defaults()->get_group();
+    app.option_defaults()->group("Naming a problem");
     add_word(app, "--preset", problem.presets, "A built-in problem; may be repeated");
     add_word(app, "--op", problem.op, join(operation_names(), ", "));
     add_number(app, "--batch", "The rows or positions in a batch",
                [&](std::int64_t n) { problem.batch = n; });
+    app.add_option("--sample", problem.sample, "A .npy or .npz file of real indices");
     for (const Option* option : flagged_options()) {
       const std::string flag = option->flag_name();
+      app.option_defaults()->group(help_group_of(*option));
       if (option->kind == Option::Kind::flag) {
         app.add_flag_callback(flag, [&problem, flag] { problem.flags[flag]; }, option->help);
         continue;
@@ -101,7 +127,7 @@ class Parser {
       };
       app.add_option_function<std::string>(flag, store, option->help)->type_name(is_count ? "N" : "TEXT");
     }
-    app.add_option("--sample", problem.sample, "A .npy or .npz file of real indices");
+    app.option_defaults()->group(usual_group);
     return app;
   }
 
@@ -116,6 +142,11 @@ class Parser {
 
   void add_tune() {
     CLI::App& app = add_problem(add("tune", "Find and store the fastest kernels", tune_command));
+    app.footer(
+        "Examples:\n"
+        "  sparsesmith tune                        what your trainer ran untuned, or else Stockfish's net\n"
+        "  sparsesmith tune --preset halfka-1024   a built-in problem; `sparsesmith presets` lists them\n"
+        "  sparsesmith tune --inputs 768 --width 512 --max-active 32 --batch 16384 --budget 20s");
     add_search(app);
     app.add_option(
         "--budget", options.budget,

@@ -165,6 +165,15 @@ std::vector<const Option*> flagged_options() {
   return flagged;
 }
 
+std::string help_group_of(const Option& option) {
+  std::vector<std::string> users;
+  for (const Operation* operation : all_operations()) {
+    const Option* own = option_with_flag(*operation, option.flag_name());
+    if (own != nullptr && !own->is_constant()) users.emplace_back(operation->name());
+  }
+  return 2 * users.size() > all_operations().size() ? "Shape and types" : "For " + join(users, ", ");
+}
+
 std::vector<Workload> named_workloads(const ProblemOptions& options, const Log& log) {
   if (options.empty()) return {};
   std::vector<const Preset*> bases(options.presets.size());

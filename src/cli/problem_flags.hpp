@@ -12,6 +12,10 @@ namespace sparsesmith::cli {
 /// The options of all operations that have a flag, one for each flag.
 std::vector<const Option*> flagged_options();
 
+/// The heading under which --help lists an option's flag. It names the operations that take it, unless most
+/// do.
+std::string help_group_of(const Option& option);
+
 /// The problems that the flags name; none if they name none.
 std::vector<Workload> named_workloads(const ProblemOptions& options, const Log& log);
 

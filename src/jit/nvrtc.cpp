@@ -55,6 +55,22 @@ void load_builtins(const std::filesystem::path& nvrtc, int major, int minor) {
   fail(Failure::unavailable, "{} lacks its companion {}", nvrtc.string(), name);
 }
 
+/// The newest NVRTC that the driver accepts can target every card that the driver runs.
+std::string advice_for(const NvrtcSearch& search) {
+  const char* package =
+      search.newest_major > oldest_major ? "nvidia-cuda-nvrtc~=13.0" : "nvidia-cuda-nvrtc-cu12";
+  for (const std::string& place : search.places) {
+    if (const std::size_t at = place.rfind(text("/{}/nvidia/", own_nvrtc_folder)); at != std::string::npos) {
+      return text("Install the newest with `pip install {} --upgrade --target '{}/{}'`", package,
+                  place.substr(0, at), own_nvrtc_folder);
+    }
+  }
+  return text(
+      "SPARSESMITH_NVRTC allows no other place. Unset it, or set it to the folder of a CUDA toolkit's "
+      "or of `pip install {} --upgrade`",
+      package);
+}
+
 }  // namespace
 
 Nvrtc::Nvrtc(const NvrtcSearch& search, int architecture) : architecture_(architecture) {
@@ -68,12 +84,7 @@ Nvrtc::Nvrtc(const NvrtcSearch& search, int architecture) : architecture_(archit
     }
   }
   if (reasons.empty()) reasons.push_back("no libnvrtc in " + join(search.places, ", "));
-  fail(Failure::unavailable,
-       "no usable NVRTC ({}). Install it with `pip install {}` or the CUDA toolkit, or set SPARSESMITH_NVRTC "
-       "to "
-       "its folder",
-       join(reasons, "; "),
-       search.newest_major > oldest_major ? "nvidia-cuda-nvrtc" : "nvidia-cuda-nvrtc-cu12");
+  fail(Failure::unavailable, "no usable NVRTC ({}). {}", join(reasons, "; "), advice_for(search));
 }
 
 void Nvrtc::open(const std::string& file, int newest_major) {
@@ -91,9 +102,12 @@ void Nvrtc::open(const std::string& file, int newest_major) {
   functions_->nvrtcGetNumSupportedArchs(&count);
   std::vector<int> architectures(static_cast<std::size_t>(count));
   functions_->nvrtcGetSupportedArchs(architectures.data());
-  if (std::ranges::count(architectures, architecture_) == 0) {
+  // A card runs the cubins of earlier architectures with its major number, as sm_121 does those of sm_120.
+  std::erase_if(architectures,
+                [&](int known) { return known > architecture_ || known / 10 != architecture_ / 10; });
+  if (architectures.empty())
     fail(Failure::unavailable, "{} is {}, which cannot target sm_{}", path_, version_, architecture_);
-  }
+  target_ = std::ranges::max(architectures);
   load_builtins(path_, major, minor);
 }
 
@@ -106,7 +120,7 @@ std::string Nvrtc::compile(const std::string& source, const std::vector<const ch
   check(f.nvrtcCreateProgram(&program, source.c_str(), "sparsesmith.cu", 0, nullptr, nullptr));
   const std::unique_ptr<nvrtcProgram, decltype(f.nvrtcDestroyProgram)> owner(&program, f.nvrtcDestroyProgram);
 
-  const std::string target = text("--gpu-architecture=sm_{}", architecture_);
+  const std::string target = text("--gpu-architecture=sm_{}", target_);
   std::vector<const char*> flags(std::begin(kernel_flags), std::end(kernel_flags));
   flags.push_back(target.c_str());
   flags.insert(flags.end(), more_flags.begin(), more_flags.end());

@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "core/error.hpp"
+#include "runtime/nvrtc_places.hpp"
 #include "runtime/spelling.hpp"
 
 namespace sparsesmith {
@@ -72,20 +73,6 @@ fs::path own_folder() {
   return {};
 }
 
-/// NVIDIA's wheels beside our own come first, so that the program and a trainer agree on one compiler.
-std::vector<std::string> nvrtc_places_near(const fs::path& folder, const Environment& environment) {
-  const fs::path wheels = folder.parent_path().parent_path() / "nvidia";
-  std::vector<std::string> places{wheels / "cu13/lib", wheels / "cuda_nvrtc/lib", ""};
-  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    if (const auto toolkit = environment(variable)) places.push_back(*toolkit + "/lib64");
-  }
-  if (const auto conda = environment("CONDA_PREFIX")) places.push_back(*conda + "/lib");
-  places.emplace_back("/usr/local/cuda/lib64");
-  for (const std::string& built_with : split(SPARSESMITH_BUILD_NVRTC_FOLDER, ':'))
-    places.push_back(built_with);
-  return places;
-}
-
 }  // namespace
 
 std::string_view name_of(Mode mode) {
@@ -113,7 +100,8 @@ Settings::Settings(const Environment& untrimmed) : home_(home_folder(untrimmed))
   const fs::path folder = own_folder();
   const auto nvrtc = environment("SPARSESMITH_NVRTC");
   nvrtc_is_named_ = nvrtc.has_value();
-  nvrtc_places = nvrtc ? split(*nvrtc, ':') : nvrtc_places_near(folder, environment);
+  nvrtc_places = nvrtc ? split(*nvrtc, ':')
+                       : usual_nvrtc_places(folder, cache_folder(environment, home_), home_, environment);
   for (std::string& place : nvrtc_places) place = full_path(place);
   prefer_nvrtc_in(environment("SPARSESMITH_NVRTC_FIRST").value_or(""));
   std::error_code ignored;

@@ -87,7 +87,7 @@ ImportSummary import_winners(const Platform& platform, Store& store, const Store
 }
 
 void export_winners(const Store& source, const std::vector<Winner>& winners, const std::string& path) {
-  Store copy(path, Access::write);
+  Store copy(path, Access::alone);
   copy.atomically([&] {
     for (const Winner& winner : winners) copy.copy_winner(source, winner);
     copy.mark_as_export();

@@ -45,6 +45,17 @@ TEST_P(OnEachDevice, ANegativeIndexEndsItsRowAndRepeatsCount) {
   EXPECT_EQ(layer.first_column(layer.args.grad_weight, 3)[2], 40);
 }
 
+TEST_P(OnEachDevice, BackwardIsPreparedForTheSameProblemBeforeItsGradientsAreSet) {
+  SmallLayer layer(GetParam());
+  layer.args.bias = layer.args.grad_bias = layer.put(std::vector<float>(SmallLayer::width));
+  SparseLinear early = layer.args;
+  early.grad_out = early.grad_weight = early.grad_bias = nullptr;
+  const std::string problem = launcher_.prepare(layer.args, SPARSESMITH_BACKWARD).problem;
+  EXPECT_EQ(launcher_.prepare(early, SPARSESMITH_BACKWARD).problem, problem);
+  layer.args.grad_bias = nullptr;
+  EXPECT_NE(launcher_.prepare(layer.args, SPARSESMITH_BACKWARD).problem, problem) << "a frozen bias";
+}
+
 TEST_P(OnEachDevice, NoRowsNeedNoPointersAndGiveAZeroGradient) {
   SmallLayer layer(GetParam());
   layer.args.rows = 0;

@@ -179,6 +179,21 @@ TEST_F(Commands, WithoutAGpuItSaysSoAndUsesTheCpu) {
   const Outcome doctor = sparsesmith({"doctor"}, no_gpu);
   EXPECT_EQ(doctor.status, 0);
   EXPECT_THAT(doctor.out, testing::ContainsRegex("absent +driver(.|\n)*ok +cpu"));
+  EXPECT_THAT(doctor.out, testing::ContainsRegex("compiled the [0-9]+ default kernels of threats-1024"));
+}
+
+TEST_F(Commands, ANewcomerIsLedToTheRightCall) {
+  EXPECT_THAT(sparsesmith({"--help"}).out, HasSubstr("python -m sparsesmith run train.py"));
+  EXPECT_THAT(sparsesmith({"tune", "--help"}).out,
+              testing::ContainsRegex("Naming a problem:.*For update:.*--rule.*Examples:"));
+  for (const auto& [arguments, advice] :
+       {std::pair{Words{"tuen", "--force"}, "no command 'tuen'; `sparsesmith` has: tune,"},
+        {Words{"db", "lst"}, "no command 'lst'; `db` has: list,"},
+        {Words{"run", "train.py", "--epochs", "3"}, "pip install ."}}) {
+    const Outcome outcome = sparsesmith(arguments);
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, HasSubstr(advice));
+  }
 }
 
 TEST_F(Commands, AFileThatIsNotOursIsExplainedAndLeftAlone) {

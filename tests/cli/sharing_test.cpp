@@ -1,6 +1,7 @@
 // db export, db import, shared caches and compare.
 #include <gmock/gmock.h>
 
+#include <cerrno>
 #include <filesystem>
 
 #include "core/text.hpp"
@@ -25,6 +26,24 @@ class Sharing : public ProgramTest {
 
   std::string other_ = folder_.path("other.db"), export_ = folder_.path("export.db");
 };
+
+TEST_F(Sharing, WithoutLocksExportsWorkAndAWriterNamesTheCause) {
+  add(db_);
+  const std::string lustre = folder_.path("lustre"), shared = lustre + "/tuned.db";
+  std::filesystem::create_directory(lustre);
+  for (const int error : {ENOSYS, ENOLCK, EOPNOTSUPP}) {
+    const Words no_locks{"LD_PRELOAD=" + built("tests/libno_locks.so"), "NO_LOCKS_IN=" + lustre,
+                         text("NO_LOCKS_ERRNO={}", error)};
+    EXPECT_THAT(sparsesmith({"db", "export", shared}, no_locks).out, HasSubstr("2 winners exported"));
+    for (const std::string& files : {shared, other_ + ":" + shared})
+      EXPECT_EQ(sparsesmith({"db", "export", export_, "--db", files}, no_locks).out,
+                export_ + ": 2 winners exported\n");
+    EXPECT_EQ(sparsesmith({"db", "import", shared, "--db", folder_.path("new.db")}, no_locks).status, 0);
+    const Outcome tuned = sparsesmith(Words{"tune", "--db", shared} + small_problem(), no_locks);
+    EXPECT_EQ(tuned.status, 1);
+    EXPECT_THAT(tuned.err, HasSubstr("its file system has no locks"));
+  }
+}
 
 TEST_F(Sharing, AnExportHasWinnersAndTrialsButNoBinariesOrBatches) {
   add(db_, [](Winner& w) { w.run.label = "superseded"; });

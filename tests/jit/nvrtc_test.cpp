@@ -13,11 +13,37 @@ using testing::HasSubstr;
 TEST(Nvrtc, EachReasonForHavingNoneSaysWhatToInstall) {
   const TemporaryFolder folder;
   const NvrtcSearch usual{Settings().nvrtc_places};
-  EXPECT_COMPLAINT(Nvrtc({{folder.path()}}, 90), "pip install nvidia-cuda-nvrtc`");
+  EXPECT_COMPLAINT(Nvrtc({{folder.path()}}, 90), "Unset it, or set it to");
   EXPECT_COMPLAINT(Nvrtc({{folder.write("libnvrtc.so.12", "garbage")}, 12}, 90),
                    "pip install nvidia-cuda-nvrtc-cu12");
   EXPECT_COMPLAINT(Nvrtc(usual, 990), "cannot target sm_990");
   EXPECT_COMPLAINT(Nvrtc({usual.places, 11}, 90), "too new for a CUDA 11 driver");
+}
+
+TEST(Nvrtc, ACardThatItDoesNotKnowGetsTheCodeOfItsFamily) {
+  const NvrtcSearch usual{Settings().nvrtc_places};
+  EXPECT_EQ(Nvrtc(usual, 86).target(), 86);
+  const Nvrtc for_unknown_card(usual, 94);
+  EXPECT_EQ(for_unknown_card.target(), 90);
+  EXPECT_FALSE(for_unknown_card.compile("__global__ void f() {}").empty());
+}
+
+TEST(Nvrtc, ItIsFoundWhereTheAdviceOrABarePipPutsIt) {
+  const TemporaryFolder folder;
+  std::filesystem::create_directories(folder.path("env/lib/python3.12/site-packages/nvidia"));
+  const std::map<std::string, std::string> variables{{"HOME", folder.path("home")},
+                                                     {"PATH", folder.path("env/bin")}};
+  std::filesystem::create_directories(folder.path("env/bin"));
+  const Settings settings([&](const char* name) {
+    return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt;
+  });
+  const std::string own = folder.path("home/.cache/sparsesmith/nvrtc"),
+                    site = folder.path("env/lib/python3.12/site-packages");
+  EXPECT_COMPLAINT(Nvrtc({settings.nvrtc_places}, 990),
+                   text("`pip install nvidia-cuda-nvrtc~=13.0 --upgrade --target '{}'`", own));
+  EXPECT_THAT(settings.nvrtc_places,
+              testing::IsSupersetOf({own + "/nvidia/cu13/lib", own + "/nvidia/cuda_nvrtc/lib",
+                                     site + "/nvidia/cu13/lib", site + "/torch/lib"}));
 }
 
 TEST(Nvrtc, AFailedCompileCarriesTheLog) {

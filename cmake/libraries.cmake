@@ -1,0 +1,40 @@
+# Finds the libraries that we build on. Where the system lacks one, they are fetched into the build folder,
+# which needs no root.
+option(SPARSESMITH_FETCH "Fetch the libraries that the system lacks" ON)
+set(fetched_libraries ${PROJECT_BINARY_DIR}/libraries)
+
+macro(find_libraries)
+  set(missing)
+  find_package(fmt 8 CONFIG QUIET)
+  find_package(CLI11 2 CONFIG QUIET)
+  find_package(nlohmann_json 3.10 CONFIG QUIET)
+  find_package(SQLite3 3.31 QUIET)
+  find_package(ZLIB QUIET)
+  set(needed fmt CLI11 nlohmann_json SQLite3 ZLIB)
+  if(SPARSESMITH_TESTS AND NOT SKBUILD)
+    find_package(GTest CONFIG QUIET)
+    list(APPEND needed GTest)
+  endif()
+  foreach(library IN LISTS needed)
+    if(NOT ${library}_FOUND)
+      list(APPEND missing ${library})
+    endif()
+  endforeach()
+endmacro()
+
+find_package(Threads REQUIRED)
+# The system's own come first. Conda's packages unpack into the folder itself, and Debian's into usr.
+list(APPEND CMAKE_SYSTEM_PREFIX_PATH ${fetched_libraries} ${fetched_libraries}/usr)
+list(APPEND CMAKE_FIND_ROOT_PATH ${fetched_libraries})
+find_libraries()
+if(missing AND SPARSESMITH_FETCH)
+  message(STATUS "Fetching ${missing}")
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/fetch_libraries ${fetched_libraries} ${missing})
+  find_libraries()
+endif()
+if(missing)
+  list(JOIN missing ", " missing)
+  message(FATAL_ERROR "These libraries' headers were not found: ${missing}. Install their development packages, "
+    "or put conda, mamba or micromamba on PATH, with which the build fetches them. "
+    "A prebuilt wheel needs none of them.")
+endif()
