@@ -3,6 +3,7 @@
     python scripts/bench_peers.py --data FOLDER --tune 30s
     python scripts/bench_peers.py --preset recsys-128 --preset text-768 --tune 30s
     python scripts/bench_peers.py --data FOLDER --nnue-pytorch CHECKOUT --step 16384 --step 65536
+    python scripts/bench_peers.py --nnue-pytorch FORK --preset halfka-1024 --op two-views --op sparse-batch
 
 FOLDER holds threats.npz and halfka.npz, with `white` and `black` indices. docs/benchmarks.md has the method.
 """
@@ -14,13 +15,15 @@ import sys
 from pathlib import Path
 
 import torch
-from peers import embeddings, layers, step, timing, update
+from peers import embeddings, forks, layers, step, timing, update
 from peers.workloads import PRESETS, load_batches
 
 COMPARISONS = {
     "sparse-linear": layers.sparse_linear,
     "double-transformer": layers.double_transformer,
     "composed-transformer": layers.composed_transformer,
+    "two-views": forks.two_views,
+    "sparse-batch": forks.sparse_batch,
 }
 
 
@@ -71,7 +74,7 @@ def main() -> None:
         preset = dataclasses.replace(PRESETS[name], **changes)
         batches = load_batches(preset, args.data)
         for op in args.op or list(COMPARISONS)[:2]:
-            if op == "sparse-linear" or preset.fused:
+            if preset.fused or not op.endswith("transformer"):
                 times = COMPARISONS[op](preset, batches, args.tune, args.nnue_pytorch is not None)
                 figures[f"{name} {op}"] = times
                 timing.show(f"{name} {op}", times)

@@ -27,7 +27,7 @@ class _NoWork(torch.autograd.Function):
         return (*[None] * 5, *map(torch.empty_like, ctx.parameters), None, None, None)
 
 
-def _table(preset: Preset) -> tuple[Tensor, Tensor]:
+def random_table(preset: Preset) -> tuple[Tensor, Tensor]:
     # On the trainer's grid, where sums are exact and so no peer can disagree about a clamp's bound.
     weight = torch.randint(-32, 33, (preset.inputs, preset.width), device="cuda") / 256
     bias = torch.randint(-32, 33, (preset.width,), device="cuda") / 256
@@ -50,7 +50,7 @@ def _csr(indices: Tensor, values: Tensor, inputs: int) -> tuple[Tensor, Tensor]:
 
 
 def sparse_linear(preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool) -> Times:
-    weight, bias = _table(preset)
+    weight, bias = random_table(preset)
     indices = [torch.cat(views) for views in batches]
     values = torch.rand(indices[0].shape, device="cuda") if preset.source == "uniform" else None
     scales = torch.ones(indices[0].shape, device="cuda") if values is None else values
@@ -98,7 +98,7 @@ def _positions(preset: Preset) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
 
 
 def double_transformer(preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool) -> Times:
-    weight, bias = _table(preset)
+    weight, bias = random_table(preset)
     l1 = preset.width - 8
     us, them, buckets, upstream = _positions(preset)
 
