@@ -72,7 +72,9 @@ set_source_files_properties(tuner/gaussian_process.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-math-errno" SKIP_PRECOMPILE_HEADERS ON)
 
 add_layer(db db core)
-target_link_libraries(sparsesmith_db PRIVATE SQLite::SQLite3)
+# CMake 4 renamed SQLite's target, and these variables serve every version.
+target_link_libraries(sparsesmith_db PRIVATE ${SQLite3_LIBRARIES})
+target_include_directories(sparsesmith_db SYSTEM PRIVATE ${SQLite3_INCLUDE_DIRS})
 
 add_layer(report src/report db)
 target_link_libraries(sparsesmith_report PUBLIC nlohmann_json::nlohmann_json)
