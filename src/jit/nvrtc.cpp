@@ -46,13 +46,22 @@ std::vector<std::string> candidate_files(const NvrtcSearch& search) {
   return files;
 }
 
+bool load(const std::filesystem::path& library) {
+  return dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr;
+}
+
 /// NVRTC opens its builtins by bare name, which fails in a wheel's folder unless they are loaded already.
 void load_builtins(const std::filesystem::path& nvrtc, int major, int minor) {
   const std::string name = text("libnvrtc-builtins.so.{}.{}", major, minor);
-  for (const std::string& file : {(nvrtc.parent_path() / name).string(), name}) {
-    if (dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr) return;
-  }
-  fail(Failure::unavailable, "{} lacks its companion {}", nvrtc.string(), name);
+  const std::filesystem::path beside = nvrtc.parent_path() / name;
+  if (load(beside) || load(name)) return;
+  std::error_code ignored;
+  if (!std::filesystem::exists(beside, ignored))
+    fail(Failure::unavailable, "{} lacks its companion {}", nvrtc.string(), name);
+  // The builtins need libstdc++. A bare container may have it only in the conda environment round the wheel.
+  std::filesystem::path folder = beside.parent_path();
+  while (folder.has_relative_path() && !load(folder / "libstdc++.so.6")) folder = folder.parent_path();
+  if (!load(beside)) fail(Failure::unavailable, "cannot load {}: {}", beside.string(), dlerror());
 }
 
 /// The newest NVRTC that the driver accepts can target every card that the driver runs.
@@ -80,7 +89,7 @@ Nvrtc::Nvrtc(const NvrtcSearch& search, int architecture) : architecture_(archit
       open(file, search.newest_major);
       return;
     } catch (const Error& error) {
-      reasons.emplace_back(error.what());
+      if (std::ranges::count(reasons, error.what()) == 0) reasons.emplace_back(error.what());
     }
   }
   if (reasons.empty()) reasons.push_back("no libnvrtc in " + join(search.places, ", "));

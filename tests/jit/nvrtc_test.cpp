@@ -68,6 +68,9 @@ TEST_F(NvrtcInstall, MissingBuiltinsAreNamed) {
       run({"c++", "-x", "c", "-shared", "-fPIC", folder_.write("stand_in.c", source), "-o", library}).status,
       0);
   EXPECT_COMPLAINT(Nvrtc({{folder_.path()}}, 90), "lacks its companion libnvrtc-builtins.so.12.99");
+  folder_.write("libnvrtc-builtins.so.12.99", "garbage");
+  EXPECT_COMPLAINT(Nvrtc({{folder_.path()}}, 90),
+                   "cannot load " + folder_.path("libnvrtc-builtins.so.12.99"));
 }
 
 TEST(Nvml, OnlyARealSlowdownCountsAsThrottling) {
