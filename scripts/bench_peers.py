@@ -3,6 +3,7 @@
     python scripts/bench_peers.py --data FOLDER --tune 30s
     python scripts/bench_peers.py --preset recsys-128 --preset text-768 --tune 30s
     python scripts/bench_peers.py --data FOLDER --nnue-pytorch CHECKOUT --step 16384 --step 65536
+    python scripts/bench_peers.py --nnue-pytorch CHECKOUT --train '/data/x.binpack --num-workers 64'
     python scripts/bench_peers.py --nnue-pytorch FORK --preset halfka-1024 --op two-views --op sparse-batch
 
 FOLDER holds threats.npz and halfka.npz, with `white` and `black` indices. docs/benchmarks.md has the method.
@@ -15,7 +16,7 @@ import sys
 from pathlib import Path
 
 import torch
-from peers import embeddings, forks, layers, step, timing, update
+from peers import embeddings, forks, layers, step, timing, train_py, update
 from peers.workloads import PRESETS, load_batches
 
 COMPARISONS = {
@@ -36,7 +37,7 @@ def main() -> None:
         "--preset",
         action="append",
         choices=[*PRESETS, *embeddings.PRESETS],
-        help="default: all, unless --step or --update is given",
+        help="default: all, unless --step, --train or --update is given",
     )
     parser.add_argument(
         "--op", action="append", choices=COMPARISONS, help="of the chess presets; default: the first two"
@@ -51,20 +52,24 @@ def main() -> None:
         "--step", type=int, action="append", default=[], metavar="POSITIONS", help="time its whole step"
     )
     parser.add_argument("--net", action="append", choices=step.NETS, help="of --step (default: default)")
+    parser.add_argument(
+        "--train", action="append", default=[], metavar="ARGS", help="time its train.py with these arguments"
+    )
     parser.add_argument("--update", action="store_true", help="time AdamW with clipping")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     args = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("there is no GPU, and CPU times say nothing about one")
-    if args.step and not args.nnue_pytorch:
-        parser.error("--step needs --nnue-pytorch")
+    if (args.step or args.train) and not args.nnue_pytorch:
+        parser.error("--step and --train need --nnue-pytorch")
     if args.nnue_pytorch:
         sys.path.insert(0, str(args.nnue_pytorch.resolve()))
 
     indices = "real" if args.data else "made-up"
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {indices} indices")
     figures: dict[str, object] = {"device": torch.cuda.get_device_name()}
-    for name in args.preset or ([] if args.step or args.update else [*PRESETS, *embeddings.PRESETS]):
+    has_other_work = args.step or args.train or args.update
+    for name in args.preset or ([] if has_other_work else [*PRESETS, *embeddings.PRESETS]):
         if name in embeddings.PRESETS:
             for title, times in embeddings.PRESETS[name](args.tune):
                 figures[f"{name} {title}"] = times
@@ -83,6 +88,8 @@ def main() -> None:
         timing.show("AdamW with clipping", times)
     if args.step:
         figures.update(step.compare(args.net or ["default"], args.step, args.data, args.tune))
+    for arguments in args.train:
+        figures[f"train.py {arguments}"] = train_py.compare(args.nnue_pytorch, arguments, args.tune)
     if args.json:
         args.json.write_text(json.dumps(figures, indent=2))
 

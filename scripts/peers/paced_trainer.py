@@ -1,0 +1,61 @@
+"""Runs a trainer's own train.py, and lets it draw batches only while the benchmark gives it a turn.
+
+    python paced_trainer.py DESCRIPTOR train|load ARGS...
+
+With `load`, the batches are drawn and dropped, which times the data loader alone.
+"""
+
+import os
+import runpy
+import sys
+import time
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+WARM_UP_STEPS = 20
+# A turn first uses up the batches that the loader queued while this process waited.
+DRAINING_SECONDS, TIMED_SECONDS = 2.0, 2.5
+
+
+def _steps_for(seconds: float) -> Iterator[int]:
+    steps, end = 0, time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        steps += 1
+        yield steps
+    torch.cuda.synchronize()
+
+
+def turns(pipe: Connection) -> Iterator[object]:
+    """Yields before each step, and answers each request with a turn's milliseconds for a step."""
+    yield from range(WARM_UP_STEPS)
+    pipe.send(None)
+    while pipe.recv():
+        yield from _steps_for(DRAINING_SECONDS)
+        steps, start = 0, time.perf_counter()
+        for steps in _steps_for(TIMED_SECONDS):
+            yield steps
+        pipe.send((time.perf_counter() - start) * 1000 / steps)
+    os._exit(0)
+
+
+def main() -> None:
+    _, descriptor, role, *arguments = sys.argv
+    pacing, draw = turns(Connection(int(descriptor))), _BaseDataLoaderIter.__next__
+
+    def draw_in_turn(loader: Any) -> Any:
+        for _ in pacing:
+            batch = draw(loader)
+            if role == "train":
+                return batch
+
+    _BaseDataLoaderIter.__next__ = draw_in_turn  # type: ignore[method-assign,assignment]
+    sys.argv, sys.path[0] = ["train.py", *arguments], os.getcwd()
+    runpy.run_path("train.py", run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

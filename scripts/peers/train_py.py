@@ -1,0 +1,53 @@
+"""A trainer's real train.py, with its data loader: unpatched, under `sparsesmith run`, and the loader alone."""
+
+import multiprocessing
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import sparsesmith
+
+ROUNDS = 3
+_RUN = ["-m", "sparsesmith", "run"]
+SIDES = {"the trainer": ([], "train"), "sparsesmith": (_RUN, "train"), "its loader alone": (_RUN, "load")}
+
+
+def _start(checkout: Path, side: str, arguments: str, logs: Path) -> Connection:
+    pipe, other_end = multiprocessing.Pipe()
+    prefix, role = SIDES[side]
+    script = Path(__file__).with_name("paced_trainer.py").resolve()
+    command = [sys.executable, *prefix, str(script), str(other_end.fileno()), role, *shlex.split(arguments)]
+    with other_end:
+        subprocess.Popen(
+            [*command, "--default-root-dir", str(logs / side)],
+            cwd=checkout,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[other_end.fileno()],
+        )
+    return pipe
+
+
+def compare(checkout: Path, arguments: str, budget: str | None) -> dict[str, float]:
+    """Gives milliseconds for a step. All the sides compile together, and then they take turns."""
+    with tempfile.TemporaryDirectory() as logs:
+        pipes = {side: _start(checkout, side, arguments, Path(logs)) for side in SIDES}
+        for pipe in pipes.values():
+            pipe.recv()
+        if budget:
+            sparsesmith.tune(budget=budget)
+        times: dict[str, list[float]] = {side: [] for side in SIDES}
+        for _ in range(ROUNDS):
+            for side, pipe in pipes.items():
+                pipe.send(True)
+                times[side].append(pipe.recv())
+        for pipe in pipes.values():
+            pipe.send(False)
+    figures = {side: statistics.median(rounds) for side, rounds in times.items()}
+    print(f"train.py {arguments}")
+    for side, step in figures.items():
+        print(f"  {side:18} {step:6.2f} ms {step / figures['sparsesmith']:5.2f}x", flush=True)
+    return figures
