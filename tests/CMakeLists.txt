@@ -18,7 +18,7 @@ add_executable(sparsesmith_with_test_operations ${PROJECT_SOURCE_DIR}/src/cli/ma
 target_link_libraries(sparsesmith_with_test_operations PRIVATE sparsesmith_cli test_registry)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
-add_library(test_support STATIC ${support_sources} kernels/contract.cpp kernels/contract_cases.cpp)
+add_library(test_support STATIC ${support_sources} kernels/contract.cpp kernels/contract_cases.cpp kernels/made_on_device.cpp)
 target_link_libraries(test_support PUBLIC sparsesmith_cli ZLIB::ZLIB GTest::gmock GTest::gtest)
 target_compile_definitions(test_support PUBLIC
   SPARSESMITH_SOURCE_DIR="${PROJECT_SOURCE_DIR}" SPARSESMITH_TEST_COMPILER="${CMAKE_CXX_COMPILER}")

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "core/error.hpp"
-#include "core/parallel.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -21,7 +20,14 @@ Fixture::Fixture(Device& device, const Problem& problem, const std::vector<Index
       row_gap_(options.row_gap),
       max_bytes_(options.max_bytes) {
   const Operation& operation = *problem.op;
-  const Example example = operation.example(problem, batches.front(), {options.seed, options.awkward});
+  made_.emplace(device, [this](std::int64_t bytes) { return allocate(bytes); });
+  Workshop& workshop = device.info().kind == DeviceKind::cuda ? *made_ : Workshop::on_host();
+  std::vector<Inputs> index_inputs;
+  index_inputs.reserve(batches.size());
+  for (const IndexRows& rows : batches)
+    index_inputs.push_back(operation.index_inputs(problem, rows, workshop));
+  const Example example =
+      operation.example(problem, batches.front(), {options.seed, options.awkward, workshop});
   OwnedArgs shared(operation.declared.args.bytes);
   shared->fault = device.fault();
   shared->rows = static_cast<int>(batches.front().rows());
@@ -30,29 +36,24 @@ Fixture::Fixture(Device& device, const Problem& problem, const std::vector<Index
   saved_ = allocate_guarded(operation.saved_bytes(problem).at(shared->rows));
   if (has_saved_state()) shared->saved.data = saved_.buffer.get();
   workspace_ = allocate_guarded(0);
-  for (const IndexRows& rows : batches)
-    add_inputs(operation.index_inputs(problem, rows), *batches_.emplace_back(shared));
+  for (const Inputs& inputs : index_inputs) add_inputs(inputs, *batches_.emplace_back(shared));
+  made_->finish();
+  made_.reset();
   bad_inputs_ = example.inputs.bad_inputs;
 }
 
 Buffer Fixture::allocate(std::int64_t bytes) {
-  std::erase_if(kept_, [&](const auto& memory) {
-    const bool freed = memory.first.expired();
-    if (freed) used_bytes_ -= memory.second;
-    return freed;
-  });
-  if (bytes > max_bytes_ - used_bytes_) {
+  if (bytes > max_bytes_ - *used_bytes_) {
     fail(Failure::out_of_memory, "tuning needs more than the {} MB that it may use", max_bytes_ >> 20);
   }
-  Buffer buffer = device_.allocate(bytes);
-  used_bytes_ += bytes;
-  return buffer;
+  const Buffer buffer = device_.allocate(bytes);
+  *used_bytes_ += bytes;
+  return {buffer.get(), [buffer, bytes, used = used_bytes_](void*) { *used -= bytes; }};
 }
 
 void Fixture::set_up(const Loaded& loaded) {
   if (loaded.plan.kept_bytes == 0 || *loaded.kept) return;
   *loaded.kept = allocate_guarded(loaded.plan.kept_bytes).buffer;
-  kept_.emplace_back(*loaded.kept, loaded.plan.kept_bytes + guard_bytes);
   loaded.executable->set_up(*launch(loaded, 0).args, nullptr);
   device_.synchronise();
 }
@@ -62,20 +63,29 @@ void* Fixture::keep(std::int64_t bytes) {
 }
 
 void* Fixture::keep_copy(const HostTensor& tensor) {
+  if (Buffer made = made_->find(tensor)) return buffers_.emplace_back(std::move(made)).get();
   void* copy = keep(tensor.bytes());
   device_.upload(copy, tensor.row(0), tensor.bytes());
   return copy;
 }
 
-HostTensor Fixture::laid_out(const HostTensor& tensor, int gap) const {
-  if (!tensor.typed || (gap == 0 && type_ == element::float32)) return tensor;
-  HostTensor copy(tensor.field, tensor.rows, tensor.columns + gap, element::bytes(type_));
+void Fixture::lay_out(const HostTensor& tensor, int gap, void* to) {
+  const Buffer made = made_->find(tensor);
+  const int type = tensor.typed ? type_ : element::float32;
+  if (gap == 0 && type == element::float32) {
+    if (!made) return device_.upload(to, tensor.row(0), tensor.bytes());
+    made_->finish();
+    return device_.copy(to, made.get(), tensor.bytes());
+  }
+  const ArgsType kernel = ARGS_TYPE(LayOutArgs, "core/items.h");
+  LayOutArgs args{{}, static_cast<const float*>(made.get()), to, tensor.columns, tensor.columns + gap, type};
+  if (made) return made_->run(kernel, args, tensor.rows * tensor.columns);
+  const HostTensor copy(tensor.field, tensor.rows, args.stride, element::bytes(type));
   std::fill_n(copy.row<std::uint16_t>(0), copy.bytes() / 2, poison_word >> 16);
-  parallel_for(tensor.rows, usable_cores(), [&](std::int64_t r) {
-    for (std::int64_t c = 0; c < tensor.columns; ++c)
-      element::write(type_, copy.row<char>(0), r * copy.columns + c, tensor.row(r)[c]);
-  });
-  return copy;
+  args.from = tensor.row(0);
+  args.to = copy.row(0);
+  Workshop::on_host().run(kernel, args, tensor.rows * tensor.columns);
+  device_.upload(to, copy.row(0), copy.bytes());
 }
 
 void Fixture::add_inputs(const Inputs& inputs, Args& args) {
@@ -84,11 +94,19 @@ void Fixture::add_inputs(const Inputs& inputs, Args& args) {
 }
 
 void Fixture::add_input(const HostTensor& tensor, Args& args) {
-  const HostTensor copy = laid_out(tensor, tensor.strided ? row_gap_ : 0);
-  const int offset = tensor.typed ? misalignment_ : misalignment_ == 0 ? 0 : tensor.element_bytes;
-  char* data = static_cast<char*>(keep(offset + copy.bytes())) + offset;
-  device_.upload(data, copy.row(0), copy.bytes());
-  tensor.field.in(args) = {data, static_cast<unsigned>(copy.columns * copy.element_bytes)};
+  const int gap = tensor.typed && tensor.strided ? row_gap_ : 0;
+  const int size = tensor.typed ? element::bytes(type_) : tensor.element_bytes;
+  const int offset = tensor.typed ? misalignment_ : misalignment_ == 0 ? 0 : size;
+  const std::int64_t pitch = (tensor.columns + gap) * size;
+  Tensor& field = tensor.field.in(args) = {nullptr, static_cast<unsigned>(pitch)};
+  if (gap == 0 && offset == 0 && size == tensor.element_bytes) {
+    field.data = keep_copy(tensor);
+    return;
+  }
+  const std::int64_t words = ceil_div(offset + tensor.rows * pitch, 4);
+  char* memory = static_cast<char*>(keep(4 * words));
+  device_.fill(memory, poison_word, words);
+  lay_out(tensor, gap, field.data = memory + offset);
 }
 
 void Fixture::add_output(const Expectation& expectation, Args& args) {
@@ -107,10 +125,9 @@ void Fixture::add_output(const Expectation& expectation, Args& args) {
                       nullptr});
   value.field.in(args) = {elements + guard * size, static_cast<unsigned>(stride * size)};
   if (!expectation.initial) return;
-  const HostTensor content = laid_out(*expectation.initial, static_cast<int>(stride - value.columns));
   auto* initial = static_cast<char*>(keep(count * size));
   device_.fill(initial, poison_word, count * size / 4);
-  device_.upload(initial + guard * size, content.row(0), content.bytes());
+  lay_out(*expectation.initial, static_cast<int>(stride - value.columns), initial + guard * size);
   outputs_.back().initial = initial;
 }
 
@@ -183,9 +200,7 @@ void Fixture::reserve(const Plan& plan, bool has_saved) {
       plan.workspace_bytes(batches_.front()->rows, has_saved) + (std::ssize(plan.scratch) + 1) * guard_bytes;
   if (bytes <= workspace_.bytes) return;
   // The old workspace goes only once the new one is there, so a failure here costs one candidate.
-  const std::int64_t freed = workspace_.bytes + guard_bytes;
   workspace_ = allocate_guarded(bytes);
-  used_bytes_ -= freed;
 }
 
 Launch Fixture::launch(const Loaded& loaded, int batch) const {

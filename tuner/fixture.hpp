@@ -7,6 +7,7 @@
 
 #include "core/device.hpp"
 #include "core/operation.hpp"
+#include "tuner/device_workshop.hpp"
 
 namespace sparsesmith {
 
@@ -83,8 +84,8 @@ class Fixture {
   void set_up(const Loaded& loaded);
   void* keep(std::int64_t bytes);
   void* keep_copy(const HostTensor& tensor);
-  /// Gives the tensor in the problem's type, with `gap` elements of poison after each row.
-  HostTensor laid_out(const HostTensor& tensor, int gap) const;
+  /// Writes the tensor to `to` in the problem's type. What lies in the `gap` after each row is poison.
+  void lay_out(const HostTensor& tensor, int gap, void* to);
   void add_inputs(const Inputs& inputs, Args& args);
   void add_input(const HostTensor& tensor, Args& args);
   void add_output(const Expectation& expectation, Args& args);
@@ -99,9 +100,10 @@ class Fixture {
   int type_;
   int misalignment_;  ///< The bytes by which each typed tensor is moved off its alignment.
   int row_gap_;
-  std::int64_t max_bytes_, used_bytes_ = 0;
+  std::int64_t max_bytes_;
+  std::shared_ptr<std::int64_t> used_bytes_ = std::make_shared<std::int64_t>();
+  std::optional<DeviceWorkshop> made_;  ///< It lasts until the example is on the device.
   std::vector<Buffer> buffers_;
-  std::vector<std::pair<std::weak_ptr<void>, std::int64_t>> kept_;  ///< Plans' kept memory, with its bytes.
   std::vector<OwnedArgs> batches_;
   std::vector<Output> outputs_;
   std::vector<BadInput> bad_inputs_;

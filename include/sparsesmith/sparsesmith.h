@@ -297,6 +297,10 @@ typedef struct sparsesmith_composed_transformer_args {
 
   sparsesmith_table tables[SPARSESMITH_MAX_TABLES];
   sparsesmith_output_rounding l0_rounding;
+  /* NULL, or a byte for each row of the joined tables, for a caller that keeps its gradients between steps.
+   * Backward need not clear a row whose byte is 0, so start with ones. It leaves 1 for the batch's rows and 0
+   * for the others. Forward does not use the bytes, but takes the same pointer. */
+  uint8_t* touched_rows;
 } sparsesmith_composed_transformer_args;
 
 SPARSESMITH_API sparsesmith_status sparsesmith_composed_transformer_saved_bytes(

@@ -55,6 +55,11 @@ typedef struct sparsesmith_update_tensor {
   float* variance;     /* SGD has none. It starts as zeros. */
   float* slow_weight;  /* Only lookahead has it. It starts as a copy of `weight`. */
   sparsesmith_update_progress* progress;
+  /* NULL, or a byte for each row of `row_elements`, as the composed transformer leaves them. A row whose byte
+   * is 0 must have only zeros in its gradient. It need not be read, and its zeros stay, even if the norm is a
+   * NaN. */
+  const uint8_t* touched_rows;
+  int64_t row_elements;
 } sparsesmith_update_tensor;
 
 typedef struct sparsesmith_update_args {

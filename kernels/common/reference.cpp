@@ -1,27 +1,24 @@
 #include "kernels/common/reference.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
-
-#include "core/elements.h"
-#include "core/parallel.hpp"
 
 namespace sparsesmith {
 
-void fill_uniform(HostTensor& tensor, std::uint64_t seed, double bound, double grid) {
-  constexpr std::int64_t piece = 1 << 16;
-  const std::int64_t count = tensor.rows * tensor.columns;
-  const auto steps = static_cast<std::int64_t>(grid > 0 ? bound / grid : 0);
-  float* data = tensor.row(0);
-  parallel_for(ceil_div(count, piece), usable_cores(), [&](std::int64_t task) {
-    Random random(seed, static_cast<std::uint64_t>(task) << 16 | tensor.field.offset);
-    for (std::int64_t i = task * piece; i < std::min(count, (task + 1) * piece); ++i) {
-      const double unit = random.uniform();
-      const auto step = static_cast<std::int64_t>(unit * static_cast<double>(2 * steps + 1)) - steps;
-      data[i] = static_cast<float>(grid > 0 ? static_cast<double>(step) * grid : (2 * unit - 1) * bound);
-    }
-  });
+namespace {
+
+void fill(DataType type, const HostTensor& tensor, std::uint64_t seed, double bound, double grid,
+          Workshop& workshop) {
+  const NoiseArgs args{{},   workshop.write(tensor), Random(seed, tensor.field.offset).next(), bound,
+                       grid, static_cast<int>(type)};
+  workshop.run(ARGS_TYPE(NoiseArgs, "kernels/common/exact.h"), args, tensor.rows * tensor.columns);
+}
+
+}  // namespace
+
+void fill_uniform(const HostTensor& tensor, std::uint64_t seed, double bound, double grid,
+                  Workshop& workshop) {
+  fill(DataType::float32, tensor, seed, bound, grid, workshop);
 }
 
 Expectation make_expectation(std::string name, Direction direction, Field<Tensor> field, std::int64_t rows,
@@ -32,14 +29,10 @@ Expectation make_expectation(std::string name, Direction direction, Field<Tensor
   return output;
 }
 
-void fill_as(DataType type, HostTensor& tensor, std::uint64_t seed, double bound, double grid) {
+void fill_as(DataType type, HostTensor& tensor, std::uint64_t seed, double bound, double grid,
+             Workshop& workshop) {
   tensor.typed = true;
-  fill_uniform(tensor, seed, bound, grid);
-  if (type == DataType::float32) return;
-  parallel_for(tensor.rows, usable_cores(), [&, format = static_cast<int>(type)](std::int64_t r) {
-    for (float& value : std::span(tensor.row(r), static_cast<std::size_t>(tensor.columns)))
-      value = element::widen(format, element::narrow(format, value));
-  });
+  fill(type, tensor, seed, bound, grid, workshop);
 }
 
 double relative_tolerance(int repeats) {
@@ -50,13 +43,12 @@ double relative_tolerance(int repeats) {
 
 void expect_within(const Expectation& output, std::int64_t row, std::int64_t column, Exact exact,
                    double relative, DataType type) {
-  output.value.row(row)[column] = static_cast<float>(exact.value);
-  double tolerance = relative * exact.magnitude;
-  if (type != DataType::float32 && exact.magnitude > 0) {
-    const bool half = type == DataType::float16;
-    tolerance += half ? 0x1p-10 * std::max(std::abs(exact.value), 0x1p-14) : 0x1p-7 * std::abs(exact.value);
-  }
-  output.tolerance.row(row)[column] = static_cast<float>(tolerance);
+  Expected{output.value.row(row), output.tolerance.row(row), relative, static_cast<int>(type)}.set(column,
+                                                                                                   exact);
+}
+
+Expected expected_in(Workshop& workshop, const Expectation& output, double relative, DataType type) {
+  return {workshop.write(output.value), workshop.write(output.tolerance), relative, static_cast<int>(type)};
 }
 
 }  // namespace sparsesmith

@@ -111,6 +111,8 @@ OptionValues LookupOperation::complete(const Request& request) const {
 
 Example LookupOperation::example(const LookupProblem& problem, const IndexRows& indices,
                                  ExampleOptions options) const {
+  if (options.workshop.is_on_device() && !problem.values_gradient)
+    return lookup_example_on_device(problem, indices, options);
   LookupReference reference(problem, indices, options.seed);
   Example example = reference.begin_example();
   example.inputs.tensors.push_back(reference.weight());

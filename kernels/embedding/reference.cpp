@@ -28,6 +28,26 @@ Expectation exact_integers(std::string name, Field<Tensor> field, std::span<cons
 
 }  // namespace
 
+std::optional<Expectation> add_table_gradient(Example& example, const LookupProblem& problem,
+                                              std::int64_t rows, std::span<const std::int64_t> distinct) {
+  if (problem.gradient == TableGradient::none) return std::nullopt;
+  const bool sparse = problem.gradient == TableGradient::sparse;
+  const std::int64_t count = std::ssize(distinct);
+  Expectation gradient =
+      make_expectation("grad_weight", Direction::backward, ARGS_FIELD(LookupArgs, grad_weight),
+                       sparse ? count : problem.inputs, problem.width, true);
+  gradient.capacity = std::min(problem.inputs, rows * problem.max_active);
+  gradient.grows_with_batch = sparse;
+  example.outputs.push_back(gradient);
+  if (!sparse) return gradient;
+  example.outputs.push_back(
+      exact_integers("grad_rows", ARGS_FIELD(LookupArgs, grad_rows), distinct, gradient.capacity));
+  example.outputs.back().grows_with_batch = true;
+  example.outputs.push_back(
+      exact_integers("grad_row_count", ARGS_FIELD(LookupArgs, grad_row_count), {&count, 1}, 1));
+  return gradient;
+}
+
 Lookups::Lookups(const LookupProblem& problem, const IndexRows& rows)
     : padding_index(problem.outputs > 0 ? -1 : static_cast<int>(problem.inputs / 2)) {
   const std::int64_t room = rows.rows() * problem.max_active;
@@ -164,20 +184,7 @@ Expectation LookupReference::values_gradient(const HostTensor& grad_out) const {
 }
 
 void LookupReference::add_gradient(Example& example) {
-  if (problem_.gradient == TableGradient::none) return;
-  const bool sparse = problem_.gradient == TableGradient::sparse;
-  const std::int64_t count = std::ssize(distinct_);
-  grad_weight_ = make_expectation("grad_weight", Direction::backward, ARGS_FIELD(LookupArgs, grad_weight),
-                                  sparse ? count : problem_.inputs, problem_.width, true);
-  grad_weight_->capacity = std::min(problem_.inputs, rows_ * problem_.max_active);
-  grad_weight_->grows_with_batch = sparse;
-  example.outputs.push_back(*grad_weight_);
-  if (!sparse) return;
-  example.outputs.push_back(
-      exact_integers("grad_rows", ARGS_FIELD(LookupArgs, grad_rows), distinct_, grad_weight_->capacity));
-  example.outputs.back().grows_with_batch = true;
-  example.outputs.push_back(
-      exact_integers("grad_row_count", ARGS_FIELD(LookupArgs, grad_row_count), {&count, 1}, 1));
+  grad_weight_ = add_table_gradient(example, problem_, rows_, distinct_);
 }
 
 void LookupReference::expect_gradient(std::int64_t place, const ExactRow& sums) const {

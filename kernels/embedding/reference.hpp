@@ -17,6 +17,14 @@ struct Lookups {
   std::vector<std::int64_t> starts{0};  ///< Where each bag starts, and where the last ends.
 };
 
+/// Adds the outputs of the table's gradient, in the problem's form, and gives the one that is still to be
+/// filled.
+std::optional<Expectation> add_table_gradient(Example& example, const LookupProblem& problem,
+                                              std::int64_t rows, std::span<const std::int64_t> distinct);
+
+/// The example of a lookup whose per-sample weights get no gradient, made by plain kernels.
+Example lookup_example_on_device(const LookupProblem& problem, const IndexRows& rows, ExampleOptions options);
+
 /// A row of float64 sums.
 class ExactRow {
  public:
@@ -53,7 +61,7 @@ class LookupReference {
   ExactRow gathered_gradient(const HostTensor& grad_out, std::int64_t place) const;
   Expectation values_gradient(const HostTensor& grad_out) const;
 
-  /// Adds the outputs of the table's gradient, in the problem's form. `expect_gradient` fills them.
+  /// `expect_gradient` fills the outputs that this adds.
   void add_gradient(Example& example);
   void expect_gradient(std::int64_t place, const ExactRow& sums) const;
 

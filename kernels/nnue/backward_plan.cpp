@@ -24,6 +24,10 @@ void BackwardPlan::add_bias_choice(Space& space, const LayerProblem& problem) {
                 Level::fusion);
 }
 
+void BackwardPlan::add_cleared_choice(Space& space, const LayerProblem& problem) {
+  if (problem.touched_rows) space.choices("cleared", {"touched", "all"}, Level::fusion);
+}
+
 bool BackwardPlan::can_group(const LayerProblem& problem) {
   return problem.most_rows() * (problem.max_active + 256) + 2 * problem.inputs <= std::int64_t{1} << 31;
 }
@@ -40,7 +44,8 @@ BackwardPlan::BackwardPlan(const LayerProblem& problem, const Config& config)
     : problem_(problem),
       stages_(stages_of(problem)),
       prologue_apart_(config.is("prologue", "apart")),
-      bias_apart_(config.is("bias", "apart")) {
+      bias_apart_(config.is("bias", "apart")),
+      clears_touched_(config.is("cleared", "touched")) {
   reserve(ARGS_FIELD(LayerArgs, staged), {0, prologue_apart_ ? problem.width * 4 : 0});
   if (prologue_apart_) {
     Step step = elementwise_step(problem, "store_gradient", gradients_header);
@@ -53,8 +58,8 @@ Kernel BackwardPlan::with_prologue(Kernel kernel) const {
   return with_stage(std::move(kernel), stages_, prologue_apart_ ? "StoredPrologue" : stages_.prologue);
 }
 
-Constants BackwardPlan::clear_constants() {
-  return {{"clear_floats", clear_floats}};
+Constants BackwardPlan::clear_constants() const {
+  return {{"clear_floats", clear_floats}, {"clears_touched", clears_touched_}};
 }
 
 std::int64_t BackwardPlan::clear_pieces() const {

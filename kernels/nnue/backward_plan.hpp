@@ -19,6 +19,8 @@ class BackwardPlan {
   /// Each adds its parameter, fused or apart, where the problem has the choice.
   static void add_prologue_choice(Space& space, const LayerProblem& problem);
   static void add_bias_choice(Space& space, const LayerProblem& problem);
+  /// Adds the choice between clearing all rows and only those that the last batch touched, if they are known.
+  static void add_cleared_choice(Space& space, const LayerProblem& problem);
 
   /// Positions among the grouped entries are 32-bit, with room for each group's share to be rounded up.
   static bool can_group(const LayerProblem& problem);
@@ -34,7 +36,7 @@ class BackwardPlan {
   bool bias_is_fused() const { return problem_.bias && !bias_apart_; }
 
   /// What a kernel needs to call `clear_piece`, and how many pieces there are.
-  static Constants clear_constants();
+  Constants clear_constants() const;
   std::int64_t clear_pieces() const;
 
   void add_clearing();
@@ -52,7 +54,7 @@ class BackwardPlan {
 
   LayerProblem problem_;
   Stages stages_;
-  bool prologue_apart_, bias_apart_;
+  bool prologue_apart_, bias_apart_, clears_touched_;
   Plan plan_;
 };
 

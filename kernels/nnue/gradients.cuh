@@ -13,6 +13,15 @@ SPARSESMITH_DEVICE void clear_bias(const ArgsOf<P>& args) {
     elements<float>(args.grad_bias)[i] = 0;
 }
 
+/// A warp zeroes one row of float32.
+template <class P>
+SPARSESMITH_DEVICE void clear_row(void* start) {
+  constexpr int V = P::widest_vector;
+#pragma unroll 4
+  for (int i = static_cast<int>(threadIdx.x % 32); i < P::width / V; i += 32)
+    store_streaming(static_cast<Floats<V>*>(start) + i, Floats<V>{});
+}
+
 /// Zeroes piece `piece`, of P::clear_floats floats, of the weight gradient. Piece 0 has the bias gradient
 /// too.
 template <class P>
@@ -23,6 +32,17 @@ SPARSESMITH_DEVICE void clear_piece(const ArgsOf<P>& args, unsigned piece) {
   const long long first = static_cast<long long>(piece) * P::clear_floats;
   const int count = static_cast<int>(smaller<long long>(P::clear_floats, floats - first));
   if (piece == 0) clear_bias<P>(args);
+  if constexpr (P::clears_touched) {
+    // A row belongs to the piece in which it starts.
+    const auto rows_before = [](long long end) {
+      return static_cast<unsigned>((end + P::width - 1) / P::width);
+    };
+    for (unsigned row = rows_before(first) + threadIdx.x / 32; row < rows_before(first + count);
+         row += P::threads / 32) {
+      if (elements<const char>(args.touched_rows)[row] != 0) clear_row<P>(weight_gradient<P>(args, row, 0));
+    }
+    return;
+  }
   if (P::tables == 1 && args.grad_weight.pitch == P::width * sizeof(float)) {
     // Contiguous rows take whole vectors, whatever their width.
     float* start = elements<float>(args.grad_weight) + first;
@@ -39,15 +59,6 @@ SPARSESMITH_DEVICE void clear_piece(const ArgsOf<P>& args, unsigned piece) {
     const unsigned at = first_column + i;
     *reinterpret_cast<Floats<V>*>(weight_gradient<P>(args, first_row + at / P::width, at % P::width)) = {};
   }
-}
-
-/// A warp zeroes one row of float32.
-template <class P>
-SPARSESMITH_DEVICE void clear_row(void* start) {
-  constexpr int V = P::widest_vector;
-#pragma unroll 4
-  for (int i = static_cast<int>(threadIdx.x % 32); i < P::width / V; i += 32)
-    store_streaming(static_cast<Floats<V>*>(start) + i, Floats<V>{});
 }
 
 /// Stores a gradient with no atomics, so the calling thread must have the whole sum.

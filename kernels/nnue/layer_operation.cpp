@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/nnue/padding.h"
+
 namespace sparsesmith {
 namespace {
 
@@ -24,17 +26,6 @@ Declaration as_layer(Declaration own, std::int64_t default_psqt) {
 
 Field<Tensor> view_field(int view) {
   return view == 0 ? ARGS_FIELD(LayerArgs, indices) : ARGS_FIELD(LayerArgs, second_indices);
-}
-
-template <class Index>
-void write_padded(const LayerProblem& problem, const IndexRows& indices, int view, const HostTensor& tensor) {
-  for (std::int64_t r = 0; r < tensor.rows; ++r) {
-    const auto row = indices.row(r * problem.views() + view);
-    Index* const first = tensor.row<Index>(r);
-    Index* end = std::copy(row.begin(), row.end(), first);
-    if (end != first + tensor.columns) *end++ = -1;
-    std::fill(end, first + tensor.columns, static_cast<Index>(r % 2 == 0 ? -1 : r % problem.inputs));
-  }
 }
 
 template <class Index>
@@ -85,6 +76,7 @@ std::string LayerOperation::describe(const Problem& problem, std::int64_t batch)
   if (layer.is_composed()) words += text(" tables={} rounding={}", value("tables"), value("rounding"));
   if (layer.dtype != DataType::float32) words += text(" {}", name_of(layer.dtype));
   if (layer.deterministic) words += " deterministic";
+  if (layer.touched_rows) words += " touched-rows";
   if (layer.values) words += " values";
   if (!layer.bias) words += " no-bias";
   if (layer.activation != Activation::none) words += text(" {}", value("activation"));
@@ -93,10 +85,10 @@ std::string LayerOperation::describe(const Problem& problem, std::int64_t batch)
 
 BytesMoved LayerOperation::bytes_moved(const LayerProblem& problem, const BatchFacts& batch,
                                        std::string_view config) const {
-  // Forward reads the rows in use and backward writes them all. Both pass the output, and a transformer also
-  // passes the saved state of its two views.
-  const double table_rows =
-      problem.direction == Direction::backward ? static_cast<double>(problem.inputs) : batch.distinct_indices;
+  // Forward reads the rows in use and backward writes them all, unless it knows which are zero. Both pass the
+  // output, and a transformer also passes the saved state of its two views.
+  const bool writes_all = problem.direction == Direction::backward && !problem.touched_rows;
+  const double table_rows = writes_all ? static_cast<double>(problem.inputs) : batch.distinct_indices;
   BytesMoved bytes =
       table_bytes_moved(problem, batch, table_rows + batch.items * (problem.is_transformer() ? 3 : 1));
   if (config.find("table=int16") != std::string_view::npos) bytes.through_l1 /= 2;
@@ -113,15 +105,27 @@ std::optional<SampleUse> LayerOperation::sample_use(const Request& request) cons
                    number_in(request.typed, "inputs"), number_in(request.preset, "inputs")};
 }
 
-Inputs LayerOperation::index_inputs(const Problem& problem, const IndexRows& indices) const {
+Inputs LayerOperation::index_inputs(const Problem& problem, const IndexRows& indices,
+                                    Workshop& workshop) const {
   const auto layer = problem.as<LayerProblem>();
   const bool wide = layer.index_type == IndexType::int64;
   const std::int64_t items = indices.rows() / layer.views();
   Inputs inputs;
+  PaddingArgs args{{},
+                   workshop.read(indices.starts()),
+                   workshop.read(indices.entries()),
+                   nullptr,
+                   layer.max_active,
+                   layer.inputs,
+                   layer.views(),
+                   0,
+                   layer.index_bytes()};
   for (int view = 0; view < layer.views(); ++view) {
     const HostTensor& tensor =
         inputs.tensors.emplace_back(view_field(view), items, layer.max_active, layer.index_bytes());
-    (wide ? write_padded<std::int64_t> : write_padded<std::int32_t>)(layer, indices, view, tensor);
+    args.slots = workshop.write(tensor);
+    args.view = view;
+    workshop.run(ARGS_TYPE(PaddingArgs, "kernels/nnue/padding.h"), args, items * layer.max_active);
   }
   if (layer.max_active == 0) return inputs;
   // The low half of the far int64 would be a valid index.

@@ -28,6 +28,7 @@ struct LayerProblem : TableProblem {
   Activation activation = Activation::none;
   Rounding rounding = Rounding::none;
   bool deterministic = false;  ///< Whether equal inputs must give equal bits.
+  bool touched_rows = false;   ///< Whether the caller keeps the gradient, with a flag for each row.
 
   /// The index rows of each item of the batch: a position has a view from each side.
   int views() const { return rows_per_item(); }

@@ -9,6 +9,7 @@ TableReference::TableReference(const LayerProblem& problem, const IndexRows& ind
                                bool on_grid)
     : problem_(problem),
       seed_(options.seed),
+      workshop_(options.workshop),
       indices_(indices),
       weight_(ARGS_FIELD(LayerArgs, weight), problem.inputs, problem.width),
       bias_(ARGS_FIELD(LayerArgs, bias), 1, problem.width),
@@ -17,7 +18,8 @@ TableReference::TableReference(const LayerProblem& problem, const IndexRows& ind
                                     problem.inputs, problem.width, true)),
       grad_bias_(make_expectation("grad_bias", Direction::backward, ARGS_FIELD(LayerArgs, grad_bias), 1,
                                   problem.width, false)),
-      place_(static_cast<std::size_t>(problem.inputs), -1) {
+      touched_(indices, problem.inputs),
+      relative_tolerance_(relative_tolerance(touched_.most_repeats)) {
   // Sums then spread over both bounds of an activation that ends at 1.
   const double mean_length =
       static_cast<double>(indices.entries().size()) / std::max(1.0, static_cast<double>(indices.rows()));
@@ -30,24 +32,18 @@ TableReference::TableReference(const LayerProblem& problem, const IndexRows& ind
     fill_typed(bias_, 0.5, on_grid ? 1.0 / 256 : 0);
   }
   fill_uniform(values_, seed_, 2, on_grid ? 0.25 : 0);
+}
 
-  std::vector<std::pair<std::int64_t, int>> repeats;  // The last row that named a feature, and how often.
-  int most_repeats = 1;
-  for (std::int64_t row = 0; row < indices.rows(); ++row) {
-    for (const std::int32_t feature : indices.row(row)) {
-      std::int32_t& place = place_[static_cast<std::size_t>(feature)];
-      if (place < 0) {
-        place = static_cast<std::int32_t>(touched_.size());
-        touched_.push_back(feature);
-        repeats.emplace_back(row, 0);
-      }
-      auto& [last_row, count] = repeats[static_cast<std::size_t>(place)];
-      count = last_row == row ? count + 1 : 1;
-      last_row = row;
-      most_repeats = std::max(most_repeats, count);
-    }
-  }
-  relative_tolerance_ = relative_tolerance(most_repeats);
+ExactTableArgs TableReference::begin_on_device() const {
+  std::vector<double> scales;
+  for (std::int64_t row = 0; problem_.values && row < indices_.rows(); ++row)
+    scales.insert(scales.end(), values_.row(row), values_.row(row) + indices_.row(row).size());
+  return exact_table(workshop_, indices_, touched_, weight_, problem_.bias ? &bias_ : nullptr, scales);
+}
+
+void TableReference::finish_on_device(const ExactTableArgs& table) const {
+  run_exact_gradients(workshop_, {table, workshop_.read(std::span(touched_.rows)), expected(grad_weight_),
+                                  expected(grad_bias_)});
 }
 
 double TableReference::value_at(std::int64_t row, std::size_t position) const {
@@ -56,7 +52,7 @@ double TableReference::value_at(std::int64_t row, std::size_t position) const {
 
 void TableReference::add_to(Example& example) const {
   example.inputs.set(ARGS_FIELD(LayerArgs, max_activation), max_activation);
-  if (composed_) return composed_->add_to(example, grad_weight_, grad_bias_);
+  if (composed_) return composed_->add_to(example, grad_weight_, grad_bias_, touched_.rows);
   example.inputs.tensors.push_back(weight_);
   example.outputs.push_back(grad_weight_);
   if (problem_.values) example.inputs.tensors.push_back(values_);
@@ -69,10 +65,10 @@ void TableReference::add_to(Example& example) const {
 TableReference::Columns::Columns(const TableReference& table, std::vector<std::int64_t> columns)
     : table_(table),
       columns_(std::move(columns)),
-      weights_(table.touched_.size()),
-      gradients_(table.touched_.size()) {
+      weights_(table.touched_.rows.size()),
+      gradients_(table.touched_.rows.size()) {
   for (std::size_t place = 0; place < weights_.size(); ++place) {
-    const float* row = table.weight_.row(table.touched_[place]);
+    const float* row = table.weight_.row(table.touched_.rows[place]);
     for (std::size_t c = 0; c < columns_.size(); ++c) weights_[place][c] = row[columns_[c]];
   }
   for (std::size_t c = 0; c < columns_.size() && table.problem_.bias; ++c) {
@@ -86,7 +82,7 @@ TableReference::Block TableReference::Columns::sum(std::int64_t row) const {
   const auto features = table_.indices_.row(row);
   for (std::size_t k = 0; k < features.size(); ++k) {
     const auto& weights =
-        weights_[static_cast<std::size_t>(table_.place_[static_cast<std::size_t>(features[k])])];
+        weights_[static_cast<std::size_t>(table_.touched_.places[static_cast<std::size_t>(features[k])])];
     const double value = table_.value_at(row, k);
     for (std::size_t c = 0; c < block; ++c) {
       sums[c].value += value * weights[c];
@@ -106,8 +102,9 @@ void TableReference::Columns::scatter(std::int64_t row, const Block& gradient) {
   add_to(bias_gradient_, 1);
   const auto features = table_.indices_.row(row);
   for (std::size_t k = 0; k < features.size(); ++k) {
-    add_to(gradients_[static_cast<std::size_t>(table_.place_[static_cast<std::size_t>(features[k])])],
-           table_.value_at(row, k));
+    add_to(
+        gradients_[static_cast<std::size_t>(table_.touched_.places[static_cast<std::size_t>(features[k])])],
+        table_.value_at(row, k));
   }
 }
 
@@ -116,7 +113,7 @@ void TableReference::Columns::finish() const {
     table_.expect(table_.grad_bias_, 0, columns_[c], bias_gradient_[c]);
   for (std::size_t place = 0; place < gradients_.size(); ++place) {
     for (std::size_t c = 0; c < columns_.size(); ++c) {
-      table_.expect(table_.grad_weight_, table_.touched_[place], columns_[c], gradients_[place][c]);
+      table_.expect(table_.grad_weight_, table_.touched_.rows[place], columns_[c], gradients_[place][c]);
     }
   }
 }

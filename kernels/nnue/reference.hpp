@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "kernels/common/reference.hpp"
+#include "kernels/common/exact_table.hpp"
 #include "kernels/nnue/composed_transformer/reference.hpp"
 
 namespace sparsesmith {
@@ -19,7 +19,7 @@ class TableReference {
   TableReference(const LayerProblem& problem, const IndexRows& indices, ExampleOptions options, bool on_grid);
 
   void fill_typed(HostTensor& tensor, double bound, double grid = 0) const {
-    fill_as(problem_.dtype, tensor, seed_, bound, grid);
+    fill_as(problem_.dtype, tensor, seed_, bound, grid, workshop_);
   }
 
   /// Works on up to `block` columns. Objects with different columns may be used from different threads.
@@ -43,6 +43,14 @@ class TableReference {
     expect_within(output, row, column, exact, relative_tolerance_, problem_.dtype);
   }
 
+  /// These three do on a device what `Columns` and `expect` do on the host. The operation's own plain kernel
+  /// runs between `begin_on_device` and `finish_on_device`.
+  ExactTableArgs begin_on_device() const;
+  void finish_on_device(const ExactTableArgs& table) const;
+  Expected expected(const Expectation& output) const {
+    return expected_in(workshop_, output, relative_tolerance_, problem_.dtype);
+  }
+
   void add_to(Example& example) const;
 
  private:
@@ -50,13 +58,13 @@ class TableReference {
 
   LayerProblem problem_;
   std::uint64_t seed_;
+  Workshop& workshop_;
   std::optional<ComposedReference> composed_;
   const IndexRows& indices_;
   HostTensor weight_, bias_, values_;
   Expectation grad_weight_, grad_bias_;
-  std::vector<std::int32_t> touched_;  ///< The table rows in use.
-  std::vector<std::int32_t> place_;    ///< Each table row's position in `touched_`.
-  double relative_tolerance_ = 0;
+  TouchedRows touched_;
+  double relative_tolerance_;
 };
 
 }  // namespace sparsesmith

@@ -365,6 +365,7 @@ class ComposedTransformerArgs(Struct):
         ("grad_bias", ctypes.c_void_p),
         ("tables", Table * MAX_TABLES),
         ("l0_rounding", OutputRounding),
+        ("touched_rows", ctypes.c_void_p),
     )
 
 
@@ -418,6 +419,8 @@ class UpdateTensor(Struct):
         ("variance", ctypes.c_void_p),
         ("slow_weight", ctypes.c_void_p),
         ("progress", ctypes.c_void_p),
+        ("touched_rows", ctypes.c_void_p),
+        ("row_elements", ctypes.c_int64),
     )
 
 

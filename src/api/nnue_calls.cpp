@@ -144,6 +144,8 @@ auto make_call(const sparsesmith_composed_transformer_args& a, Direction directi
   builder.args.weight_scale = checked_scale("weight_scale", a.weight_scale);
   builder.args.psqt_scale = checked_scale("psqt_scale", a.psqt_scale);
   builder.args.bias_scale = checked_scale("bias_scale", a.bias_scale);
+  problem.touched_rows = a.touched_rows != nullptr;
+  builder.args.touched_rows.data = a.touched_rows;
   int exponent = 0;
   problem.rounding = a.weight_scale == 0                             ? Rounding::none
                      : std::frexp(a.weight_scale, &exponent) == 0.5F ? Rounding::binary

@@ -25,6 +25,14 @@ void add_tensor(Builder& builder, UpdatedTensor& to, const sparsesmith_update_te
   if (!is_sgd) builder.add_typed(to.variance, "variance", from.variance, has_elements);
   if (problem.lookahead) builder.add_typed(to.slow_weight, "slow_weight", from.slow_weight, has_elements);
   builder.add_array(to.progress, "progress", from.progress, alignof(UpdateProgress), true);
+  if (from.touched_rows == nullptr) return;
+  constexpr std::int64_t longest_row = 1 << 28;
+  require(from.row_elements >= 1 && from.row_elements <= longest_row,
+          "row_elements is {}; it must be from 1 to {}", from.row_elements, longest_row);
+  // The kernels look up the rows of a vector's two ends, so a row must be no shorter than a vector.
+  if (from.row_elements < 4) return;
+  builder.add_array(to.touched_rows, "touched_rows", from.touched_rows, 1, true);
+  to.row_elements = static_cast<int>(from.row_elements);
 }
 
 /// The launch for as many tensors as fit, from `first` on.
@@ -46,6 +54,7 @@ UpdateCall make_call(const sparsesmith_update_args& a, std::int64_t first, Updat
             "the count of tensor {} is {}", first + i, from.count);
     require(from.group >= 0 && from.group < a.group_count, "the group of tensor {} is {}, of {} groups",
             first + i, from.group, a.group_count);
+    problem.touched_rows |= from.touched_rows != nullptr;
     args.tensors[i].count = from.count;
     args.tensors[i].group = static_cast<int>(from.group);
     args.tensors[i].first_piece = static_cast<int>(pieces);

@@ -12,7 +12,7 @@ HostTensor::HostTensor(Field<Tensor> field, std::int64_t rows, std::int64_t colu
       columns(columns),
       element_bytes(element_bytes),
       // calloc leaves pages untouched, and most rows of a table's gradient are never written.
-      data_(std::calloc(static_cast<std::size_t>(bytes()) + 1, 1), &std::free) {
+      data_(static_cast<char*>(std::calloc(static_cast<std::size_t>(bytes()) + 1, 1)), &std::free) {
   if (!data_) {
     fail(Failure::out_of_memory, "the host has no {} MB for a {} x {} matrix; try a smaller problem",
          bytes() >> 20, rows, columns);
@@ -23,8 +23,12 @@ HostTensor HostTensor::part(Field<Tensor> new_field, std::int64_t first, std::in
   HostTensor view = *this;
   view.field = new_field;
   view.rows = count;
-  view.data_ = {data_, row<char>(0) + first * columns * element_bytes};
+  view.first_row_ += first;
   return view;
+}
+
+HostTensor HostTensor::whole() const {
+  return part(field, -first_row_, all_rows_);
 }
 
 }  // namespace sparsesmith

@@ -13,7 +13,10 @@
 
 namespace sparsesmith {
 
-/// A contiguous matrix on the host, which a fixture copies to the device for one field of the arguments.
+class Workshop;
+
+/// A contiguous matrix, which a fixture puts on the device for one field of the arguments. Its elements are
+/// on the host, unless a Workshop has made them on the device.
 class HostTensor {
  public:
   /// The elements start as zeros.
@@ -29,15 +32,20 @@ class HostTensor {
   /// Gives `count` of the rows from `first` on, in the same memory.
   HostTensor part(Field<Tensor> new_field, std::int64_t first, std::int64_t count) const;
 
+  /// Gives the tensor that this one is a part of, or else this one.
+  HostTensor whole() const;
+
   std::int64_t bytes() const { return rows * columns * element_bytes; }
 
   template <class T = float>
   T* row(std::int64_t index) const {
-    return static_cast<T*>(data_.get()) + index * columns;
+    return static_cast<T*>(static_cast<void*>(data_.get() + first_row_ * columns * element_bytes)) +
+           index * columns;
   }
 
  private:
-  std::shared_ptr<void> data_;
+  std::shared_ptr<char> data_;
+  std::int64_t first_row_ = 0, all_rows_ = rows;
 };
 
 /// One output as float64 arithmetic gives it, and how far from it each element may be.
@@ -82,6 +90,7 @@ struct Example {
 struct ExampleOptions {
   std::uint64_t seed = 0;
   bool awkward = false;  ///< Whether to include inputs that take a slow path, and so would mislead a timing.
+  Workshop& workshop;    ///< An operation may make its large tensors here, or else all of them on the host.
 };
 
 /// An awkward shape, on which the tests check every family of an operation.

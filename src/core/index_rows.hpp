@@ -16,6 +16,9 @@ class IndexRows {
   std::int64_t rows() const { return static_cast<std::int64_t>(starts_.size()) - 1; }
   std::span<const std::int32_t> entries() const { return entries_; }
 
+  /// Where each row starts among the entries, and where the last ends.
+  std::span<const std::size_t> starts() const { return starts_; }
+
   std::span<const std::int32_t> row(std::int64_t index) const {
     const auto at = static_cast<std::size_t>(index);
     return {entries_.data() + starts_[at], starts_[at + 1] - starts_[at]};

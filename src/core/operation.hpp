@@ -12,16 +12,9 @@
 #include "core/index_rows.hpp"
 #include "core/plan.hpp"
 #include "core/problem.hpp"
+#include "core/workshop.hpp"
 
 namespace sparsesmith {
-
-/// An operation's argument struct, as generated source names it.
-struct ArgsType {
-  std::string name, header;
-  std::size_t bytes;
-};
-
-#define ARGS_TYPE(Struct, header) (::sparsesmith::ArgsType{#Struct, header, sizeof(Struct)})
 
 /// What holds for all of an operation's problems.
 struct Declaration {
@@ -94,7 +87,10 @@ class Operation {
   virtual std::optional<IndexShape> index_shape(const Problem& /*problem*/) const { return std::nullopt; }
   virtual std::optional<SampleUse> sample_use(const Request& /*request*/) const { return std::nullopt; }
   /// Gives `indices` as a caller would pass them. A timing rotates through several such batches.
-  virtual Inputs index_inputs(const Problem& /*problem*/, const IndexRows& /*indices*/) const { return {}; }
+  virtual Inputs index_inputs(const Problem& /*problem*/, const IndexRows& /*indices*/,
+                              Workshop& /*workshop*/) const {
+    return {};
+  }
   /// Gives a bounded copy of a launch's indices, for which it waits for `stream`, or nothing if they are no
   /// good to tune on.
   virtual std::optional<IndexRows> capture(Device& /*device*/, const Problem& /*problem*/,

@@ -35,4 +35,7 @@ std::vector<Candidate> spread_of_candidates(const Catalog& catalog, std::size_t 
 /// `repeats` times.
 void check_contract(Device& device, const ContractShape& contract, std::size_t more, int repeats);
 
+/// Checks that plain kernels on the device make the same inputs and the same reference as the host does.
+void check_example_on_device(Device& device, const ContractShape& contract);
+
 }  // namespace sparsesmith

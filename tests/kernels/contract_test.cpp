@@ -16,6 +16,11 @@ TEST_P(Contract, HoldsOnTheGpu) {
   check_contract(*test_platform().open_device(0), GetParam(), 5, 20);
 }
 
+TEST_P(Contract, TheGpuMakesTheHostsExample) {
+  REQUIRE_GPU();
+  check_example_on_device(*test_platform().open_device(0), GetParam());
+}
+
 INSTANTIATE_TEST_SUITE_P(Shapes, Contract, testing::ValuesIn(contract_cases(false)), case_name);
 
 }  // namespace

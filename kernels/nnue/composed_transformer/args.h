@@ -8,6 +8,7 @@ namespace sparsesmith {
 struct ComposedTransformerArgs : DoubleTransformerArgs {
   Tensor later_weights[max_tables - 1], later_grad_weights[max_tables - 1];
   Tensor virtual_weights[max_tables], grad_virtual_weights[max_tables];
+  Tensor touched_rows;  ///< It has a byte for each table row. A row with a 0 has only zeros in its gradient.
 
   Scratch marks;  ///< It has a bit for each table row.
 

@@ -19,9 +19,17 @@ SPARSESMITH_DEVICE void fold_virtual_rows(const ArgsOf<P>& args) {
       if (vector >= 0 && vector < vectors) {
         const float* real = elements<float>(args.grad_weight_of(part.number));
         Floats<V> sum{};
+        int row = part.first + static_cast<int>(vector / row_vectors);
 #pragma unroll 8
-        for (long long i = vector; i < 1LL * part.rows * row_vectors; i += vectors)
-          add(sum, load<V, false>(real + i * V));
+        for (long long i = vector; i < 1LL * part.rows * row_vectors; i += vectors) {
+          if constexpr (P::has_flags) {
+            const bool is_touched = elements<const char>(args.touched_rows)[row] != 0;
+            add(sum, load_if<element::float32, V, false>(is_touched, real + i * V));
+            row += part.virtual_rows;
+          } else {
+            add(sum, load<V, false>(real + i * V));
+          }
+        }
         store_streaming(elements<float>(args.grad_virtual_weights[part.number]) + vector * V, sum);
       }
       vector -= vectors;

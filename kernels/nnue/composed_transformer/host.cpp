@@ -22,8 +22,7 @@ T* packed_at(const LayerArgs& args, long long offset) {
 }
 
 template <class Index>
-void mark_rows(const LayerProblem& problem, const ComposedTransformerArgs& args) {
-  auto* marks = packed_at<bool>(args, host_layout(problem).flags_start());
+void mark_rows(const LayerProblem& problem, const LayerArgs& args, bool* marks) {
   std::fill_n(marks, problem.inputs, false);
   for (int r = 0; r < args.rows; ++r) {
     const cpu_slices::Row<Index> row({problem.inputs, problem.max_active, problem.views()}, args, r);
@@ -32,7 +31,7 @@ void mark_rows(const LayerProblem& problem, const ComposedTransformerArgs& args)
 }
 
 void begin_packing(const LayerProblem& problem, const ComposedTransformerArgs& args) {
-  (problem.index_type == IndexType::int64 ? mark_rows<std::int64_t> : mark_rows<std::int32_t>)(problem, args);
+  flag_on_host(problem, args, packed_at<bool>(args, host_layout(problem).flags_start()));
   for (std::int64_t i = 0; problem.bias && i < problem.width; ++i) {
     packed_at<float>(args, PackedLayout::bias_start)[i] =
         i < problem.width - problem.psqt ? rounded(elements<float>(args.bias)[i], args.bias_scale) : 0;
@@ -63,6 +62,12 @@ void pack_rows(const LayerProblem& problem, const ComposedTransformerArgs& args,
 }
 
 }  // namespace
+
+void flag_on_host(const LayerProblem& problem, const Args& args, bool* flags) {
+  (problem.index_type == IndexType::int64
+       ? mark_rows<std::int64_t>
+       : mark_rows<std::int32_t>)(problem, args_as<LayerArgs>(args), flags);
+}
 
 void pack_on_host(const LayerProblem& problem, Plan& plan) {
   const Kernel kernel = layer_kernel(problem, "pack_on_host", "kernels/nnue/packed_table.h", 1);

@@ -1,4 +1,4 @@
-// A bit for each table row that a batch touches.
+// Which table rows a batch touches: a bit in scratch for packing, and a byte for a caller that asks.
 #pragma once
 
 #include "kernels/nnue/composed_transformer/args.h"
@@ -30,6 +30,26 @@ SPARSESMITH_DEVICE void mark_rows(const ArgsOf<P>& args) {
   for (int word = static_cast<int>(threadIdx.x); word < words; word += P::threads) {
     if (bits[word] != 0) atomicOr(touched_bits(args) + word, bits[word]);
   }
+}
+
+template <class P>
+SPARSESMITH_DEVICE void lower_flags(const ArgsOf<P>& args) {
+  const unsigned row = blockIdx.x * P::threads + threadIdx.x;
+  if (row < P::inputs) elements<char>(args.touched_rows)[row] = 0;
+}
+
+/// Raises the caller's flags for P::rows index rows. With P::in_shared a block stores each flag only once.
+template <class P>
+SPARSESMITH_DEVICE void raise_flags(const ArgsOf<P>& args) {
+  constexpr int words = P::in_shared ? groups_of(P::inputs, 32) : 0;
+  auto* bits = static_cast<unsigned*>(shared_memory());
+  for (int word = static_cast<int>(threadIdx.x); word < words; word += P::threads) bits[word] = 0;
+  __syncthreads();
+  for_each_entry<P, 4>(args, static_cast<int>(blockIdx.x) * P::rows, P::rows, [&](const Entry& entry) {
+    const unsigned bit = 1U << entry.feature % 32;
+    if (!P::in_shared || (atomicOr(bits + entry.feature / 32, bit) & bit) == 0)
+      elements<char>(args.touched_rows)[entry.feature] = 1;
+  });
 }
 
 }  // namespace sparsesmith

@@ -52,7 +52,10 @@ class ComposedTransformer final : public DoubleTransformer {
                   Option::word("rounding", &LayerProblem::rounding, {"none", "binary", "other"})
                       .by_default("binary")
                       .with_help(
-                          "The steps of composed weights: binary (a power of two; default), other or none")},
+                          "The steps of composed weights: binary (a power of two; default), other or none"),
+                  Option::flag("touched_rows", &LayerProblem::touched_rows)
+                      .keyed(Option::InKey::unless_default)
+                      .with_help("The gradient comes with a flag for each row that is not zero")},
              .args = ARGS_TYPE(ComposedTransformerArgs, "kernels/nnue/composed_transformer/args.h")}) {}
 
   Stages stages(const LayerProblem& problem) const override {
@@ -90,9 +93,13 @@ class ComposedTransformer final : public DoubleTransformer {
 
   ContractCases contract_cases() const override {
     return {
-        .small = {{"composed", "inputs=70 tables=30,8,32/5 width=56 max_active=16", 35, 0, false, true}},
+        .small = {{"composed", "inputs=70 tables=30,8,32/5 width=56 max_active=16", 35, 0, false, true},
+                  {"composed_touched", "inputs=301 tables=100,201/7 width=24 max_active=5 touched_rows=1",
+                   9}},
         .large = {{"deterministic_composed",
                    "inputs=3000 tables=1400/7,64,1536/768 width=264 max_active=100 deterministic=1", 1100},
+                  {"composed_touched_wide",
+                   "inputs=9001 tables=7465,1536/768 width=1031 psqt=7 max_active=20 touched_rows=1", 300},
                   {"composed_unrounded",
                    "inputs=61 tables=20/20,1,9/2,31 width=37 psqt=3 max_active=9 bias=0 rounding=none", 50}}};
   }

@@ -19,6 +19,8 @@ Field<Tensor> grad_weight_field(int table);
 Stages with_composed_table(Stages stages, const LayerProblem& problem);
 
 /// The CPU's forms of what packing.cuh and folding.cuh do.
+/// Sets a flag for each table row: whether the batch has it.
+void flag_on_host(const LayerProblem& problem, const Args& args, bool* flags);
 void pack_on_host(const LayerProblem& problem, Plan& plan);
 LayerArgs packed_on_host(const LayerProblem& problem, const LayerArgs& args);
 void fold_on_host(const LayerProblem& problem, const ComposedTransformerArgs& args, std::int64_t block,

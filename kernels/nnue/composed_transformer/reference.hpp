@@ -13,11 +13,16 @@ class ComposedReference {
   ComposedReference(const LayerProblem& problem, const IndexRows& indices, ExampleOptions options,
                     double bound, const HostTensor& joined, const HostTensor& bias);
 
-  /// Takes the expected gradients of `joined` and `bias`.
-  void add_to(Example& example, const Expectation& grad_weight, const Expectation& grad_bias) const;
+  /// Takes the expected gradients of `joined` and `bias`, and the rows that the batch names.
+  void add_to(Example& example, const Expectation& grad_weight, const Expectation& grad_bias,
+              std::span<const std::int32_t> touched) const;
 
  private:
+  HostTensor add_flags(Example& example, std::span<const std::int32_t> touched) const;
+  Expectation virtual_gradient(const Expectation& real, int table, std::int64_t rows) const;
+
   LayerProblem problem_;
+  Workshop& workshop_;
   float scale_, psqt_scale_, bias_scale_;
   std::vector<HostTensor> inputs_;
 };

@@ -9,6 +9,7 @@ namespace sparsesmith {
 namespace {
 
 constexpr const char* packing_header = "kernels/nnue/composed_transformer/packing.cuh";
+constexpr const char* marks_header = "kernels/nnue/composed_transformer/marks.cuh";
 constexpr int threads = 256;
 
 PackedLayout layout_for(const LayerProblem& problem, const Config& config, PackingWish wish) {
@@ -21,6 +22,16 @@ PackedLayout layout_for(const LayerProblem& problem, const Config& config, Packi
   if (layout.plane_columns == 0) layout.plane_columns = layout.place(layout.l1 - 1) + 1;
   layout.plane_columns = static_cast<int>(round_up(layout.plane_columns, 128 / element::bytes(layout.type)));
   return layout;
+}
+
+/// A kernel of marks.cuh that reads the whole batch's indices, with a bit for each table row.
+Step marking_step(const LayerProblem& problem, const char* name) {
+  constexpr int rows = 128;
+  const std::int64_t bytes = ceil_div(problem.inputs, 32) * 4;
+  const bool in_shared = bytes <= 48 << 10;
+  return {layer_kernel(problem, name, marks_header, 1024, {{"rows", rows}, {"in_shared", in_shared}}),
+          {0, 1, rows},
+          in_shared ? bytes : 0};
 }
 
 void pack(const LayerTarget& target, const Config& config, PackingWish wish, Plan& plan) {
@@ -47,17 +58,11 @@ void pack(const LayerTarget& target, const Config& config, PackingWish wish, Pla
     set_constant(step.kernel, "packed_stripe", layout.stripe);
   }
   // The bias lies in the same place in every layout, so all share these kernels.
-  constexpr int rows = 128;
   const std::int64_t words = ceil_div(problem.inputs, 32);
-  const bool in_shared = words * 4 <= 48 << 10;
   plan.reserve(ARGS_FIELD(ComposedTransformerArgs, marks), {words * 4});
-  plan.steps.insert(
-      plan.steps.begin(),
-      {{layer_kernel(problem, "begin_packing", packing_header, threads),
-        {ceil_div(std::max(words, problem.width), threads)}},
-       {layer_kernel(problem, "mark_rows", packing_header, 1024, {{"rows", rows}, {"in_shared", in_shared}}),
-        {0, 1, rows},
-        in_shared ? words * 4 : 0}});
+  plan.steps.insert(plan.steps.begin(), {{layer_kernel(problem, "begin_packing", packing_header, threads),
+                                          {ceil_div(std::max(words, problem.width), threads)}},
+                                         marking_step(problem, "mark_rows")});
 }
 
 Step folding_step(const LayerProblem& problem) {
@@ -67,13 +72,27 @@ Step folding_step(const LayerProblem& problem) {
     folded_rows += part.virtual_rows > 0 ? part.rows : 0;
   }
   const std::int64_t floats_per_block = std::int64_t{threads} * problem.widest_vector();
-  return {.kernel = layer_kernel(problem, "fold_virtual_rows",
-                                 "kernels/nnue/composed_transformer/folding.cuh", threads),
-          .blocks = {std::max<std::int64_t>(1, ceil_div(virtual_rows * problem.width, floats_per_block))},
-          .traffic = {.memory = 4 * static_cast<double>(folded_rows * problem.width)},
-          .host = [=](const Args& args, std::int64_t block) {
-            fold_on_host(problem, args_as<ComposedTransformerArgs>(args), block, floats_per_block);
-          }};
+  return {
+      .kernel = layer_kernel(problem, "fold_virtual_rows", "kernels/nnue/composed_transformer/folding.cuh",
+                             threads, {{"has_flags", problem.touched_rows}}),
+      .blocks = {std::max<std::int64_t>(1, ceil_div(virtual_rows * problem.width, floats_per_block))},
+      .traffic = {.memory = 4 * static_cast<double>(folded_rows * problem.width)},
+      .host = [=](const Args& args, std::int64_t block) {
+        fold_on_host(problem, args_as<ComposedTransformerArgs>(args), block, floats_per_block);
+      }};
+}
+
+/// These follow the scatter, since its clearing reads the last batch's flags.
+std::vector<Step> flagging_steps(const LayerProblem& problem) {
+  Step lower{layer_kernel(problem, "lower_flags", marks_header, threads),
+             {ceil_div(problem.inputs, threads)}};
+  lower.host = [=](const Args& args, std::int64_t block) {
+    if (block == 0)
+      flag_on_host(problem, args, elements<bool>(args_as<ComposedTransformerArgs>(args).touched_rows));
+  };
+  Step raise = marking_step(problem, "raise_flags");
+  raise.host = [](const Args&, std::int64_t) {};
+  return {lower, raise};
 }
 
 }  // namespace
@@ -81,7 +100,8 @@ Step folding_step(const LayerProblem& problem) {
 Stages with_composed_table(Stages stages, const LayerProblem& problem) {
   stages.pack = pack;
   stages.packed_on_host = packed_on_host;
-  stages.after_backward = {folding_step(problem)};
+  if (problem.touched_rows) stages.after_backward = flagging_steps(problem);
+  stages.after_backward.push_back(folding_step(problem));
   return stages;
 }
 

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/parallel.hpp"
+#include "kernels/nnue/double_transformer/exact_args.h"
 #include "kernels/nnue/reference.hpp"
 
 namespace sparsesmith {
@@ -13,7 +14,8 @@ namespace {
 class TransformerReference {
  public:
   TransformerReference(const LayerProblem& problem, const IndexRows& indices, ExampleOptions options)
-      : positions_(indices.rows() / 2),
+      : workshop_(options.workshop),
+        positions_(indices.rows() / 2),
         half_((problem.width - problem.psqt) / 2),
         psqt_(problem.psqt),
         steps_(options.awkward || problem.rounding != Rounding::none ? 128 : 0),
@@ -47,15 +49,11 @@ class TransformerReference {
 
   Example build() const {
     Example example;
-    const std::int64_t product_tasks = ceil_div(half_, pairs);
-    parallel_for(product_tasks + ceil_div(psqt_, TableReference::block), usable_cores(),
-                 [&](std::int64_t task) {
-                   if (task < product_tasks) {
-                     work_on_products(task * pairs, TableReference::max_activation);
-                   } else {
-                     work_on_psqt((task - product_tasks) * TableReference::block);
-                   }
-                 });
+    if (workshop_.is_on_device()) {
+      work_on_device();
+    } else {
+      work_on_host();
+    }
     example.inputs.tensors = {us_, them_, buckets_, grad_l0_, grad_psqt_[0], grad_psqt_[1]};
     example.outputs = {l0_, psqt_out_[0], psqt_out_[1]};
     example.inputs.bad_inputs = {{buckets_.field, positions_ - 1, 8, psqt_}, {buckets_.field, 0, 8, -1}};
@@ -70,6 +68,38 @@ class TransformerReference {
  private:
   static constexpr std::int64_t pairs = TableReference::block / 2;
   static constexpr float offset = 0.25F;
+
+  void work_on_device() const {
+    const ExactTableArgs table = table_.begin_on_device();
+    const ExactTransformerArgs args{table,
+                                    workshop_.read(us_),
+                                    workshop_.read(them_),
+                                    workshop_.read(grad_l0_),
+                                    {workshop_.read(grad_psqt_[0]), workshop_.read(grad_psqt_[1])},
+                                    workshop_.read<long long>(buckets_),
+                                    table_.expected(l0_),
+                                    {table_.expected(psqt_out_[0]), table_.expected(psqt_out_[1])},
+                                    half_,
+                                    TableReference::max_activation,
+                                    steps_,
+                                    offset,
+                                    scale_};
+    workshop_.run_on_device(ARGS_TYPE(ExactTransformerArgs, "kernels/nnue/double_transformer/exact.cuh"),
+                            args, positions_ * (half_ + 1));
+    table_.finish_on_device(table);
+  }
+
+  void work_on_host() const {
+    const std::int64_t product_tasks = ceil_div(half_, pairs);
+    parallel_for(product_tasks + ceil_div(psqt_, TableReference::block), usable_cores(),
+                 [&](std::int64_t task) {
+                   if (task < product_tasks) {
+                     work_on_products(task * pairs, TableReference::max_activation);
+                   } else {
+                     work_on_psqt((task - product_tasks) * TableReference::block);
+                   }
+                 });
+  }
 
   void work_on_products(std::int64_t first, double top) const {
     std::vector<std::int64_t> columns;
@@ -119,6 +149,7 @@ class TransformerReference {
     part.finish();
   }
 
+  Workshop& workshop_;
   std::int64_t positions_, half_, psqt_;
   float steps_, scale_;  ///< A trainer that rounds its weights also rounds l0.
   TableReference table_;

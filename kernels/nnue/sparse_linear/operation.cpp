@@ -25,6 +25,30 @@ Activated activate_exactly(Activation activation, Exact sum, double top) {
   return {{clipped * clipped, clipped * clipped}, 2 * clipped * inside};
 }
 
+void work_on_host(const LayerProblem& problem, const TableReference& table, const HostTensor& grad_out,
+                  const Expectation& out) {
+  constexpr std::int64_t block = TableReference::block;
+  parallel_for(ceil_div(problem.width, block), usable_cores(), [&](std::int64_t task) {
+    std::vector<std::int64_t> columns(
+        static_cast<std::size_t>(std::min(block, problem.width - task * block)));
+    std::iota(columns.begin(), columns.end(), task * block);
+    TableReference::Columns part(table, columns);
+    for (std::int64_t row = 0; row < grad_out.rows; ++row) {
+      const auto sums = part.sum(row);
+      TableReference::Block gradient{};
+      for (std::size_t c = 0; c < columns.size(); ++c) {
+        const Activated activated =
+            activate_exactly(problem.activation, sums[c], TableReference::max_activation);
+        table.expect(out, row, columns[c], activated.out);
+        const double term = activated.slope * grad_out.row(row)[columns[c]];
+        gradient[c] = {term, std::abs(term)};
+      }
+      part.scatter(row, gradient);
+    }
+    part.finish();
+  });
+}
+
 class SparseLinear final : public LayerOperation {
  public:
   SparseLinear()
@@ -84,27 +108,19 @@ class SparseLinear final : public LayerOperation {
     const Expectation out = make_expectation("out", Direction::forward, ARGS_FIELD(LayerArgs, out),
                                              indices.rows(), problem.width, true);
 
-    constexpr std::int64_t block = TableReference::block;
-    parallel_for(ceil_div(problem.width, block), usable_cores(), [&](std::int64_t task) {
-      std::vector<std::int64_t> columns(
-          static_cast<std::size_t>(std::min(block, problem.width - task * block)));
-      std::iota(columns.begin(), columns.end(), task * block);
-      TableReference::Columns part(table, columns);
-      for (std::int64_t row = 0; row < indices.rows(); ++row) {
-        const auto sums = part.sum(row);
-        TableReference::Block gradient{};
-        for (std::size_t c = 0; c < columns.size(); ++c) {
-          const Activated activated =
-              activate_exactly(problem.activation, sums[c], TableReference::max_activation);
-          table.expect(out, row, columns[c], activated.out);
-          const double term = activated.slope * grad_out.row(row)[columns[c]];
-          gradient[c] = {term, std::abs(term)};
-        }
-        part.scatter(row, gradient);
-      }
-      part.finish();
-    });
-
+    if (options.workshop.is_on_device()) {
+      const ExactTableArgs exact = table.begin_on_device();
+      const double top = problem.activation == Activation::none   ? 0
+                         : problem.activation == Activation::relu ? HUGE_VAL
+                                                                  : TableReference::max_activation;
+      run_exact_sums(options.workshop,
+                     {exact, options.workshop.read(grad_out), table.expected(out), top,
+                      problem.activation == Activation::squared_clipped_relu},
+                     indices.rows());
+      table.finish_on_device(exact);
+    } else {
+      work_on_host(problem, table, grad_out, out);
+    }
     example.inputs.tensors.push_back(grad_out);
     example.outputs.push_back(out);
     table.add_to(example);

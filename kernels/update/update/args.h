@@ -8,7 +8,7 @@ namespace sparsesmith {
 constexpr int piece_elements = 4096;
 
 /// The tensors travel in the kernel's arguments, which hold 4 KB, so a launch uploads nothing.
-constexpr int tensors_per_launch = 30;
+constexpr int tensors_per_launch = 26;
 
 /// The next three structs lie in device memory. They are laid out as those of sparsesmith/update.h, which
 /// describes their fields.
@@ -28,9 +28,11 @@ struct UpdateTotals {
 
 struct UpdatedTensor {
   Tensor weight, gradient, moment, other_moment, variance, slow_weight, progress;
+  Tensor touched_rows;  ///< It is null, or has a byte for each `row_elements` of the gradient.
   long long count;
   int first_piece;
   int group;
+  int row_elements;
 };
 
 struct UpdateArgs : Args {

@@ -14,8 +14,10 @@ std::vector<Option> update_options() {
           Option::flag("stable_decay", &UpdateProblem::stable_decay)
               .with_help("The update's weight decay is divided by the root of the mean variance"),
           Option::flag("lookahead", &UpdateProblem::lookahead).with_help("The update keeps slow weights"),
+          Option::flag("touched_rows", &UpdateProblem::touched_rows)
+              .with_help("The gradient comes with a flag for each row that is not zero"),
           Option::word("stage", &UpdateProblem::stage, {"whole", "measure", "apply"})
-              .with_help("whole (default), or measure or apply for a model of more than 30 tensors")};
+              .with_help("whole (default), or measure or apply for a model of more than 26 tensors")};
 }
 
 class Update final : public OperationOf<UpdateProblem> {
@@ -31,7 +33,10 @@ class Update final : public OperationOf<UpdateProblem> {
             name_of(problem.dtype));
     require(problem.rule != UpdateRule::sgd || !problem.stable_decay,
             "stable decay needs a variance, which sgd does not keep");
-    if (!problem.needs_totals()) problem.stage = UpdateStage::whole;
+    if (!problem.needs_totals()) {
+      problem.stage = UpdateStage::whole;
+      problem.touched_rows = false;
+    }
   }
 
   bool has_backward(const UpdateProblem&) const override { return false; }
@@ -53,8 +58,10 @@ class Update final : public OperationOf<UpdateProblem> {
 
   ContractCases contract_cases() const override {
     return {.small = {{"update_ranger", "rule=ranger clip=1 stable_decay=1 lookahead=1", 7, 0, false, true},
-                      {"update_sgd", "rule=sgd", 6}},
+                      {"update_sgd", "rule=sgd", 6},
+                      {"update_touched", "clip=1 touched_rows=1", 11, 0, false, true}},
             .large = {{"update_adamw", "clip=1", 1500},
+                      {"update_touched_ranger", "rule=ranger stable_decay=1 touched_rows=1", 700},
                       {"update_one_piece", "lookahead=1 stable_decay=1", 1},
                       {"update_sgd_clipped", "rule=sgd clip=1 lookahead=1", 9, 0, false, true},
                       {"update_measure", "rule=ranger stable_decay=1 stage=measure", 40},

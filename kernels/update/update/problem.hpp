@@ -14,6 +14,7 @@ struct UpdateProblem : ProblemBase {
   bool clip = false;
   bool stable_decay = false;
   bool lookahead = false;
+  bool touched_rows = false;  ///< Whether any gradient comes with flags for its rows.
   UpdateStage stage = UpdateStage::whole;
 
   /// Whether the step depends on sums over all the gradients.

@@ -1,16 +1,16 @@
-// The update in float64, written from the rules' definitions. It shares no arithmetic with the families.
+// The update's example: its tensors, and the scalars of its float64 reference.
 #include "kernels/common/reference.hpp"
 
 #include <cmath>
 #include <cstring>
 
-#include "core/parallel.hpp"
-#include "kernels/update/update/args.h"
+#include "kernels/update/update/exact.h"
 #include "kernels/update/update/problem.hpp"
 
 namespace sparsesmith {
 namespace {
 
+constexpr const char* header = "kernels/update/update/exact.h";
 constexpr double tolerance = 4e-6;
 
 constexpr UpdateGroup groups[] = {
@@ -20,20 +20,27 @@ constexpr UpdateGroup groups[] = {
 
 /// One tensor of the example, as it is before the step.
 struct Before {
-  Before(int position, std::int64_t size, int group_number, std::int64_t steps, std::uint64_t seed)
+  Before(int position, std::int64_t size, int group_number, std::int64_t steps, ExampleOptions options)
       : index(position), count(size), group(group_number), step(steps) {
-    for (HostTensor* tensor : {&weight, &gradient, &moment, &other, &variance, &slow})
-      fill_uniform(*tensor, seed, 1);
-    Random random(seed, static_cast<std::uint64_t>(index));
+    Workshop& workshop = options.workshop;
+    for (const HostTensor* tensor : {&weight, &gradient, &moment, &other, &variance, &slow})
+      fill_uniform(*tensor, options.seed, 1, 0, workshop);
+    Random random(options.seed, static_cast<std::uint64_t>(index));
     // As in a table's gradient, about half of the rows are zeros. Their width is no multiple of a run.
-    for (std::int64_t row = 1; row * 1032 < count; ++row) {
-      if (random.below(2) == 0)
-        std::fill(gradient.row(0) + row * 1032, gradient.row(0) + std::min(count, row * 1032 + 1032), 0.0F);
-    }
-    for (std::int64_t i = 0; i < count; ++i) {
-      variance.row(0)[i] = std::abs(variance.row(0)[i]);
-      variance_sum += variance.row(0)[i];
-      squares += double{gradient.row(0)[i]} * gradient.row(0)[i];
+    for (std::int64_t row = 0; row < flags.columns; ++row)
+      flags.row<char>(0)[row] = row == 0 || random.below(2) == 0 ? 1 : 0;
+    const HostTensor sums({}, ceil_div(count, ShapingArgs::span), 2, sizeof(double));
+    const ShapingArgs args{{},
+                           workshop.read<char>(flags),
+                           workshop.write(gradient),
+                           workshop.write(variance),
+                           workshop.write<double>(sums),
+                           count};
+    workshop.run(ARGS_TYPE(ShapingArgs, header), args, sums.rows);
+    workshop.fetch(sums);
+    for (std::int64_t i = 0; i < sums.rows; ++i) {
+      squares += sums.row<double>(i)[0];
+      variance_sum += sums.row<double>(i)[1];
     }
   }
 
@@ -55,13 +62,14 @@ struct Before {
       moment{field(ARGS_FIELD(UpdatedTensor, moment)), 1, count},
       other{field(ARGS_FIELD(UpdatedTensor, other_moment)), 1, count},
       variance{field(ARGS_FIELD(UpdatedTensor, variance)), 1, count},
-      slow{field(ARGS_FIELD(UpdatedTensor, slow_weight)), 1, count};
+      slow{field(ARGS_FIELD(UpdatedTensor, slow_weight)), 1, count},
+      flags{field(ARGS_FIELD(UpdatedTensor, touched_rows)), 1, ceil_div(count, ShapingArgs::row_elements), 1};
   double variance_sum = 0, squares = 0;
 };
 
 /// The first tensor takes nearly all the pieces, at a step with no lookahead merge. Small ones follow it, at
 /// odd and even steps with and without a merge.
-std::vector<Before> make_tensors(std::int64_t pieces, std::uint64_t seed) {
+std::vector<Before> make_tensors(std::int64_t pieces, ExampleOptions options) {
   struct Small {
     std::int64_t count;
     int group;
@@ -71,9 +79,9 @@ std::vector<Before> make_tensors(std::int64_t pieces, std::uint64_t seed) {
   const auto small_count =
       static_cast<std::size_t>(std::clamp<std::int64_t>(pieces - 1, 0, std::ssize(smalls)));
   std::vector<Before> tensors;
-  if (pieces > 0) tensors.emplace_back(0, (pieces - small_count) * piece_elements - 5, 0, 100, seed);
+  if (pieces > 0) tensors.emplace_back(0, (pieces - small_count) * piece_elements - 5, 0, 100, options);
   for (const Small& small : std::span(smalls).first(small_count))
-    tensors.emplace_back(static_cast<int>(tensors.size()), small.count, small.group, small.step, seed);
+    tensors.emplace_back(static_cast<int>(tensors.size()), small.count, small.group, small.step, options);
   return tensors;
 }
 
@@ -98,7 +106,7 @@ Expectation struct_output(const char* name, Field<Tensor> field, const Struct& b
 class Reference {
  public:
   Reference(const UpdateProblem& problem, std::int64_t pieces, ExampleOptions options)
-      : problem_(problem), tensors_(make_tensors(pieces, options.seed)) {
+      : problem_(problem), workshop_(options.workshop), tensors_(make_tensors(pieces, options)) {
     double squares = 0, kept = 0, added = 0, count = 0;
     for (const Before& t : tensors_) {
       const double beta2 = groups[t.group].beta2;
@@ -130,6 +138,10 @@ class Reference {
       inputs.set(t.field(ARGS_FIELD(UpdatedTensor, group)), t.group);
       inputs.set(t.field(ARGS_FIELD(UpdatedTensor, first_piece)), first_piece);
       first_piece += static_cast<int>(ceil_div(t.count, piece_elements));
+      if (problem.touched_rows && t.index < 2) {
+        inputs.tensors.push_back(t.flags);
+        inputs.set(t.field(ARGS_FIELD(UpdatedTensor, row_elements)), ShapingArgs::row_elements);
+      }
       add_progress(t);
       add_step(t);
     }
@@ -152,13 +164,13 @@ class Reference {
   }
 
   /// Makes the tensor an output if the step writes it, and an input if the step only reads it.
-  std::optional<Expectation> add(const HostTensor& tensor, bool is_read, bool is_written) {
+  Expected add(const HostTensor& tensor, bool is_read, bool is_written) {
     if (is_read && !is_written) example_.inputs.tensors.push_back(tensor);
-    if (!is_written) return std::nullopt;
+    if (!is_written) return {};
     Expectation output =
         make_expectation(tensor.field.name, Direction::forward, tensor.field, 1, tensor.columns, false);
     output.initial = tensor;
-    return example_.outputs.emplace_back(output);
+    return expected_in(workshop_, example_.outputs.emplace_back(output), tolerance, DataType::float32);
   }
 
   void add_step(const Before& t) {
@@ -182,39 +194,34 @@ class Reference {
                  variance_correction = t.correction(s.beta2, step),
                  decay = s.lr * s.weight_decay / (problem_.stable_decay ? std::max(s.eps, mean_root_) : 1);
 
-    const auto step_element = [&](std::int64_t i) {
-      const auto expect = [&](const std::optional<Expectation>& output, Exact exact) {
-        if (output) expect_within(*output, 0, i, exact, tolerance, DataType::float32);
-      };
-      const double p = t.weight.row(0)[i], g = clip_ * t.gradient.row(0)[i],
-                   kept = has_moment ? beta * moment.row(0)[i] : 0;
-      Exact m{kept + g + s.weight_decay * p, std::abs(kept) + std::abs(g) + std::abs(p)};
-      Exact w{p - s.lr * m.value, std::abs(p) + s.lr * m.magnitude};
-      if (!is_sgd) {
-        m = {kept + (1 - beta) * g, std::abs(kept) + (1 - beta) * std::abs(g)};
-        const double v = s.beta2 * t.variance.row(0)[i] + (1 - s.beta2) * g * g, unused = k * other.row(0)[i],
-                     size = rate / (std::sqrt(v / variance_correction) + s.eps);
-        expect(variance_out, {v, v});
-        w = {p * (1 - decay) - size * ((1 + k) * m.value - unused),
-             std::abs(p) + size * ((1 + k) * m.magnitude + std::abs(unused))};
-      }
-      if (merges) {
-        const double slow = (1 - s.lookahead_alpha) * t.slow.row(0)[i];
-        w = {s.lookahead_alpha * w.value + slow, w.magnitude + std::abs(slow)};
-      }
-      expect(gradient_out, {g, std::abs(g)});
-      expect(moment_out, m);
-      expect(other_out, {other.row(0)[i], 0});
-      expect(slow_out, w);
-      expect(weight_out, {s.low < s.high ? std::clamp(w.value, s.low, s.high) : w.value, w.magnitude});
-    };
-    constexpr std::int64_t task = 1 << 16;
-    parallel_for(ceil_div(t.count, task), usable_cores(), [&](std::int64_t number) {
-      for (std::int64_t i = number * task; i < std::min(t.count, (number + 1) * task); ++i) step_element(i);
-    });
+    const ExactStepArgs args{{},
+                             workshop_.read(t.weight),
+                             workshop_.read(t.gradient),
+                             workshop_.read(moment),
+                             workshop_.read(other),
+                             workshop_.read(t.variance),
+                             workshop_.read(t.slow),
+                             weight_out,
+                             gradient_out,
+                             moment_out,
+                             other_out,
+                             variance_out,
+                             slow_out,
+                             s,
+                             clip_,
+                             k,
+                             beta,
+                             rate,
+                             variance_correction,
+                             decay,
+                             is_sgd,
+                             has_moment,
+                             merges};
+    workshop_.run(ARGS_TYPE(ExactStepArgs, header), args, t.count);
   }
 
   UpdateProblem problem_;
+  Workshop& workshop_;
   std::vector<Before> tensors_;
   double clip_ = 1, mean_root_ = 1;
   Example example_;

@@ -1,6 +1,8 @@
 // The GPU's kernel source, compiled for the host and run under AddressSanitizer.
 #include <atomic>
 #include <fstream>
+#include <map>
+#include <mutex>
 
 #include "core/elements.h"
 #include "core/registry.hpp"
@@ -65,8 +67,10 @@ class EmulatedGpu final : public CpuDevice {
 
   /// The binary is the path of a shared library.
   Binary compile(const Kernel& kernel) override {
+    const std::string source = kernel.source();
+    if (const std::scoped_lock lock(mutex_); binaries_.contains(source)) return binaries_.at(source);
     const std::string stem = folder_.path(std::to_string(++compiled_));
-    std::ofstream(stem + ".cpp") << kernel_sources().expand(kernel.source())
+    std::ofstream(stem + ".cpp") << kernel_sources().expand(source)
                                  << text(
                                         "extern \"C\" void emulated_entry(const sparsesmith::Args& args) {{ "
                                         "{}(static_cast<const P::Args&>(args)); }}\n",
@@ -75,7 +79,8 @@ class EmulatedGpu final : public CpuDevice {
                        "-pipe", "-fsanitize=address,alignment", "-fno-sanitize-recover=all", "-include",
                        source_path("tests/kernels/shim/prelude.cuh"), stem + ".cpp", "-o", stem + ".so"},
                       {}, 300);
-    return {stem + ".so", "host"};
+    const std::scoped_lock lock(mutex_);
+    return binaries_[source] = {stem + ".so", "host"};
   }
 
   std::unique_ptr<Executable> load(const Plan& plan, const Binaries& binaries) override {
@@ -85,12 +90,15 @@ class EmulatedGpu final : public CpuDevice {
  private:
   TemporaryFolder folder_;
   std::atomic<int> compiled_ = 0;
+  std::mutex mutex_;
+  std::map<std::string, Binary> binaries_;
 };
 
 using Contract = testing::TestWithParam<ContractShape>;
 
 TEST_P(Contract, HoldsOnAnEmulatedGpu) {
   EmulatedGpu gpu;
+  check_example_on_device(gpu, GetParam());
   check_contract(gpu, GetParam(), 2, 2);
 }
 

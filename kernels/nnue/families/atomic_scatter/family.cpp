@@ -19,6 +19,7 @@ class AtomicScatter final : public LayerFamily {
     Space space;
     BackwardPlan::add_prologue_choice(space, target.problem);
     BackwardPlan::add_bias_choice(space, target.problem);
+    BackwardPlan::add_cleared_choice(space, target.problem);
     add_slice_choices(space, target.problem.widest_vector(), target.problem.width);
     space.numbers("rows", {1, 2, 4, 8, 16}, Level::fine).choices("zeros", {"skip", "add"}, Level::fine);
     space.restriction = slice_is_sound;

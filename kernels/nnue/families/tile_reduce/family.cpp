@@ -52,6 +52,7 @@ class TileReduce final : public LayerFamily {
     Space space;
     BackwardPlan::add_prologue_choice(space, target.problem);
     BackwardPlan::add_bias_choice(space, target.problem);
+    BackwardPlan::add_cleared_choice(space, target.problem);
     add_slice_choices(space, target.problem.widest_vector(), target.problem.width);
     space.choices("clear", {"fused", "apart"}, Level::fusion)
         .choices("layout", layouts)
@@ -100,7 +101,7 @@ class TileReduce final : public LayerFamily {
     if (config.is("clear", "apart")) plan.add_clearing();
     const bool clears = config.is("clear", "fused");
     plan.add({layer_kernel(problem, "tile_sort", "kernels/nnue/families/tile_reduce/sort.cuh", 1024,
-                           tiling + Constants{{"parts", parts}} + BackwardPlan::clear_constants()),
+                           tiling + Constants{{"parts", parts}} + plan.clear_constants()),
               {clears ? plan.clear_pieces() : 0, parts, tile},
               counter_bytes(problem, parts),
               {.memory = clears ? table_bytes(problem) : 0}});

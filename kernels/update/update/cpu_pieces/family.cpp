@@ -64,8 +64,14 @@ void apply_update(const Args& given, std::int64_t number) {
   float *weight = piece.in(t.weight), *gradient = piece.in(t.gradient), *variance = piece.in(t.variance),
         *moment = piece.in(t.moment), *other = piece.in(t.other_moment), *slow = piece.in(t.slow_weight);
   if (c.swaps_moments != 0) std::swap(moment, other);
+  std::array<float, piece_elements> scaled;  // NOLINT(*-member-init): it is written before it is read.
   if (c.clip != 1) {
-    for (std::int64_t i = 0; i < count; ++i) gradient[i] *= c.clip;
+    const bool keeps_zeros = t.touched_rows.data != nullptr;
+    for (std::int64_t i = 0; i < count; ++i) {
+      scaled[i] = gradient[i] * c.clip;
+      if (!keeps_zeros || gradient[i] != 0) gradient[i] = scaled[i];
+    }
+    gradient = scaled.data();
   }
   if (moment == nullptr) {
     for (std::int64_t i = 0; i < count; ++i) {

@@ -29,14 +29,19 @@ class StreamedUpdate final : public FamilyOf<UpdateProblem> {
   bool supports(const UpdateTarget& target) const override { return is_gpu_pass(target, Direction::forward); }
   int priority(const UpdateTarget&) const override { return 10; }
 
-  Config guess(const UpdateTarget&) const override {
-    return Config("streamed_update").set("threads", 256).set("in_flight", 1).set("sum_threads", 256);
+  Config guess(const UpdateTarget& target) const override {
+    return Config("streamed_update")
+        .set("threads", 256)
+        .set("in_flight", 1)
+        .set("sum_threads", target.problem.touched_rows ? 128 : 256);
   }
 
   Space space(const UpdateTarget& target) const override {
     const UpdateProblem& problem = target.problem;
     Space space;
     if (problem.measures()) space.numbers("sum_threads", powers_of_two(128, 512), Level::fine);
+    if (problem.measures() && problem.touched_rows)
+      space.choices("measured", {"touched", "all"}, Level::fusion);
     if (!problem.applies()) return space;
     space.numbers("threads", powers_of_two(128, 512))
         .numbers("in_flight", {1, 2})
@@ -54,10 +59,12 @@ class StreamedUpdate final : public FamilyOf<UpdateProblem> {
     if (problem.measures()) {
       plan.reserve(ARGS_FIELD(UpdateArgs, piece_squares), {.each = sizeof(float)});
       const int threads = config.number("sum_threads");
-      plan.steps.push_back({.kernel = make_kernel(problem, "sum_squares", header, threads, zeros),
-                            .blocks = {.each = 1},
-                            .shared_bytes = threads / 32 * 8,
-                            .traffic = {.memory = tensor_bytes}});
+      plan.steps.push_back(
+          {.kernel = make_kernel(problem, "sum_squares", header, threads,
+                                 zeros + Constants{{"reads_flags", config.is("measured", "touched")}}),
+           .blocks = {.each = 1},
+           .shared_bytes = threads / 32 * 8,
+           .traffic = {.memory = tensor_bytes}});
     }
     plan.steps.push_back(scalar_step(problem));
     if (!problem.applies()) return plan;
@@ -71,6 +78,7 @@ class StreamedUpdate final : public FamilyOf<UpdateProblem> {
                                zeros + Constants{{"rule", static_cast<int>(problem.rule)},
                                                  {"clip", problem.clip},
                                                  {"lookahead", problem.lookahead},
+                                                 {"has_flags", problem.touched_rows},
                                                  {"in_flight", in_flight},
                                                  {"streams", config.is("stores", "streaming")},
                                                  {"backwards", config.is("order", "backwards")}}),

@@ -59,7 +59,21 @@ SPARSESMITH_DEVICE void sum_squares(const ArgsOf<P>& args) {
   const int thread = static_cast<int>(threadIdx.x), number = static_cast<int>(blockIdx.x);
   const Piece piece(args.tensors[args.owner_of(number)], number);
   Floats<4> g[vectors];
-  if (piece.is_regular(piece.tensor.gradient)) {
+  if (P::reads_flags && piece.tensor.touched_rows.data != nullptr &&
+      piece.is_regular(piece.tensor.gradient)) {
+    const unsigned width = piece.tensor.row_elements, column = static_cast<unsigned>(piece.start % width);
+    const char* flags = elements<const char>(piece.tensor.touched_rows) + piece.start / width;
+    const float* gradient = elements<const float>(piece.tensor.gradient) + piece.start;
+    bool is_touched[vectors];
+#pragma unroll
+    for (int j = 0; j < vectors; ++j) {
+      const unsigned at = column + 4 * (j * P::threads + thread), row = at / width;
+      is_touched[j] = (flags[row] | flags[row + (at - row * width + 3 >= width ? 1 : 0)]) != 0;
+    }
+#pragma unroll
+    for (int j = 0; j < vectors; ++j)
+      g[j] = load_if<element::float32, 4>(is_touched[j], gradient + 4 * (j * P::threads + thread));
+  } else if (piece.is_regular(piece.tensor.gradient)) {
 #pragma unroll
     for (int j = 0; j < vectors; ++j)
       g[j] = piece.read<true>(piece.tensor.gradient.data, 4 * (j * P::threads + thread));
@@ -179,8 +193,10 @@ SPARSESMITH_DEVICE void update_vectors(const Piece& piece, const rule::Coefficie
     };
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (P::clip) v.gradient.at[i] *= c.clip;
-      const float weight = rule::moved<P::rule>(c, v.weight.at[i], v.gradient.at[i], v.moment.at[i],
+      const float gradient = P::clip ? v.gradient.at[i] * c.clip : v.gradient.at[i];
+      if (!P::has_flags || tensor.touched_rows.data == nullptr || v.gradient.at[i] != 0)
+        v.gradient.at[i] = gradient;
+      const float weight = rule::moved<P::rule>(c, v.weight.at[i], gradient, v.moment.at[i],
                                                 v.other_moment.at[i], v.variance.at[i]);
       v.slow_weight.at[i] = merges ? rule::merged(c, weight, v.slow_weight.at[i]) : weight;
       v.weight.at[i] = rule::clamped(c, v.slow_weight.at[i]);
