@@ -6,7 +6,8 @@ and last places.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from operator import attrgetter, itemgetter
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -14,46 +15,58 @@ import torch
 
 from .._messages import say_once
 from ..torch._graphs.watch import MODULE_HOOKS, PARAMETER_HOOKS
+from .loss_log import loss_log
 from .nnue_pytorch_update import RangerUpdate
 from .replayed_passes import ReplayedPasses
 
 TrainingStep = Callable[[Any], Any]
 
+_module_hooks, _parameter_hooks = itemgetter(*MODULE_HOOKS), attrgetter(*PARAMETER_HOOKS)
+
 
 class Takeover(NamedTuple):
     """A part that is None stays the trainer's."""
 
-    training_step: TrainingStep | None = None
+    training_step: contextlib.AbstractContextManager[TrainingStep] | None = None
     update: RangerUpdate | None = None
 
 
-def has_hooks(net: torch.nn.Module, weights: Sequence[torch.Tensor]) -> bool:
-    return any(getattr(module, name) for module in net.modules() for name in MODULE_HOOKS) or any(
-        getattr(weight, name) for weight in weights for name in PARAMETER_HOOKS
-    )
+def weights_and_hooks(net: torch.nn.Module) -> tuple[list[torch.Tensor], bool]:
+    """Gives the net's parameters, and whether it has any hook. It takes a tenth of `parameters`' time."""
+    modules: list[Any] = [net]
+    weights: dict[int, Any] = {}
+    seen, has_hooks = {id(net)}, False
+    for module in modules:
+        members = vars(module)
+        has_hooks = has_hooks or any(_module_hooks(members))
+        for weight in members["_parameters"].values():
+            if weight is not None:
+                weights[id(weight)] = weight
+        for member in members["_modules"].values():
+            if member is not None and id(member) not in seen:
+                seen.add(id(member))
+                modules.append(member)
+    return [*weights.values()], has_hooks or any(map(any, map(_parameter_hooks, weights.values())))
 
 
-def replayed_step(trainer: Any, objective: Any, passes: ReplayedPasses) -> TrainingStep:
+@contextlib.contextmanager
+def replayed_step(trainer: Any, objective: Any, passes: ReplayedPasses) -> Iterator[TrainingStep]:
     """Gives a stand-in for the trainer's `_training_step`."""
 
     def training_step(batch: Any) -> Any:
-        net = trainer.model
-        weights = list(net.parameters())
-        if has_hooks(net, weights):
+        weights, has_hooks = weights_and_hooks(trainer.model)
+        if has_hooks:
             say_once("steps run without the CUDA graph while the net has hooks, which a replay would skip")
             loss = passes.run_with_hooks(
                 weights, lambda: type(trainer)._training_step(trainer, batch)["loss"]
             )
         else:
-            loss = passes.run(
-                weights,
-                objective.inputs(batch, trainer.global_step),
-                objective.settings(),
-                net.loss_metrics["train_loss_epoch"].update,
-            )
+            inputs = objective.inputs(batch, trainer.global_step)
+            loss = passes.run(weights, inputs, objective.settings(), note_loss)
         return {"loss": loss, "train_loss": loss.detach()}
 
-    return training_step
+    with loss_log(trainer.model.loss_metrics["train_loss_epoch"], trainer.device) as note_loss:
+        yield training_step
 
 
 @contextlib.contextmanager
@@ -71,7 +84,7 @@ def _with_attribute(owner: Any, name: str, value: Any) -> Iterator[None]:
 @contextlib.contextmanager
 def taken_over(trainer: Any, choose: Callable[[Any], Takeover]) -> Iterator[None]:
     """`choose` is given the epoch's first batch."""
-    theirs = trainer._training_step
+    step_in_use = trainer._training_step
     chosen: Takeover | None = None
     # From the end of the passes to the update, the loop sees no limit, and so leaves the clipping to us.
     hidden_limit: list[float | None] = []
@@ -92,12 +105,14 @@ def taken_over(trainer: Any, choose: Callable[[Any], Takeover]) -> Iterator[None
         stack.enter_context(_with_attribute(trainer.optimizer, "step", MethodType(hooked, trainer.optimizer)))
 
     def training_step(batch: Any) -> Any:
-        nonlocal chosen
+        nonlocal chosen, step_in_use
         if chosen is None:
             chosen = choose(batch)
             if chosen.update is not None:
                 take_update(chosen.update)
-        outputs = (chosen.training_step or theirs)(batch)
+            if chosen.training_step is not None:
+                step_in_use = stack.enter_context(chosen.training_step)
+        outputs = step_in_use(batch)
         if chosen.update is not None and not hidden_limit:
             hidden_limit.append(trainer.gradient_clip_val)
             trainer.gradient_clip_val = None

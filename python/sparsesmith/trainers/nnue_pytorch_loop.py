@@ -11,7 +11,7 @@ import torch
 from .._messages import say_once
 from . import nnue_pytorch_checks as checks
 from .feed import FeedMeter, MeteredLoader
-from .nnue_pytorch_epoch import Takeover, has_hooks, replayed_step, taken_over
+from .nnue_pytorch_epoch import Takeover, replayed_step, taken_over, weights_and_hooks
 from .nnue_pytorch_objective import Objective, uncompiled
 from .nnue_pytorch_update import RangerUpdate, why_not_ranger
 from .replayed_passes import ReplayedPasses
@@ -43,7 +43,7 @@ def _why_not_graph(trainer: Any) -> str | None:
     if not hasattr(net, "model"):
         return "the net is not one that the patch knows"
     communication_hooks = getattr(getattr(trainer, "_ddp_model", None), "_comm_hooks", None)
-    if communication_hooks or has_hooks(net, list(net.parameters())):
+    if communication_hooks or weights_and_hooks(net)[1]:
         return "the net has hooks, which a replay would skip"
     if next(uncompiled(net.model).buffers(), None) is not None and trainer.world_size > 1:
         return "the net has buffers, which the ranks may have to share"
@@ -85,6 +85,8 @@ class _Parts:
         self._model, device = trainer.model.model, trainer.device
         self._objective = Objective(trainer.model, compiles=True)
         self.passes = ReplayedPasses(self._objective.loss, trainer.world_size, device, device.type == "cuda")
+        # The trainer's own update writes to every row of the gradients, and so do other ranks.
+        self.passes.keeps_gradients = self.update is not None and trainer.world_size == 1
 
     def takeover(self, trainer: Any) -> Takeover:
         if self.update is not None and self.update.optimizer is not trainer.optimizer:

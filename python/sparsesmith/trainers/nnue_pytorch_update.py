@@ -51,31 +51,36 @@ class RangerUpdate:
         keys = ranger_state_keys(optimizer.pnm_active, kind.lookahead)
         period = max(1, optimizer.lookahead_mergetime)
         since_merge = min(optimizer.lookahead_step, period - 1)
-        entries, settings = [], []
-        for number, (weight, group) in enumerate(trained):
+        entries, states = [], []
+        settings: list[Settings] = []
+        last: tuple[int, int] | None = None
+        for weight, group in trained:
             state = optimizer.state[weight]
             count = state.setdefault("step", 0)
-            entries.append(self._updater.describe(weight, state, keys, number, kind))
+            if last != (last := (id(group), count)):
+                # The trainer counts the steps to a merge apart from the others, and anew after a resume.
+                settings.append(self._settings(group, period, (since_merge - count) % period))
+            entries.append(self._updater.describe(weight, state, keys, len(settings) - 1, kind))
             if self._counted.get(weight, 0) != count:
                 self._updater.progress(weight).step.fill_(count)
                 self._counted[weight] = count
-            settings.append(
-                Settings(
-                    lr=group["lr"],
-                    beta1=group["betas"][0],
-                    beta2=group["betas"][1],
-                    eps=group["eps"],
-                    weight_decay=group["weight_decay"],
-                    pnm_momentum=group["pnm_momentum"],
-                    lookahead_alpha=optimizer.lookahead_alpha,
-                    lookahead_period=period,
-                    # The trainer counts the steps to a merge apart from the others, and anew after a resume.
-                    lookahead_phase=(since_merge - count) % period,
-                )
-            )
+            states.append(state)
         self._updater.step(kind, entries, settings, max_grad_norm)
-        for weight, _ in trained:
-            self._counted[weight] = optimizer.state[weight]["step"] = optimizer.state[weight]["step"] + 1
+        for (weight, _), state in zip(trained, states, strict=True):
+            self._counted[weight] = state["step"] = state["step"] + 1
         if kind.lookahead:
             optimizer.lookahead_step = (since_merge + 1) % period
         torch.autograd.graph.increment_version([weight for weight, _ in trained])
+
+    def _settings(self, group: dict[str, Any], period: int, phase: int) -> Settings:
+        return Settings(
+            lr=group["lr"],
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            eps=group["eps"],
+            weight_decay=group["weight_decay"],
+            pnm_momentum=group["pnm_momentum"],
+            lookahead_alpha=self.optimizer.lookahead_alpha,
+            lookahead_period=period,
+            lookahead_phase=phase,
+        )

@@ -4,6 +4,7 @@ Both graphs are launched at once, and the host then waits only for the first. So
 callbacks and the next batch all overlap with backward and the update.
 """
 
+import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._messages import say_once
+from ..torch._core.kept_gradients import Keeper
 from ..torch._graphs.capture import (
     CaptureBudget,
     CaptureError,
@@ -36,6 +38,8 @@ class _Graphs(NamedTuple):
     backward: torch.cuda.CUDAGraph
     inputs: list[Tensor]
     loss: Tensor
+    host_loss: Tensor
+    loss_is_read: torch.cuda.Event
     gradients: _Gradients
     held: list[Tensor]  # No other tensor can take the addresses of the weights that the graphs read.
 
@@ -44,14 +48,21 @@ def _handing_over(loss: Tensor, gradients: _Gradients) -> Tensor:
     """Makes the loss's `backward` give the finished gradients to their weights."""
     # A loop that keeps its losses must not keep every step's gradients with them.
     unclaimed = list(gradients.of_weights)
+    own_members = vars(loss)
 
-    def hand_over(scale: Tensor) -> None:
-        is_scaled = bool(scale != 1)
+    def hand_over(scale: Tensor | None = None) -> None:
+        own_members.pop("backward", None)
+        is_scaled = scale is not None and bool(scale != 1)
         while unclaimed:
             weight, gradient = unclaimed.pop()
-            gradient = gradient.mul_(scale) if is_scaled else gradient
+            gradient = gradient.mul_(scale) if is_scaled and scale is not None else gradient
             weight.grad = gradient if weight.grad is None else weight.grad + gradient
 
+    def backward(gradient: Tensor | None = None, *options: object, **named_options: object) -> None:
+        """The loss is a leaf, so autograd's engine would only spend 0.1 ms to call the hook."""
+        hand_over(gradient)
+
+    own_members["backward"] = backward
     loss.requires_grad_().register_hook(hand_over)
     return loss
 
@@ -64,7 +75,8 @@ class ReplayedPasses:
         self._loss_of, self._ranks = loss_of, ranks
         self._capturer = Capturer(device) if captures else None
         self._may_capture = captures
-        self._reading = torch.cuda.Stream(device) if captures else None
+        self.keeps_gradients = False
+        self._keeper: Keeper | None = None
         self._budget = CaptureBudget()
         self._graphs: _Graphs | None = None
         self._form: Hashable = None
@@ -80,23 +92,21 @@ class ReplayedPasses:
     ) -> Tensor:
         """Gives the loss on the CPU. Its `backward` hands the finished gradients to the weights.
 
-        `settings` is all that the loss reads from Python. `note_loss` gets the loss on the device, and may
-        wait for it.
+        `settings` is all that the loss reads from Python. `note_loss` gets the loss on the CPU too.
         """
         for weight in weights:
             weight.grad = None
         self._refresh(weights, inputs, settings)
+        if self._keeper is not None:
+            self._keeper.notice_writes()
         if self._graphs is not None:
-            loss, gradients = self._replay(self._graphs, inputs, note_loss)
+            loss, gradients = self._replay(self._graphs, inputs)
         else:
-            if self._capturer is None:
+            with contextlib.nullcontext() if self._capturer is None else self._capturer.on_own_stream():
                 loss, gradients = self._compute(weights, inputs)
-            else:
-                with self._capturer.on_own_stream():
-                    loss, gradients = self._compute(weights, inputs)
             self._add_across_ranks(gradients)
-            note_loss(loss)
             loss = loss.to("cpu", copy=True)
+        note_loss(loss)
         return _handing_over(loss, gradients)
 
     def run_with_hooks(self, weights: Sequence[Tensor], own_loss: Callable[[], Tensor]) -> Tensor:
@@ -117,14 +127,20 @@ class ReplayedPasses:
         return _handing_over(loss.detach().to("cpu", copy=True), gradients)
 
     def _refresh(self, weights: Sequence[Tensor], inputs: Sequence[Tensor], settings: Hashable) -> None:
-        if self._capturer is None or not self._may_capture:
-            return
         self._budget.count_step()
         addresses = [(weight.data_ptr(), weight.shape, weight.requires_grad) for weight in weights]
         form = (settings, global_settings(), *addresses, *map(layout_of, inputs))
-        if form != self._form:
+        # A graph has the kept gradients' addresses baked in, so it goes when they are given up.
+        is_given_up = self._keeper is not None and not self._keeper.is_sound
+        if form != self._form or is_given_up:
+            self.keeps_gradients &= not is_given_up
             self._form, self._graphs, self._rehearsals = form, None, 0
+            if self._keeper is not None:
+                self._keeper.give_up()
+            self._keeper = Keeper() if self.keeps_gradients else None
         self._rehearsals += 1
+        if self._capturer is None or not self._may_capture:
+            return
         if self._graphs is not None or self._rehearsals <= _REHEARSALS:
             return
         if not self._budget.spend():
@@ -137,8 +153,22 @@ class ReplayedPasses:
             say_once(f"the step runs without a CUDA graph, because its capture failed: {error}")
 
     def _compute(self, weights: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[Tensor, _Gradients]:
-        loss = self._loss_of(*inputs)
-        return loss.detach(), self._differentiate(loss, weights)
+        with self._keeping():
+            loss = self._loss_of(*inputs)
+            gradients = self._differentiate(loss, weights)
+        if self._keeper is not None and self._rehearsals <= _REHEARSALS:
+            self._keeper.verify(gradients.buffers)
+        return loss.detach(), self._lent(gradients)
+
+    def _keeping(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self._keeper is None else self._keeper.in_use()
+
+    def _lent(self, gradients: _Gradients) -> _Gradients:
+        if self._keeper is None:
+            return gradients
+        lent = self._keeper.lend([gradient for _, gradient in gradients.of_weights])
+        pairs = [(weight, kept) for (weight, _), kept in zip(gradients.of_weights, lent, strict=True)]
+        return gradients._replace(of_weights=pairs)
 
     def _differentiate(self, loss: Tensor, weights: Sequence[Tensor]) -> _Gradients:
         trained = [weight for weight in weights if weight.requires_grad]
@@ -172,23 +202,30 @@ class ReplayedPasses:
 
     def _capture(self, capturer: Capturer, weights: Sequence[Tensor], inputs: Sequence[Tensor]) -> _Graphs:
         places = [tensor.clone() for tensor in inputs]
-        forward, loss = capturer.capture(lambda: self._loss_of(*places))
-        backward, gradients = capturer.capture(lambda: self._differentiate(loss, weights), forward.pool())
-        return _Graphs(forward, backward, places, loss.detach(), gradients, [w.detach() for w in weights])
+        with self._keeping():
+            forward, loss = capturer.capture(lambda: self._loss_of(*places))
+            backward, gradients = capturer.capture(lambda: self._differentiate(loss, weights), forward.pool())
+        host_loss = torch.empty_like(loss, device="cpu", pin_memory=True)
+        held = [weight.detach() for weight in weights]
+        return _Graphs(
+            forward,
+            backward,
+            places,
+            loss.detach(),
+            host_loss,
+            torch.cuda.Event(),
+            self._lent(gradients),
+            held,
+        )
 
-    def _replay(
-        self, graphs: _Graphs, inputs: Sequence[Tensor], note_loss: Callable[[Tensor], None]
-    ) -> tuple[Tensor, _Gradients]:
-        assert self._capturer is not None and self._reading is not None
+    def _replay(self, graphs: _Graphs, inputs: Sequence[Tensor]) -> tuple[Tensor, _Gradients]:
+        assert self._capturer is not None
         self.replays += 1
-        stream = torch.cuda.current_stream(self._capturer.device)
         copy_inputs(graphs.inputs, inputs)
         self._capturer.replay(graphs.forward)
-        self._reading.wait_stream(stream)
+        graphs.host_loss.copy_(graphs.loss, non_blocking=True)
+        graphs.loss_is_read.record(torch.cuda.current_stream(self._capturer.device))
         graphs.backward.replay()
         self._add_across_ranks(graphs.gradients)
-        with torch.cuda.stream(self._reading):
-            note_loss(graphs.loss.clone())
-            loss = graphs.loss.cpu()
-        stream.wait_stream(self._reading)
-        return loss, graphs.gradients
+        graphs.loss_is_read.synchronize()
+        return graphs.host_loss.clone(), graphs.gradients

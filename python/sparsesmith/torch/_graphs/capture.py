@@ -50,8 +50,8 @@ def layout_of(tensor: Tensor) -> Hashable:
 
 
 def copy_inputs(places: Sequence[Tensor], tensors: Sequence[Tensor]) -> None:
-    for place, tensor in zip(places, tensors, strict=True):
-        place.copy_(tensor, non_blocking=True)
+    if places:
+        torch._foreach_copy_(list(places), list(tensors), non_blocking=True)
 
 
 class Capturer:

@@ -1,6 +1,6 @@
 """composed-transformer: the double transformer over several tables, with virtual rows and rounding."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from ... import _layouts, _native
 from ..._layouts import MAX_TABLES
 from .._core import arguments
 from .._core.arguments import FLOATS
+from .._core.kept_gradients import keeper
 from .._core.launch import FUTURE_TENSOR, Launcher, address, bucket_of, dense, recordings
 from .._core.ops import Op, Size
 from . import transformer
@@ -74,6 +75,10 @@ def _in_pairs(items: Sequence[Any]) -> "zip[tuple[Any, Any]]":
     return zip(items[::2], items[1::2], strict=True)
 
 
+def _settings() -> Hashable:
+    return torch._C._get_deterministic_algorithms(), keeper.get() is None
+
+
 def _launcher(
     direction: int,
     given: ForwardInputs | BackwardInputs,
@@ -91,7 +96,9 @@ def _launcher(
         table.rows, table.virtual_rows = counts
         template.table_count += table.rows > 0
     shape = (bucket_of(template.positions), template.max_active, rows, width, l1, template.weight_scale)
-    return Launcher(_NATIVE, direction, template, given.white_indices, torch.float32, (shape, selectors))
+    return Launcher(
+        _NATIVE, direction, template, given.white_indices, torch.float32, (shape, selectors, _settings())
+    )
 
 
 def _needs_state(us: Tensor, them: Tensor, parameters: Sequence[Tensor | None]) -> bool:
@@ -118,6 +125,9 @@ class _Forward(Op[ForwardInputs]):
     def allocate(self, given: ForwardInputs) -> Results:
         return transformer.allocate(given.weight0, given.white_indices.shape[0], given.l1, given.save)
 
+    def global_settings(self, inputs: ForwardInputs) -> Hashable:
+        return _settings()
+
     def plan(self, given: ForwardInputs) -> Launcher:
         width = given.weight0.shape[1]
         return _launcher(
@@ -134,6 +144,9 @@ class _Forward(Op[ForwardInputs]):
                 table.weight, table.virtual_weight = weight.data_ptr(), address(virtual)
         _alive = transformer.add_positions(args, given)
         transformer.add_results(args, results)
+        if given.save and (kept := keeper.get()):
+            rows = tuple(filter(None, _row_counts(given)[::2]))
+            args.touched_rows = kept.flags_for(rows, given.weight0.shape[1], given.weight0)
         launcher.launch(args, given.weight0)
         if given.save and recordings.get():
             args.grad_bias = 0 if bias is None else FUTURE_TENSOR
@@ -169,11 +182,18 @@ class _Backward(Op[BackwardInputs]):
         transformer.require_backward(given)
         arguments.require_like("grad_l0", given.grad_l0, FLOATS, given.grad_l0.device)
 
-    def allocate(self, given: BackwardInputs) -> list[Tensor]:
+    def allocate(self, given: BackwardInputs, kept: Sequence[Tensor] = ()) -> list[Tensor]:
         """The gradients of the bias and of the tables, without those that are absent."""
         like, width = given.grad_l0, given.width
-        tables = [like.new_empty(count, width) for count in given.rows if count != 0]
+        tables = [
+            kept[i // 2] if kept and i % 2 == 0 else like.new_empty(count, width)
+            for i, count in enumerate(given.rows)
+            if count != 0
+        ]
         return [like.new_empty(width), *tables] if given.has_bias else tables
+
+    def global_settings(self, inputs: BackwardInputs) -> Hashable:
+        return _settings()
 
     def plan(self, given: BackwardInputs) -> Launcher:
         return _launcher(
@@ -181,7 +201,12 @@ class _Backward(Op[BackwardInputs]):
         )
 
     def run(self, launcher: Launcher, given: BackwardInputs) -> list[Tensor]:
-        gradients, args = self.allocate(given), launcher.new_args()
+        args, kept = launcher.new_args(), keeper.get()
+        if kept:
+            args.touched_rows = kept.flags_for(
+                tuple(filter(None, given.rows[::2])), given.width, given.grad_l0
+            )
+        gradients = self.allocate(given, kept.take() if kept and args.touched_rows else ())
         addresses, fields = map(Tensor.data_ptr, gradients), args.tables
         if given.has_bias:
             args.grad_bias = next(addresses)

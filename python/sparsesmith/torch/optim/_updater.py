@@ -1,6 +1,8 @@
 """From parameters and their optimizer state to one call of the update."""
 
 import ctypes
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,11 +12,13 @@ from torch import Tensor
 from ... import _layouts, _native
 from .._core.arguments import is_supported
 from .._core.eager import are_plain
+from .._core.kept_gradients import KeptGradient
 from .._core.launch import Launcher
 
 _NATIVE = _native.Operation("update", passes=("forward",))
 
 Scalar = float | Tensor
+_NUMBERS = frozenset({float, int, bool})
 
 
 class Settings(NamedTuple):
@@ -60,6 +64,10 @@ class Progress:
         self.step = self.words[0]
         # The variance whose sum the device holds, and its version when that sum was taken.
         self._summed: tuple[Tensor, int] | None = None
+        # The parameter's last entry, with the state and the addresses that it was checked for.
+        self.entry = _layouts.UpdateTensor()
+        self.checked_state: list[Any] = []
+        self.checked_for: object = None
 
     def follow(self, variance: Tensor | None) -> None:
         """Makes the sum that of `variance`. None stands for a step that will not keep the sum."""
@@ -105,6 +113,12 @@ def why_not_updatable(weight: Tensor) -> str | None:
     return None
 
 
+def _addresses(weight: Tensor, keys: StateKeys, state: Sequence[Tensor | None]) -> object:
+    """It changes when a tensor's `.data` is replaced, or its storage is released."""
+    places = [tensor.data_ptr() for tensor in state if tensor is not None]
+    return weight.data_ptr(), weight.dtype, weight.shape, weight.stride(), keys, places
+
+
 class Updater:
     """The update of parameters on one device. It owns the scalars that live there."""
 
@@ -114,7 +128,7 @@ class Updater:
         self.scalars = torch.zeros(0, dtype=torch.float64, device=device)
         self._uploaded: list[float] = []
         self._progress: dict[Tensor, Progress] = {}
-        self._launchers: dict[tuple[Kind, int], Launcher] = {}
+        self._launchers: dict[tuple[Kind, int, bool], Launcher] = {}
 
     def progress(self, weight: Tensor) -> Progress:
         if weight not in self._progress:
@@ -124,13 +138,13 @@ class Updater:
 
     def upload(self, groups: Sequence[Settings], max_grad_norm: float | None) -> list[tuple[int, Tensor]]:
         """Sends the host's numbers if any has changed, without waiting. Gives the places of the others."""
-        given: list[Scalar] = [max_grad_norm or 0.0, *(value for group in groups for value in group)]
-        on_device = [
-            (i, value) for i, value in enumerate(given) if isinstance(value, Tensor) and value.is_cuda
-        ]
-        for i, _ in on_device:
-            given[i] = 0.0
-        values = list(map(float, given))
+        values: list[Any] = [max_grad_norm or 0.0, *itertools.chain.from_iterable(groups)]
+        on_device = []
+        if not _NUMBERS.issuperset(map(type, values)):
+            on_device = [(i, v) for i, v in enumerate(values) if isinstance(v, Tensor) and v.is_cuda]
+            for i, _ in on_device:
+                values[i] = 0.0
+            values = list(map(float, values))
         if values != self._uploaded:
             refuse_capture(self.device)
             if len(values) != len(self._uploaded):
@@ -141,22 +155,36 @@ class Updater:
         return on_device
 
     def describe(
-        self, weight: Tensor, state: dict[str, Any], keys: StateKeys, group: int, kind: Kind
+        self, weight: Tensor, state: dict[Any, Any], keys: StateKeys, group: int, kind: Kind
     ) -> tuple[_layouts.UpdateTensor, Tensor]:
         """Gives a parameter's entry, and the gradient that it points to. It makes any missing state."""
+        progress = self._progress.get(weight)
+        if (
+            progress is None
+            or not all(map(operator.is_, map(state.get, keys), progress.checked_state))
+            or progress.checked_for != _addresses(weight, keys, progress.checked_state)
+        ):
+            progress = self._check(weight, state, keys)
+        entry, gradient = progress.entry, weight.grad
+        assert gradient is not None
+        if type(gradient) is KeptGradient and gradient.keeper.is_sound:
+            gradient.keeper.notice_writes()
+            entry.touched_rows, entry.row_elements = gradient.touched_rows.data_ptr(), gradient.shape[1]
+        else:
+            entry.touched_rows, given = None, gradient
+            gradient = _laid_out_like("gradient", given, weight)
+            if gradient is not given and not given.is_sparse:
+                weight.grad = gradient
+        entry.gradient, entry.group = gradient.data_ptr(), group
+        progress.follow(state[keys.variance] if kind.stable_decay and keys.variance else None)
+        return entry, gradient
+
+    def _check(self, weight: Tensor, state: dict[Any, Any], keys: StateKeys) -> Progress:
         if why := why_not_updatable(weight):
             raise TypeError(f"{why}; give that one to an optimizer of torch.optim")
-        assert weight.grad is not None
-        gradient = _laid_out_like("gradient", weight.grad, weight)
-        if gradient is not weight.grad and not weight.grad.is_sparse:
-            weight.grad = gradient
         progress = self.progress(weight)
         entry = _layouts.UpdateTensor(
-            count=weight.numel(),
-            group=group,
-            weight=weight.data_ptr(),
-            gradient=gradient.data_ptr(),
-            progress=progress.words.data_ptr(),
+            count=weight.numel(), weight=weight.data_ptr(), progress=progress.words.data_ptr()
         )
         for field, key in zip(keys._fields, keys, strict=True):
             if key is None:
@@ -168,8 +196,9 @@ class Updater:
                     tensor = weight.detach().clone() if field == "slow_weight" else torch.zeros_like(weight)
                 state[key] = tensor = _laid_out_like(key, tensor, weight)
             setattr(entry, field, tensor.data_ptr())
-        progress.follow(state[keys.variance] if kind.stable_decay and keys.variance else None)
-        return entry, gradient
+        progress.entry, progress.checked_state = entry, [*map(state.get, keys)]
+        progress.checked_for = _addresses(weight, keys, progress.checked_state)
+        return progress
 
     def step(
         self,
@@ -180,7 +209,7 @@ class Updater:
     ) -> None:
         for place, value in self.upload(groups, max_grad_norm):
             self.scalars[place].copy_(value.reshape(()))
-        launcher = self._launcher(kind, len(entries))
+        launcher = self._launcher(kind, len(entries), any([entry.touched_rows for entry, _ in entries]))
         args = launcher.new_args()
         tensors = (_layouts.UpdateTensor * len(entries))(*[entry for entry, _ in entries])
         scalars = self.scalars.data_ptr()
@@ -188,8 +217,8 @@ class Updater:
         args.max_grad_norm = scalars if kind.clips else 0
         launcher.launch(args, self.totals)
 
-    def _launcher(self, kind: Kind, count: int) -> Launcher:
-        if (kind, count) not in self._launchers:
+    def _launcher(self, kind: Kind, count: int, has_flags: bool) -> Launcher:
+        if (kind, count, has_flags) not in self._launchers:
             template = _native.sized(
                 _layouts.UpdateArgs,
                 rule=kind.rule,
@@ -198,8 +227,8 @@ class Updater:
                 tensor_count=count,
                 totals=self.totals.data_ptr(),
             )
-            selectors = (kind, count, self.totals.data_ptr())
-            self._launchers[kind, count] = Launcher(
+            selectors = (kind, count, has_flags, self.totals.data_ptr())
+            self._launchers[kind, count, has_flags] = Launcher(
                 _NATIVE, _layouts.FORWARD, template, self.totals, torch.float32, selectors
             )
-        return self._launchers[kind, count]
+        return self._launchers[kind, count, has_flags]
