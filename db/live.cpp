@@ -19,6 +19,11 @@ void Store::put_live(const LiveTiming& live) {
   });
 }
 
+void Store::forget_live(const std::string& device, const Problem& problem) {
+  atomically(
+      [&] { connection_.run("DELETE FROM live WHERE device = ? AND problem = ?", device, problem.key()); });
+}
+
 std::vector<LiveTiming> Store::live() const {
   std::vector<LiveTiming> all;
   auto row = connection_.query(

@@ -86,6 +86,7 @@ void Store::remove_history(const std::optional<std::set<std::string>>& sources_i
       if (run.finished || run.started_at < now - month)
         connection_.run("DELETE FROM runs WHERE id = ? AND id NOT IN (SELECT run FROM winners)", run.id);
     }
+    remove_unused_samples();
     if (!sources_in_use) return;
     std::vector<std::string> unused;
     for (auto row = connection_.query("SELECT source FROM cubins WHERE saved_at < ?", now - month);

@@ -35,6 +35,20 @@ double number_in(const Run& run, const std::string& fact) {
   return numbers.empty() ? 0 : numbers.front();
 }
 
+double tuned_us_at(const Winner& winner, const LiveTiming& live) {
+  const Run& run = winner.run;
+  const bool ran_it =
+      run.device == live.device && run.problem == live.problem && winner.config == live.config;
+  return ran_it && run.batch > 0 ? winner.timing.time_us * live.batch / static_cast<double>(run.batch) : 0;
+}
+
+bool has_drifted(const LiveTiming& live, double tuned_us) {
+  constexpr double most = 1.25;
+  constexpr int fewest_samples = 3;
+  return tuned_us > 0 && live.samples >= fewest_samples &&
+         (live.time_us > most * tuned_us || most * live.time_us < tuned_us);
+}
+
 BytesMoved bytes_moved(const Run& run, double batch, std::string_view config) {
   return run.problem.op->bytes_moved(
       run.problem, {batch, number_in(run, "mean_entries"), number_in(run, "touched_rows")}, config);

@@ -56,6 +56,11 @@ struct Miss {
   Problem problem;  ///< Facing forward: one tune covers both directions.
   std::int64_t batch = 0;
   bool has_sample = false;
+  bool sample_is_degenerate = false;  ///< As a warm-up's batch of zeros is.
+  std::int64_t number = 0;            ///< Users name the miss by it.
+  std::int64_t launches = 0;          ///< Those of the forward pass.
+  double cost_us = 0;                 ///< The time of both passes' launches; 0 if none was timed.
+  bool is_new = false;                ///< Whether `note_miss` has just added it.
 };
 
 /// What a trainer's own launches of one problem took.
@@ -69,6 +74,11 @@ struct LiveTiming {
   std::int64_t samples = 0;
   double bytes = 0;  ///< The useful bytes of one launch, or 0 where they are not known.
 };
+
+/// The winner's time scaled to the live batch, or 0 unless the launches ran that winner.
+double tuned_us_at(const Winner& winner, const LiveTiming& live);
+/// Whether the live time is further from the tuned one than a colder cache and other indices explain.
+bool has_drifted(const LiveTiming& live, double tuned_us);
 
 /// The bytes that a config moves for `batch` items with indices like those of the run.
 BytesMoved bytes_moved(const Run& run, double batch, std::string_view config);

@@ -106,9 +106,22 @@ CREATE TABLE live (
 CREATE TABLE marks (name TEXT PRIMARY KEY);
 )sql";
 
-// Format 2 has the same tables. It may hold operations whose rows a program of format 1 would delete as
-// damage.
-constexpr const char* second_format = "";
+// A sample has a table of its own, since a winner keeps it after its miss has gone. It also spares an update
+// of a miss the rewriting of megabytes.
+constexpr const char* second_format = R"sql(
+CREATE TABLE samples (
+  id INTEGER PRIMARY KEY,
+  device TEXT NOT NULL,
+  problem TEXT NOT NULL,
+  is_degenerate INTEGER NOT NULL,
+  indices BLOB NOT NULL,
+  UNIQUE (device, problem)
+);
+INSERT INTO samples SELECT NULL, device, problem, 0, sample FROM misses WHERE length(sample) > 0;
+UPDATE misses SET sample = x'';
+ALTER TABLE misses ADD COLUMN launches INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE misses ADD COLUMN cost_us REAL NOT NULL DEFAULT 0;
+)sql";
 
 /// 0 for a file with nothing in it.
 std::int64_t format_version(const sql::Connection& connection, const Migrations& migrations) {

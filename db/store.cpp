@@ -221,6 +221,15 @@ std::vector<Winner> Store::winners_like(const std::string& device, const Problem
   });
 }
 
+std::string Store::winners_stamp() const {
+  std::string stamp;
+  for_each_file([&](const sql::Connection& file, std::int64_t) {
+    auto row = file.query("SELECT count(*), total(run), total(time_us) FROM winners");
+    if (row.next()) stamp += text("{} {} {};", row.integer(0), row.real(1), row.real(2));
+  });
+  return stamp;
+}
+
 void Store::put_binary(const std::string& source, int architecture, const Binary& binary) {
   atomically([&] {
     connection_.run("INSERT OR REPLACE INTO cubins VALUES (?, ?, ?, ?, ?, ?)", source, architecture,
@@ -241,58 +250,6 @@ std::vector<Binary> Store::binaries(const std::string& source, int architecture)
     }
   });
   return sound;
-}
-
-Miss Store::note_miss(const Miss& miss) {
-  const std::string key = miss.problem.key();
-  Miss stored = miss;
-  if (auto row = connection_.query(
-          "SELECT batch, length(sample) FROM misses WHERE device = ? AND problem = ?", miss.device, key);
-      row.next()) {
-    stored.has_sample = row.integer(1) > 0;
-    stored.batch = std::max(miss.batch, row.integer(0));
-    if (stored.batch == row.integer(0)) return stored;
-  }
-  atomically([&] {
-    connection_.run(
-        "INSERT INTO misses VALUES (NULL, ?, ?, ?, x'') "
-        "ON CONFLICT (device, problem) DO UPDATE SET batch = max(batch, excluded.batch)",
-        miss.device, key, miss.batch);
-    connection_.run("DELETE FROM misses WHERE id NOT IN (SELECT id FROM misses ORDER BY id DESC LIMIT ?)",
-                    most_misses);
-  });
-  return stored;
-}
-
-void Store::put_sample(const Miss& miss, std::string_view packed_rows) {
-  atomically([&] {
-    connection_.run("UPDATE misses SET sample = ? WHERE device = ? AND problem = ? AND length(sample) = 0",
-                    sql::Blob{packed_rows}, miss.device, miss.problem.key());
-  });
-}
-
-std::string Store::sample_of(const Miss& miss) const {
-  auto row = connection_.query("SELECT sample FROM misses WHERE device = ? AND problem = ?", miss.device,
-                               miss.problem.key());
-  return row.next() ? row.bytes(0) : "";
-}
-
-std::vector<Miss> Store::misses() const {
-  std::vector<Miss> misses;
-  for (auto row = connection_.query("SELECT device, problem, batch, length(sample) FROM misses ORDER BY id");
-       row.next();) {
-    if (const auto problem = stored_problem(row.bytes(1), connection_))
-      misses.push_back({row.bytes(0), *problem, row.integer(2), row.integer(3) > 0});
-  }
-  return misses;
-}
-
-void Store::forget_miss(const std::string& device, const Problem& problem) {
-  const std::string key = problem.facing(Direction::forward).key();
-  // Looking first lets a tune with nothing to do succeed on a read-only file.
-  if (connection_.scalar("SELECT count(*) FROM misses WHERE device = ? AND problem = ?", device, key) == 0)
-    return;
-  atomically([&] { connection_.run("DELETE FROM misses WHERE device = ? AND problem = ?", device, key); });
 }
 
 }  // namespace sparsesmith

@@ -20,7 +20,7 @@ std::optional<Problem> stored_problem(const std::string& key, const sql::Connect
 class Store {
  public:
   static constexpr int patient_wait_ms = 30000;
-  static constexpr int most_misses = 64, most_live = 256;
+  static constexpr int most_misses = 1024, most_live = 256;
 
   Store(const std::string& path, Access access, int wait_ms = patient_wait_ms)
       : connection_(open_cache(path, access, wait_ms)) {}
@@ -50,23 +50,36 @@ class Store {
   std::vector<Winner> winners() const;
   /// Gives the winners of the problem's shape, with any batch and compiler, the newest first.
   std::vector<Winner> winners_like(const std::string& device, const Problem& problem) const;
+  /// A short text that changes when a winner is stored or removed.
+  std::string winners_stamp() const;
 
   void put_binary(const std::string& source, int architecture, const Binary& binary);
   /// One from each compiler. A damaged one is left out.
   std::vector<Binary> binaries(const std::string& source, int architecture) const;
 
-  /// Keeps the largest batch seen, and only the newest `most_misses` problems. Gives the miss as stored.
+  /// Keeps the largest batch seen, and only the newest and the costliest `most_misses` problems. Gives the
+  /// miss as stored.
   Miss note_miss(const Miss& miss);
-  /// Keeps the first sample of a noted miss.
-  void put_sample(const Miss& miss, std::string_view packed_rows);
-  std::string sample_of(const Miss& miss) const;
+  /// Adds the launches and the cost to those of a noted miss.
+  void add_cost(const Miss& miss);
+  /// The costliest come first.
   std::vector<Miss> misses() const;
+  /// Its sample stays, for the winner.
   void forget_miss(const std::string& device, const Problem& problem);
+
+  /// Replaces the problem's sample, and removes others until they take no more than `most_bytes`.
+  void put_sample(const std::string& device, const Problem& problem, std::string_view packed_rows,
+                  bool is_degenerate, std::int64_t most_bytes = std::int64_t{256} << 20);
+  /// It is empty if there is none.
+  std::string sample_of(const std::string& device, const Problem& problem) const;
+  /// Removes the samples that belong to neither a miss nor a winner.
+  void remove_unused_samples();
 
   /// Replaces the problem's times, and adds to its count for as long as the config stays. Keeps the newest
   /// `most_live` problems.
   void put_live(const LiveTiming& live);
   std::vector<LiveTiming> live() const;
+  void forget_live(const std::string& device, const Problem& problem);
 
   /// Copies the winner's run and trials from `source`, unless they are here already, and stores the winner.
   void copy_winner(const Store& source, Winner winner);

@@ -40,19 +40,6 @@ int compile_all(const Nvrtc& nvrtc, const Platform& platform, const DeviceInfo& 
   return failures;
 }
 
-/// The other operations of the step that nnue-pytorch takes with its default net.
-void add_step_workloads(std::vector<Workload>& workloads) {
-  constexpr std::int64_t batch = 16384;
-  for (const char* fields : {"op=update rule=ranger clip=1 stable_decay=1 lookahead=1",
-                             "op=bucketed-linear in_features=1024 out_features=32 buckets=8",
-                             "op=bucketed-linear in_features=64 out_features=32 buckets=8",
-                             "op=bucketed-linear in_features=128 out_features=1 buckets=8"}) {
-    Problem problem = Problem::from(fields);
-    problem.validate(batch);
-    workloads.push_back(workload_of(problem, batch));
-  }
-}
-
 int check(std::vector<std::string> names) {
   if (names.empty()) {
     for (const Preset& preset : presets()) names.push_back(preset.name);
@@ -60,7 +47,7 @@ int check(std::vector<std::string> names) {
   const Settings settings;
   const Platform platform = real_platform(settings);
   std::vector<Workload> workloads = cli::named_workloads({.presets = names}, Log(LogLevel::warn));
-  add_step_workloads(workloads);
+  std::ranges::copy(step_workloads(), std::back_inserter(workloads));
   const Nvrtc for_oldest_card({settings.nvrtc_places}, cli::common_cards().front().architecture);
   int failures = 0;
   for (const DeviceInfo& device : cli::common_cards()) {

@@ -15,6 +15,9 @@ class Bench {
   /// A hint that `config` will be admitted soon.
   virtual void expect(const Config& /*config*/) {}
 
+  /// Whether an expected config can be admitted without waiting for a compiler.
+  virtual bool is_ready(const Config& /*config*/) { return true; }
+
   /// Compiles, loads and verifies. The trial has no timing yet; only if it is ok may `time` follow.
   virtual Trial admit(const Config& config) = 0;
 

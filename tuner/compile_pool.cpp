@@ -35,31 +35,41 @@ void CompilePool::work() {
   }
 }
 
-void CompilePool::start(const Plan& plan, const Subject& subject) {
-  if (!threads_.empty()) enqueue(plan, subject);
+CompilePool::Compiles CompilePool::start(const Plan& plan, const Subject& subject) {
+  return threads_.empty() ? Compiles() : enqueue(plan, subject);
 }
 
-void CompilePool::enqueue(const Plan& plan, const Subject& subject) {
+bool CompilePool::has_backlog() {
+  const std::scoped_lock lock(mutex_);
+  return !waiting_.empty();
+}
+
+CompilePool::Compiles CompilePool::enqueue(const Plan& plan, const Subject& subject) {
+  Compiles compiles;
   for (const Step& step : plan.steps) {
     std::string source = step.kernel.source();
-    if (results_.contains(source)) continue;
+    if (const auto known = results_.find(source); known != results_.end()) {
+      compiles.push_back(known->second);
+      continue;
+    }
     std::packaged_task<Result()> task([this, kernel = step.kernel, subject] {
       activity_.begin(Activity::compile, subject);
       const std::shared_ptr<void> ends(nullptr, [&](void*) { activity_.end(Activity::compile, subject); });
       return std::make_shared<const Binary>(device_.compile(kernel));
     });
-    results_[source] = task.get_future();
+    compiles.push_back(results_[source] = task.get_future());
     const std::scoped_lock lock(mutex_);
     waiting_.push_back({std::move(source), std::move(task)});
     posted_.notify_one();
   }
+  return compiles;
 }
 
 Loaded CompilePool::load(const Plan& plan, const Subject& subject) {
-  enqueue(plan, subject);
+  const Compiles compiles = enqueue(plan, subject);
   for (; threads_.empty() && !waiting_.empty(); waiting_.pop_front()) waiting_.front().task();
   Binaries binaries;
-  for (const Step& step : plan.steps) binaries.push_back(results_.at(step.kernel.source()).get());
+  for (const auto& compile : compiles) binaries.push_back(compile.get());
   return {plan, binaries, device_.load(plan, binaries)};
 }
 

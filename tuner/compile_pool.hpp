@@ -23,20 +23,25 @@ class CompilePool {
   CompilePool(const CompilePool&) = delete;
   CompilePool& operator=(const CompilePool&) = delete;
 
-  void start(const Plan& plan, const Subject& subject);
+  using Result = std::shared_ptr<const Binary>;
+  using Compiles = std::vector<std::shared_future<Result>>;
+
+  /// Gives the compiles that `load` would wait for.
+  Compiles start(const Plan& plan, const Subject& subject);
+  /// Whether any compile is waiting for a thread.
+  bool has_backlog();
   /// Waits for the plan's kernels and loads them. Throws what the compiler or the device threw.
   Loaded load(const Plan& plan, const Subject& subject);
   /// Forgets the compiles that have not begun.
   void cancel_waiting();
 
  private:
-  using Result = std::shared_ptr<const Binary>;
   struct Job {
     std::string source;
     std::packaged_task<Result()> task;
   };
 
-  void enqueue(const Plan& plan, const Subject& subject);
+  Compiles enqueue(const Plan& plan, const Subject& subject);
   void work();
 
   Device& device_;

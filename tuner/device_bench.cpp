@@ -16,7 +16,13 @@ DeviceBench::DeviceBench(const Catalog& catalog, const Sources& sources, Compile
       partner_(std::move(partner)) {}
 
 void DeviceBench::expect(const Config& config) {
-  pool_.start(catalog_.admit(config).value().plan, subject(config.text()));
+  expected_[config.text()] = pool_.start(catalog_.admit(config).value().plan, subject(config.text()));
+}
+
+bool DeviceBench::is_ready(const Config& config) {
+  return std::ranges::all_of(expected_[config.text()], [](const auto& compile) {
+    return compile.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
 }
 
 std::string DeviceBench::verify(const Loaded& loaded) {
@@ -74,6 +80,14 @@ std::vector<double> DeviceBench::time(int first, int count) {
   std::vector<double> times = fixture_.device().time(samples);
   activity_.end(Activity::run, subject(sound_config_));
   return times;
+}
+
+std::string noise_after(Device& device, const Timing& timing) {
+  const double widest_spread = device.info().kind == DeviceKind::cuda ? 0.08 : 0.3;
+  std::string cause = device.interference();
+  return cause.empty() && timing.spread > widest_spread
+             ? text("its timings vary by {:.0f}%", 100 * timing.spread)
+             : cause;
 }
 
 std::vector<Timing> time_lineups(Fixture& fixture, const std::vector<Lineup>& lineups, int rounds,

@@ -21,7 +21,10 @@ class DeviceBench final : public Bench {
   /// These configs are timed even if they spill registers.
   void insist_on(std::vector<Config> configs) { insisted_ = std::move(configs); }
 
+  void set_partner(Loaded partner) { partner_ = std::move(partner); }
+
   void expect(const Config& config) override;
+  bool is_ready(const Config& config) override;
   Trial admit(const Config& config) override;
   std::vector<double> time(int first, int count) override;
 
@@ -43,7 +46,11 @@ class DeviceBench final : public Bench {
   std::optional<Loaded> partner_, sound_;
   std::string sound_config_;
   std::vector<Config> insisted_;
+  std::map<std::string, CompilePool::Compiles> expected_;
 };
+
+/// Why a timing that has just been taken is in doubt; empty if it is not.
+std::string noise_after(Device& device, const Timing& timing);
 
 /// Plans that run one after another and are timed as one.
 using Lineup = std::vector<const Loaded*>;

@@ -1,9 +1,6 @@
 #include "tuner/search.hpp"
 
 #include <algorithm>
-#include <deque>
-#include <future>
-#include <map>
 #include <utility>
 
 #include "tuner/statistics.hpp"
@@ -25,83 +22,125 @@ Trial race(Bench& bench, const Config& config, double best_us) {
 
 }  // namespace
 
-std::vector<Trial> search(const SearchSpace& space, Strategy& strategy, Bench& bench,
-                          const SearchOptions& options) {
-  std::map<std::string, Trial> known;
+Search::Search(const SearchSpace& space, Strategy& strategy, Bench& bench, SearchOptions options)
+    : space_(space), strategy_(strategy), bench_(bench), options_(std::move(options)) {
   double earlier_s = 0;
-  for (const Trial& trial : options.known) {
-    known[trial.config] = trial;
+  for (const Trial& trial : options_.known) {
+    known_[trial.config] = trial;
     earlier_s = std::max(earlier_s, trial.elapsed_s);
   }
-  const double start = options.clock() - earlier_s;
-
-  std::deque<std::pair<Point, Config>> queue;
-  const auto enqueue = [&](const Point& point) {
-    const Config& config = queue.emplace_back(point, space.config_of(point)).second;
-    if (!known.contains(config.text())) bench.expect(config);
-  };
+  start_ = options_.clock() - earlier_s;
   const auto enqueue_given = [&](const std::vector<Config>& configs) {
     for (const Config& config : configs) {
       const std::optional<Point> point = space.point_of(config);
       if (point && space.is_legal(*point) && strategy.take(*point)) enqueue(*point);
     }
   };
-  enqueue_given(options.required);
-  const std::size_t required = queue.size();
-  enqueue_given(options.seeds);
+  enqueue_given(options_.required);
+  for (Queued& queued : queue_) queued.is_required = true;
+  enqueue_given(options_.seeds);
+  start_choosing({});
+}
 
-  std::vector<Trial> trials;
-  double best_us = HUGE_VAL, last_gain_us = HUGE_VAL;
-  std::size_t since_gain = 0;
-  std::optional<std::pair<Point, std::optional<double>>>
-      untold;  // The last result, until the strategy has it.
-  const auto choose = [&](std::size_t queued) {
-    if (const auto result = std::exchange(untold, std::nullopt))
-      strategy.observe(result->first, result->second);
+void Search::enqueue(const Point& point) {
+  const Config& config = queue_.emplace_back(Queued{point, space_.config_of(point)}).config;
+  if (!known_.contains(config.text())) bench_.expect(config);
+}
+
+void Search::start_choosing(std::vector<Outcome> untold) {
+  const auto choose = [this, untold = std::move(untold), queued = queue_.size()] {
+    for (const auto& [point, time_us] : untold) strategy_.observe(point, time_us);
     std::vector<Point> points;
-    while (queued + points.size() < options.lookahead) {
-      std::optional<Point> point = strategy.propose();
+    while (queued + points.size() < options_.lookahead) {
+      std::optional<Point> point = strategy_.propose();
       if (!point) break;
       points.push_back(std::move(*point));
     }
     return points;
   };
-  while (trials.size() < std::max(required, options.evaluations)) {
-    // With a candidate waiting, the strategy thinks while the device works. Its choices are the same either
-    // way.
-    std::future<std::vector<Point>> chosen;
-    if (queue.empty()) {
-      std::ranges::for_each(choose(0), enqueue);
-    } else {
-      chosen = std::async(std::launch::async, choose, queue.size());
-    }
-    if (queue.empty()) break;
-    const auto [point, config] = std::move(queue.front());
-    queue.pop_front();
+  // With candidates waiting, the strategy thinks while the device works.
+  chosen_ = std::async(options_.lookahead > 1 ? std::launch::async : std::launch::deferred, choose);
+}
 
-    if (auto found = known.extract(config.text())) {
-      trials.push_back(std::move(found.mapped()));
-    } else {
-      if (trials.size() >= required &&
-          (options.clock() >= options.deadline || since_gain >= options.patience))
-        break;
-      trials.push_back(race(bench, config, best_us));
-      trials.back().elapsed_s = options.clock() - start;
-      options.on_trial(trials.back());
-    }
+void Search::take_choices() {
+  if (!chosen_.valid()) return;
+  for (const Point& point : chosen_.get()) enqueue(point);
+}
 
-    if (chosen.valid()) std::ranges::for_each(chosen.get(), enqueue);
-    const Trial& trial = trials.back();
-    untold.emplace(point, trial.ok() ? std::optional(trial.timing.time_us) : std::nullopt);
-    if (trial.ok()) best_us = std::min(best_us, trial.timing.time_us);
-    ++since_gain;
-    if (best_us < 0.995 * last_gain_us) {
-      last_gain_us = best_us;
-      since_gain = 0;
-    }
+bool Search::is_spent() const {
+  return options_.clock() >= options_.deadline || since_gain_ >= options_.patience ||
+         trials_.size() >= options_.evaluations;
+}
+
+std::deque<Search::Queued>::iterator Search::next_ready() {
+  if (trials_.size() < options_.known.size()) {
+    take_choices();
+    const auto same = std::ranges::find(queue_, options_.known[trials_.size()].config,
+                                        [](const Queued& queued) { return queued.config.text(); });
+    if (same != queue_.end()) return same;
   }
-  for (auto& [config, trial] : known) trials.push_back(std::move(trial));
-  return trials;
+  // The first candidate sets the time that the others race against, so it is not overtaken.
+  const auto end = trials_.empty() && !queue_.empty() ? queue_.begin() + 1 : queue_.end();
+  const bool only_required = is_spent();
+  const auto found = std::find_if(queue_.begin(), end, [&](const Queued& queued) {
+    return (queued.is_required || !only_required) && bench_.is_ready(queued.config);
+  });
+  return found == end ? queue_.end() : found;
+}
+
+bool Search::is_done() {
+  if (queue_.empty()) take_choices();
+  return queue_.empty() || (is_spent() && !queue_.front().is_required);
+}
+
+bool Search::is_ready() {
+  if (chosen_.valid() && chosen_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+    take_choices();
+  const auto next = next_ready();
+  return next != queue_.end();
+}
+
+void Search::step() {
+  auto next = next_ready();
+  if (next == queue_.end()) next = queue_.begin();
+  const Queued queued = std::move(*next);
+  queue_.erase(next);
+  const double handicap_us = options_.handicap_us(queued.config);
+  if (auto found = known_.extract(queued.config.text())) {
+    trials_.push_back(std::move(found.mapped()));
+  } else {
+    trials_.push_back(race(bench_, queued.config, best_us_ - handicap_us));
+    trials_.back().elapsed_s = options_.clock() - start_;
+    options_.on_trial(trials_.back());
+  }
+  const Trial& trial = trials_.back();
+  const auto time_us = trial.ok() ? std::optional(trial.timing.time_us + handicap_us) : std::nullopt;
+  best_us_ = std::min(best_us_, time_us.value_or(HUGE_VAL));
+  ++since_gain_;
+  if (best_us_ < 0.995 * last_gain_us_) {
+    last_gain_us_ = best_us_;
+    since_gain_ = 0;
+  }
+  take_choices();
+  start_choosing({{queued.point, time_us}});
+}
+
+double Search::promise() const {
+  constexpr double trials_to_halve = 64;
+  return best_us_ / (1 + static_cast<double>(since_gain_) / trials_to_halve);
+}
+
+std::vector<Trial> Search::trials() const {
+  std::vector<Trial> all = trials_;
+  for (const auto& [config, trial] : known_) all.push_back(trial);
+  return all;
+}
+
+std::vector<Trial> search(const SearchSpace& space, Strategy& strategy, Bench& bench,
+                          const SearchOptions& options) {
+  Search search(space, strategy, bench, options);
+  while (!search.is_done()) search.step();
+  return search.trials();
 }
 
 }  // namespace sparsesmith

@@ -78,6 +78,15 @@ SPARSESMITH_API int32_t sparsesmith_runtime_warns(const sparsesmith_runtime* run
 /* Makes launches look for their winners again, as after a tune. Workspace sizes may change. */
 SPARSESMITH_API sparsesmith_status sparsesmith_runtime_reload(sparsesmith_runtime* runtime);
 
+/* Takes up the winners that a tune has stored since, and stores what the misses have cost. Call it between
+ * steps, every few seconds. If `changed` becomes 1, workspace sizes may have changed, and a captured graph
+ * still runs the old kernels. In the modes frozen and off it does nothing. */
+SPARSESMITH_API sparsesmith_status sparsesmith_runtime_refresh(sparsesmith_runtime* runtime,
+                                                               int32_t* changed);
+
+/* Lets no work on the CPU in this process use more than so many threads at once; 0 lifts the limit. */
+SPARSESMITH_API void sparsesmith_limit_threads(int32_t threads);
+
 /* SPARSESMITH_BAD_INDEX if a finished launch on `device` met one. It does not wait: synchronise first. It
  * leaves alone the launches of other running threads that have called this function themselves. */
 SPARSESMITH_API sparsesmith_status sparsesmith_check(sparsesmith_runtime* runtime, int32_t device);
@@ -163,6 +172,9 @@ typedef struct sparsesmith_sparse_linear_args {
 /* Depends only on the shape, the types and the activation. */
 SPARSESMITH_API sparsesmith_status
 sparsesmith_sparse_linear_saved_bytes(const sparsesmith_sparse_linear_args* args, int64_t* bytes);
+
+/* As `indices_are_ready`, this makes the indices a miss's sample even if it has one. */
+enum { SPARSESMITH_TUNE_ON_THESE = 2 };
 
 /* Does a launch's slow first-time work, and tells its workspace size. Pass the pointers that the launch will
  * have: their alignment, and which are NULL, select the kernel. Nothing is read through them, except that

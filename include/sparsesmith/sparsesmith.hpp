@@ -99,6 +99,12 @@ class Launcher {
   void check_thread(int device) const { throw_if_failed(sparsesmith_check_thread(get(), device)); }
   void reload() const { throw_if_failed(sparsesmith_runtime_reload(get())); }
 
+  bool refresh() const {
+    std::int32_t changed = 0;
+    throw_if_failed(sparsesmith_runtime_refresh(get(), &changed));
+    return changed != 0;
+  }
+
   void set_timing(int period) const { throw_if_failed(sparsesmith_runtime_set_timing(get(), period)); }
   void save_activity() const { throw_if_failed(sparsesmith_runtime_save_activity(get())); }
 

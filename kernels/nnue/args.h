@@ -17,6 +17,9 @@ struct LayerArgs : TableArgs {
   Scratch tile_starts, piece_starts, hot_sums;  ///< grouping.cuh explains these.
   Scratch list_lengths, hot_list, hot_values;   ///< pinned_gather/kernel.cuh explains these.
 
+  int tile;  ///< The index rows that a block takes together, in the plans that say so.
+  int hot;   ///< The number of hot rows, for the kernels that only find addresses by it.
+
   float max_activation;
 };
 

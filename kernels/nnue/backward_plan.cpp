@@ -7,7 +7,7 @@ namespace {
 
 constexpr const char* gradients_header = "kernels/nnue/gradients.cuh";
 constexpr const char* grouping_header = "kernels/nnue/grouping.cuh";
-constexpr int clear_floats = 65536;
+constexpr int clear_floats = 65536, most_hot_rows = 8192;
 
 }  // namespace
 
@@ -102,15 +102,16 @@ Constants BackwardPlan::add_grouping(const GroupingChoices& choices) {
   const int threads = tiled ? wide : 256, rows = tiled ? 128 : 16, tile = tiled ? choices.tile : rows;
   const std::int64_t pieces = ceil_div(tile, rows), shared_bytes = std::int64_t{choices.hot} * 4;
   reserve_grouping(choices, pieces);
+  set_tile(tile);
+  plan_.numbers.emplace_back(ARGS_FIELD(LayerArgs, hot), choices.hot);
   const Constants constants{
-      {"hot", choices.hot},
-      {"tile", tile},
       {"rows", rows},
       {"whole_segments", choices.whole_segments},
       {"sums_apart", choices.sums_apart},
-      {"hot_bits", tiled ? key_bits(choices.sums_apart ? choices.hot : problem_.inputs) : 0}};
+      {"hot_bits", tiled ? key_bits(choices.sums_apart ? most_hot_rows : problem_.inputs) : 0}};
   const auto kernel = [&](const char* name, int count, const char* header = grouping_header) {
-    return layer_kernel(problem_, name, header, count, constants + clear_constants());
+    return layer_kernel(problem_, name, header, count,
+                        constants + clear_constants() + Constants{{"hot", choices.hot}});
   };
 
   add_reset();

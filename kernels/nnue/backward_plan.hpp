@@ -45,6 +45,7 @@ class BackwardPlan {
   /// Gives the constants that a kernel needs to use `Grouping`.
   Constants add_grouping(const GroupingChoices& choices);
   void add(Step step) { plan_.steps.push_back(std::move(step)); }
+  void set_tile(int tile) { plan_.numbers.emplace_back(ARGS_FIELD(LayerArgs, tile), tile); }
   void reserve(Field<Scratch> region, Extent bytes) { plan_.reserve(region, bytes); }
   Plan finish();
 

@@ -1,7 +1,7 @@
 // A counting sort of a batch's entries.
 //
 // Entries of cold rows are grouped by feature over the whole batch, from the front of the arrays. Where
-// P::hot is not 0, those of hot rows are grouped within each tile of P::tile index rows, from the back. A
+// P::hot is not 0, those of hot rows are grouped within each tile of args.tile index rows, from the back. A
 // block counts its P::rows index rows' hot entries in shared memory, so hot rows make few global atomics.
 //
 // With P::whole_segments, a table row that no entry names gets one that adds nothing: writing every segment
@@ -16,7 +16,6 @@ namespace sparsesmith {
 
 template <class P>
 struct Grouping {
-  static constexpr int pieces = groups_of(P::tile, P::rows);
   static constexpr unsigned sums_pitch = groups_of(P::width, 32) * 128;
 
   const ArgsOf<P>& args;
@@ -26,7 +25,9 @@ struct Grouping {
   SPARSESMITH_DEVICE unsigned& hot_entries() const { return row_counters(args)[P::inputs + 1U]; }
   SPARSESMITH_DEVICE unsigned& irregular() const { return row_counters(args)[P::inputs + 2U]; }
 
-  SPARSESMITH_DEVICE int tiles() const { return larger(1, groups_of(args.rows, P::tile)); }
+  /// The sorting blocks of one tile.
+  SPARSESMITH_DEVICE int pieces() const { return groups_of(args.tile, P::rows); }
+  SPARSESMITH_DEVICE int tiles() const { return larger(1, groups_of(args.rows, args.tile)); }
 
   /// The position where the hot entries end. Each tile's hot entries begin on a multiple of 8.
   SPARSESMITH_DEVICE unsigned back() const {
@@ -35,7 +36,7 @@ struct Grouping {
 
   /// After the sort: where each hot row's segment begins in this tile, and then where the last ends.
   SPARSESMITH_DEVICE unsigned* tile_starts(unsigned tile) const {
-    return elements<unsigned>(args.tile_starts) + 1LL * tile * (P::hot + 1);
+    return elements<unsigned>(args.tile_starts) + 1LL * tile * (args.hot + 1);
   }
 
   /// For each hot row: first how many entries a sorting block has, and then where they begin in the segment.
@@ -59,14 +60,15 @@ struct Grouping {
 
   template <class Visit>
   SPARSESMITH_DEVICE void with_piece(Visit visit) const {
-    const int skipped = static_cast<int>(blockIdx.x % pieces) * P::rows;
-    visit(static_cast<int>(blockIdx.x / pieces) * P::tile + skipped, smaller(P::rows, P::tile - skipped));
+    const int skipped = static_cast<int>(blockIdx.x % pieces()) * P::rows;
+    visit(static_cast<int>(blockIdx.x / pieces()) * args.tile + skipped,
+          smaller(P::rows, args.tile - skipped));
   }
 
   SPARSESMITH_DEVICE void put_hot(unsigned position, const Entry& entry, unsigned hot_id) const {
     const Entries entries(args, position);
-    *entries.keys =
-        static_cast<unsigned>(entry.row % P::tile) << P::hot_bits | (P::sums_apart ? hot_id : entry.feature);
+    *entries.keys = static_cast<unsigned>(entry.row % args.tile) << P::hot_bits |
+                    (P::sums_apart ? hot_id : entry.feature);
     if constexpr (P::has_values) *entries.values = entry.value;
   }
 
@@ -108,7 +110,7 @@ SPARSESMITH_DEVICE void clear_hot_row(const ArgsOf<P>& args, unsigned hot_id) {
 template <class P, class Prologue>
 SPARSESMITH_DEVICE void count_entries(const ArgsOf<P>& args) {
   const Grouping<P> grouping{args};
-  const unsigned counting = groups_of(args.rows, P::tile) * Grouping<P>::pieces;
+  const unsigned counting = groups_of(args.rows, args.tile) * grouping.pieces();
   if (blockIdx.x >= counting) {
     if constexpr (P::hot > 0)
       clear_hot_row<P>(args, (blockIdx.x - counting) * (P::threads / 32) + threadIdx.x / 32);
@@ -148,8 +150,8 @@ SPARSESMITH_DEVICE void allot_tile(const ArgsOf<P>& args, unsigned tile, unsigne
   const Grouping<P> grouping{args};
   unsigned* starts = grouping.tile_starts(tile);
   const int first = static_cast<int>(threadIdx.x) * each;
-  const int pieces = first < P::hot && args.rows > 0 ? Grouping<P>::pieces : 0;
-  auto* counts = reinterpret_cast<Counts*>(grouping.piece_starts(tile * Grouping<P>::pieces) + first);
+  const int pieces = first < P::hot && args.rows > 0 ? grouping.pieces() : 0;
+  auto* counts = reinterpret_cast<Counts*>(grouping.piece_starts(tile * grouping.pieces()) + first);
   Counts totals{};
 #pragma unroll 4
   for (int piece = 0; piece < pieces; ++piece) {
@@ -207,7 +209,7 @@ SPARSESMITH_DEVICE void allot_segments(const ArgsOf<P>& args) {
 template <class P, class Prologue>
 SPARSESMITH_DEVICE void place_entries(const ArgsOf<P>& args) {
   const Grouping<P> grouping{args};
-  const unsigned tile = blockIdx.x / Grouping<P>::pieces;
+  const unsigned tile = blockIdx.x / grouping.pieces();
   auto* cursors = static_cast<unsigned*>(shared_memory());
   if constexpr (P::hot > 0) {
 #pragma unroll

@@ -5,7 +5,7 @@
 
 namespace sparsesmith {
 
-/// The block loads P::tile rows of `Columns` columns, `Pitch` floats apart; a barrier must follow. A thread
+/// The block loads args.tile rows of `Columns` columns, `Pitch` floats apart; a barrier must follow. A thread
 /// always loads the same columns, and gives their sum. The loads leave the caches to what will be used again.
 ///
 /// With `Spread`, vector j of a tile's row holds the columns j, j + Columns / V, and so on.
@@ -14,7 +14,7 @@ SPARSESMITH_DEVICE Floats<P::vector> stage_tile(const ArgsOf<P>& args, int first
                                                 float* tile) {
   constexpr int V = P::vector, per_row = Columns / V, rows_at_once = P::threads / per_row;
   const int offset = static_cast<int>(threadIdx.x % per_row) * V;
-  const int rows = Whole || first_column + offset < P::width ? smaller(P::tile, args.rows - first_row) : 0;
+  const int rows = Whole || first_column + offset < P::width ? smaller(args.tile, args.rows - first_row) : 0;
   Floats<V> sum{};
   if (rows <= 0) return sum;
   Prologue::template down_column<V, false>(args, first_column + offset, [&](auto in_flight, auto read_row) {

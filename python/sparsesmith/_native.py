@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import threading
+import time
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from . import _layouts
 from ._paths import LIBRARY, nvrtc_folders, pin_cache_paths
 
 _MOST_PASSES = 4096
+_REFRESH_PERIOD_S = 2.0
 _MODES = (None, "cached", "tune", "frozen", "off")
 ROUTES = ("winner", "nearest-batch", "older-source", "default")
 
@@ -67,7 +69,7 @@ def remember(found: _layouts.Choice, device: int, direction: int) -> Choice:
 _library = ctypes.CDLL(str(LIBRARY))
 _library.sparsesmith_version.restype = ctypes.c_char_p
 _library.sparsesmith_last_error.restype = ctypes.c_char_p
-_library.sparsesmith_served_table_destroy.restype = None
+_library.sparsesmith_served_table_destroy.restype = _library.sparsesmith_limit_threads.restype = None
 
 
 class _Process:
@@ -80,7 +82,9 @@ class _Process:
         self.choices: dict[tuple[str, str], Choice] = {}
         self.history: dict[tuple[str, str], Choice] = {}
         self.reloads = 0
-        self.is_self_check = False
+        self.refresh_at = time.monotonic() + _REFRESH_PERIOD_S
+        self.cache_names: str | None = None
+        self.is_self_check = self.is_deterministic = False
 
 
 _process = _Process()
@@ -149,6 +153,7 @@ def _runtime() -> ctypes.c_void_p:
         with _process.lock:
             if _process.runtime is None:
                 _process.runtime = _new_runtime()
+                _process.cache_names = os.environ.get("SPARSESMITH_DB", "")
     return _process.runtime
 
 
@@ -191,9 +196,41 @@ def warns() -> bool:
 def reload() -> None:
     """Makes launches look for their winners again, as after a tune in another process."""
     call("sparsesmith_runtime_reload")
+    _forget_choices()
+
+
+def is_refresh_due() -> bool:
+    return time.monotonic() >= _process.refresh_at
+
+
+def refresh() -> None:
+    """Takes up the winners that a tune has stored since. No graph may be being captured."""
+    _process.refresh_at, changed = time.monotonic() + _REFRESH_PERIOD_S, ctypes.c_int32()
+    if _process.runtime is not None and not _process.is_deterministic:
+        call("sparsesmith_runtime_refresh", ctypes.byref(changed))
+    if changed.value:
+        _forget_choices(keeps_explanations=True)
+
+
+def keep_kernels() -> None:
+    """Stops refreshing. Other kernels add in another order, which a deterministic run must not begin to do."""
+    _process.is_deterministic = True
+
+
+def cache_names() -> str | None:
+    """What SPARSESMITH_DB said when this process chose its cache, or None if it has not yet."""
+    return _process.cache_names
+
+
+def limit_threads(threads: int) -> None:
+    _library.sparsesmith_limit_threads(threads)
+
+
+def _forget_choices(keeps_explanations: bool = False) -> None:
     with _process.lock:
         _process.workspaces.clear()
-        _process.choices.clear()
+        if not keeps_explanations:
+            _process.choices.clear()
         _process.reloads += 1
 
 
@@ -230,10 +267,13 @@ class Operation:
         self._prepare = _library[f"sparsesmith_{name}_prepare"]
         self._passes = [_library[f"sparsesmith_{name}_{direction}"] for direction in passes]
 
-    def prepare(self, direction: int, args: _layouts.Struct, key: Hashable) -> Choice:
+    def prepare(
+        self, direction: int, args: _layouts.Struct, key: Hashable, tunes_on_it: bool = False
+    ) -> Choice:
         """The indices must be ready. The workspace size is remembered under `key`."""
         found = sized(_layouts.Choice)
-        _raise_if_failed(self._prepare(_runtime(), ctypes.byref(args), direction, 1, ctypes.byref(found)))
+        ready = _layouts.TUNE_ON_THESE if tunes_on_it else 1
+        _raise_if_failed(self._prepare(_runtime(), ctypes.byref(args), direction, ready, ctypes.byref(found)))
         choice = remember(found, args.device, direction)
         _keep(_process.workspaces, key, choice.workspace_bytes)
         return choice

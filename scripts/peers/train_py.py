@@ -1,4 +1,4 @@
-"""A trainer's real train.py, with its data loader: unpatched, under `sparsesmith run`, and the loader alone."""
+"""A trainer's real train.py: unpatched, under `sparsesmith run`, and its data loader alone."""
 
 import multiprocessing
 import shlex

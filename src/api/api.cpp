@@ -1,4 +1,5 @@
 #include "api/boundary.hpp"
+#include "core/parallel.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -54,6 +55,17 @@ int32_t sparsesmith_runtime_warns(const sparsesmith_runtime* runtime) {
 
 sparsesmith_status sparsesmith_runtime_reload(sparsesmith_runtime* runtime) {
   return guarded([&] { non_null(runtime, "runtime").reload(); });
+}
+
+sparsesmith_status sparsesmith_runtime_refresh(sparsesmith_runtime* runtime, int32_t* changed) {
+  return guarded([&] {
+    std::int32_t& result = non_null(changed, "changed");
+    result = non_null(runtime, "runtime").refresh() ? 1 : 0;
+  });
+}
+
+void sparsesmith_limit_threads(int32_t threads) {
+  sparsesmith::limit_threads(threads);
 }
 
 sparsesmith_status sparsesmith_check(sparsesmith_runtime* runtime, int32_t device) {

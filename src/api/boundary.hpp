@@ -27,6 +27,7 @@ inline sparsesmith_status status_of(Failure kind) {
     case Failure::bad_index:
       return SPARSESMITH_BAD_INDEX;
     case Failure::unavailable:
+    case Failure::busy:
       return SPARSESMITH_UNAVAILABLE;
     case Failure::out_of_memory:
       return SPARSESMITH_OUT_OF_MEMORY;

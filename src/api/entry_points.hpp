@@ -26,6 +26,8 @@ sparsesmith_status prepare(sparsesmith_runtime* runtime, const Struct* args, int
     const std::uint64_t size = size_of(choice, "choice");
     const auto call = make_call(at_current_size(args), static_cast<Direction>(direction), Purpose::prepare);
     const bool has_indices = call.problem.op->indices_in(call.args) != nullptr;
+    if (indices_are_ready == SPARSESMITH_TUNE_ON_THESE && has_indices)
+      non_null(runtime, "runtime").tune_on(call);
     const PreparedPointer prepared =
         non_null(runtime, "runtime").prepare(call, indices_are_ready != 0 && has_indices);
     give(choice, choice_of(prepared->on(call.stream), size, prepared->workspace_bytes(call.args)));

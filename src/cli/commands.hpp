@@ -40,7 +40,7 @@ using Command = int(const Invocation&);
 Command tune_command, bench_command, verify_command, report_command, devices_command, presets_command,
     doctor_command;
 Command source_command, replay_command, record_command, db_list_command, db_check_command, db_prune_command;
-Command compare_command, db_export_command, db_import_command;
+Command compare_command, db_drop_command, db_export_command, db_import_command;
 
 /// Parses the arguments and runs the command. Tests pass a platform of their own.
 int run(const std::vector<std::string>& arguments,

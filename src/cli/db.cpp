@@ -1,7 +1,7 @@
 #include <ctime>
 #include <filesystem>
 
-#include "cli/commands.hpp"
+#include "cli/agenda.hpp"
 #include "core/error.hpp"
 #include "report/results.hpp"
 #include "report/table.hpp"
@@ -31,12 +31,32 @@ int db_list_command(const Invocation& invocation) {
              time_text(winner.timing.time_us), run.real_sample ? "real" : "generated", run.label,
              winner.config});
   }
-  Table missed({"device", "missed problem", "sample"});
+  Table missed({">miss", "device", "missed problem", ">launches", ">time spent", "sample"});
   for (const Miss& miss : misses)
-    missed.add({miss.device, miss.problem.describe(miss.batch), miss.has_sample ? "kept" : "none"});
+    missed.add({std::to_string(miss.number), miss.device, miss.problem.describe(miss.batch),
+                std::to_string(miss.launches), time_text(miss.cost_us), miss.has_sample ? "kept" : "none"});
   if (!winners.empty()) print("\n" + won.text());
   if (!misses.empty()) print("\n" + missed.text());
   if (winners.empty() || !misses.empty()) print("\nRun `sparsesmith tune` to find winners.\n");
+  if (!misses.empty())
+    print("`sparsesmith tune --missed N` tunes one miss, and `sparsesmith db drop N` forgets one.\n");
+  return 0;
+}
+
+int db_drop_command(const Invocation& invocation) {
+  const Options& options = invocation.options;
+  require(options.all == options.missed.empty(),
+          "name the misses by their numbers in `sparsesmith db list`, or give --all");
+  const std::string absence = absence_of(invocation.settings.db_path);
+  require(absence.empty(), "{}", absence);
+  Store store(invocation.settings.db_path, invocation.write_access());
+  store.atomically([&] {
+    for (const Miss& miss : options.all ? store.misses() : misses_named(store, options.missed)) {
+      store.forget_miss(miss.device, miss.problem);
+      print(text("dropped {} on {}\n", miss.problem.describe(miss.batch), printable(miss.device)));
+    }
+    store.remove_unused_samples();
+  });
   return 0;
 }
 

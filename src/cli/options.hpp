@@ -24,11 +24,11 @@ struct Options {
   std::vector<std::string> arguments;  ///< The arguments as typed, without the program's name.
   std::string db, device;
   ProblemOptions problem;
-  std::string missed;  ///< The key of one noted miss.
+  std::vector<std::string> missed;  ///< The numbers or keys of noted misses.
 
   std::string budget, timeout, max_memory, strategy, label;
   std::uint64_t seed = 0;
-  bool force = false;
+  bool force = false, all = false;
 
   bool json = false, fail_on_regression = false;
   std::string format, output;
@@ -42,9 +42,10 @@ struct Options {
 
   /// These flags are set when `tune` starts a copy of itself to do one problem.
   struct Worker {
-    std::string problem;
+    std::string problem, model;
     int ordinal = 0;
-    double seconds = 0;
+    std::int64_t batch = 0;
+    double budget_s = 0, seconds = 0;
     bool one_at_a_time = false;
   } worker;
 };

@@ -148,20 +148,24 @@ class Parser {
         "  sparsesmith tune --preset halfka-1024   a built-in problem; `sparsesmith presets` lists them\n"
         "  sparsesmith tune --inputs 768 --width 512 --max-active 32 --batch 16384 --budget 20s");
     add_search(app);
-    app.add_option(
-        "--budget", options.budget,
-        "Time for each problem (default: SPARSESMITH_BUDGET, or 60s, which a preset's operations share)");
+    app.add_option("--budget", options.budget,
+                   "Time for each problem (default: SPARSESMITH_BUDGET; else 60s for each named problem, or "
+                   "for all that a bare tune finds)");
     app.add_option("--label", options.label, "A note stored with the results");
     app.add_flag("--force", options.force, "Search even where there is a winner");
     app.add_option("--max-memory", options.max_memory, "The most device memory to use, such as 4G");
     app.add_option("--timeout", options.timeout,
                    "Time allowed to one candidate (default 15s, or 120s on the CPU)");
-    app.add_option("--missed", options.missed, "Tune only the noted miss with this key");
+    app.add_option("--missed", options.missed,
+                   "Tune only the miss with this number in `db list`, or this key; may be repeated");
     app.add_option("--parent", options.parent)
         ->group("")
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
     app.add_option("--worker-problem", options.worker.problem)->group("");
     app.add_option("--worker-device", options.worker.ordinal)->group("");
+    app.add_option("--worker-model", options.worker.model)->group("");
+    app.add_option("--worker-batch", options.worker.batch)->group("");
+    app.add_option("--worker-budget", options.worker.budget_s)->group("");
     app.add_option("--worker-seconds", options.worker.seconds)->group("");
     app.add_flag("--worker-one-at-a-time", options.worker.one_at_a_time)->group("");
   }
@@ -228,6 +232,9 @@ class Parser {
     db->require_subcommand(1);
     db->add_option("--db", options.db)->group("");
     add("list", "List the winners and the noted misses", db_list_command, db);
+    CLI::App& drop = add("drop", "Forget noted misses", db_drop_command, db);
+    drop.add_option("misses", options.missed, "Their numbers in `db list`, or their keys");
+    drop.add_flag("--all", options.all, "Every miss");
     add("check", "Look for damage", db_check_command, db);
     add("prune", "Remove damaged rows, and history that no winner needs", db_prune_command, db);
     add_filter(

@@ -9,8 +9,8 @@
 
 namespace sparsesmith::cli {
 
-Progress::Progress(const std::string& title, double budget_s, LogLevel level)
-    : budget_s_(budget_s), level_(level), on_terminal_(isatty(STDERR_FILENO) != 0) {
+Progress::Progress(const std::string& title, double start, double budget_s, LogLevel level)
+    : start_(start), budget_s_(budget_s), level_(level), on_terminal_(isatty(STDERR_FILENO) != 0) {
   if (level_ > LogLevel::error) std::fprintf(stderr, "%s\n", printable(title).c_str());
 }
 
@@ -35,7 +35,7 @@ void Progress::on_trial(Direction direction, const Trial& trial) {
     on_note(text("{} {}: {} {}", name_of(direction), trial.config, name_of(trial.verdict),
                  trial.ok() ? time_text(trial.timing.time_us) : trial.log.substr(0, 200)));
   }
-  const std::string state = text("{:4.0f}/{:.0f} s  {:8}  trial {}  best {}", awake_seconds() - start_,
+  const std::string state = text("{:5.2f}/{:.0f} s  {:8}  trial {}  best {}", awake_seconds() - start_,
                                  budget_s_, name_of(direction), tally.trials, time_text(tally.best_us));
   if (on_terminal_ && level_ > LogLevel::error) {
     std::fprintf(stderr, "\r\033[K  %s", state.c_str());

@@ -11,7 +11,7 @@ namespace sparsesmith::cli {
 /// for each gain.
 class Progress final : public TuningObserver {
  public:
-  Progress(const std::string& title, double budget_s, LogLevel level);
+  Progress(const std::string& title, double start, double budget_s, LogLevel level);
   ~Progress() override { erase_line(); }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
@@ -27,7 +27,7 @@ class Progress final : public TuningObserver {
     double best_us = 0;
   };
 
-  double budget_s_, start_ = awake_seconds();
+  double start_, budget_s_;
   LogLevel level_;
   bool on_terminal_, line_shown_ = false;
   std::array<Tally, 2> tallies_{};

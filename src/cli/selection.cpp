@@ -50,24 +50,20 @@ std::vector<Workload> fallback_workloads(const DeviceInfo& device) {
   return named_workloads({.presets = {std::string(preset)}}, Log(LogLevel::error));
 }
 
-std::vector<Workload> missed_workloads(const Store& store, const DeviceInfo& device, const Log& log) {
-  std::vector<Workload> workloads;
-  for (const Miss& miss : store.misses()) {
-    if (miss.device != device.key() || miss.batch < 1 || batch_bucket(miss.batch) != miss.problem.bucket)
-      continue;
-    Workload& workload = workloads.emplace_back(workload_of(miss.problem, miss.batch));
-    if (!miss.has_sample) continue;
-    try {
-      auto rows = std::make_shared<IndexRows>(unpack_rows(store.sample_of(miss)));
-      require(rows->rows() > 0, "it is empty");
-      require_sample_fits(*rows, miss.problem);
-      workload.sample = rows;
-    } catch (const Error& error) {
-      log(LogLevel::warn, text("the sample kept for {} is damaged ({}); using generated indices",
-                               workload.title(), error.what()));
-    }
+Workload with_kept_sample(Workload workload, const Store& store, const std::string& device, const Log& log) {
+  const std::string packed = workload.sample ? "" : store.sample_of(device, workload.problem);
+  if (packed.empty()) return workload;
+  try {
+    auto rows = std::make_shared<IndexRows>(unpack_rows(packed));
+    require(rows->rows() > 0, "it is empty");
+    require_sample_fits(*rows, workload.problem);
+    workload.sample = rows;
+    workload.sample_is_kept = true;
+  } catch (const Error& error) {
+    log(LogLevel::warn, text("the sample kept for {} is damaged ({}); using generated indices",
+                             workload.title(), error.what()));
   }
-  return workloads;
+  return workload;
 }
 
 std::vector<Workload> tuned_workloads(const Store& store, const DeviceInfo& device) {

@@ -20,8 +20,9 @@ void require_runnable(const Platform& platform, const DeviceInfo& device,
 /// The headline preset on a GPU, and a small one on the CPU.
 std::vector<Workload> fallback_workloads(const DeviceInfo& device);
 
-/// The misses noted for a device, each with the sample that it kept.
-std::vector<Workload> missed_workloads(const Store& store, const DeviceInfo& device, const Log& log);
+/// A workload that has no sample gets the one that the cache keeps for it on the device with this key, if
+/// any.
+Workload with_kept_sample(Workload workload, const Store& store, const std::string& device, const Log& log);
 
 /// The problems that have a winner on a device, with generated indices.
 std::vector<Workload> tuned_workloads(const Store& store, const DeviceInfo& device);

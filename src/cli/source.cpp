@@ -20,6 +20,7 @@ std::string source_of(const Plan& plan, Direction direction, std::int64_t rows) 
     if (region.bytes.at(rows) > 0)
       code += text("// args.{}: {} bytes\n", region.field.name, extent_text(region.bytes, rows));
   }
+  for (const auto& [field, number] : plan.numbers) code += text("// args.{} = {}\n", field.name, number);
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
     const Step& step = plan.steps[i];
     const std::string name = text("{}_{}", name_of(direction), i + 1);

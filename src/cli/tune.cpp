@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <csignal>
-#include <filesystem>
 
+#include "cli/agenda.hpp"
 #include "cli/progress.hpp"
 #include "cli/selection.hpp"
+#include "cli/tune_summary.hpp"
 #include "core/error.hpp"
-#include "report/results.hpp"
-#include "report/tables.hpp"
 #include "runtime/child_process.hpp"
 #include "runtime/spelling.hpp"
 #include "tuner/strategy.hpp"
@@ -18,21 +17,18 @@
 namespace sparsesmith::cli {
 namespace {
 
-/// A bare tune on the CPU is mostly a first try on a machine without a GPU, and should be over soon.
-double budget_on(int ordinal, const Invocation& invocation, const Workload& workload) {
-  const Options& options = invocation.options;
-  if (!options.budget.empty()) return parse_seconds(options.budget, "--budget");
-  const bool first_try = ordinal == cpu_ordinal && options.problem.empty() && options.missed.empty();
-  return invocation.settings.budget_s.value_or(default_budget_s * workload.budget_share /
-                                               (first_try ? 2 : 1));
+/// The exit status when another process has the GPU to itself: EX_TEMPFAIL.
+constexpr int busy_status = 75;
+
+/// It is empty unless the user has set one.
+std::optional<double> budget_for_each(const Invocation& invocation) {
+  const std::string& typed = invocation.options.budget;
+  return typed.empty() ? invocation.settings.budget_s : parse_seconds(typed, "--budget");
 }
 
-TuningRequest request_from(const Invocation& invocation, int ordinal, const Workload& workload) {
-  const Options& options = invocation.options;
+TuningRequest request_from(const Options& options) {
   require_strategy(options.strategy);
   TuningRequest request;
-  request.workload = workload;
-  request.budget_s = budget_on(ordinal, invocation, workload);
   request.seed = options.seed;
   request.strategy = options.strategy;
   request.label = options.label;
@@ -41,33 +37,17 @@ TuningRequest request_from(const Invocation& invocation, int ordinal, const Work
   return request;
 }
 
-std::vector<Workload> workloads_for(const Invocation& invocation, const std::vector<Workload>& named,
-                                    const Store& store, const DeviceInfo& device) {
-  if (!named.empty()) return named;
-  std::vector<Workload> missed = missed_workloads(store, device, invocation.log);
-  if (const std::string& key = invocation.options.missed; !key.empty()) {
-    const Problem wanted = Problem::parse(key).facing(Direction::forward);
-    std::erase_if(missed, [&](const Workload& workload) { return workload.problem != wanted; });
-    return missed;
-  }
-  return missed.empty() ? fallback_workloads(device) : missed;
-}
-
 int run_as_worker(const Invocation& invocation) {
   const Options::Worker& worker = invocation.options.worker;
   const Problem problem = Problem::parse(worker.problem);
   // The supervisor has made any remarks on the sample already.
   std::vector<Workload> workloads = named_workloads(invocation.options.problem, Log(LogLevel::error));
-  if (workloads.empty()) {
-    const DeviceInfo device = invocation.platform.describe(worker.ordinal);
-    workloads =
-        missed_workloads(Store(invocation.settings.db_path, Access::read), device, Log(LogLevel::error));
-    std::ranges::move(fallback_workloads(device), std::back_inserter(workloads));
-  }
-  // A miss may have been tuned and forgotten by another process since the supervisor saw it.
-  workloads.push_back(workload_of(problem, problem.bucket));
-  TuningRequest request =
-      request_from(invocation, worker.ordinal, *std::ranges::find(workloads, problem, &Workload::problem));
+  workloads.push_back(workload_of(problem, worker.batch));
+  TuningRequest request = request_from(invocation.options);
+  request.workload =
+      with_kept_sample(*std::ranges::find(workloads, problem, &Workload::problem),
+                       Store(invocation.settings.db_path, Access::read), worker.model, invocation.log);
+  request.budget_s = worker.budget_s;
   request.spent_s = request.budget_s - worker.seconds + (awake_seconds() - invocation.started_at);
   request.one_at_a_time = worker.one_at_a_time;
   work(invocation.platform, worker.ordinal, invocation.settings, request, stdout);
@@ -82,60 +62,102 @@ void say_interrupted(int signal) {
   std::raise(signal);
 }
 
-std::string summary_of(const TuningOutcome& outcome, const DeviceInfo& device) {
-  const Winner &forward = outcome.winners.front(), &backward = outcome.winners.back();
-  Table table({"pass", ">winner", ">default", text(">{}", yardstick_heading(*forward.run.problem.op)),
-               ">speed-up", "kernel"});
-  const auto add = [&](std::string_view pass, double winner, double built_in, double yardstick,
-                       const std::string& kernel) {
-    table.add({std::string(pass), time_text(winner), time_text(built_in), time_text(yardstick),
-               speedup_text(yardstick > 0 ? yardstick : built_in, winner), kernel});
-  };
-  std::string remarks;
-  for (const Winner& winner : outcome.winners) {
-    add(name_of(winner.run.problem.direction), winner.timing.time_us, winner.default_us, winner.yardstick_us,
-        winner.config);
-    if (winner.default_us > 0 && winner.timing.time_us > 1.01 * winner.default_us) {
-      remarks += text("The {} winner is slower than the default alone, but faster with its partner.\n",
-                      name_of(winner.run.problem.direction));
+/// Tunes one device's problems in turn.
+class DeviceTune {
+ public:
+  /// What has passed since `started_at` counts against the first problem's budget.
+  DeviceTune(const Invocation& invocation, Store& store, int ordinal, double started_at)
+      : invocation_(invocation),
+        store_(store),
+        ordinal_(ordinal),
+        device_(invocation.platform.describe(ordinal)),
+        started_at_(started_at) {}
+
+  /// Gives the exit status.
+  int run(const std::vector<Workload>& named) {
+    const std::optional<double> each_s = budget_for_each(invocation_);
+    const bool shares = named.empty() && !each_s;
+    Agenda agenda = named.empty() ? agenda_for(invocation_, store_, ordinal_, shares) : Agenda{};
+    for (const Workload& workload : named) agenda.tasks.push_back({workload});
+    // A tune on the CPU is mostly a first try on a machine without a GPU, and should be over soon.
+    const bool is_cpu = ordinal_ == cpu_ordinal;
+    const double least_s = is_cpu ? 0.5 : 2.5, end = started_at_ + 0.97 * default_budget_s / (is_cpu ? 2 : 1);
+    const auto own_budget_s = [&](const Task& task) {
+      return each_s.value_or(default_budget_s * task.workload.budget_share);
+    };
+    int status = 0;
+    std::span<const Task> left = agenda.tasks;
+    for (double start = started_at_; !left.empty() && status != busy_status;
+         left = left.subspan(1), start = awake_seconds()) {
+      if (shares && invocation_.options.missed.empty() && end - start < least_s / 2) break;
+      double left_s = shares ? end - start : 0;
+      for (const Task& task : left) left_s += shares ? 0 : own_budget_s(task);
+      const std::string place =
+          agenda.tasks.size() == 1 ? ""
+                                   : text(" ({} of {}, {:.0f} s left)", agenda.tasks.size() - left.size() + 1,
+                                          agenda.tasks.size(), std::max(0.0, left_s));
+      status =
+          std::max(status, tune(left.front(),
+                                shares ? share_of_first(left, left_s, least_s) : own_budget_s(left.front()),
+                                start, place));
     }
-    if (!winner.noise.empty()) {
-      remarks += text("The {} result is noisy: {}. Tune again with --force when the device is quiet.\n",
-                      name_of(winner.run.problem.direction), printable(winner.noise));
+    say_left_out(agenda.negligible, "Skipped, as too small to matter beside the others");
+    say_left_out(left, status == busy_status ? "Not tuned" : "Not reached within the budget");
+    return status;
+  }
+
+ private:
+  int tune(const Task& task, double budget_s, double start, const std::string& place) {
+    const Workload& workload = task.workload;
+    const auto worker_command = [&](double seconds_left, bool one_at_a_time) {
+      std::vector<std::string> command{"/proc/self/exe"};
+      command.insert(command.end(), invocation_.options.arguments.begin(),
+                     invocation_.options.arguments.end());
+      command.insert(
+          command.end(),
+          {"--worker-problem=" + workload.problem.key(), "--worker-model=" + device_.key(),
+           text("--worker-device={}", ordinal_), text("--worker-batch={}", workload.batch),
+           text("--worker-budget={}", budget_s), text("--worker-seconds={}", seconds_left), parent_flag()});
+      if (one_at_a_time) command.emplace_back("--worker-one-at-a-time");
+      if (task.searches_again) command.emplace_back("--force");
+      return command;
+    };
+    const std::string& timeout = invocation_.options.timeout;
+    const double timeout_s = !timeout.empty()          ? parse_seconds(timeout, "--timeout")
+                             : ordinal_ == cpu_ordinal ? 120
+                                                       : 15;
+    try {
+      const TuningOutcome outcome = [&] {
+        Progress progress(text("Tuning {} on {}{}", workload.title(), device_.key(), place), start, budget_s,
+                          invocation_.settings.log_level);
+        if (!task.reason.empty()) progress.on_note(task.reason);
+        return supervise(
+            invocation_.platform, store_,
+            {worker_command, device_, workload.problem, budget_s - (awake_seconds() - start), timeout_s},
+            progress);
+      }();
+      print(summary_of(outcome, device_));
+      return 0;
+    } catch (const Error& error) {
+      // One problem's failure is no reason to leave the others untuned.
+      invocation_.log(LogLevel::error, text("{}: {}", workload.title(), error.what()));
+      return error.kind() == Failure::busy ? busy_status : error.kind() == Failure::invalid_argument ? 2 : 1;
     }
   }
-  const auto both = [](double a, double b) { return a > 0 && b > 0 ? a + b : 0; };
-  if (outcome.winners.size() > 1)
-    add("both", forward.timing.time_us + backward.timing.time_us,
-        both(forward.default_us, backward.default_us), both(forward.yardstick_us, backward.yardstick_us),
-        forward.yardstick_us > 0 ? text("(speed-up over {})", forward.run.problem.op->declared.yardstick)
-                                 : "(speed-up over the default)");
-  if (!outcome.searched) remarks += "Already tuned; --force searches again.\n";
-  return text("{} on {}, {}\n{}{}\n", printable(title_of(forward.run)), device.key(),
-              forward.run.real_sample ? "real indices" : "generated indices", table.text(), remarks);
-}
 
-TuningOutcome tune_one(const Invocation& invocation, Store& store, int ordinal, const Workload& workload,
-                       double budget_s) {
-  const DeviceInfo device = invocation.platform.describe(ordinal);
-  const auto worker_command = [&](double seconds_left, bool one_at_a_time) {
-    std::vector<std::string> command{"/proc/self/exe"};
-    command.insert(command.end(), invocation.options.arguments.begin(), invocation.options.arguments.end());
-    command.insert(command.end(),
-                   {"--worker-problem=" + workload.problem.key(), text("--worker-device={}", ordinal),
-                    text("--worker-seconds={}", seconds_left), parent_flag()});
-    if (one_at_a_time) command.emplace_back("--worker-one-at-a-time");
-    return command;
-  };
-  const std::string& timeout = invocation.options.timeout;
-  const double timeout_s = !timeout.empty()         ? parse_seconds(timeout, "--timeout")
-                           : ordinal == cpu_ordinal ? 120
-                                                    : 15;
-  Progress progress(text("Tuning {} on {}", workload.title(), device.key()), budget_s,
-                    invocation.settings.log_level);
-  return supervise(invocation.platform, store,
-                   {worker_command, device, workload.problem, budget_s, timeout_s}, progress);
-}
+  static void say_left_out(std::span<const Task> tasks, std::string_view heading) {
+    if (tasks.empty()) return;
+    print(text("{}:\n", heading));
+    for (const Task& task : tasks) print(text("  {}\n", task.workload.title()));
+    print("They run as they did, and the next `sparsesmith tune` takes them up.\n");
+  }
+
+  const Invocation& invocation_;
+  Store& store_;
+  int ordinal_;
+  DeviceInfo device_;
+  double started_at_;
+};
 
 }  // namespace
 
@@ -144,7 +166,8 @@ int tune_command(const Invocation& invocation) {
   const SuspensionWatcher watcher;
   if (!invocation.options.worker.problem.empty()) return run_as_worker(invocation);
   // Bad flags are refused here, before a file is made or a worker started.
-  request_from(invocation, cpu_ordinal, {});
+  request_from(invocation.options);
+  budget_for_each(invocation);
   if (!invocation.options.timeout.empty()) parse_seconds(invocation.options.timeout, "--timeout");
   const std::vector<Workload> named = named_workloads(invocation.options.problem, invocation.log);
   const std::vector<int> ordinals = selected_devices(invocation);
@@ -154,21 +177,10 @@ int tune_command(const Invocation& invocation) {
   std::signal(SIGINT, say_interrupted);
 
   int status = 0;
-  // Reading a sample and waking the driver count against the first problem's budget.
-  double spent_s = awake_seconds() - invocation.started_at;
+  double started_at = invocation.started_at;
   for (const int ordinal : ordinals) {
-    const DeviceInfo device = invocation.platform.describe(ordinal);
-    for (const Workload& workload : workloads_for(invocation, named, store, device)) {
-      const double budget_s = budget_on(ordinal, invocation, workload);
-      try {
-        print(summary_of(tune_one(invocation, store, ordinal, workload, budget_s - std::exchange(spent_s, 0)),
-                         device));
-      } catch (const Error& error) {
-        // One problem's failure is no reason to leave the others untuned.
-        invocation.log(LogLevel::error, text("{}: {}", workload.title(), error.what()));
-        status = std::max(status, error.kind() == Failure::invalid_argument ? 2 : 1);
-      }
-    }
+    status = std::max(status, DeviceTune(invocation, store, ordinal, started_at).run(named));
+    started_at = awake_seconds();
   }
   return status;
 }

@@ -44,11 +44,6 @@ struct Resources {
   double occupancy = 0;  ///< The least share of a multiprocessor's threads that any step can fill.
 };
 
-/// Added to each time, tuned or live, of a plan that waits. After a wait the GPU has nothing queued, and
-/// idles until the host catches up: the tuner's loop does so at once, but a PyTorch trainer takes about this
-/// long.
-inline constexpr double wait_charge_us = 200;
-
 /// A plan that is loaded on a device.
 class Executable {
  public:
@@ -126,6 +121,10 @@ class Device {
   virtual void run(const LaunchGroup& launches) = 0;
   /// Microseconds for each sample, run back to back, with no time spent waiting for the host.
   virtual std::vector<double> time(std::span<const LaunchGroup> samples) = 0;
+  /// Starts compiling the kernels with which the device checks and times.
+  virtual void expect_tuning() {}
+  /// The microseconds for which the device stands idle when the host waits for a result and launches again.
+  virtual double wait_us() { return 0; }
   /// What would distort a timing right now, such as another process's load; empty if nothing would.
   virtual std::string interference() { return {}; }
   /// Uses no more than `max_bytes` of memory.

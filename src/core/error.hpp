@@ -19,6 +19,7 @@ enum class Failure {
   out_of_memory,
   store,
   tuning,
+  busy,  ///< The GPU admits one process, and another has it.
 };
 
 class Error : public std::runtime_error {

@@ -5,8 +5,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
+#include <cmath>
 #include <condition_variable>
 #include <exception>
+#include <filesystem>
+#include <fstream>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -84,17 +88,53 @@ Pool& pool() {
   return *current;
 }
 
+std::atomic<int> thread_limit = INT_MAX;
+
 }  // namespace
 
+int cores_within_quota(const std::string& root, const std::string& group) {
+  double cores = INT_MAX;
+  const auto lower = [&](std::istream& quota_file, std::istream& period_file) {
+    // A quota of "max" or -1 is no limit.
+    if (double quota = 0, period = 0; quota_file >> quota && period_file >> period && quota > 0 && period > 0)
+      cores = std::min(cores, std::ceil(quota / period));
+  };
+  for (std::filesystem::path folder = std::filesystem::path(group).relative_path();;
+       folder = folder.parent_path()) {
+    std::ifstream both(root / folder / "cpu.max"), quota(root / ("cpu" / folder) / "cpu.cfs_quota_us"),
+        period(root / ("cpu" / folder) / "cpu.cfs_period_us");
+    lower(both, both);
+    lower(quota, period);
+    if (folder.empty()) return static_cast<int>(cores);
+  }
+}
+
 int usable_cores() {
+  static const int quota = [] {
+    std::ifstream groups("/proc/self/cgroup");
+    int cores = INT_MAX;
+    for (std::string line; std::getline(groups, line);) {
+      if (line.starts_with("0::") || line.find(":cpu,") != std::string::npos ||
+          line.find("cpu:") != std::string::npos)
+        cores = std::min(
+            cores, cores_within_quota("/sys/fs/cgroup", line.substr(line.find(':', line.find(':') + 1) + 1)));
+    }
+    return cores;
+  }();
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return std::max(1, CPU_COUNT(&allowed));
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                        ? CPU_COUNT(&allowed)
+                        : static_cast<int>(std::thread::hardware_concurrency());
+  return std::clamp(cores, 1, quota);
+}
+
+void limit_threads(int threads) {
+  thread_limit = threads > 0 ? threads : INT_MAX;
 }
 
 void parallel_for(std::int64_t tasks, int threads, const std::function<void(std::int64_t)>& work) {
   Loop loop{tasks, &work};
-  const int helpers = static_cast<int>(std::min<std::int64_t>(threads, tasks)) - 1;
+  const int helpers = static_cast<int>(std::min<std::int64_t>({threads, tasks, thread_limit})) - 1;
   if (helpers <= 0 || !pool().try_run(loop, helpers)) loop.drain();
   if (loop.failure) std::rethrow_exception(loop.failure);
 }

@@ -2,11 +2,18 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 
 namespace sparsesmith {
 
 /// The cores that this process may run on.
 int usable_cores();
+
+/// The cores that the CPU quotas of a control group and its ancestors allow, in version 1 or 2 of cgroups.
+int cores_within_quota(const std::string& root, const std::string& group);
+
+/// Caps the threads of every `parallel_for` in the process; 0 lifts the cap.
+void limit_threads(int threads);
 
 /// Calls `work(task)` for each task in [0, tasks) on up to `threads` threads, the caller's among them.
 /// If a task throws, no more are started, and the first exception reaches the caller. The helper threads

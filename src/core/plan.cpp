@@ -41,6 +41,7 @@ std::int64_t Plan::workspace_bytes(std::int64_t rows, bool has_saved) const {
 }
 
 void Plan::bind(Args& args, void* workspace, std::int64_t gap) const {
+  for (const auto& [field, number] : numbers) field.in(args) = number;
   auto* next = static_cast<char*>(workspace);
   for (const Region& region : scratch) {
     region.field.in(args).data = next += gap;

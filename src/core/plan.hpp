@@ -81,6 +81,8 @@ struct Plan {
 
   std::vector<Step> steps;
   std::vector<Region> scratch;  ///< They lie in the order of their fields.
+  /// Parameters that the kernels read from their arguments, so that configs can share compiled kernels.
+  std::vector<std::pair<Field<int>, int>> numbers;
   /// If the steps pass data through the saved state, this is its size. It is taken from the workspace when
   /// the caller saves nothing.
   Extent borrowed_state;
@@ -97,8 +99,9 @@ struct Plan {
 
   std::int64_t workspace_bytes(std::int64_t rows, bool has_saved) const;
 
-  /// Points the scratch regions of `args`, whose rows are set, into `workspace`. A fixture leaves a `gap` of
-  /// so many bytes before each region and before any borrowed state, for guard words.
+  /// Sets the numbers, and points the scratch regions of `args`, whose rows are set, into `workspace`. A
+  /// fixture leaves a `gap` of so many bytes before each region and before any borrowed state, for guard
+  /// words.
   void bind(Args& args, void* workspace, std::int64_t gap = 0) const;
 };
 

@@ -45,6 +45,7 @@ std::string Sources::fingerprint(const Plan& plan) const {
                     step.blocks.group, step.shared_bytes);
     for (const Gemm& gemm : step.gemms) covered += gemm.text();
   }
+  for (const auto& [field, number] : plan.numbers) covered += text("{}={}\n", field.name, number);
   return digest(covered);
 }
 

@@ -1,12 +1,17 @@
 #include "cuda/cuda_device.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
+#include <future>
+#include <map>
 #include <mutex>
 #include <optional>
 
 #include "core/checking_args.h"
+#include "core/clock.hpp"
 #include "core/error.hpp"
+#include "core/trial.hpp"
 #include "cuda/executable.hpp"
 #include "cuda/nvml.hpp"
 #include "cuda/timer.hpp"
@@ -56,30 +61,51 @@ std::string pci_bus_id_of(int ordinal) {
   return id;
 }
 
+/// One of the kernels with which a device checks and times the others.
+struct Tool {
+  const char *name, *args;
+  int threads;
+};
+
+constexpr Tool comparing{"compare_elements", "CompareArgs", 256}, holding{"hold_stream", "HoldArgs", 1},
+    reading{"read_vectors", "ReadArgs", 256};
+constexpr int reads = 64;  ///< The vectors that each thread of `reading` reads.
+
+Kernel kernel_of(const Tool& tool) {
+  return {tool.name,
+          {"kernels/common/checking.cuh"},
+          {{"threads", tool.threads}, {"reads", reads}},
+          tool.args,
+          "",
+          tool.threads};
+}
+
 class CudaDevice final : public Device {
  public:
   CudaDevice(int ordinal, DeviceInfo info, const Sources& sources, NvrtcSearch search)
       : info_(std::move(info)),
         sources_(sources),
         search_(std::move(search)),
-        context_(std::make_shared<Context>(ordinal)) {
-    const Context::Scope scope(*context_);
-    pci_bus_id_ = pci_bus_id_of(ordinal);
-    fault_ = CudaDevice::allocate_pinned(sizeof(Fault));
-    new (fault_.get()) Fault{};
-  }
+        ordinal_(ordinal),
+        pci_bus_id_(pci_bus_id_of(ordinal)) {}
 
   ~CudaDevice() override {
-    const Context::Scope scope(*context_);
+    if (stream_ == nullptr) return;
+    const Context::Scope scope(*context());
     timer_.reset();
-    if (stream_ != nullptr) driver().cuStreamDestroy(stream_);
+    driver().cuStreamDestroy(stream_);
   }
 
   CudaDevice(const CudaDevice&) = delete;
   CudaDevice& operator=(const CudaDevice&) = delete;
 
   const DeviceInfo& info() const override { return info_; }
-  Fault* fault() override { return static_cast<Fault*>(fault_.get()); }
+
+  Fault* fault() override {
+    context();
+    std::call_once(made_fault_, [this] { new ((fault_ = allocate_pinned(sizeof(Fault))).get()) Fault{}; });
+    return static_cast<Fault*>(fault_.get());
+  }
 
   std::string compiler() override {
     find_nvrtc();
@@ -98,58 +124,58 @@ class CudaDevice final : public Device {
   std::unique_ptr<Executable> load(const Plan& plan, const Binaries& binaries) override {
     const bool multiplies =
         std::ranges::any_of(plan.steps, [](const Step& step) { return !step.gemms.empty(); });
-    return cuda::load_executable(context_, info_, plan, binaries, multiplies ? blas() : nullptr);
+    return cuda::load_executable(context(), info_, plan, binaries, multiplies ? blas() : nullptr);
   }
 
   bool is_capturing(void* stream) override {
-    const Context::Scope scope(*context_);
+    const Context::Scope scope(*context());
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     // The legacy stream answers with an error while a blocking stream is being captured.
     return driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &status) != CUDA_SUCCESS ||
            status != CU_STREAM_CAPTURE_STATUS_NONE;
   }
 
-  std::unique_ptr<Stopwatch> stopwatch() override { return cuda::make_stopwatch(context_); }
+  std::unique_ptr<Stopwatch> stopwatch() override { return cuda::make_stopwatch(context()); }
 
   Buffer allocate(std::int64_t bytes) override {
-    const Context::Scope scope(*context_);
+    const Context::Scope scope(*context());
     CUdeviceptr address = 0;
     check(driver().cuMemAlloc(&address, static_cast<std::size_t>(std::max<std::int64_t>(bytes, 1))),
           text("allocating {} MB", bytes >> 20));
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
-    return {reinterpret_cast<void*>(address), [context = context_](void* memory) {
+    return {reinterpret_cast<void*>(address), [context = context()](void* memory) {
               const Context::Scope inner(*context);
               driver().cuMemFree(address_of(memory));
             }};
   }
 
   Buffer allocate_pinned(std::int64_t bytes) override {
-    const Context::Scope scope(*context_);
+    const Context::Scope scope(*context());
     const cuda::RelaxedCapture relaxed;
     void* pinned = nullptr;
     check(driver().cuMemHostAlloc(&pinned, static_cast<std::size_t>(std::max<std::int64_t>(bytes, 1)),
                                   CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE),
           text("pinning {} MB of host memory", bytes >> 20));
-    return {pinned, [context = context_](void* memory) {
+    return {pinned, [context = context()](void* memory) {
               const Context::Scope inner(*context);
               driver().cuMemFreeHost(memory);
             }};
   }
 
   void synchronise() override {
-    const Context::Scope scope(*context_);
+    const Context::Scope scope(*context());
     check(driver().cuCtxSynchronize(), "waiting for the GPU");
   }
 
   void upload(void* to, const void* from, std::int64_t bytes) override {
-    const Context::Scope scope(*context_);
+    const Context::Scope scope(*context());
     check(driver().cuMemcpyHtoDAsync(address_of(to), from, static_cast<std::size_t>(bytes), stream()),
           "copying to the GPU");
     wait();
   }
 
   void download(void* to, const void* from, std::int64_t bytes, void* stream) override {
-    const Context::Scope scope(*context_);
+    const Context::Scope scope(*context());
     const cuda::RelaxedCapture relaxed;
     auto* handle = static_cast<CUstream>(stream);
     check(driver().cuMemcpyDtoHAsync(to, address_of(from), static_cast<std::size_t>(bytes), handle),
@@ -158,7 +184,7 @@ class CudaDevice final : public Device {
   }
 
   void copy(void* to, const void* from, std::int64_t bytes) override {
-    const Context::Scope scope(*context_);
+    const Context::Scope scope(*context());
     check(driver().cuMemcpyDtoDAsync(address_of(to), address_of(from), static_cast<std::size_t>(bytes),
                                      stream()),
           "copying on the GPU");
@@ -166,7 +192,7 @@ class CudaDevice final : public Device {
   }
 
   void fill(void* to, std::uint32_t word, std::int64_t words) override {
-    const Context::Scope scope(*context_);
+    const Context::Scope scope(*context());
     check(driver().cuMemsetD32Async(address_of(to), word, static_cast<std::size_t>(words), stream()),
           "filling a buffer");
     wait();
@@ -179,7 +205,7 @@ class CudaDevice final : public Device {
     } exchange{comparison, {0, ~0ULL}};
     if (!compare_) {
       exchange_ = allocate(sizeof exchange);
-      compare_ = load_tool("compare_elements", "CompareArgs", 256, std::int64_t{info_.processors} * 8);
+      compare_ = load_tool(comparing, std::int64_t{info_.processors} * 8);
     }
     upload(exchange_.get(), &exchange, sizeof exchange);
     auto* on_device = static_cast<Exchange*>(exchange_.get());
@@ -190,30 +216,39 @@ class CudaDevice final : public Device {
   }
 
   void run(const LaunchGroup& launches) override {
-    const Context::Scope scope(*context_);
+    const Context::Scope scope(*context());
     for (const Launch& launch : launches) launch.executable->launch(*launch.args, stream());
     wait();
   }
 
   std::vector<double> time(std::span<const LaunchGroup> samples) override {
-    const Context::Scope scope(*context_);
-    if (!timer_) timer_.emplace(load_tool("hold_stream", "HoldArgs", 1, 1), stream());
+    const Context::Scope scope(*context());
+    if (!timer_) timer_.emplace(load_tool(holding, 1), stream());
     return timer_->time(samples);
+  }
+
+  void expect_tuning() override {
+    for (const Tool* tool : {&comparing, &holding, &reading}) compiled(*tool);
+    // NVML takes long to start, and the first look at the clocks would wait for it.
+    starting_nvml_ = std::async(std::launch::async, [this] { cuda::read_condition(pci_bus_id_); });
+  }
+
+  double wait_us() override {
+    std::vector<double> times(17);
+    for (double& time : times) {
+      const double start = steady_seconds();
+      watch(0);
+      time = 1e6 * (steady_seconds() - start);
+    }
+    return summarise(times).time_us;
   }
 
   std::string interference() override {
     // NVML shows who has a context but not who is busy, and a waiting trainer has one too. The GPU's own
     // clock shows it: another process's time slices are gaps in what one running thread sees.
-    constexpr unsigned long long watch_us = 12'000, tolerated_ns = watch_us * 1000 / 50;
-    const Context::Scope scope(*context_);
-    if (!watch_) {
-      lost_ns_ = allocate(sizeof tolerated_ns);
-      watch_ = load_tool("hold_stream", "HoldArgs", 1, 1);
-    }
-    const HoldArgs args{{}, watch_us, static_cast<unsigned long long*>(lost_ns_.get())};
-    watch_->launch(args, stream());
-    unsigned long long lost_ns = 0;
-    download(&lost_ns, lost_ns_.get(), sizeof lost_ns, stream());
+    // A desktop's compositor takes up to a tenth in short slices, which leave a median of timings as it is.
+    constexpr unsigned long long watch_us = 12'000, tolerated_ns = watch_us * 1000 / 5;
+    const unsigned long long lost_ns = watch(watch_us);
     const cuda::GpuCondition condition = cuda::read_condition(pci_bus_id_);
     if (lost_ns <= tolerated_ns) return condition.throttling;
     return text("other work took {:.0f}% of the GPU's time{}",
@@ -222,7 +257,6 @@ class CudaDevice final : public Device {
   }
 
   Ceilings ceilings(std::int64_t max_bytes) override {
-    constexpr int threads = 256, reads = 64;
     constexpr std::int64_t bytes_read = std::int64_t{1} << 31;
     const auto floor_of = [](std::int64_t bytes) {
       return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)));
@@ -231,19 +265,28 @@ class CudaDevice final : public Device {
     if (far < 4 * info_.l2_bytes) return {};
     const Buffer memory = allocate(far);
     fill(memory.get(), 0, far / 4);
-    const auto tool = load_tool("read_vectors", "ReadArgs", threads,
-                                bytes_read / (std::int64_t{16} * threads * reads), {{"reads", reads}});
+    const auto tool = load_tool(reading, bytes_read / (std::int64_t{16} * reading.threads * reads));
     const auto rate = [&](std::int64_t footprint) {
-      const ReadArgs args{{}, memory.get(), static_cast<unsigned>(footprint / 16), threads};
+      const ReadArgs args{{}, memory.get(), static_cast<unsigned>(footprint / 16), reading.threads};
       return bytes_read / std::ranges::min(time(std::vector<LaunchGroup>(5, {{tool.get(), args}})));
     };
     return {rate(far), rate(floor_of(info_.l2_bytes / 3)), rate(16 << 10)};
   }
 
  private:
+  /// A context takes a few tenths of a second to make, during which a tune is already compiling.
+  const std::shared_ptr<const Context>& context() {
+    if (has_context_) return context_;
+    const std::scoped_lock lock(context_mutex_);
+    const cuda::RelaxedCapture relaxed;
+    if (!has_context_) context_ = std::make_shared<Context>(ordinal_);
+    has_context_ = true;
+    return context_;
+  }
+
   std::shared_ptr<const cuda::Blas> blas() {
     const std::scoped_lock lock(blas_mutex_);
-    if (!blas_) blas_ = std::make_shared<cuda::Blas>(context_, search_.places);
+    if (!blas_) blas_ = std::make_shared<cuda::Blas>(context(), search_.places);
     return blas_;
   }
 
@@ -266,19 +309,40 @@ class CudaDevice final : public Device {
 
   void wait() { check(driver().cuStreamSynchronize(stream()), "running kernels"); }
 
-  std::unique_ptr<Executable> load_tool(const char* name, const char* args, int threads, std::int64_t blocks,
-                                        Constants constants = {}) {
-    constants.emplace_back("threads", threads);
-    Plan plan;
-    plan.steps.push_back({{name, {"kernels/common/checking.cuh"}, constants, args, "", threads}, {blocks}});
-    return load(plan, {std::make_shared<Binary>(compile(plan.steps[0].kernel))});
+  const std::shared_future<Binary>& compiled(const Tool& tool) {
+    std::shared_future<Binary>& binary = tools_[&tool];
+    if (!binary.valid())
+      binary = std::async(std::launch::async, [this, &tool] { return compile(kernel_of(tool)); });
+    return binary;
+  }
+
+  std::unique_ptr<Executable> load_tool(const Tool& tool, std::int64_t blocks) {
+    return load({.steps = {{kernel_of(tool), {blocks}}}}, {std::make_shared<Binary>(compiled(tool).get())});
+  }
+
+  /// Keeps one thread running for so long, and gives the nanoseconds for which it was kept off the GPU.
+  unsigned long long watch(unsigned long long microseconds) {
+    const Context::Scope scope(*context());
+    unsigned long long lost_ns = 0;
+    if (!watch_) {
+      lost_ns_ = allocate(sizeof lost_ns);
+      watch_ = load_tool(holding, 1);
+    }
+    const HoldArgs args{{}, microseconds, static_cast<unsigned long long*>(lost_ns_.get())};
+    watch_->launch(args, stream());
+    download(&lost_ns, lost_ns_.get(), sizeof lost_ns, stream());
+    return lost_ns;
   }
 
   DeviceInfo info_;
   const Sources& sources_;
   NvrtcSearch search_;
-  std::shared_ptr<const Context> context_;
+  int ordinal_;
   std::string pci_bus_id_;
+  std::mutex context_mutex_;
+  std::atomic<bool> has_context_ = false;
+  std::once_flag made_fault_;
+  std::shared_ptr<const Context> context_;
   Buffer fault_;
 
   std::mutex blas_mutex_;
@@ -293,6 +357,9 @@ class CudaDevice final : public Device {
   std::optional<cuda::Timer> timer_;
   std::unique_ptr<Executable> compare_, watch_;
   Buffer exchange_, lost_ns_;
+  /// These are last, so that their threads end first.
+  std::map<const Tool*, std::shared_future<Binary>> tools_;
+  std::future<void> starting_nvml_;
 };
 
 }  // namespace
@@ -328,7 +395,6 @@ std::unique_ptr<Device> open_cuda_device(int ordinal, const Sources& sources,
     fail(Failure::unavailable, "{} is sm_{}; sparsesmith needs sm_{} (Turing) or newer", info.name,
          info.architecture, oldest_architecture);
   }
-  const cuda::RelaxedCapture relaxed;
   return std::make_unique<CudaDevice>(ordinal, info, sources,
                                       nvrtc_search_for_driver(std::move(nvrtc_places)));
 }

@@ -87,7 +87,14 @@ void throw_driver_error(CUresult result, std::string_view doing) {
 
 Context::Context(int ordinal) {
   check(driver().cuDeviceGet(&device_, ordinal), "opening the GPU");
-  check(driver().cuDevicePrimaryCtxRetain(&handle_, device_), "creating a context");
+  const CUresult result = driver().cuDevicePrimaryCtxRetain(&handle_, device_);
+  if (result == CUDA_ERROR_DEVICE_UNAVAILABLE) {
+    fail(Failure::busy,
+         "the GPU is in exclusive-process mode, and another process has it. Run `sparsesmith tune` when that "
+         "one has "
+         "ended; a trainer's misses are kept until then");
+  }
+  check(result, "creating a context");
 }
 
 Context::~Context() {

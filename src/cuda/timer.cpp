@@ -91,9 +91,7 @@ std::vector<double> Timer::time(std::span<const LaunchGroup> samples) {
   for (std::size_t i = 0; i < samples.size(); ++i) {
     float milliseconds = 0;
     check(driver().cuEventElapsedTime(&milliseconds, events_[i], events_[i + 1]), "reading an event");
-    const auto waits =
-        std::ranges::count_if(samples[i], [](const Launch& launch) { return launch.executable->waits(); });
-    times.push_back(1000.0 * milliseconds + wait_charge_us * static_cast<double>(waits));
+    times.push_back(1000.0 * milliseconds);
   }
   return times;
 }

@@ -40,6 +40,7 @@ class Nvrtc {
   void open(const std::string& file, int newest_major);
 
   int architecture_, target_ = 0;
+  bool has_minimal_ = false;
   std::shared_ptr<Functions> functions_;
   std::string version_, path_;
 };

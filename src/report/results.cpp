@@ -50,9 +50,7 @@ std::vector<Live> collect_live(const Store& store, const Filter& filter, const s
     untuned.problem = timing.problem;
     if (result == results.end() && !filter.admits(untuned)) continue;
     Live& live = all.emplace_back(Live{timing});
-    if (result != results.end() && result->winner && result->winner->config == timing.config &&
-        result->run.batch > 0)
-      live.tuned_us = result->winner->timing.time_us * timing.batch / static_cast<double>(result->run.batch);
+    if (result != results.end() && result->winner) live.tuned_us = tuned_us_at(*result->winner, timing);
   }
   return all;
 }
@@ -81,18 +79,12 @@ std::vector<std::pair<std::string, std::string>> Result::marks() const {
   if (!winner) return {{"no winner", "The search failed, was interrupted, or has been superseded."}};
   std::vector<std::pair<std::string, std::string>> all;
   if (!winner->noise.empty())
-    all.emplace_back(
-        "noisy",
-        text("While it was timed, {}. Tune again with --force when the device is quiet.", winner->noise));
-  if (stale) all.emplace_back("stale", "The kernels have changed since it was timed. Tune again.");
+    all.emplace_back("noisy", text("While it was timed, {}. Run `sparsesmith tune` when the device is quiet.",
+                                   winner->noise));
+  if (const std::string wait = wait_note(run); !wait.empty()) all.emplace_back("waits", wait);
+  if (stale)
+    all.emplace_back("stale", "The kernels have changed since it was timed. Run `sparsesmith tune`.");
   return all;
-}
-
-bool Live::has_drifted() const {
-  constexpr double most = 1.25;
-  constexpr int fewest_samples = 3;
-  return tuned_us > 0 && timing.samples >= fewest_samples &&
-         (timing.time_us > most * tuned_us || most * timing.time_us < tuned_us);
 }
 
 Report collect_report(const Store& store, const Filter& filter) {
@@ -108,6 +100,15 @@ Report collect_report(const Store& store, const Filter& filter) {
 std::string title_of(const Run& run) {
   const std::string shape = run.problem.describe(run.batch);
   return run.preset.empty() ? shape : text("{} ({})", run.preset, shape);
+}
+
+std::string wait_note(const Run& run) {
+  const double wait_us = number_in(run, "wait_us");
+  if (wait_us == 0) return "";
+  return text(
+      "The {} winner waits for the GPU. A wait took {:.0f} us of its time, and idles the GPU for longer in a "
+      "Python trainer.",
+      name_of(run.problem.direction), wait_us);
 }
 
 Bandwidth bandwidth_of(const Result& result) {

@@ -31,7 +31,7 @@ struct Result {
   double rate() const;
   /// The winner's own trial, which has its resources; null if there is none.
   const Trial* winning_trial() const;
-  /// "noisy", "stale" or "no winner", each with a sentence.
+  /// "noisy", "stale", "waits" or "no winner", each with a sentence.
   std::vector<std::pair<std::string, std::string>> marks() const;
 };
 
@@ -39,8 +39,7 @@ struct Live {
   LiveTiming timing;
   double tuned_us = 0;  ///< The same config's tuned time, scaled to the live batch; 0 if there is none.
 
-  /// Beyond what a colder cache and other indices explain.
-  bool has_drifted() const;
+  bool has_drifted() const { return sparsesmith::has_drifted(timing, tuned_us); }
 };
 
 struct Report {
@@ -53,6 +52,9 @@ struct Report {
 Report collect_report(const Store& store, const Filter& filter);
 
 std::string title_of(const Run& run);
+
+/// A sentence on the measured cost of waiting, or nothing if the run's winner never waits for the GPU.
+std::string wait_note(const Run& run);
 
 /// Bytes a microsecond at the winner's time, and the time that the measured ceilings would allow; 0 where not
 /// known.

@@ -87,7 +87,7 @@ std::vector<std::string> drift_notes(const Report& report) {
     notes.push_back(text(
         "The {} pass of {} takes {:.2f} times its tuned time. Its indices may have changed, the "
         "device may be "
-        "shared, or it may be waiting for the host; tune with --force on a new sample to tell.",
+        "shared, or it may be waiting for the host; `sparsesmith tune` searches again.",
         name_of(problem.direction), problem.describe(std::llround(std::clamp(live.timing.batch, 0.0, 1e15))),
         live.timing.time_us / live.tuned_us));
   }

@@ -115,6 +115,11 @@ PreparedPointer Loader::load_first(const OpenDevice& place, const Problem& probl
   return load_any(place, problem, choices, "");
 }
 
+std::vector<PreparedPointer> Loader::remembered() {
+  const std::scoped_lock lock(mutex_);
+  return {remembered_.begin(), remembered_.end()};
+}
+
 PreparedPointer Loader::remembered(std::size_t index) {
   const std::scoped_lock lock(mutex_);
   return index < remembered_.size() ? remembered_[index] : nullptr;

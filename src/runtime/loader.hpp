@@ -27,6 +27,7 @@ class Loader {
 
   /// Gives one of the remembered passes, in the order in which they were loaded, or null past the last.
   PreparedPointer remembered(std::size_t index);
+  std::vector<PreparedPointer> remembered();
 
  private:
   PreparedPointer load_any(const OpenDevice& place, const Problem& problem,

@@ -15,7 +15,8 @@ Prepared::Prepared(const Problem& for_problem, const OpenDevice& opened, Choice 
 }
 
 LiveTiming Prepared::live_timing() const {
-  const Monitor::Reading reading = monitor.read();
+  Monitor::Reading reading = monitor.read();
+  if (!reading.was_asked) reading = {.launches = reading.launches};
   const double batch = reading.rows / problem.rows_per_item();
   // A launch never reads its indices on the host, so their number is taken from those that were tuned on.
   const double bytes =
@@ -26,7 +27,7 @@ LiveTiming Prepared::live_timing() const {
           std::string(name_of(choice.route)),
           reading.launches,
           batch,
-          reading.time_us + (reading.samples > 0 && executable->waits() ? wait_charge_us : 0),
+          reading.time_us,
           reading.samples,
           bytes};
 }

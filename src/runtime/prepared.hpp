@@ -34,9 +34,12 @@ struct Prepared {
   std::shared_ptr<const Executable> executable;
   std::shared_ptr<const Prepared> in_graphs;  ///< Stands in under graph capture for a plan that waits.
   mutable Monitor monitor;
-  mutable std::atomic<std::int64_t> saved_launches = 0;
-  /// Whether a miss is waiting for a launch whose indices can be kept.
-  mutable std::atomic<bool> wants_sample = false;
+  mutable std::atomic<std::int64_t> saved_launches = 0, costed_launches = 0;
+  mutable std::atomic<bool> is_miss = false, drift_is_noted = false;
+  /// The number of launches after which one's indices are to be kept for a tune.
+  mutable std::atomic<std::int64_t> sample_after = never;
+
+  static constexpr std::int64_t never = INT64_MAX;
 
   const Prepared& on(void* stream) const {
     return in_graphs != nullptr && place.device->is_capturing(stream) ? *in_graphs : *this;

@@ -7,7 +7,6 @@
 #include "cuda/nvtx.hpp"
 #include "runtime/child_process.hpp"
 #include "runtime/fork_guard.hpp"
-#include "workload/sample.hpp"
 
 namespace sparsesmith {
 
@@ -49,18 +48,19 @@ std::vector<Winner> Runtime::winners_for(const Device& device, const Problem& pr
   return winners;
 }
 
-std::optional<Miss> Runtime::note_miss(Device& device, const Call& call, bool indices_are_ready) {
-  Miss miss{device.info().key(), call.problem.facing(Direction::forward),
-            call.args.rows / call.problem.rows_per_item()};
-  if (miss.batch == 0 || !cache_.write([&](Store& store) { miss = store.note_miss(miss); }))
-    return std::nullopt;
-  if (miss.has_sample || !indices_are_ready || device.is_capturing(call.stream)) return miss;
-  if (const auto rows = call.problem.op->capture(device, call.problem, call.args, call.stream)) {
-    const std::string packed = pack_rows(*rows);
-    cache_.write([&](Store& store) { store.put_sample(miss, packed); });
-  }
-  miss.has_sample = true;  // A batch that is no good to tune on is not looked at again either.
-  return miss;
+std::vector<Choice> Runtime::choices_for(Device& device, const Problem& problem,
+                                         const std::vector<Winner>& winners) const {
+  return rank_choices(platform_.catalog(problem, device.info()), *platform_.sources, device.compiler(),
+                      winners);
+}
+
+std::int64_t Runtime::sample(Device& device, const Call& call, std::int64_t launches) {
+  // Each look waits for the GPU, so there are six at most.
+  constexpr std::int64_t last_look = 341;
+  const bool looks_again = misses_.keep_sample(device, call, /*insists=*/false);
+  return looks_again && launches < last_look && call.problem.direction == Direction::forward
+             ? 4 * launches + 1
+             : Prepared::never;
 }
 
 void Runtime::tune_in_child(const Call& call) {
@@ -118,16 +118,20 @@ void Runtime::say_fallback(const Call& call, const Prepared& prepared, const std
 PreparedPointer Runtime::choose_and_load(const Call& call, bool indices_are_ready) {
   const OpenDevice& place = open(call.ordinal);
   Device& device = *place.device;
-  const Catalog catalog = platform_.catalog(call.problem, device.info());
   std::vector<Winner> winners;
   const auto look_up = [&] {
     winners = winners_for(device, call.problem);
-    return rank_choices(catalog, *platform_.sources, device.compiler(), winners);
+    return choices_for(device, call.problem, winners);
   };
   std::vector<Choice> choices = look_up();
   std::optional<Miss> miss;
+  std::int64_t sample_after = Prepared::never;
   if (choices.front().route != Route::winner) {
-    miss = note_miss(device, call, indices_are_ready);
+    miss = misses_.note(device, call);
+    // A stale winner's sample is as old as the winner, so a new miss takes its own.
+    if (miss && (!miss->has_sample || miss->sample_is_degenerate ||
+                 (miss->is_new && call.problem.direction == Direction::forward)))
+      sample_after = indices_are_ready && !device.is_capturing(call.stream) ? sample(device, call, 0) : 0;
     if (settings_.mode == Mode::tune && call.args.rows > 0 && !device.is_capturing(call.stream)) {
       tune_in_child(call);
       choices = look_up();
@@ -135,7 +139,8 @@ PreparedPointer Runtime::choose_and_load(const Call& call, bool indices_are_read
   }
   PreparedPointer prepared = loader_.load_first(place, call.problem, choices);
   const bool is_miss = choices.front().route != Route::winner;
-  prepared->wants_sample = is_miss && miss && !miss->has_sample;
+  prepared->is_miss = is_miss && miss;
+  prepared->sample_after = is_miss ? sample_after : Prepared::never;
   if (is_miss) say_fallback(call, *prepared, winners, miss.has_value());
   log_(LogLevel::info, text("{} on {}: route {}: {}: {}", prepared->texts.key, device_label(call.ordinal),
                             name_of(prepared->choice.route), prepared->texts.config, prepared->texts.reason));
@@ -176,11 +181,21 @@ PreparedPointer Runtime::prepare(const Call& call, bool indices_are_ready) {
     known = prepare_once(call, indices_are_ready);
   }
   Device& device = *known->place.device;
-  if (indices_are_ready && known->wants_sample.load(std::memory_order_relaxed) &&
-      !device.is_capturing(call.stream) && known->wants_sample.exchange(false)) [[unlikely]] {
-    note_miss(device, call, true);
+  const std::int64_t launches = known->monitor.launches();
+  if (indices_are_ready && launches >= known->sample_after.load(std::memory_order_relaxed) &&
+      !device.is_capturing(call.stream) && known->sample_after.exchange(Prepared::never) != Prepared::never)
+      [[unlikely]] {
+    known->sample_after = sample(device, call, launches);
   }
   return known;
+}
+
+void Runtime::tune_on(const Call& call) {
+  const PreparedPointer known = prepare(call, false);
+  Device& device = *known->place.device;
+  if (known->choice.route == Route::winner || device.is_capturing(call.stream)) return;
+  misses_.keep_sample(device, call, /*insists=*/true);
+  known->sample_after = Prepared::never;
 }
 
 PreparedPointer Runtime::prepare_as(const Call& call, const Choice& wish,
@@ -226,12 +241,14 @@ void Runtime::launch(const Call& call, const Prepared& chosen) {
   prepared.choice.candidate.plan.bind(call.args, call.workspace);
   const ProfilerRange range(prepared.texts.range_name);
   prepared.monitor.launch(*prepared.executable, call.args, call.stream,
-                          timing_period_.load(std::memory_order_relaxed));
+                          timing_period_.load(std::memory_order_relaxed),
+                          chosen.is_miss.load(std::memory_order_relaxed));
   call.args.fault = nullptr;
   raise_if_faulted(of_this_call);
 }
 
 void Runtime::save_activity() {
+  misses_.save_costs(loader_.remembered(), /*only_if_doubled=*/false);
   for (std::size_t index = 0; const PreparedPointer prepared = activity(index); ++index) {
     LiveTiming live = prepared->live_timing();
     if (live.samples == 0) continue;
@@ -239,6 +256,41 @@ void Runtime::save_activity() {
     if (live.launches != 0 && !cache_.write([&](Store& store) { store.put_live(live); }))
       prepared->saved_launches -= live.launches;
   }
+}
+
+bool Runtime::refresh() {
+  if (settings_.leaves_cache_alone()) return false;
+  const std::vector<PreparedPointer> passes = loader_.remembered();
+  misses_.save_costs(passes, /*only_if_doubled=*/true);
+  for (const PreparedPointer& pass : passes) {
+    if (pass->choice.route != Route::winner || timing_period_ == 0) continue;
+    LiveTiming live = pass->live_timing();
+    if (!has_drifted(live, tuned_us_at(*pass->choice.winner, live)) || pass->drift_is_noted.exchange(true))
+      continue;
+    live.launches = 0;  // `save_activity` adds them.
+    cache_.write([&](Store& store) { store.put_live(live); });
+    pass->sample_after = 0;
+  }
+
+  std::string stamp;
+  cache_.read([&](const Store& store) { stamp += store.winners_stamp(); });
+  std::unique_lock lock(mutex_);
+  if (stamp.empty() || std::exchange(winners_stamp_, stamp) == stamp) return false;
+  auto outdated = by_key_;
+  lock.unlock();
+  std::erase_if(outdated, [&](const auto& entry) {
+    const auto& [key, prepared] = entry;
+    Device& device = *prepared->place.device;
+    const Choice best = choices_for(device, key.problem, winners_for(device, key.problem)).front();
+    // A winner that has gone from the cache is still the best that is known.
+    return !best.winner || best.route > prepared->choice.route ||
+           (best.route == prepared->choice.route &&
+            best.candidate.config == prepared->choice.candidate.config);
+  });
+  lock.lock();
+  for (const auto& [key, prepared] : outdated) by_key_.erase(key);
+  std::erase_if(keys_by_age_, [&](const Key& key) { return outdated.contains(key); });
+  return !outdated.empty();
 }
 
 void Runtime::reload() {

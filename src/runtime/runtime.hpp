@@ -8,7 +8,7 @@
 #include <shared_mutex>
 #include <unordered_map>
 
-#include "runtime/loader.hpp"
+#include "runtime/miss_log.hpp"
 
 namespace sparsesmith {
 
@@ -34,6 +34,9 @@ class Runtime {
   /// Does a key's slow first-time work, once. It reads the indices only if `indices_are_ready`.
   PreparedPointer prepare(const Call& call, bool indices_are_ready);
 
+  /// Makes the call's indices those that its problem is tuned on, unless it has a winner.
+  void tune_on(const Call& call);
+
   /// Loads `wish` for the call's problem, or else the default with those of its parameters that are
   /// `binding`. It neither looks in the cache for a winner nor notes a miss. A served table's lookups come
   /// this way, since they must all keep to its layout.
@@ -50,6 +53,9 @@ class Runtime {
 
   /// Makes each key look for its winner again at its next launch.
   void reload();
+  /// Does so for the keys whose choice a tune has changed, and gives whether there were any. It also stores
+  /// what the misses have cost, and has a winner whose time has drifted keep a new sample.
+  bool refresh();
 
   /// Times one launch in `period` from now on; 0 for none.
   void set_timing(int period) { timing_period_ = period; }
@@ -74,8 +80,10 @@ class Runtime {
   PreparedPointer prepare_once(const Call& call, bool indices_are_ready);
   PreparedPointer choose_and_load(const Call& call, bool indices_are_ready);
   std::vector<Winner> winners_for(const Device& device, const Problem& problem);
-  /// Gives the miss as it is stored, or nothing if it was not.
-  std::optional<Miss> note_miss(Device& device, const Call& call, bool indices_are_ready);
+  std::vector<Choice> choices_for(Device& device, const Problem& problem,
+                                  const std::vector<Winner>& winners) const;
+  /// Gives the number of launches after which to look for a better sample.
+  std::int64_t sample(Device& device, const Call& call, std::int64_t launches);
   void tune_in_child(const Call& call);
   void say_fallback(const Call& call, const Prepared& prepared, const std::vector<Winner>& winners,
                     bool noted);
@@ -84,6 +92,7 @@ class Runtime {
   const Platform platform_;
   const Log log_;
   LaunchCache cache_;
+  MissLog misses_{cache_};
   std::atomic<int> timing_period_;
   std::atomic<bool> tuning_was_interrupted_ = false, said_graph_fallback_ = false;
 
@@ -96,6 +105,7 @@ class Runtime {
   /// The keys that some thread is preparing, each with that thread's fork generation.
   std::unordered_map<Key, int, KeyHash> claimed_;
   std::set<std::string> tuned_in_child_;
+  std::string winners_stamp_;
 };
 
 }  // namespace sparsesmith

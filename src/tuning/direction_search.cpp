@@ -6,13 +6,12 @@
 
 #include "core/error.hpp"
 #include "runtime/choice.hpp"
-#include "tuner/search.hpp"
 
 namespace sparsesmith {
 namespace {
 
 constexpr std::size_t gpu_lookahead = 16;
-constexpr std::size_t patience = 400;
+constexpr std::size_t patience = 300;
 constexpr std::size_t most_seeds = 6;
 constexpr std::size_t most_challengers = 6;
 
@@ -35,7 +34,8 @@ DirectionSearch::DirectionSearch(const TuningContext& context, Direction directi
     : context_(context),
       catalog_(context.platform.catalog(context.request.workload.problem.facing(direction),
                                         context.device.info())),
-      guesses_(catalog_.guesses()) {
+      guesses_(catalog_.guesses()),
+      space_(catalog_) {
   const TuningRequest& request = context.request;
   run_ = {.uid = "",
           .device = context.device.info().key(),
@@ -92,14 +92,42 @@ void DirectionSearch::find_unfinished_run() {
   }
 }
 
-void DirectionSearch::begin(const Facts& facts) {
-  run_.facts.insert(facts.begin(), facts.end());
+double DirectionSearch::handicap_us(const Config& config) const {
+  const std::optional<Candidate> candidate = catalog_.admit(config);
+  return candidate && candidate->plan.waits() ? wait_handicap_us : 0;
+}
+
+void DirectionSearch::expect_default() {
+  // A resumed search may have found that the default brings its compiler down.
+  if (known_.empty())
+    context_.pool.start(guesses_.front().plan, {run_.problem.direction, guesses_.front().config.text()});
+}
+
+Search& DirectionSearch::begin(Fixture& fixture) {
   if (run_.id == 0) context_.store.begin_run(run_);
   context_.observer.on_run(run_);
   if (!known_.empty()) {
     context_.observer.on_note(
         text("resuming the {} search after {} trials", name_of(run_.problem.direction), known_.size()));
   }
+  const auto on_trial = [this](const Trial& trial) {
+    record(trial);
+    watch_for_interference();
+  };
+  SearchOptions options{.required = required_,
+                        .seeds = related_winners(),
+                        .known = known_,
+                        .clock = context_.platform.clock,
+                        .handicap_us = [this](const Config& config) { return handicap_us(config); },
+                        .on_trial = on_trial};
+  for (const Candidate& guess : guesses_) options.seeds.push_back(guess.config);
+  if (run_.strategy != "exhaustive") options.patience = patience;
+  if (context_.device.info().kind == DeviceKind::cuda) options.lookahead = gpu_lookahead;
+  bench_.emplace(catalog_, *context_.platform.sources, context_.pool, fixture, context_.observer,
+                 std::nullopt);
+  bench_->insist_on(required_);
+  strategy_ = make_strategy(run_.strategy, space_, run_.seed);
+  return search_.emplace(space_, *strategy_, *bench_, options);
 }
 
 void DirectionSearch::record(const Trial& trial) {
@@ -111,23 +139,19 @@ void DirectionSearch::record(const Trial& trial) {
 }
 
 void DirectionSearch::give_up(const Trial& first, std::size_t count) {
-  // Nothing here is worth resuming: the cause may be gone next time.
-  context_.store.finish_run(run_);
+  has_given_up_ = true;
   fail(first.verdict == Verdict::out_of_memory ? Failure::out_of_memory : Failure::tuning,
        "none of the {} {} candidates can be used; the first, {}, gave {}: {}", count,
        name_of(run_.problem.direction), first.config, name_of(first.verdict), first.log);
 }
 
-Loaded DirectionSearch::sound_guess(Fixture& fixture, std::optional<Loaded> partner) {
-  DeviceBench bench(catalog_, *context_.platform.sources, context_.pool, fixture, context_.observer,
-                    std::move(partner));
-  bench.insist_on(required_);
+Loaded DirectionSearch::sound_guess() {
   for (const Candidate& guess : guesses_) {
     if (std::ranges::any_of(
             known_, [&](const Trial& trial) { return trial.config == guess.config.text() && !trial.ok(); }))
       continue;
-    const Trial trial = bench.admit(guess.config);
-    if (trial.ok()) return bench.admitted();
+    const Trial trial = bench_->admit(guess.config);
+    if (trial.ok()) return bench_->admitted();
     record(trial);
     known_.push_back(trial);
   }
@@ -175,6 +199,7 @@ std::vector<Config> DirectionSearch::shortlist(std::vector<Trial> trials) const 
     if (!trial.ok()) failed.insert(trial.config);
   }
   std::erase_if(trials, [&](const Trial& trial) { return failed.contains(trial.config); });
+  for (Trial& trial : trials) trial.timing.time_us += handicap_us(Config::parse(trial.config));
   std::ranges::stable_sort(trials, {}, [](const Trial& trial) { return trial.timing.time_us; });
 
   std::vector<Config> configs = required_;
@@ -189,34 +214,13 @@ std::vector<Config> DirectionSearch::shortlist(std::vector<Trial> trials) const 
   return configs;
 }
 
-void DirectionSearch::search(Fixture& fixture, std::optional<Loaded> partner, double deadline) {
-  const auto on_trial = [&](const Trial& trial) {
-    record(trial);
-    watch_for_interference();
-  };
-  SearchOptions options{.required = required_,
-                        .seeds = related_winners(),
-                        .known = known_,
-                        .clock = context_.platform.clock,
-                        .deadline = deadline,
-                        .on_trial = on_trial};
-  for (const Candidate& guess : guesses_) options.seeds.push_back(guess.config);
-  if (run_.strategy != "exhaustive") options.patience = patience;
-  if (context_.device.info().kind == DeviceKind::cuda) options.lookahead = gpu_lookahead;
-
-  const CatalogSpace space(catalog_);
-  DeviceBench bench(catalog_, *context_.platform.sources, context_.pool, fixture, context_.observer,
-                    std::move(partner));
-  bench.insist_on(required_);
-  const std::vector<Trial> trials =
-      sparsesmith::search(space, *make_strategy(run_.strategy, space, run_.seed), bench, options);
-  context_.pool.cancel_waiting();
-
+void DirectionSearch::pick_finalists() {
+  const std::vector<Trial> trials = search_->trials();
   const std::vector<Config> configs = shortlist(trials);
-  for (const Config& config : configs) bench.expect(config);
+  for (const Config& config : configs) bench_->expect(config);
   for (const Config& config : configs) {
-    if (const Trial again = bench.admit(config); again.ok()) {
-      finalists_.push_back({config, bench.admitted()});
+    if (const Trial again = bench_->admit(config); again.ok()) {
+      finalists_.push_back({config, bench_->admitted()});
     } else {
       record(again);
     }
@@ -226,26 +230,28 @@ void DirectionSearch::search(Fixture& fixture, std::optional<Loaded> partner, do
 
 void DirectionSearch::race_finalists(Fixture& fixture, const std::function<bool()>& out_of_time) {
   constexpr int attempts = 3;
-  const double widest_spread = context_.device.info().kind == DeviceKind::cuda ? 0.08 : 0.3;
   std::vector<Lineup> lineups(finalists_.size());
   std::ranges::transform(finalists_, lineups.begin(),
                          [](const Finalist& finalist) { return Lineup{&finalist.loaded}; });
   for (int attempt = 0; attempt < attempts; ++attempt) {
     finals_noise_ = context_.device.interference();
     timings_ = time_lineups(fixture, lineups, final_rounds, out_of_time);
-    if (finals_noise_.empty()) finals_noise_ = context_.device.interference();
-    if (const double spread = timings_[ranking().front()].spread;
-        finals_noise_.empty() && spread > widest_spread) {
-      finals_noise_ = text("its timings vary by {:.0f}%", 100 * spread);
-    }
+    if (finals_noise_.empty()) finals_noise_ = noise_after(context_.device, timings_[ranking().front()]);
     if (finals_noise_.empty()) return;
   }
 }
 
+std::vector<Timing> DirectionSearch::timings() const {
+  std::vector<Timing> judged = timings_;
+  for (std::size_t i = 0; i < judged.size(); ++i) judged[i].time_us += handicap_us(finalists_[i].config);
+  return judged;
+}
+
 std::vector<std::size_t> DirectionSearch::ranking() const {
+  const std::vector<Timing> judged = timings();
   std::vector<std::size_t> order(timings_.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return timings_[i].time_us; });
+  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return judged[i].time_us; });
   return order;
 }
 

@@ -79,6 +79,11 @@ DirectionBench Inspection::bench(Direction direction, const std::vector<Candidat
                         usual > 2 ? std::optional(measured(2)) : std::nullopt,
                         {}};
   for (std::size_t i = usual; i < candidates.size(); ++i) result.others.push_back(measured(i));
+  result.noise = noise_after(fixture_.device(), std::ranges::max(timings, {}, &Timing::spread));
+  // Equal configs can differ only by noise.
+  const auto [low, high] = std::minmax(timings[0].time_us, timings[1].time_us);
+  if (result.noise.empty() && result.chosen.config == result.built_in.config && high > 1.05 * low)
+    result.noise = text("one config timed twice differs by {:.0f}%", 100 * (high / low - 1));
   return result;
 }
 

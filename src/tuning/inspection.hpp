@@ -22,6 +22,7 @@ struct DirectionBench {
   Measurement chosen, built_in;
   std::optional<Measurement> yardstick;
   std::vector<Measurement> others;
+  std::string noise;  ///< Why the times are in doubt; empty if they are not.
 };
 
 class Inspection {

@@ -14,6 +14,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr std::size_t most_samples = 64, longest_value = 256, deepest = 16;
+/// This is the value of a parameter that only other families have.
+constexpr const char* absent = "-";
 
 std::optional<double> as_number(std::string_view value) {
   double number = 0;
@@ -129,6 +131,7 @@ class Builder {
   void add(const std::vector<std::string>& names, Reader::Entry& entry, Recorded recorded) {
     require(entries_.size() < most_recorded_configs, "it has more than {} configs", most_recorded_configs);
     const auto family = entry.values.extract("family");
+    if (family) std::erase_if(entry.values, [](const auto& value) { return value.second == absent; });
     const std::string name = family ? family.mapped() : "recorded";
     auto branch = std::ranges::find(branches_, name, &Branch::family);
     if (branch == branches_.end()) {
@@ -230,18 +233,26 @@ std::string recording_json(const Recording& recording, const std::string& device
     if (std::find(values.begin(), values.end(), value_json(value)) == values.end())
       values.push_back(value_json(value));
   };
-  const auto milliseconds = [](double us) { return std::round(us * 100) / 1e5; };
   for (const auto& [point, recorded] : recording.entries()) {
     const Config config = recording.config_of(point);
-    Json entry{{"family", config.family()}};
     list("family", config.family());
-    for (const auto& [name, value] : config.values()) {
-      list(name, value);
-      entry[name] = value_json(value);
+    for (const auto& [name, value] : config.values()) list(name, value);
+  }
+  const auto milliseconds = [](double us) { return std::round(us * 100) / 1e5; };
+  // Kernel Tuner finds an entry by the values of all the parameters, joined with commas.
+  for (const auto& [point, recorded] : recording.entries()) {
+    Config config = recording.config_of(point);
+    config.set("family", config.family());
+    Json entry = Json::object();
+    std::vector<std::string> values;
+    for (const std::string name : keys) {
+      const auto own = config.values().find(name);
+      list(name, values.emplace_back(own == config.values().end() ? absent : own->second));
+      entry[name] = value_json(values.back());
     }
     entry["time"] = recorded.time_us > 0 ? Json(milliseconds(recorded.time_us)) : Json("InvalidConfig");
     for (const float sample : recorded.samples) entry["times"].push_back(milliseconds(sample));
-    cache[config.text()] = std::move(entry);
+    cache[join(values, ",")] = std::move(entry);
   }
   return Json{{"device_name", device},     {"kernel_name", problem}, {"tune_params_keys", keys},
               {"tune_params", parameters}, {"objective", "time"},    {"cache", cache}}

@@ -39,7 +39,8 @@ class Supervisor {
       const Ending ending = follow(ChildProcess(supervision_.worker_command(left_s, one_at_a_time)));
       if (outcome_) return *outcome_;
       last_cause = ending.cause;
-      if (ending.suspects.size() == 1) {
+      // A default starts to compile before its run is stored, and until then cannot be blamed.
+      if (ending.suspects.size() == 1 && runs_.contains(ending.suspects.front().subject.direction)) {
         blame(ending.suspects.front(), ending);
         one_at_a_time = false;
       } else if (std::exchange(one_at_a_time, true)) {

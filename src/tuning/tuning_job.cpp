@@ -5,7 +5,9 @@
 #include "core/error.hpp"
 #include "core/parallel.hpp"
 #include "runtime/choice.hpp"
+#include "tuner/schedule.hpp"
 #include "tuning/direction_search.hpp"
+#include "workload/sample.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -28,29 +30,45 @@ class TuningJob {
   }
 
   void run() {
-    const TuningRequest& request = context_.request;
-    const std::vector<IndexRows> batches = request.workload.batches();
-    Facts facts = facts_of(batches.front());
-    facts.merge(measure_ceilings(context_.device, request.max_bytes));
-    Fixture fixture(context_.device, request.workload.problem, batches,
-                    {.seed = request.seed, .max_bytes = request.max_bytes});
-    forward_.begin(facts);
-    if (backward_) backward_->begin(facts);
-    const auto out_of_time = [&] { return context_.platform.clock() > end(); };
-    std::optional<Loaded> partner;
-    if (fixture.has_saved_state())
-      partner = backward_->sound_guess(fixture, forward_.sound_guess(fixture, std::nullopt));
+    try {
+      search_and_save();
+    } catch (const Error&) {
+      // Where no candidate was sound, neither pass is worth resuming: the cause may be gone next time.
+      if (std::ranges::any_of(passes(), &DirectionSearch::has_given_up))
+        std::ranges::for_each(passes(), &DirectionSearch::abandon);
+      throw;
+    }
+  }
 
-    // Backward has more families and takes longer, so it gets more of the time, and whatever forward leaves.
-    forward_.search(fixture, partner, share_of_rest(backward_ ? 0.36 : 0.9));
+ private:
+  void search_and_save() {
+    const TuningRequest& request = context_.request;
+    for (DirectionSearch* pass : passes()) pass->expect_default();
+    context_.device.expect_tuning();
+    const auto batches = request.batches.valid() ? request.batches : request.workload.start_batches();
+    Facts facts = measure_ceilings(context_.device, request.max_bytes);
+    std::future<Facts> of_batch =
+        std::async(std::launch::async, [batches] { return facts_of(batches.get().front()); });
+    if (const Workload& workload = request.workload; workload.sample && !workload.sample_is_kept) {
+      packed_sample_ = std::async(std::launch::async,
+                                  [rows = workload.sample] { return pack_rows(within_sample_limit(*rows)); });
+    }
+    Fixture fixture(context_.device, request.workload.problem, batches.get(),
+                    {.seed = request.seed, .max_bytes = request.max_bytes});
+    search(fixture);
+    facts.merge(of_batch.get());
+    for (DirectionSearch* pass : passes()) pass->add_facts(facts);
+
+    const auto out_of_time = [&] { return context_.platform.clock() > end(); };
+    forward_.pick_finalists();
     forward_.race_finalists(fixture, out_of_time);
     std::size_t forward = promote(forward_.timings(), 0);
     if (!backward_) return save({forward_.winner(forward)}, {&forward_.finalists()[forward].loaded});
-    if (partner) partner = forward_.finalists()[forward].loaded;
-    backward_->search(fixture, partner, share_of_rest(0.9));
+    if (fixture.has_saved_state()) backward_->set_partner(forward_.finalists()[forward].loaded);
+    backward_->pick_finalists();
     backward_->race_finalists(fixture, out_of_time);
     std::size_t backward = promote(backward_->timings(), 0);
-    if (partner) race_pairs(fixture, forward, backward);
+    if (fixture.has_saved_state()) race_pairs(fixture, forward, backward);
 
     const Lineup pair{&forward_.finalists()[forward].loaded, &backward_->finalists()[backward].loaded};
     const std::string wrong = fixture.verify(pair[0], pair[1]);
@@ -58,13 +76,34 @@ class TuningJob {
     save({forward_.winner(forward), backward_->winner(backward)}, pair);
   }
 
- private:
   /// A little is kept back for storing the winners and shutting down.
   double end() const { return start_ + context_.request.budget_s * 0.96; }
 
-  double share_of_rest(double share) const {
-    const double now = context_.platform.clock();
-    return now + share * (end() - now);
+  std::vector<DirectionSearch*> passes() {
+    return backward_ ? std::vector{&forward_, &*backward_} : std::vector{&forward_};
+  }
+
+  void search(Fixture& fixture) {
+    std::vector<Search*> searches;
+    for (DirectionSearch* pass : passes()) searches.push_back(&pass->begin(fixture));
+    if (fixture.has_saved_state()) {
+      // The forward default is timed while backward's compiles. Its saved state is checked among the
+      // finalists.
+      if (!searches[0]->is_done()) searches[0]->step();
+      backward_->set_partner(forward_.sound_guess());
+      forward_.set_partner(backward_->sound_guess());
+    }
+    const auto leave_time_for_finals = [&] {
+      constexpr double finalists = 6, overhead_s = 0.15, largest_share = 0.15;
+      double finals_s = overhead_s;
+      for (const Search* search : searches) finals_s += final_rounds * finalists * search->best_us() / 1e6;
+      for (Search* search : searches)
+        search->set_deadline(end() - std::min(finals_s, largest_share * context_.request.budget_s));
+    };
+    leave_time_for_finals();
+    share_device(
+        searches, context_.platform.clock, [&] { return pool_.has_backlog(); }, leave_time_for_finals);
+    pool_.cancel_waiting();
   }
 
   /// What forward saves decides what backward must work out again, so the best forward pass of each format
@@ -102,30 +141,49 @@ class TuningJob {
   /// Why the stored pair should stay although the search has another; empty if it should not.
   std::string reason_to_keep(const Winners& stored, const Winners& found) const {
     if (stored[0].run.real_sample && !found[0].run.real_sample)
-      return "were tuned on a real sample, which outranks generated indices";
+      return "were tuned on a real sample, which outranks generated indices. This cache does not have it, so "
+             "give --sample";
     const auto is_clean = [](const Winners& winners) {
       return std::ranges::all_of(winners, &std::string::empty, &Winner::noise);
     };
     return is_clean(stored) && !is_clean(found) ? "were timed cleanly, and this run was not" : "";
   }
 
-  void save(const Winners& found, const Lineup& plans) {
+  void save(Winners found, const Lineup& plans) {
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      if (plans[i]->plan.waits()) found[i].run.facts["wait_us"] = text("{:.1f}", context_.device.wait_us());
+    }
     Store& store = context_.store;
     Workload any_indices = context_.request.workload;
     any_indices.sample = nullptr;
 
+    const std::string sample = packed_sample_.valid() ? packed_sample_.get() : "";
     store.atomically([&] {
       for (const Winner& winner : found) store.finish_run(winner.run);
       store.forget_miss(found[0].run.device, any_indices.problem);
       const auto stored = settled_winners(context_.platform, context_.device.info(),
                                           context_.device.compiler(), store, any_indices);
+      if (stored) forget_drift(*stored);
       if (const std::string reason = stored ? reason_to_keep(*stored, found) : ""; !reason.empty()) {
         context_.observer.on_note("the stored winners stay: they " + reason);
         return;
       }
       for (const Winner& winner : found) store.put_winner(winner);
       for (const Loaded* plan : plans) save_binaries(*plan);
+      if (!sample.empty())
+        store.put_sample(found[0].run.device, any_indices.problem, sample,
+                         is_degenerate(*context_.request.workload.sample));
     });
+  }
+
+  /// This tune has answered it, and it would otherwise put the problem on every later agenda.
+  void forget_drift(const Winners& winners) {
+    for (const LiveTiming& live : context_.store.live()) {
+      for (const Winner& winner : winners) {
+        if (has_drifted(live, tuned_us_at(winner, live)))
+          context_.store.forget_live(live.device, live.problem);
+      }
+    }
   }
 
   void save_binaries(const Loaded& loaded) {
@@ -141,6 +199,7 @@ class TuningJob {
   TuningContext context_;
   DirectionSearch forward_;
   std::optional<DirectionSearch> backward_;
+  std::future<std::string> packed_sample_;
 };
 
 }  // namespace
@@ -163,7 +222,9 @@ std::optional<Winners> settled_winners(const Platform& platform, const DeviceInf
 
 void tune(const Platform& platform, Device& device, Store& store, const TuningRequest& request,
           TuningObserver& observer) {
-  TuningJob(platform, device, store, request, observer).run();
+  TuningJob job(platform, device, store, request, observer);
+  job.run();
+  observer.on_stored();
 }
 
 }  // namespace sparsesmith

@@ -22,6 +22,8 @@ struct TuningRequest {
   bool force = false;
   std::int64_t max_bytes = std::numeric_limits<std::int64_t>::max();
   bool one_at_a_time = false;  ///< Compile nothing ahead, so that a crash has one suspect.
+  /// The workload's batches, if the caller has started to make them.
+  std::shared_future<std::vector<IndexRows>> batches;
 };
 
 /// One for each of a problem's directions, forward first.
@@ -32,6 +34,8 @@ class TuningObserver : public ActivityLog {
   /// Told of each direction's run before any of its activities.
   virtual void on_run(const Run& /*run*/) {}
   virtual void on_trial(Direction /*direction*/, const Trial& /*trial*/) {}
+  /// The tune's results are in the store. All that remains is to wait for compiles that nobody needs.
+  virtual void on_stored() {}
   virtual void on_note(const std::string& /*note*/) {}
 };
 

@@ -30,6 +30,14 @@ class Reporter final : public TuningObserver {
   void end(Activity activity, const Subject& subject) override { send_activity("end", activity, subject); }
   void on_note(const std::string& note) override { send({{"event", "note"}, {"text", note}}); }
 
+  /// It reports success and ends the process, without waiting for compiles or freeing the device's memory.
+  [[noreturn]] void leave(bool searched) {
+    send({{"event", "done"}, {"searched", searched}, {"compiler", compiler}, {"bucket", bucket}});
+    std::_Exit(0);
+  }
+
+  void on_stored() override { leave(/*searched=*/true); }
+
   void on_run(const Run& run) override {
     send({{"event", "run"}, {"id", run.id}, {"problem", run.problem.key()}});
   }
@@ -42,6 +50,9 @@ class Reporter final : public TuningObserver {
           {"time_us", trial.timing.time_us},
           {"log", trial.log}});
   }
+
+  std::string compiler;
+  std::int64_t bucket = 0;
 
  private:
   void send_activity(const char* event, Activity activity, const Subject& subject) {
@@ -66,35 +77,34 @@ void wait_for_turn(const TuningLock& lock, const TuningRequest& request, Reporte
 
 void settle_or_tune(const Platform& platform, int ordinal, const Settings& settings, TuningRequest& request,
                     Reporter& reporter) {
+  request.batches = request.workload.start_batches();
   Store store =
       open_caches(settings, Access::write, [](const std::string&) {});  // The supervisor has complained.
+  const double started_at = platform.clock();
   const DeviceInfo info = platform.describe(ordinal);
+  request.spent_s += platform.clock() - started_at;
   Workload& workload = request.workload;
   const TuningLock lock(settings.db_path, info.key() + workload.problem.key());
   wait_for_turn(lock, request, reporter);
   const double start = platform.clock() - request.spent_s;
   const std::unique_ptr<Device> device = platform.open_device(ordinal);
   device->require_compiler();
+  reporter.compiler = device->compiler();
   for (;;) {
     const bool settled =
         !request.force && settled_winners(platform, info, device->compiler(), store, workload);
     request.spent_s = platform.clock() - start;
+    reporter.bucket = workload.problem.bucket;
     try {
-      if (settled) {
-        store.forget_miss(info.key(), workload.problem);
-      } else {
-        tune(platform, *device, store, request, reporter);
-      }
-      return reporter.send({{"event", "done"},
-                            {"searched", !settled},
-                            {"compiler", device->compiler()},
-                            {"bucket", workload.problem.bucket}});
+      if (!settled) return tune(platform, *device, store, request, reporter);
+      store.forget_miss(info.key(), workload.problem);
+      reporter.leave(/*searched=*/false);
     } catch (const Error& error) {
       if (error.kind() != Failure::out_of_memory || workload.problem.bucket == batch_bucket(0)) throw;
       workload.batch = workload.problem.bucket / 2;
       workload.problem.validate(workload.batch);
       workload.preset.clear();
-
+      request.batches = {};
       reporter.on_note(text("{}; trying a batch of {}", error.what(), workload.batch));
     }
   }

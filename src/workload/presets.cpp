@@ -52,6 +52,19 @@ const std::vector<Preset>& presets() {
   return all;
 }
 
+std::vector<std::pair<std::string, std::int64_t>> step_problems() {
+  constexpr std::int64_t positions = 16384, pieces = 22685;
+  const std::string update = "op=update rule=ranger clip=1 lookahead=1 touched_rows=1";
+  return {{"op=composed-transformer inputs=88944 tables=59808,4560,24576/768 width=1032 max_active=288 "
+           "touched_rows=1",
+           positions},
+          {update, pieces},
+          {update + " stable_decay=1", pieces},
+          {"op=bucketed-linear in_features=1024 out_features=32 buckets=8", positions},
+          {"op=bucketed-linear in_features=64 out_features=32 buckets=8", positions},
+          {"op=bucketed-linear in_features=128 out_features=1 buckets=8", positions}};
+}
+
 const Preset& find_preset(std::string_view name) {
   std::vector<std::string> names;
   for (const Preset& preset : presets()) {

@@ -31,6 +31,9 @@ inline constexpr std::string_view small_preset = "halfka-128";
 
 const std::vector<Preset>& presets();
 
+/// The option values and the batch of each of `step_workloads`.
+std::vector<std::pair<std::string, std::int64_t>> step_problems();
+
 /// Throws, listing the names, if there is no such preset.
 const Preset& find_preset(std::string_view name);
 

@@ -120,6 +120,24 @@ void require_rows_fit(const IndexRows& rows, std::int64_t inputs, std::int64_t m
   }
 }
 
+bool is_degenerate(const IndexRows& rows) {
+  constexpr std::int64_t fewest_rows = 16;
+  std::vector<std::span<const std::int32_t>> different;
+  for (std::int64_t r = 0; r < rows.rows() && different.size() <= 2; ++r) {
+    if (std::ranges::none_of(different, [&](auto known) { return std::ranges::equal(known, rows.row(r)); }))
+      different.push_back(rows.row(r));
+  }
+  return different.size() <= 2 && rows.rows() >= fewest_rows;
+}
+
+IndexRows within_sample_limit(const IndexRows& rows) {
+  constexpr std::size_t most_words = 1 << 22;
+  std::size_t count = 0;
+  while (std::cmp_less(count, rows.rows()) && (count % 2 != 0 || rows.starts()[count] + count < most_words))
+    ++count;
+  return rows.cut(0, static_cast<std::int64_t>(count));
+}
+
 std::string pack_rows(const IndexRows& rows) {
   std::string words;
   const auto append = [&](std::size_t word) {

@@ -35,4 +35,10 @@ void require_rows_fit(const IndexRows& rows, std::int64_t inputs, std::int64_t m
 std::string pack_rows(const IndexRows& rows);
 IndexRows unpack_rows(std::string_view packed);
 
+/// Whether a batch of many rows has at most two different ones, as one of zeros or of one position has.
+bool is_degenerate(const IndexRows& rows);
+
+/// As many of the first rows as the cache keeps, in whole positions.
+IndexRows within_sample_limit(const IndexRows& rows);
+
 }  // namespace sparsesmith

@@ -58,6 +58,16 @@ Workload workload_of(const Problem& problem, std::int64_t batch) {
   return workload;
 }
 
+std::vector<Workload> step_workloads() {
+  std::vector<Workload> workloads;
+  for (const auto& [fields, batch] : step_problems()) {
+    Problem problem = Problem::from(fields);
+    problem.validate(batch);
+    workloads.push_back(workload_of(problem, batch));
+  }
+  return workloads;
+}
+
 std::string Workload::id() const {
   if (!sample) return "generated:" + profile.name;
   const auto entries = sample->entries();
@@ -83,6 +93,10 @@ std::vector<IndexRows> Workload::batches() const {
                                                               generator_seed, static_cast<std::uint64_t>(i));
   });
   return all;
+}
+
+std::shared_future<std::vector<IndexRows>> Workload::start_batches() const {
+  return std::async(std::launch::async, [copy = *this] { return copy.batches(); });
 }
 
 std::string Workload::title() const {

@@ -51,7 +51,8 @@ TEST_F(Sharing, AnExportHasWinnersAndTrialsButNoBinariesOrBatches) {
   {
     Store store(db_, Access::write);
     store.put_binary("source", 90, {"secret cubin", "nvrtc"});
-    store.put_sample(store.note_miss({"gpu", small_linear(), 600}), "secret batch");
+    store.note_miss({"gpu", small_linear(), 600});
+    store.put_sample("gpu", small_linear(), "secret batch", false);
   }
   for (int round = 0; round < 2; ++round) ASSERT_EQ(sparsesmith({"db", "export", export_}).status, 0);
   const std::string bytes = read_file(export_);
@@ -191,7 +192,7 @@ TEST_F(Sharing, ALaterReleasesRowsAreSkippedAndKept) {
       UPDATE winners SET shape = (SELECT shape FROM runs WHERE id = run);
       DELETE FROM winners WHERE run = 1;
       UPDATE trials SET status = 'later_status' WHERE run = 5;
-      INSERT INTO misses VALUES (NULL, 'gpu', 'op=later-operation bucket=64', 64, x'');
+      INSERT INTO misses (id, device, problem, batch, sample) VALUES (NULL, 'gpu', 'op=later-operation bucket=64', 64, x'');
       INSERT INTO live VALUES (NULL, 'gpu', 'op=later-operation bucket=64', 'a()', 'winner', 1, 1, 1, 1, 0, 0);)");
   Store(db_, Access::write).put_binary("of a later winner", 90, {"cubin", "nvrtc"});
   file.run("UPDATE cubins SET saved_at = 0");

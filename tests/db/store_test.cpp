@@ -57,7 +57,10 @@ TEST_F(StoreTest, ACacheOfTheFirstFormatOpensWhole) {
     EXPECT_THAT(winners[3].run.problem.key(), testing::HasSubstr(" tables=20,30/5 "));
     for (const Winner& winner : winners)
       EXPECT_EQ(store.winners_like(winner.run.device, winner.run.problem).size(), 1U);
-    EXPECT_THAT(unpack_rows(store.sample_of(store.misses().at(0))).entries(), testing::ElementsAre(1, 2));
+    const Miss miss = store.misses().at(0);
+    EXPECT_TRUE(miss.has_sample);
+    EXPECT_THAT(unpack_rows(store.sample_of(miss.device, miss.problem)).entries(),
+                testing::ElementsAre(1, 2));
     EXPECT_EQ(raw().scalar("PRAGMA user_version"), access == Access::write ? 2 : 1);
   }
 }
@@ -96,18 +99,40 @@ TEST_F(StoreTest, ADamagedCubinIsNeverHandedOut) {
   EXPECT_THAT(store.binaries("print", 90), IsEmpty());
 }
 
-TEST_F(StoreTest, MissesAreBoundedAndKeepTheirFirstSample) {
+TEST_F(StoreTest, TheNewestAndTheCostliestMissesAreKept) {
   Store store(path_, Access::write);
-  Miss miss{"gpu", small_linear(), 600};
-  for (int inputs = 1; inputs <= Store::most_misses + 5; ++inputs)
-    store.note_miss({"gpu", small_linear(600, inputs), 600});
-  EXPECT_EQ(std::ssize(store.misses()), Store::most_misses);
-  EXPECT_FALSE(store.note_miss(miss).has_sample);
-  store.put_sample(miss, "first");
-  store.put_sample(miss, "second");
-  miss.batch = 550;
-  EXPECT_EQ(store.note_miss(miss).batch, 600);
-  EXPECT_EQ(store.sample_of(miss), "first");
+  Miss costly{
+      .device = "gpu", .problem = small_linear(600, 9999), .batch = 600, .launches = 3, .cost_us = 50};
+  EXPECT_TRUE(store.note_miss(costly).is_new);
+  store.add_cost(costly);
+  store.add_cost(costly);
+  store.atomically([&] {
+    for (int inputs = 1; inputs <= Store::most_misses + 5; ++inputs)
+      store.note_miss({"gpu", small_linear(600, inputs), 600});
+  });
+  const std::vector<Miss> misses = store.misses();
+  EXPECT_EQ(std::ssize(misses), Store::most_misses + 1);
+  EXPECT_EQ(std::tuple(misses[0].problem, misses[0].launches, misses[0].cost_us),
+            std::tuple(costly.problem, 6, 100));
+  EXPECT_EQ(misses[1].problem, small_linear(600, 6));
+  costly.batch = 550;
+  EXPECT_EQ(store.note_miss(costly).batch, 600);
+}
+
+TEST_F(StoreTest, SamplesAreBoundedAndOutliveOnlyAMissThatGotAWinner) {
+  Store store(path_, Access::write);
+  const std::string gpu = gpu_.key();
+  const auto sample = [&](int inputs) { return store.sample_of(gpu, small_linear(600, inputs)); };
+  for (const int inputs : {1, 2, 3}) store.note_miss({gpu, small_linear(600, inputs), 600});
+  for (const auto& [inputs, bytes] :
+       {std::pair{4, "orphan"}, {1, "a"}, {2, "the largest"}, {3, "bc"}, {1, "d"}})
+    store.put_sample(gpu, small_linear(600, inputs), bytes, false, 12);
+  EXPECT_THAT((std::vector{sample(1), sample(2), sample(3), sample(4)}),
+              testing::ElementsAre("d", "", "bc", ""));
+  store_winner(store, gpu_, small_linear(600, 1));
+  for (const int inputs : {1, 3}) store.forget_miss(gpu, small_linear(600, inputs));
+  store.remove_unused_samples();
+  EXPECT_THAT((std::vector{sample(1), sample(3)}), testing::ElementsAre("d", ""));
 }
 
 TEST_F(StoreTest, MigrationsKeepTheRowsAndAreAtomic) {

@@ -11,7 +11,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-TEST_F(RuntimeTest, ALiveTimeHasTheChargeForWaitingThatATunedOneHas) {
+TEST_F(RuntimeTest, ALiveTimeIsWhatWasMeasuredWhetherOrNotThePlanWaits) {
   for (const bool waits : {false, true}) {
     script_.waits = waits;
     const auto runtime = start(Mode::off);
@@ -19,7 +19,7 @@ TEST_F(RuntimeTest, ALiveTimeHasTheChargeForWaitingThatATunedOneHas) {
     EXPECT_EQ(runtime->activity(0)->live_timing().time_us, 0) << "nothing has been timed yet";
     runtime->set_timing(1);
     launch(*runtime);
-    EXPECT_EQ(runtime->activity(0)->live_timing().time_us, waits ? 210 : 10);
+    EXPECT_EQ(runtime->activity(0)->live_timing().time_us, 10);
   }
 }
 

@@ -20,10 +20,6 @@ bool is_timed(const Trial& trial) {
   return trial.ok() && trial.timing.time_us > 0 && std::isfinite(trial.timing.time_us);
 }
 
-std::string tick_time(double microseconds) {
-  return microseconds < 1000 ? text("{:.4g} us", microseconds) : text("{:.4g} ms", microseconds / 1000);
-}
-
 /// Round dots, on a grid of 3 pixels.
 class Dots {
  public:

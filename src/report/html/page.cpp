@@ -4,6 +4,7 @@
 #include "core/text.hpp"
 #include "report/formats.hpp"
 #include "report/html/charts.hpp"
+#include "report/html/overview.hpp"
 #include "report/html/style.hpp"
 #include "report/tables.hpp"
 
@@ -11,7 +12,7 @@ namespace sparsesmith {
 namespace {
 
 /// Past these sizes the page only counts the problems that it leaves out.
-constexpr std::size_t most_summary_bytes = 1'500'000, most_detail_bytes = 2'500'000;
+constexpr std::size_t most_summarised = 1500, most_detail_bytes = 2'500'000;
 
 /// Stored text has no bound of its own.
 std::string brief(std::string_view untrusted, std::size_t longest = 600, bool keep_newlines = false) {
@@ -43,7 +44,7 @@ std::string figures_of(const Result& result) {
       {"time", text("{} \u00b1 {:.1f}%, {} samples", time_text(timing.time_us), 100 * timing.spread,
                     timing.samples)}};
   if (const double floor = bandwidth_of(result).floor_us; floor > 0)
-    facts.emplace_back("the ceilings allow",
+    facts.emplace_back("floor",
                        text("{} ({:.0f}% of the time)", time_text(floor), 100 * floor / timing.time_us));
   if (const Trial* trial = result.winning_trial(); trial != nullptr && trial->resources.registers > 0) {
     facts.emplace_back("registers", std::to_string(trial->resources.registers));
@@ -94,8 +95,9 @@ std::string pass_section(const Result& result) {
 std::string problem_section(std::span<const Result> passes, std::size_t number) {
   const Run& run = passes.front().run;
   std::string page =
-      text("<section id=p{}><h2>{} {}</h2>\n<div class=setting>{}{}</div>\n", number, heading_of(run),
-           subheading_of(run), fact_list(circumstances_of(run)), html::skew_chart(run));
+      text("<section id=p{}><h2>{}. {} {}</h2>\n<div class=summary>{}</div>\n<div class=setting>{}{}</div>\n",
+           number, number + 1, heading_of(run), subheading_of(run), summary_table(passes).html(),
+           fact_list(circumstances_of(run)), html::skew_chart(run));
   for (const Result& result : passes) page += pass_section(result);
   return page + "</section>\n";
 }
@@ -112,22 +114,19 @@ std::string live_section(const Report& report) {
 
 std::string html_report(const Report& report) {
   const std::vector<std::span<const Result>> problems = by_problem(report);
-  std::string details, summary;
-  std::size_t detailed = 0, summarised = 0, trials = 0;
+  const std::size_t summarised = std::min(problems.size(), most_summarised);
+  std::string details;
+  std::size_t detailed = 0, trials = 0;
   for (; detailed < problems.size() && details.size() < most_detail_bytes; ++detailed)
     details += problem_section(problems[detailed], detailed);
-  for (; summarised < problems.size() && summary.size() < most_summary_bytes; ++summarised) {
-    const Run& run = problems[summarised].front().run;
-    const std::string heading = summarised < detailed
-                                    ? text("<a href=\"#p{}\">{}</a>", summarised, heading_of(run))
-                                    : heading_of(run);
-    summary +=
-        text("<h3>{} {}</h3>\n{}", heading, subheading_of(run), summary_table(problems[summarised]).html());
-  }
   for (const Result& result : report.results) trials += result.trials.size();
   std::string lead = problems.empty() ? report.why_empty
                                       : text("{} problem{}, {} trials.", problems.size(),
                                              problems.size() == 1 ? "" : "s", trials);
+  if (const auto& all = report.results; !all.empty() && std::ranges::all_of(all, [&](const Result& r) {
+        return r.run.device == all[0].run.device;
+      }))
+    lead += text(" All are on {}.", all[0].run.device.substr(0, 200));
   if (std::min(detailed, summarised) < problems.size())
     lead += text(" This page lists {} and charts {} of them; filter the report to see others.", summarised,
                  detailed);
@@ -136,10 +135,10 @@ std::string html_report(const Report& report) {
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>sparsesmith results</title><style>{}</style></head><body>
 <h1>sparsesmith results</h1><p class=lead>{}</p>
-<div class=summary>{}</div>
-{}{}</body></html>
+{}{}{}</body></html>
 )",
-              html::style_sheet, html_text(lead), summary, live_section(report), details);
+              html::style_sheet, html_text(lead),
+              html::overview(std::span(problems).first(summarised), detailed), live_section(report), details);
 }
 
 }  // namespace sparsesmith

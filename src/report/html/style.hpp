@@ -50,6 +50,13 @@ path { fill: none; stroke-linecap: round; stroke-linejoin: round }
 .grid { stroke: var(--rule) }
 .line { stroke: var(--accent); stroke-width: 2 }
 .dots { stroke: var(--muted); stroke-width: 4 } .won { stroke: var(--accent) }
+.reach { stroke: var(--faint) } .default { stroke-width: 10 } .winner { stroke-width: 7 }
+.terms { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(240px, 100%), 1fr)); font-size: 13px }
+.terms dt { font-weight: 600 }
+.overview { display: grid; grid-template-columns: minmax(0, 3fr) minmax(0, 2fr); gap: 16px; align-items: start }
+.overview small { display: block; font-size: 12px }
+.overview figure { position: sticky; top: 8px }
+@media (max-width: 1000px) { .overview { display: block } .overview figure { position: static; max-width: 560px; margin-top: 10px } }
 summary { cursor: pointer; margin: 6px 0 }
 @media (max-width: 760px) {
   .setting { display: block }

@@ -44,6 +44,10 @@ std::vector<double> Scale::ticks() const {
   return values;
 }
 
+std::string tick_time(double microseconds) {
+  return microseconds < 1000 ? text("{:.4g} us", microseconds) : text("{:.4g} ms", microseconds / 1000);
+}
+
 void Svg::path(std::string_view kind, std::string_view steps) {
   if (!steps.empty()) body_ += text(R"(<path class="{}" d="{}"/>)", kind, steps);
 }

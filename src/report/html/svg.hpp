@@ -20,6 +20,9 @@ struct Scale {
 
 using Namer = std::function<std::string(double)>;
 
+/// Names a tick of an axis of microseconds.
+std::string tick_time(double microseconds);
+
 /// A drawing that scales to its box. `kind` is a CSS class.
 class Svg {
  public:

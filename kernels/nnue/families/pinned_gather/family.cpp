@@ -125,7 +125,7 @@ class PinnedGather final : public LayerFamily {
         {kernel("split_rows", helper_threads, {}), {0, 1, helper_threads / 32}, helper_threads / 8});
     plan.steps.push_back(
         {kernel("pinned_gather", config.number("threads"),
-                numbers_of(config, {"vector", "lanes", "rows", "in_flight"}) + Constants{{"format", format}}),
+                numbers_of(config, {"vector", "lanes", "in_flight"}) + Constants{{"format", format}}),
          {0, slices_of(stages, config), config.number("rows")},
          shared_bytes(problem, config),
          traffic_of(problem, config)});
@@ -134,6 +134,7 @@ class PinnedGather final : public LayerFamily {
     // These come first, and outside the packing, so that every layout shares their compiled kernels.
     const std::vector<Step> gathering = std::exchange(plan.steps, {});
     reserve_lists(plan, problem);
+    plan.numbers.emplace_back(ARGS_FIELD(LayerArgs, tile), config.number("rows"));
     plan.steps.push_back({layer_kernel(problem, "reset_counters", "kernels/nnue/hot_rows.cuh", 1024),
                           {ceil_div(problem.inputs, 1024)}});
     add_hot_row_steps(plan, problem, hot, sample_rows);

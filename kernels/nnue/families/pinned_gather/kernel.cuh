@@ -216,12 +216,12 @@ template <class P, class Epilogue>
 SPARSESMITH_DEVICE void pinned_gather(const ArgsOf<P>& args) {
   constexpr int V = P::vector, side_lanes = P::lanes / Epilogue::sides, warp_rows = 32 / P::lanes;
   const Place place =
-      place_of_block<true>(groups_of(Epilogue::span, side_lanes * V), groups_of(args.rows, P::rows));
+      place_of_block<true>(groups_of(Epilogue::span, side_lanes * V), groups_of(args.rows, args.tile));
   const int lane = static_cast<int>(threadIdx.x % P::lanes);
   const int offset = (static_cast<int>(place.slice) * side_lanes + lane % side_lanes) * V;
   const int column = lane / side_lanes * Epilogue::span + offset;
   const bool active = Epilogue::span % (side_lanes * V) == 0 || offset < Epilogue::span;
-  const int first = static_cast<int>(place.part) * P::rows, last = smaller(first + P::rows, args.rows);
+  const int first = static_cast<int>(place.part) * args.tile, last = smaller(first + args.tile, args.rows);
   const auto listed_at = [&](int item) { return item < last ? listed_rows(args)[item] : Listed{-1, 0}; };
   if (blockIdx.x == 0 && threadIdx.x == 0) Epilogue::begin(args);
 

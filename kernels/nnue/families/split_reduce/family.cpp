@@ -162,7 +162,7 @@ class SplitReduce final : public LayerFamily {
                   {"cold_lanes", fused ? config.number("cold_lanes") : 32},
                   {"parts", parts},
                   {"spread", config.is("atomics", "spread") && config.number("vector") > 1},
-                  {"tile_bytes", tile_bytes},
+                  {"tile_bytes", problem.deterministic ? tile_bytes : 0},
                   {"fused_cold", fused},
                   {"cold_in_flight", fused ? config.number("cold_in_flight") : 1}};
     const std::int64_t slices = ceil_div(problem.width, columns_of(config));

@@ -62,8 +62,9 @@ class HotSlice {
   /// Gives the segment that is open at the end of the group's share.
   SPARSESMITH_DEVICE Open reduce(unsigned tile, unsigned part) const {
     const unsigned* starts = Grouping<P>{args_}.tile_starts(tile);
-    const Share share = equal_share<P>(starts[part * P::hot / P::parts],
-                                       starts[(part + 1) * P::hot / P::parts], threadIdx.x / lanes, groups);
+    const Share share =
+        equal_share<P>(starts[part * args_.hot / P::parts], starts[(part + 1) * args_.hot / P::parts],
+                       threadIdx.x / lanes, groups);
     const SharedPlace gradients(threadIdx.x % lanes * V * 4);
     char* first_row = kept_in_register(address(0));
     return reduce_segments<HotPass<P>, lanes, 1, (P::parts > 1)>(
@@ -121,7 +122,7 @@ class HotSlice {
 
  private:
   SPARSESMITH_DEVICE float* bias() const {
-    return P::sums_apart ? reinterpret_cast<float*>(Grouping<P>{args_}.hot_sums(P::hot))
+    return P::sums_apart ? reinterpret_cast<float*>(Grouping<P>{args_}.hot_sums(args_.hot))
                          : elements<float>(args_.grad_bias);
   }
 
@@ -177,7 +178,7 @@ SPARSESMITH_DEVICE void split_reduce(const ArgsOf<P>& args) {
     with_slice([&](auto slice, auto width, auto whole) {
       constexpr int wide = decltype(width)::value;
       const auto sum = stage_tile<P, Prologue, wide, wide, decltype(whole)::value, P::spread>(
-          args, static_cast<int>(tile) * P::tile, first_column, static_cast<float*>(shared_memory()));
+          args, static_cast<int>(tile) * args.tile, first_column, static_cast<float*>(shared_memory()));
       if (sums_bias) slice.add_bias(sum, turn == 0);
     });
     __syncthreads();
@@ -204,7 +205,7 @@ SPARSESMITH_DEVICE void split_reduce(const ArgsOf<P>& args) {
 template <class P>
 SPARSESMITH_DEVICE void write_hot_sums(const ArgsOf<P>& args) {
   constexpr int V = P::widest_vector;
-  const bool is_bias = blockIdx.x == P::hot;
+  const bool is_bias = blockIdx.x == args.hot;
   const unsigned row = is_bias ? 0 : HotRows(args).rows[blockIdx.x];
   if (row == P::inputs) return;
   const auto* sums = reinterpret_cast<const float*>(Grouping<P>{args}.hot_sums(blockIdx.x));

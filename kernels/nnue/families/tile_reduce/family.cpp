@@ -91,8 +91,9 @@ class TileReduce final : public LayerFamily {
   Plan plan(const LayerTarget& target, const Config& config) const override {
     const LayerProblem& problem = target.problem;
     const int tile = config.number("tile"), parts = config.number("parts");
-    const Constants tiling{{"tile", tile}, {"feature_bits", BackwardPlan::key_bits(problem.inputs)}};
+    const Constants tiling{{"feature_bits", BackwardPlan::key_bits(problem.inputs)}};
     BackwardPlan plan(problem, config);
+    plan.set_tile(tile);
     const Extent entries{32, problem.max_active * 4};
     plan.reserve(ARGS_FIELD(LayerArgs, counters), {0, 4, tile});
     plan.reserve(ARGS_FIELD(LayerArgs, entry_keys), entries);

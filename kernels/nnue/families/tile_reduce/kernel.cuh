@@ -1,4 +1,4 @@
-// A block holds P::tile gradient rows by one slice in shared memory. Groups of P::lanes lanes walk the
+// A block holds args.tile gradient rows by one slice in shared memory. Groups of P::lanes lanes walk the
 // tile's grouped entries, with one atomic at each change of feature.
 //
 // Each gradient is read from device memory once, and skewed indices give long segments: on Stockfish batches
@@ -19,7 +19,7 @@ template <class P, class Prologue, int Columns, bool Whole>
 SPARSESMITH_DEVICE void reduce_tile(const ArgsOf<P>& args, unsigned tile_number, int first_column) {
   constexpr int V = P::vector, lanes = smaller(P::lanes, Columns / V), chunks = Columns / V / lanes;
   constexpr int pitch = Columns + (P::layout == padded_tile ? V : 0);
-  const int first_row = static_cast<int>(tile_number) * P::tile;
+  const int first_row = static_cast<int>(tile_number) * args.tile;
   const TileScratch<P> scratch(args, tile_number);
   const Share share = equal_share<P>(0, *scratch.count, threadIdx.x / lanes, P::threads / lanes);
   auto* tile = static_cast<float*>(shared_memory());
@@ -57,7 +57,7 @@ template <class P, class Prologue>
 SPARSESMITH_DEVICE void tile_reduce(const ArgsOf<P>& args) {
   constexpr int columns = P::lanes * P::chunks * P::vector;
   const Place place =
-      place_of_block<P::slice_major>(groups_of(P::width, columns), groups_of(args.rows, P::tile));
+      place_of_block<P::slice_major>(groups_of(P::width, columns), groups_of(args.rows, args.tile));
   const int first_column = static_cast<int>(place.slice) * columns;
   with_tile_width<P, columns>(first_column, [&](auto width, auto whole) {
     reduce_tile<P, Prologue, decltype(width)::value, decltype(whole)::value>(args, place.part, first_column);

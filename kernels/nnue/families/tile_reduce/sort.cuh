@@ -1,4 +1,4 @@
-// Groups the entries of each tile of P::tile rows by feature, with a counting sort in shared memory.
+// Groups the entries of each tile of args.tile rows by feature, with a counting sort in shared memory.
 //
 // A tile has P::parts blocks. Each reads all its indices but counts only the features that leave its
 // remainder, so that the counters fit. That occupies few multiprocessors, and the blocks after them clear
@@ -18,12 +18,12 @@ struct TileScratch {
 
   SPARSESMITH_DEVICE TileScratch(const ArgsOf<P>& args, unsigned tile)
       : count(elements<unsigned>(args.counters) + tile),
-        entries(args, static_cast<long long>(tile) * P::tile * P::max_active) {}
+        entries(args, static_cast<long long>(tile) * args.tile * P::max_active) {}
 };
 
 template <class P>
 SPARSESMITH_DEVICE void tile_sort(const ArgsOf<P>& args) {
-  const unsigned sorting = groups_of(args.rows, P::tile) * P::parts;
+  const unsigned sorting = groups_of(args.rows, args.tile) * P::parts;
   if (blockIdx.x >= sorting) return clear_piece<P>(args, blockIdx.x - sorting);
 
   constexpr unsigned counter_count = groups_of(P::inputs, P::parts);
@@ -31,13 +31,13 @@ SPARSESMITH_DEVICE void tile_sort(const ArgsOf<P>& args) {
   auto* warp_totals = static_cast<unsigned*>(shared_memory());
   unsigned* counters = warp_totals + 64;
   const unsigned part = blockIdx.x % P::parts;
-  const int first_row = static_cast<int>(blockIdx.x / P::parts) * P::tile;
+  const int first_row = static_cast<int>(blockIdx.x / P::parts) * args.tile;
   const TileScratch<P> scratch(args, blockIdx.x / P::parts);
 
   for (unsigned i = threadIdx.x; i < counter_count; i += P::threads) counters[i] = 0;
   __syncthreads();
   unsigned in_lower_parts = 0;
-  for_each_entry<P, together>(args, first_row, P::tile, [&](const Entry& entry) {
+  for_each_entry<P, together>(args, first_row, args.tile, [&](const Entry& entry) {
     if (entry.feature % P::parts == part) atomicAdd(counters + entry.feature / P::parts, 1U);
     in_lower_parts += entry.feature % P::parts < part;
   });
@@ -55,7 +55,7 @@ SPARSESMITH_DEVICE void tile_sort(const ArgsOf<P>& args) {
   if (part == P::parts - 1 && threadIdx.x == P::threads - 1) *scratch.count = start;
   __syncthreads();
 
-  for_each_entry<P, together>(args, first_row, P::tile, [&](const Entry& entry) {
+  for_each_entry<P, together>(args, first_row, args.tile, [&](const Entry& entry) {
     if (entry.feature % P::parts != part) return;
     const unsigned position = atomicAdd(counters + entry.feature / P::parts, 1U);
     scratch.entries.keys[position] =

@@ -8,6 +8,7 @@ import torch
 from ... import _native, _program
 from ..._native import Choice
 from . import launch
+from .traces import leaving_no_trace
 
 
 def prepare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Choice]:
@@ -29,17 +30,25 @@ def tune(
 ) -> list[Choice]:
     """Tunes each problem that `function` launches without a winner, on its real indices, in a child process.
 
-    `budget` is the time for each problem. Gives the choices afterwards.
+    `budget` is the time for each problem; without it they share a minute. Gives the choices afterwards. The
+    random generators, and the buffers of the modules that `function` calls, are left as they were.
     """
     _native.reload()
-    missed = {
-        (choice.device, choice.problem.replace("direction=backward", "direction=forward"))
-        for choice in prepare(function, *args, **kwargs)
-        if choice.route != "winner"
-    }
-    for device, problem in sorted(missed):
-        _program.tune(missed=problem, device=device, budget=budget)
-    return prepare(function, *args, **kwargs)
+    before = launch.is_tuning.set(True)
+    try:
+        with leaving_no_trace():
+            choices = prepare(function, *args, **kwargs)
+    finally:
+        launch.is_tuning.reset(before)
+    missed: dict[str, dict[str, None]] = {}
+    for choice in choices:
+        if choice.route != "winner":
+            key = choice.problem.replace("direction=backward", "direction=forward")
+            missed.setdefault(choice.device, {})[key] = None
+    for device, problems in missed.items():
+        _program.tune(missed=list(problems), device=device, budget=budget)
+    with leaving_no_trace():
+        return prepare(function, *args, **kwargs)
 
 
 def explain() -> list[Choice]:

@@ -38,7 +38,7 @@ class KeptGradient(Tensor):
         Tensor.data.__set__(self, other)  # type: ignore[attr-defined]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.detach().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return self.detach().__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.clone()

@@ -1,5 +1,6 @@
 """From tensors to launches on the current stream."""
 
+import math
 from collections.abc import Hashable
 from contextvars import ContextVar
 from typing import Any
@@ -13,6 +14,9 @@ from .arguments import TABLE_TYPES
 
 # Each `prepare` that this thread is inside has a list here, to which forward passes add their choices.
 recordings: ContextVar[tuple[list[_native.Choice], ...]] = ContextVar("recordings", default=())
+
+# It is set while `tune` calls its function, whose batch is the one to tune on.
+is_tuning: ContextVar[bool] = ContextVar("is_tuning", default=False)
 
 # This address stands for a tensor that a prepared backward pass will have. It is never read, and it is
 # aligned as PyTorch's tensors are.
@@ -48,9 +52,27 @@ def table_with_stride(table: Tensor) -> tuple[Tensor, int]:
     return usable, stride
 
 
-def as_rows(tensor: Tensor) -> tuple[Tensor, int]:
-    """`with_row_stride` for a tensor of any shape, whose last axis is the row."""
-    return (tensor, 0) if tensor.is_contiguous() else with_row_stride(tensor.reshape(-1, tensor.shape[-1]))
+def gradient_rows(gradient: Tensor) -> tuple[Tensor, int]:
+    """`with_row_stride` for a gradient of any shape, whose last axis is the row.
+
+    A view that is less aligned than its width allows, as `torch.cat`'s backward gives, is copied. That costs less
+    than narrow loads, and backward then is the problem that was prepared and tuned with forward.
+    """
+    if gradient.is_contiguous() and gradient.data_ptr() % 16 == 0:
+        return gradient, 0
+    rows, stride = with_row_stride(gradient.flatten(0, -2) if gradient.dim() > 1 else gradient[None])
+    size = rows.element_size()
+    if (rows.data_ptr() | stride * size) % math.gcd(rows.shape[1] * size, 16) == 0:
+        return rows, stride
+    return rows.clone(memory_format=torch.contiguous_format), 0
+
+
+def refresh() -> None:
+    """A forward pass's start is a safe point for new kernels, since any backward pass reads any saved state."""
+    if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+        if torch.are_deterministic_algorithms_enabled():
+            _native.keep_kernels()
+        _native.refresh()
 
 
 class Launcher:
@@ -59,6 +81,8 @@ class Launcher:
 
     `selectors` is whatever else selects the kernels. It only saves asking for the workspace size.
     """
+
+    _threads = 0
 
     def __init__(
         self,
@@ -74,6 +98,8 @@ class Launcher:
         template.dtype = TABLE_TYPES[dtype]
         template.index_type = _layouts.INT64 if indices.dtype is torch.int64 else _layouts.INT32
         self._copy = type(template).from_buffer_copy
+        if template.deterministic:
+            _native.keep_kernels()
         types = (dtype, indices.dtype, template.deterministic)
         self._key = hash((operation, direction, self._ordinal, types, selectors))
 
@@ -82,10 +108,15 @@ class Launcher:
         args = self._copy(self.template)
         if self._ordinal >= 0:
             args.stream = torch._C._cuda_getCurrentRawStream(self._ordinal)
+        elif torch.get_num_threads() != Launcher._threads:
+            Launcher._threads = torch.get_num_threads()
+            _native.limit_threads(Launcher._threads)
         return args
 
     def launch(self, args: _layouts.Struct, like: Tensor) -> None:
         """The workspace is made on the device of `like`."""
+        if self._direction == _layouts.FORWARD and _native.is_refresh_due():
+            refresh()
         size = _native.known_workspace(self._key)
         while True:
             if size is None or recordings.get():
@@ -105,7 +136,9 @@ class Launcher:
         self._prepare(_layouts.BACKWARD, args, None)
 
     def _prepare(self, direction: int, args: _layouts.Struct, key: Hashable) -> int:
-        choice = self._operation.prepare(direction, args, key)
+        choice = self._operation.prepare(
+            direction, args, key, is_tuning.get() and direction == _layouts.FORWARD
+        )
         for recording in recordings.get():
             recording.append(choice)
         return choice.workspace_bytes

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ..._layouts import BACKWARD, DENSE_GRADIENT, FORWARD, NO_GRADIENT, NO_POOLING, SPARSE_GRADIENT
 from .._core import arguments
-from .._core.launch import as_rows, recordings, table_with_stride
+from .._core.launch import gradient_rows, recordings, table_with_stride
 from .._core.ops import Op, Size
 from . import lookups, table_gradient
 from .lookups import NO_PADDING, Lookup
@@ -129,7 +129,7 @@ class _Backward(Op[BackwardInputs]):
 
     def gradients(self, lookup: Lookup, given: BackwardInputs) -> tuple[Tensor | None, Tensor | None]:
         args, _alive = lookup.args_for(given)
-        grad_out, args.grad_out_stride = as_rows(given.grad_out)
+        grad_out, args.grad_out_stride = gradient_rows(given.grad_out)
         args.grad_out, grad_values = grad_out.data_ptr(), None
         grad_weight = table_gradient.allocate(args, grad_out, lookup.entries)
         if given.weight is not None:

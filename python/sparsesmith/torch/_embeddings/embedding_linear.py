@@ -15,9 +15,9 @@ from .._core.launch import (
     FUTURE_TENSOR,
     Launcher,
     address,
-    as_rows,
     bucket_of,
     dense,
+    gradient_rows,
     recordings,
     table_with_stride,
     with_row_stride,
@@ -187,7 +187,7 @@ class _Backward(Op[BackwardInputs]):
         self, layer: _Layer, given: BackwardInputs, distinct_rows: ctypes.c_int64 | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         args, _alive = layer.args_for(given, distinct_rows)
-        grad_out, args.grad_out_stride = as_rows(given.grad_out)
+        grad_out, args.grad_out_stride = gradient_rows(given.grad_out)
         grad_weight = table_gradient.allocate(args, grad_out, args.rows)
         grad_layer = grad_out.new_empty(args.outputs, args.width)
         grad_bias = grad_out.new_empty(args.outputs if given.has_bias else 0)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ... import _native
+from .._core.launch import refresh
 
 Result = TypeVar("Result")
 
@@ -36,7 +37,9 @@ class CaptureBudget:
 
 
 def global_settings() -> Hashable:
-    """The switches that choose which kernels a step launches."""
+    """The switches that choose which kernels a step launches. It first takes up any new winners."""
+    if _native.is_refresh_due():
+        refresh()
     return (
         _native.reloads(),
         torch.is_grad_enabled(),

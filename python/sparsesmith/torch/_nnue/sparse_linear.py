@@ -8,7 +8,7 @@ from torch import Tensor
 from ... import _layouts, _native
 from .._core import arguments
 from .._core.arguments import FLOATS, INDICES
-from .._core.launch import Launcher, address, bucket_of, dense, recordings, table_with_stride, with_row_stride
+from .._core.launch import Launcher, address, bucket_of, dense, gradient_rows, recordings, table_with_stride
 from .._core.ops import Op, Size, tied_to_inputs
 
 _NATIVE = _native.Operation("sparse_linear")
@@ -160,7 +160,7 @@ class _Backward(Op[BackwardInputs]):
         grad_weight, grad_bias = sums or self.allocate(given)
         indices, values, saved = given.indices.contiguous(), dense(given.values), given.saved.contiguous()
         args = launcher.new_args()
-        grad_out, args.grad_out_stride = with_row_stride(given.grad_out)
+        grad_out, args.grad_out_stride = gradient_rows(given.grad_out)
         args.indices, args.values, args.grad_out = indices.data_ptr(), address(values), grad_out.data_ptr()
         args.grad_weight, args.grad_bias, args.accumulate = (
             grad_weight.data_ptr(),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._core import arguments
 from .._core.arguments import FLOATS, INDICES
-from .._core.launch import with_row_stride
+from .._core.launch import gradient_rows
 from .._core.ops import tied_to_inputs
 
 _SAVED_HEADER_BYTES = 128
@@ -166,7 +166,7 @@ def add_results(args: Any, results: Results) -> None:
 
 
 def add_gradients(args: Any, given: Gradients) -> object:
-    grad_l0, args.grad_l0_stride = with_row_stride(given.grad_l0)
+    grad_l0, args.grad_l0_stride = gradient_rows(given.grad_l0)
     white, black, saved = (
         given.grad_white_psqt.contiguous(),
         given.grad_black_psqt.contiguous(),
