@@ -213,7 +213,7 @@ def refresh() -> None:
 
 
 def keep_kernels() -> None:
-    """Stops refreshing. Other kernels add in another order, which a deterministic run must not begin to do."""
+    """Stops refreshing, for a deterministic run: other kernels would add in another order."""
     _process.is_deterministic = True
 
 

@@ -20,7 +20,8 @@ def tune(**flags: str | float | bool | os.PathLike[str] | Sequence[str] | None) 
     """Runs `sparsesmith tune` in a child process, takes up its winners, and returns its table.
 
     Keywords are the command's flags: `tune(preset="halfka-1024", budget="20s", force=True)`. With no problem
-    named, it tunes those that launches have missed. If this process has the GPU to itself, the child only says so.
+    named, it tunes those that launches have missed. If this process has the GPU to itself, the child only
+    says so.
     """
     command = [str(PROGRAM), "tune"]
     for name, value in flags.items():

@@ -55,8 +55,8 @@ def table_with_stride(table: Tensor) -> tuple[Tensor, int]:
 def gradient_rows(gradient: Tensor) -> tuple[Tensor, int]:
     """`with_row_stride` for a gradient of any shape, whose last axis is the row.
 
-    A view that is less aligned than its width allows, as `torch.cat`'s backward gives, is copied. That costs less
-    than narrow loads, and backward then is the problem that was prepared and tuned with forward.
+    A view that is less aligned than its width allows, as `torch.cat`'s backward gives, is copied. Backward
+    then keeps its wide loads, and is the problem that was prepared and tuned with forward.
     """
     if gradient.is_contiguous() and gradient.data_ptr() % 16 == 0:
         return gradient, 0
@@ -68,7 +68,7 @@ def gradient_rows(gradient: Tensor) -> tuple[Tensor, int]:
 
 
 def refresh() -> None:
-    """A forward pass's start is a safe point for new kernels, since any backward pass reads any saved state."""
+    """New kernels may come at any forward pass, since every backward pass reads every saved state."""
     if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
         if torch.are_deterministic_algorithms_enabled():
             _native.keep_kernels()

@@ -29,12 +29,15 @@ def _keeping_buffers() -> Iterator[None]:
         finally:
             for (_, name), (module, buffer, before) in kept.items():
                 module._buffers[name] = buffer
-                buffer.data.copy_(before) if buffer.shape == before.shape else buffer.set_(before)
+                if buffer.shape == before.shape:
+                    buffer.data.copy_(before)
+                else:
+                    buffer.data = before
 
 
 @contextlib.contextmanager
 def leaving_no_trace() -> Iterator[None]:
-    """Restores the generators of PyTorch, Python and NumPy, and the buffers of the modules that are called."""
+    """Restores the generators of PyTorch, Python and NumPy, and the buffers of the modules called."""
     generators: list[Any] = [(random.setstate, random.getstate())]
     if numpy := sys.modules.get("numpy"):
         generators.append((numpy.random.set_state, numpy.random.get_state()))
