@@ -161,6 +161,7 @@ void BackwardPlan::add_bias_step() {
 Plan BackwardPlan::finish() {
   if (bias_apart_) add_bias_step();
   for (const Step& step : stages_.after_backward) add(step);
+  for (const Region& region : stages_.backward_staging) plan_.reserve_staging(region.field, region.bytes);
   return std::move(plan_);
 }
 

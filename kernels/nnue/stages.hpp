@@ -46,6 +46,7 @@ struct Stages {
   /// On the CPU, this gives the arguments with which the gather reads the packed table.
   LayerArgs (*packed_on_host)(const LayerProblem&, const LayerArgs&) = nullptr;
   std::vector<Step> after_backward;
+  std::vector<Region> backward_staging;  ///< The scratch memory of those steps.
 
   /// The CPU's epilogue is `write_on_host`, and then `finish_on_host`, if it is set, over whole positions.
   void (*write_on_host)(const LayerProblem&, const Args&, ColumnRange, const float* sums) = nullptr;

@@ -32,7 +32,10 @@ def _start(checkout: Path, side: str, arguments: str, logs: Path) -> Connection:
 
 
 def compare(checkout: Path, arguments: str, budget: str | None) -> dict[str, float]:
-    """Gives milliseconds for a step. All the sides compile together, and then they take turns."""
+    """Gives milliseconds for a step. All the sides compile together, and then they take turns.
+
+    Each of the loader's reading threads first fills a buffer of a million positions, which takes memory and time.
+    """
     with tempfile.TemporaryDirectory() as logs:
         pipes = {side: _start(checkout, side, arguments, Path(logs)) for side in SIDES}
         for pipe in pipes.values():

@@ -33,23 +33,16 @@ SPARSESMITH_DEVICE void mark_rows(const ArgsOf<P>& args) {
 }
 
 template <class P>
-SPARSESMITH_DEVICE void lower_flags(const ArgsOf<P>& args) {
-  const unsigned row = blockIdx.x * P::threads + threadIdx.x;
-  if (row < P::inputs) elements<char>(args.touched_rows)[row] = 0;
+SPARSESMITH_DEVICE void clear_marks(const ArgsOf<P>& args) {
+  const unsigned word = blockIdx.x * P::threads + threadIdx.x;
+  if (word < groups_of(P::inputs, 32)) touched_bits(args)[word] = 0;
 }
 
-/// Raises the caller's flags for P::rows index rows. With P::in_shared a block stores each flag only once.
+/// Writes the caller's flags from the marks. Storing a flag for each entry instead takes six times as long.
 template <class P>
-SPARSESMITH_DEVICE void raise_flags(const ArgsOf<P>& args) {
-  constexpr int words = P::in_shared ? groups_of(P::inputs, 32) : 0;
-  auto* bits = static_cast<unsigned*>(shared_memory());
-  for (int word = static_cast<int>(threadIdx.x); word < words; word += P::threads) bits[word] = 0;
-  __syncthreads();
-  for_each_entry<P, 4>(args, static_cast<int>(blockIdx.x) * P::rows, P::rows, [&](const Entry& entry) {
-    const unsigned bit = 1U << entry.feature % 32;
-    if (!P::in_shared || (atomicOr(bits + entry.feature / 32, bit) & bit) == 0)
-      elements<char>(args.touched_rows)[entry.feature] = 1;
-  });
+SPARSESMITH_DEVICE void write_flags(const ArgsOf<P>& args) {
+  const unsigned row = blockIdx.x * P::threads + threadIdx.x;
+  if (row < P::inputs) elements<char>(args.touched_rows)[row] = is_marked(touched_bits(args), row) ? 1 : 0;
 }
 
 }  // namespace sparsesmith

@@ -24,12 +24,11 @@ PackedLayout layout_for(const LayerProblem& problem, const Config& config, Packi
   return layout;
 }
 
-/// A kernel of marks.cuh that reads the whole batch's indices, with a bit for each table row.
-Step marking_step(const LayerProblem& problem, const char* name) {
+Step marking_step(const LayerProblem& problem) {
   constexpr int rows = 128;
   const std::int64_t bytes = ceil_div(problem.inputs, 32) * 4;
   const bool in_shared = bytes <= 48 << 10;
-  return {layer_kernel(problem, name, marks_header, 1024, {{"rows", rows}, {"in_shared", in_shared}}),
+  return {layer_kernel(problem, "mark_rows", marks_header, 1024, {{"rows", rows}, {"in_shared", in_shared}}),
           {0, 1, rows},
           in_shared ? bytes : 0};
 }
@@ -62,7 +61,7 @@ void pack(const LayerTarget& target, const Config& config, PackingWish wish, Pla
   plan.reserve(ARGS_FIELD(ComposedTransformerArgs, marks), {words * 4});
   plan.steps.insert(plan.steps.begin(), {{layer_kernel(problem, "begin_packing", packing_header, threads),
                                           {ceil_div(std::max(words, problem.width), threads)}},
-                                         marking_step(problem, "mark_rows")});
+                                         marking_step(problem)});
 }
 
 Step folding_step(const LayerProblem& problem) {
@@ -84,15 +83,18 @@ Step folding_step(const LayerProblem& problem) {
 
 /// These follow the scatter, since its clearing reads the last batch's flags.
 std::vector<Step> flagging_steps(const LayerProblem& problem) {
-  Step lower{layer_kernel(problem, "lower_flags", marks_header, threads),
-             {ceil_div(problem.inputs, threads)}};
-  lower.host = [=](const Args& args, std::int64_t block) {
+  std::vector<Step> steps{
+      {layer_kernel(problem, "clear_marks", marks_header, threads),
+       {ceil_div(problem.inputs, std::int64_t{32} * threads)}},
+      marking_step(problem),
+      {layer_kernel(problem, "write_flags", marks_header, threads), {ceil_div(problem.inputs, threads)}}};
+  // The CPU does it all in one task.
+  for (Step& step : steps) step.host = [](const Args&, std::int64_t) {};
+  steps.back().host = [=](const Args& args, std::int64_t block) {
     if (block == 0)
       flag_on_host(problem, args, elements<bool>(args_as<ComposedTransformerArgs>(args).touched_rows));
   };
-  Step raise = marking_step(problem, "raise_flags");
-  raise.host = [](const Args&, std::int64_t) {};
-  return {lower, raise};
+  return steps;
 }
 
 }  // namespace
@@ -100,7 +102,11 @@ std::vector<Step> flagging_steps(const LayerProblem& problem) {
 Stages with_composed_table(Stages stages, const LayerProblem& problem) {
   stages.pack = pack;
   stages.packed_on_host = packed_on_host;
-  if (problem.touched_rows) stages.after_backward = flagging_steps(problem);
+  if (problem.touched_rows) {
+    stages.after_backward = flagging_steps(problem);
+    stages.backward_staging = {
+        {ARGS_FIELD(ComposedTransformerArgs, marks), {ceil_div(problem.inputs, 32) * 4}}};
+  }
   stages.after_backward.push_back(folding_step(problem));
   return stages;
 }
