@@ -1,8 +1,6 @@
 """Runs a trainer's own train.py, and lets it draw batches only while the benchmark gives it a turn.
 
-    python paced_trainer.py DESCRIPTOR train|load ARGS...
-
-With `load`, the batches are drawn and dropped, which times the data loader alone.
+python paced_trainer.py DESCRIPTOR ARGS...
 """
 
 import os
@@ -21,35 +19,38 @@ WARM_UP_STEPS = 20
 DRAINING_SECONDS, TIMED_SECONDS = 2.0, 2.5
 
 
-def _steps_for(seconds: float) -> Iterator[int]:
-    steps, end = 0, time.perf_counter() + seconds
+def _steps_for(seconds: float, trains: bool) -> Iterator[bool]:
+    end = time.perf_counter() + seconds
     while time.perf_counter() < end:
-        steps += 1
-        yield steps
+        yield trains
     torch.cuda.synchronize()
 
 
-def turns(pipe: Connection) -> Iterator[object]:
-    """Yields before each step, and answers each request with a turn's milliseconds for a step."""
-    yield from range(WARM_UP_STEPS)
+def turns(pipe: Connection) -> Iterator[bool]:
+    """Yields before each batch whether to train on it, or to drop it and so time the loader alone.
+
+    It answers each request, which is that flag, with the turn's milliseconds for a batch. None ends the run.
+    """
+    yield from [True] * WARM_UP_STEPS
     pipe.send(None)
-    while pipe.recv():
-        yield from _steps_for(DRAINING_SECONDS)
+    while (trains := pipe.recv()) is not None:
+        yield from _steps_for(DRAINING_SECONDS, trains)
         steps, start = 0, time.perf_counter()
-        for steps in _steps_for(TIMED_SECONDS):
-            yield steps
+        for _ in _steps_for(TIMED_SECONDS, trains):
+            steps += 1
+            yield trains
         pipe.send((time.perf_counter() - start) * 1000 / steps)
     os._exit(0)
 
 
 def main() -> None:
-    _, descriptor, role, *arguments = sys.argv
+    _, descriptor, *arguments = sys.argv
     pacing, draw = turns(Connection(int(descriptor))), _BaseDataLoaderIter.__next__
 
     def draw_in_turn(loader: Any) -> Any:
-        for _ in pacing:
+        for trains in pacing:
             batch = draw(loader)
-            if role == "train":
+            if trains:
                 return batch
 
     _BaseDataLoaderIter.__next__ = draw_in_turn  # type: ignore[method-assign,assignment]

@@ -12,15 +12,25 @@ from pathlib import Path
 import sparsesmith
 
 ROUNDS = 3
-_RUN = ["-m", "sparsesmith", "run"]
-SIDES = {"the trainer": ([], "train"), "sparsesmith": (_RUN, "train"), "its loader alone": (_RUN, "load")}
+LAUNCHERS = {"the trainer": [], "sparsesmith": ["-m", "sparsesmith", "run"]}
+# Each side names its process, and says whether that trains on its batches.
+SIDES = {
+    "the trainer": ("the trainer", True),
+    "sparsesmith": ("sparsesmith", True),
+    "its loader alone": ("sparsesmith", False),
+}
 
 
 def _start(checkout: Path, side: str, arguments: str, logs: Path) -> Connection:
     pipe, other_end = multiprocessing.Pipe()
-    prefix, role = SIDES[side]
     script = Path(__file__).with_name("paced_trainer.py").resolve()
-    command = [sys.executable, *prefix, str(script), str(other_end.fileno()), role, *shlex.split(arguments)]
+    command = [
+        sys.executable,
+        *LAUNCHERS[side],
+        str(script),
+        str(other_end.fileno()),
+        *shlex.split(arguments),
+    ]
     with other_end:
         subprocess.Popen(
             [*command, "--default-root-dir", str(logs / side)],
@@ -32,23 +42,23 @@ def _start(checkout: Path, side: str, arguments: str, logs: Path) -> Connection:
 
 
 def compare(checkout: Path, arguments: str, budget: str | None) -> dict[str, float]:
-    """Gives milliseconds for a step. All the sides compile together, and then they take turns.
+    """Gives milliseconds for a step. Both sides compile together, and then they take turns.
 
-    Each of the loader's reading threads first fills a buffer of a million positions, which takes memory and time.
+    Each of the loader's reading threads first fills a buffer of a million positions, which may take minutes.
     """
     with tempfile.TemporaryDirectory() as logs:
-        pipes = {side: _start(checkout, side, arguments, Path(logs)) for side in SIDES}
+        pipes = {side: _start(checkout, side, arguments, Path(logs)) for side in LAUNCHERS}
         for pipe in pipes.values():
             pipe.recv()
         if budget:
             sparsesmith.tune(budget=budget)
         times: dict[str, list[float]] = {side: [] for side in SIDES}
         for _ in range(ROUNDS):
-            for side, pipe in pipes.items():
-                pipe.send(True)
-                times[side].append(pipe.recv())
+            for side, (process, trains) in SIDES.items():
+                pipes[process].send(trains)
+                times[side].append(pipes[process].recv())
         for pipe in pipes.values():
-            pipe.send(False)
+            pipe.send(None)
     figures = {side: statistics.median(rounds) for side, rounds in times.items()}
     print(f"train.py {arguments}")
     for side, step in figures.items():
