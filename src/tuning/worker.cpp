@@ -1,5 +1,8 @@
 #include "tuning/worker.hpp"
 
+#include <malloc.h>
+
+#include <climits>
 #include <mutex>
 #include <nlohmann/json.hpp>
 #include <thread>
@@ -114,6 +117,10 @@ void settle_or_tune(const Platform& platform, int ordinal, const Settings& setti
 
 void work(const Platform& platform, int ordinal, const Settings& settings, TuningRequest request,
           std::FILE* events) {
+  // A compile would otherwise give its memory back, and the next one take 2,000 page faults to get it again.
+  mallopt(M_TRIM_THRESHOLD, INT_MAX);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TOP_PAD, 64 << 20);
   Reporter reporter(events);
   try {
     settle_or_tune(platform, ordinal, settings, request, reporter);
