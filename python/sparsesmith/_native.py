@@ -159,7 +159,7 @@ def _runtime() -> ctypes.c_void_p:
 
 def call(name: str, *arguments: object) -> None:
     """A function of the C interface that takes the runtime first."""
-    _raise_if_failed(_library[name](_runtime(), *arguments))
+    _raise_if_failed(getattr(_library, name)(_runtime(), *arguments))
 
 
 def call_on_table(name: str, *arguments: object) -> None:

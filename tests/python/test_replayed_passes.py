@@ -7,10 +7,12 @@ import oracle
 import pytest
 import torch
 from torchmetrics import MeanMetric
+from update_rules import PlainRanger
 
 import sparsesmith.torch as sst
 from sparsesmith.torch._core import kept_gradients
 from sparsesmith.trainers.loss_log import loss_log
+from sparsesmith.trainers.nnue_pytorch_update import RangerUpdate
 from sparsesmith.trainers.replayed_passes import ReplayedPasses
 
 ROWS, L1, WIDTH = 900, 32, 40
@@ -105,3 +107,24 @@ def test_the_mean_loss_is_right_whenever_it_is_asked_for():
         assert metric.update_count < 9
         note(torch.tensor(3002.0))
     assert metric.compute() == 1001
+
+
+def test_the_update_follows_tensors_that_change_between_equal_steps(device):
+    torch.manual_seed(0)
+    ours = torch.randn(40, 8, device=device, requires_grad=True)
+    theirs = ours.detach().clone().requires_grad_()
+    optimizers = [PlainRanger([{"params": [weight]}], 0.01, weight_decay=0.1) for weight in (ours, theirs)]
+    update = RangerUpdate(optimizers[0])
+    steps = (lambda: update.step(None), optimizers[1].step)
+    changes = {
+        3: lambda weight, optimizer: setattr(weight, "data", weight.data * 2),
+        6: lambda weight, optimizer: setattr(weight, "grad", weight.grad.t().contiguous().t() + 1),
+        9: lambda weight, optimizer: optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict())),
+        12: lambda weight, optimizer: optimizer.state[weight]["variance_ma"].mul_(9),
+    }
+    for weight, optimizer, step in zip((ours, theirs), optimizers, steps, strict=True):
+        weight.grad = weight.detach().sin()
+        for number in range(15):
+            changes.get(number, lambda *_: None)(weight, optimizer)
+            step()
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)

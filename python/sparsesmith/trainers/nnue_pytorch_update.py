@@ -7,7 +7,6 @@ swapping of slow weights work as they did. The device keeps a copy of its step c
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from .. import _layouts
 from ..torch.optim._rules import ranger_state_keys
@@ -29,7 +28,7 @@ class RangerUpdate:
     def __init__(self, optimizer: Any) -> None:
         self.optimizer = optimizer
         self._updater: Updater | None = None
-        self._counted: dict[Tensor, int] = {}
+        self._counted: tuple[int, ...] = ()  # The weights' ids, and then the counts that the device has.
 
     @torch.no_grad()
     def step(self, max_grad_norm: float | None) -> None:
@@ -41,7 +40,7 @@ class RangerUpdate:
         if not trained:
             return
         if self._updater is None or self._updater.device != trained[0][0].device:
-            self._updater, self._counted = Updater(trained[0][0].device), {}
+            self._updater, self._counted = Updater(trained[0][0].device), ()
         kind = Kind(
             _layouts.RANGER if optimizer.pnm_active else _layouts.ADAMW,
             clips=max_grad_norm is not None,
@@ -51,26 +50,28 @@ class RangerUpdate:
         keys = ranger_state_keys(optimizer.pnm_active, kind.lookahead)
         period = max(1, optimizer.lookahead_mergetime)
         since_merge = min(optimizer.lookahead_step, period - 1)
-        entries, states = [], []
+        weights = [weight for weight, _ in trained]
+        states = [*map(optimizer.state.__getitem__, weights)]
+        counts = [state.setdefault("step", 0) for state in states]
+        # Neighbours of one group that have taken as many steps share their settings.
         settings: list[Settings] = []
-        last: tuple[int, int] | None = None
-        for weight, group in trained:
-            state = optimizer.state[weight]
-            count = state.setdefault("step", 0)
+        numbers, last = [], None
+        for (_, group), count in zip(trained, counts, strict=True):
             if last != (last := (id(group), count)):
                 # The trainer counts the steps to a merge apart from the others, and anew after a resume.
                 settings.append(self._settings(group, period, (since_merge - count) % period))
-            entries.append(self._updater.describe(weight, state, keys, len(settings) - 1, kind))
-            if self._counted.get(weight, 0) != count:
+            numbers.append(len(settings) - 1)
+        entries = self._updater.describe_all(weights, states, keys, numbers, kind)
+        if self._counted != (expected := (*map(id, weights), *counts)):
+            for weight, count in zip(weights, counts, strict=True):
                 self._updater.progress(weight).step.fill_(count)
-                self._counted[weight] = count
-            states.append(state)
         self._updater.step(kind, entries, settings, max_grad_norm)
-        for (weight, _), state in zip(trained, states, strict=True):
-            self._counted[weight] = state["step"] = state["step"] + 1
+        for state in states:
+            state["step"] += 1
+        self._counted = (*expected[: len(weights)], *[count + 1 for count in counts])
         if kind.lookahead:
             optimizer.lookahead_step = (since_merge + 1) % period
-        torch.autograd.graph.increment_version([weight for weight, _ in trained])
+        torch.autograd.graph.increment_version(weights)
 
     def _settings(self, group: dict[str, Any], period: int, phase: int) -> Settings:
         return Settings(

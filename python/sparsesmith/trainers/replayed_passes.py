@@ -5,6 +5,7 @@ callbacks and the next batch all overlap with backward and the update.
 """
 
 import contextlib
+import gc
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -134,10 +135,13 @@ class ReplayedPasses:
         is_given_up = self._keeper is not None and not self._keeper.is_sound
         if form != self._form or is_given_up:
             self.keeps_gradients &= not is_given_up
+            has_spare_memory = self._graphs is not None or self._form is None
             self._form, self._graphs, self._rehearsals = form, None, 0
-            if self._keeper is not None:
-                self._keeper.give_up()
-            self._keeper = Keeper() if self.keeps_gradients else None
+            self._keeper = (self._keeper or Keeper()) if self.keeps_gradients else None
+            if has_spare_memory and self._capturer is not None:
+                # Rehearsals have their own stream, and so cannot reuse what a graph or a check has freed.
+                gc.collect()
+                torch.cuda.empty_cache()
         self._rehearsals += 1
         if self._capturer is None or not self._may_capture:
             return

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import operator
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ _NATIVE = _native.Operation("update", passes=("forward",))
 
 Scalar = float | Tensor
 _NUMBERS = frozenset({float, int, bool})
+_version = operator.attrgetter("_version")
 
 
 class Settings(NamedTuple):
@@ -119,6 +121,18 @@ def _addresses(weight: Tensor, keys: StateKeys, state: Sequence[Tensor | None]) 
     return weight.data_ptr(), weight.dtype, weight.shape, weight.stride(), keys, places
 
 
+class _Described(NamedTuple):
+    """The entries of the last step, and the tensors that they stand for."""
+
+    ids: Sequence[int] = ()
+    signature: object = None
+    entries: Sequence[_layouts.UpdateTensor] = ()
+    gradients: Sequence[weakref.ref[Tensor]] = ()
+
+    def are_alive(self) -> bool:
+        return all([gradient() is not None for gradient in self.gradients])
+
+
 class Updater:
     """The update of parameters on one device. It owns the scalars that live there."""
 
@@ -128,6 +142,7 @@ class Updater:
         self.scalars = torch.zeros(0, dtype=torch.float64, device=device)
         self._uploaded: list[float] = []
         self._progress: dict[Tensor, Progress] = {}
+        self._described = _Described()
         self._launchers: dict[tuple[Kind, int, bool], Launcher] = {}
 
     def progress(self, weight: Tensor) -> Progress:
@@ -178,6 +193,40 @@ class Updater:
         entry.gradient, entry.group = gradient.data_ptr(), group
         progress.follow(state[keys.variance] if kind.stable_decay and keys.variance else None)
         return entry, gradient
+
+    def describe_all(
+        self,
+        weights: list[Tensor],
+        states: list[dict[Any, Any]],
+        keys: StateKeys,
+        groups: list[int],
+        kind: Kind,
+    ) -> list[tuple[_layouts.UpdateTensor, Tensor]]:
+        """`describe` for each weight. It is quick while all the tensors stay, as under a graph."""
+        gradients: list[Any] = [weight.grad for weight in weights]
+        moments: list[Any] = [state.get(key) for state in states for key in keys if key]
+        tensors = weights + gradients + moments
+        moving = weights + gradients
+        variances = [state.get(keys.variance) for state in states] if kind.stable_decay else []
+
+        def signature() -> object:
+            places = [*map(Tensor.data_ptr, tensors)], [*map(Tensor.stride, moving)]
+            return kind, keys, groups, places, [*map(_version, variances)]
+
+        # An id can be reused only after its tensor has gone, and `Progress` holds all but the gradients.
+        known = self._described
+        if known.ids == [*map(id, tensors)] and known.are_alive() and known.signature == signature():
+            for gradient in gradients:
+                if type(gradient) is KeptGradient:
+                    gradient.keeper.notice_writes()
+            return [*zip(known.entries, gradients, strict=True)]
+        found = [self.describe(w, s, keys, g, kind) for w, s, g in zip(weights, states, groups, strict=True)]
+        used = [*weights, *[g for _, g in found], *[state[key] for state in states for key in keys if key]]
+        self._described = _Described()
+        if all(map(operator.is_, used, tensors)):
+            references = [*map(weakref.ref, gradients)]
+            self._described = _Described([*map(id, tensors)], signature(), [e for e, _ in found], references)
+        return found
 
     def _check(self, weight: Tensor, state: dict[Any, Any], keys: StateKeys) -> Progress:
         if why := why_not_updatable(weight):
