@@ -29,7 +29,7 @@ const void* DeviceWorkshop::place(const void* array, std::int64_t bytes) {
   return copy;
 }
 
-void DeviceWorkshop::enqueue(const ArgsType& type, OwnedArgs args, std::int64_t items) {
+void DeviceWorkshop::enqueue(const ArgsType& type, const OwnedArgs& args, std::int64_t items) {
   constexpr int threads = 256;
   const Kernel kernel{"for_each_item", {type.header}, {{"threads", threads}}, type.name, "", threads};
   if (!binaries_.contains(type.name)) {
@@ -37,7 +37,7 @@ void DeviceWorkshop::enqueue(const ArgsType& type, OwnedArgs args, std::int64_t 
       return std::make_shared<const Binary>(device_.compile(kernel));
     });
   }
-  waiting_.push_back({{.steps = {{kernel, {ceil_div(items, threads)}}}}, std::move(args)});
+  waiting_.push_back({{.steps = {{kernel, {ceil_div(items, threads)}}}}, args});
 }
 
 void DeviceWorkshop::finish() {

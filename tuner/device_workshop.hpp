@@ -35,7 +35,7 @@ class DeviceWorkshop final : public Workshop {
 
   void* place(const HostTensor& tensor, bool is_blank) override;
   const void* place(const void* array, std::int64_t bytes) override;
-  void enqueue(const ArgsType& type, OwnedArgs args, std::int64_t items) override;
+  void enqueue(const ArgsType& type, const OwnedArgs& args, std::int64_t items) override;
 
   Device& device_;
   std::function<Buffer(std::int64_t)> allocate_;

@@ -39,8 +39,7 @@ class HostTensor {
 
   template <class T = float>
   T* row(std::int64_t index) const {
-    return static_cast<T*>(static_cast<void*>(data_.get() + first_row_ * columns * element_bytes)) +
-           index * columns;
+    return reinterpret_cast<T*>(data_.get() + first_row_ * columns * element_bytes) + index * columns;
   }
 
  private:

@@ -9,7 +9,7 @@ Workshop& Workshop::on_host() {
   return workshop;
 }
 
-void Workshop::enqueue(const ArgsType& type, OwnedArgs, std::int64_t) {
+void Workshop::enqueue(const ArgsType& type, const OwnedArgs&, std::int64_t) {
   fail(Failure::unavailable, "the host cannot run the kernel of {}", type.name);
 }
 

@@ -68,7 +68,7 @@ class Workshop {
  private:
   virtual void* place(const HostTensor& tensor, bool /*is_blank*/) { return tensor.row(0); }
   virtual const void* place(const void* array, std::int64_t /*bytes*/) { return array; }
-  virtual void enqueue(const ArgsType& type, OwnedArgs args, std::int64_t items);
+  virtual void enqueue(const ArgsType& type, const OwnedArgs& args, std::int64_t items);
 };
 
 }  // namespace sparsesmith
