@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "kernels/nnue/problem.hpp"
 #include "tests/support/errors.hpp"
+#include "tests/support/files.hpp"
 #include "tests/support/records.hpp"
 
 namespace sparsesmith {
@@ -128,6 +129,22 @@ TEST(Parallel, RunsEachTaskOnceEvenWhenNested) {
     parallel_for(20, 4, [&](std::int64_t j) { ++runs[static_cast<std::size_t>(i * 20 + j)]; });
   });
   for (const auto& count : runs) EXPECT_EQ(count, 1);
+}
+
+TEST(Parallel, TheTightestQuotaOfAGroupAndItsAncestorsLimitsTheCores) {
+  const TemporaryFolder root;
+  for (const char* group : {"job/step", "cpu/old"}) std::filesystem::create_directories(root.path(group));
+  root.write("job/step/cpu.max", "max 100000\n");
+  root.write("cpu/cpu.cfs_quota_us", "-1\n");
+  root.write("cpu/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(cores_within_quota(root.path(), "/job/step"), std::numeric_limits<int>::max());
+  root.write("job/cpu.max", "250000 100000\n");
+  EXPECT_EQ(cores_within_quota(root.path(), "/job/step"), 3);
+  root.write("cpu/old/cpu.cfs_quota_us", "400000\n");
+  root.write("cpu/old/cpu.cfs_period_us", "50000\n");
+  EXPECT_EQ(cores_within_quota(root.path(), "/old"), 8);
+  root.write("cpu.max", "50000 100000\n");
+  EXPECT_EQ(cores_within_quota(root.path(), "/a/group/outside/the/container"), 1);
 }
 
 }  // namespace

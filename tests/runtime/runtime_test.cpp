@@ -40,6 +40,20 @@ TEST_F(RuntimeTest, RoutesAreTakenInOrder) {
   EXPECT_EQ(launch(*running), Route::winner);
 }
 
+TEST_F(RuntimeTest, ARefreshTakesUpOnlyWinnersThatChangeWhatRunsAndNoneWhenFrozen) {
+  const auto running = start(), frozen = start(Mode::frozen);
+  for (Runtime* runtime : {running.get(), frozen.get()}) EXPECT_EQ(launch(*runtime), Route::built_in);
+  add_winner(20000);
+  EXPECT_FALSE(running->refresh());
+  add_winner(600);
+  EXPECT_EQ(launch(*running), Route::built_in);
+  EXPECT_TRUE(running->refresh());
+  EXPECT_EQ(launch(*running), Route::winner);
+  EXPECT_FALSE(running->refresh());
+  EXPECT_FALSE(frozen->refresh());
+  EXPECT_EQ(launch(*frozen), Route::built_in);
+}
+
 TEST_F(RuntimeTest, AnotherCompilersWinnerIsAMiss) {
   add_winner(600);
   EXPECT_EQ(launch(*start()), Route::winner);

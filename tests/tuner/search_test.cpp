@@ -108,6 +108,20 @@ TEST(Search, TheBudgetMovesToTheFamilyWithPromise) {
   }
 }
 
+TEST(Search, AHandicapSteersTheSearchAndEntersNoTrialsTime) {
+  const Recording space = bowl();
+  ScriptedBench bench(space);
+  const auto handicap_us = [](const Config& config) { return config.family() == "good" ? 1e4 : 0; };
+  const auto trials = search(space, *make_strategy("guided", space, 1), bench,
+                             {.evaluations = 60, .handicap_us = handicap_us});
+  EXPECT_LT(std::ranges::count(trials, "good", [](const Trial& trial) { return family_of(trial.config); }),
+            15);
+  for (const Trial& trial : trials) {
+    EXPECT_EQ(trial.timing.time_us,
+              space.entries().at(space.point_of(Config::parse(trial.config)).value()).time_us);
+  }
+}
+
 std::vector<Replay> thirty_replays(const Recording& recording, const ReplayOptions& options) {
   std::vector<Replay> replays(30);
   parallel_for(30, usable_cores(), [&](std::int64_t seed) {

@@ -1,5 +1,7 @@
 #include "tuning/recording_file.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/numpy.hpp"
@@ -37,6 +39,17 @@ TEST(RecordingFile, ReadsKernelTunersFormatHoweverItWasSaved) {
     EXPECT_EQ(times_in(parse_recording(variant, false)), times) << variant;
   }
   EXPECT_EQ(parse_recording(plain, true).entries().size(), 4U);
+}
+
+TEST(RecordingFile, AnEntrysKeyIsItsValuesJoinedAsKernelTunerLooksThemUp) {
+  const Recording recording({{"a", {{"x", {"1", "2"}}}}, {"b", {{"y", {"on"}}}}},
+                            {{{0, {1}}, {.time_us = 1000}}, {{1, {0}}, {.time_us = 2000}}});
+  const std::string written = recording_json(recording, "gpu", "problem");
+  const auto file = nlohmann::json::parse(written);
+  EXPECT_EQ(file.at("tune_params_keys").dump(), R"(["family","x","y"])");
+  EXPECT_EQ(file.at("cache").at("a,2,-").at("time"), 1);
+  EXPECT_EQ(file.at("cache").at("b,-,on").at("time"), 2);
+  EXPECT_EQ(times_in(parse_recording(written, false)), times_in(recording));
 }
 
 TEST(RecordingFile, EachFaultIsNamed) {

@@ -9,6 +9,7 @@
 #include "tests/support/files.hpp"
 #include "tests/support/records.hpp"
 #include "tuner/strategy.hpp"
+#include "tuning/inspection.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -138,6 +139,13 @@ TEST_F(TuningJobTest, ANoisyResultIsMarkedAndDisplacesNoCleanWinner) {
   device_.disturbance = [] { return "another process"; };
   device_.time_of = [](int slice, int) { return slice; };
   EXPECT_EQ(tune_forward().run.id, clean.run.id);
+}
+
+TEST_F(TuningJobTest, ABenchmarkSaysWhenItWasDisturbed) {
+  Inspection inspection(test_platform(), device_, {}, request_.workload);
+  EXPECT_EQ(inspection.bench(Direction::forward).noise, "");
+  device_.disturbance = [] { return "another process"; };
+  EXPECT_EQ(inspection.bench(Direction::forward).noise, "another process");
 }
 
 TEST_F(TuningJobTest, DisturbedFinalsAreRetaken) {
