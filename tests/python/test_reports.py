@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -20,8 +21,10 @@ MEASURE = """<body><pre id=found></pre>{frames}<script>
 const brightness = (colour) => colour.match(/\\d+/g).slice(0, 3).reduce((sum, x) => sum + x / 3, 0);
 onload = () => found.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map((frame) => {{
   const page = frame.contentDocument, style = frame.contentWindow.getComputedStyle(page.body);
-  const right = (element) => element.getBoundingClientRect().right;
-  const spills = (text) => right(text) > right(text.ownerSVGElement) + 1;
+  const spills = (text) => {{
+    const inner = text.getBoundingClientRect(), outer = text.ownerSVGElement.getBoundingClientRect();
+    return inner.right > outer.right + 1 || inner.left < outer.left - 1;
+  }};
   return {{
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     charts: [...page.querySelectorAll("svg")].filter((svg) => svg.getBoundingClientRect().width > 100).length,
@@ -32,25 +35,28 @@ onload = () => found.textContent = JSON.stringify([...document.querySelectorAll(
 }}));</script>"""
 
 
+def run(db, *arguments):
+    command = [PROGRAM, *arguments, "--db", db]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
 @pytest.fixture(scope="module")
-def report(tmp_path_factory):
+def tuned(tmp_path_factory):
     db = tmp_path_factory.mktemp("reports") / "tuning.db"
-
-    def run(*arguments):
-        return subprocess.run(
-            [PROGRAM, *arguments, "--db", db], check=True, capture_output=True, text=True
-        ).stdout
-
     shape = ["--inputs", "500", "--width", "64", "--max-active", "16", "--batch", "600"]
-    run("tune", *shape, "--device", "cpu", "--budget", "2s", "--label", LABEL)
-    return lambda name: run("report", "--format", name)
+    run(db, "tune", *shape, "--device", "cpu", "--budget", "2s", "--label", LABEL)
+    return db
 
 
-@pytest.mark.parametrize("dark", [False, True], ids=["light", "dark"])
-def test_the_html_report_in_a_browser(report, tmp_path, dark):
+@pytest.fixture(scope="module")
+def report(tuned):
+    return lambda name: run(tuned, "report", "--format", name)
+
+
+def measure_in_a_browser(report, tmp_path, dark=False):
     if not shutil.which("chromium"):
         pytest.skip("needs chromium")
-    source = html.escape(report("html"))
+    source = html.escape(report)
     frames = "".join(f'<iframe width={width} srcdoc="{source}"></iframe>' for width in (340, 800, 1300))
     (tmp_path / "measure.html").write_text(
         "<!doctype html><meta charset=utf-8>" + MEASURE.format(frames=frames)
@@ -65,11 +71,34 @@ def test_the_html_report_in_a_browser(report, tmp_path, dark):
     page = subprocess.run(command, check=True, capture_output=True, text=True, timeout=120).stdout
     frames = json.loads(html.unescape(re.search('<pre id="found">(.*?)</pre>', page, re.DOTALL)[1]))
     assert len(frames) == 3
-    for frame in frames:
+    return frames
+
+
+@pytest.mark.parametrize("dark", [False, True], ids=["light", "dark"])
+def test_the_html_report_in_a_browser(report, tmp_path, dark):
+    for frame in measure_in_a_browser(report("html"), tmp_path, dark):
         assert (frame["overflow"], frame["active"], frame["clipped"]) == (0, 0, [])
         assert frame["charts"] >= 9
         assert LABEL in frame["text"]
         assert (frame["ink"] - frame["paper"]) * (1 if dark else -1) > 150
+
+
+@pytest.mark.parametrize(("slowdown", "label"), [(1.999, "+100%"), (88.84, "89x"), (88888, ">999x")])
+def test_the_charts_have_room_for_their_widest_labels(tuned, tmp_path, slowdown, label):
+    with sqlite3.connect(tuned) as original, sqlite3.connect(tmp_path / "wide.db") as db:
+        original.backup(db)
+        db.execute("UPDATE winners SET time_us = 888.8")
+        db.execute(
+            "UPDATE trials SET time_us = 888.8 * iif(config IN (SELECT config FROM winners), 1, ?)",
+            [slowdown],
+        )
+        for table in ("trials", "winners"):
+            db.execute(f"UPDATE {table} SET config = replace(config, 'cpu_slices', 'gathered_product')")
+            db.execute(f"UPDATE {table} SET config = replace(config, 'threads=1', 'threads=column_major')")
+        db.execute("UPDATE runs SET facts = 'l1_ceiling=888800' || char(10) || facts")
+    for frame in measure_in_a_browser(run(tmp_path / "wide.db", "report", "--format", "html"), tmp_path):
+        assert {label, "888.8 GB/s", "gathered_product", "column_maj"} <= set(frame["text"].splitlines())
+        assert frame["clipped"] == []
 
 
 def test_csv_json_and_t4_hold_the_same_trials(report):

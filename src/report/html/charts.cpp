@@ -46,10 +46,18 @@ std::pair<double, double> time_range(const Result& result) {
   return {fastest, slowest};
 }
 
+/// The text has at most five characters.
+std::string slowdown_text(double ratio) {
+  if (ratio == 1) return "best";
+  if (ratio < 2) return text("+{:.0f}%", 100 * (ratio - 1));
+  if (ratio < 10) return text("{:.1f}x", ratio);
+  return ratio <= 999 ? text("{:.0f}x", ratio) : ">999x";
+}
+
 std::string parameter_chart(const std::string& name, const std::map<std::string, double>& by_value,
                             const Config& winner) {
   constexpr std::size_t most_values = 8;
-  constexpr int small = 164, row = 17;
+  constexpr int small = 182, row = 17;
   std::vector<std::pair<std::string, double>> values(by_value.begin(), by_value.end());
   std::ranges::stable_sort(values, {}, [](const auto& value) { return value.second; });
   const double best = values.front().second;
@@ -57,16 +65,13 @@ std::string parameter_chart(const std::string& name, const std::map<std::string,
   std::ranges::stable_sort(values, {},
                            [](const auto& value) { return parse_integer(value.first).value_or(0); });
   Svg svg(small, static_cast<int>(values.size()) * row + 2);
-  const Scale x{0, 2 * best, 0, 62};
+  // The longest bar leaves room for the widest label, "+100%".
+  const Scale x{0, 2 * best, 0, 52};
   double y = 2;
   for (const auto& [value, time] : values) {
-    svg.label(56, y + 10, "end", value, "", 9);
-    svg.bar(winner.is(name, value) ? "accent" : "muted", 61, y, x(time), 12);
-    svg.label(65 + x(time), y + 10, "start",
-              time == best      ? "best"
-              : time < 2 * best ? text("+{:.0f}%", 100 * (time / best - 1))
-                                : text("{:.1f}x", time / best),
-              "faint");
+    svg.label(74, y + 10, "end", value, "", 10);
+    svg.bar(winner.is(name, value) ? "accent" : "muted", 79, y, x(time), 12);
+    svg.label(83 + x(time), y + 10, "start", slowdown_text(time / best), "faint");
     y += row;
   }
   return svg.figure(name);
@@ -109,7 +114,7 @@ std::string family_chart(const Result& result) {
   families.resize(std::min(families.size(), most_families));
   if (fastest == 0 || families.empty()) return "";
   const double row = (bottom - top) / static_cast<double>(families.size());
-  const Scale x{fastest / 1.1, std::max(slowest, 1.2 * fastest) * 1.05, 106, right, true};
+  const Scale x{fastest / 1.1, std::max(slowest, 1.2 * fastest) * 1.05, 116, right, true};
   Svg svg(width, height);
   svg.x_axis(x, top, bottom, tick_time);
   Dots winning, others;
@@ -144,7 +149,7 @@ std::string bandwidth_chart(const Result& result) {
                         {"least memory", "accent", achieved.memory}};
   std::erase_if(bars, [](const Bar& bar) { return !(bar.rate > 0); });
   if (bars.empty()) return "";
-  const Scale x{0, std::ranges::max(bars, {}, &Bar::rate).rate, 0, width - 170};
+  const Scale x{0, std::ranges::max(bars, {}, &Bar::rate).rate, 0, width - 182};
   Svg svg(width, height);
   double y = top + 4;
   for (const Bar& bar : bars) {
