@@ -75,9 +75,16 @@ Replay replay(const Recording& recording, const ReplayOptions& options, std::uin
   }
   RecordedBench bench(recording, options.noisy);
   Replay result;
-  result.trials = search(
-      recording, *make_strategy(options.strategy, recording, seed), bench,
+  const auto strategy = make_strategy(options.strategy, recording, seed);
+  Search search(
+      recording, *strategy, bench,
       {.clock = [] { return 0.0; }, .evaluations = options.evaluations, .lookahead = options.lookahead});
+  bool has_optimum = false;
+  while (!(has_optimum && options.stops_at_optimum) && !search.is_done()) {
+    search.step();
+    has_optimum = !options.noisy && bench.admitted().back()->time_us == optimum;
+  }
+  result.trials = search.trials();
   Leader raced, repeated;
   double raced_us = 0, repeated_us = 0;
   for (std::size_t i = 0; i < result.trials.size(); ++i) {
@@ -90,6 +97,7 @@ Replay replay(const Recording& recording, const ReplayOptions& options, std::uin
     }
     result.fractions.push_back(optimum / raced.true_us);
   }
+  if (has_optimum) result.fractions.resize(std::min(options.evaluations, recording.entries().size()), 1);
   result.fraction_with_32_repeats = optimum / repeated.true_us;
   result.share_of_32_repeats = repeated_us > 0 ? raced_us / repeated_us : 0;
   return result;

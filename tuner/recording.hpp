@@ -35,6 +35,8 @@ struct ReplayOptions {
   std::size_t evaluations = 100;
   std::size_t lookahead = 1;
   bool noisy = false;  ///< Race on the recorded samples instead of being told each mean.
+  /// Without noise, no later trial changes a fraction. Turn this off to see those trials.
+  bool stops_at_optimum = true;
 };
 
 struct Replay {

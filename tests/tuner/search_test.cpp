@@ -99,13 +99,21 @@ INSTANTIATE_TEST_SUITE_P(Search, EveryStrategy, testing::ValuesIn(strategy_names
 
 TEST(Search, TheBudgetMovesToTheFamilyWithPromise) {
   for (const char* strategy : {"guided", "neighbourhood"}) {
-    const Replay result = replay(bowl(), {strategy, 100}, 1);
+    const Replay result =
+        replay(bowl(), {.strategy = strategy, .evaluations = 100, .stops_at_optimum = false}, 1);
     EXPECT_EQ(result.fractions.back(), 1) << strategy;
     EXPECT_LT(
         std::ranges::count(result.trials, "poor", [](const Trial& trial) { return family_of(trial.config); }),
         15)
         << strategy;
   }
+}
+
+TEST(Search, AReplayThatStopsAtTheOptimumGivesTheSameFractions) {
+  const Replay whole = replay(bowl(), {.strategy = "guided", .stops_at_optimum = false}, 1);
+  const Replay stopped = replay(bowl(), {.strategy = "guided"}, 1);
+  EXPECT_LT(stopped.trials.size(), whole.trials.size());
+  EXPECT_EQ(stopped.fractions, whole.fractions);
 }
 
 TEST(Search, AHandicapSteersTheSearchAndEntersNoTrialsTime) {
