@@ -3,6 +3,7 @@ project(sparsesmith VERSION 0.2.0 LANGUAGES C CXX)
 
 option(SPARSESMITH_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(SPARSESMITH_THREAD_SANITIZER "Build everything under ThreadSanitizer" OFF)
+option(SPARSESMITH_UNITY "Compile the sources of a layer in batches" $ENV{SPARSESMITH_UNITY})
 option(SPARSESMITH_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -123,6 +124,16 @@ endforeach()
 foreach(target jit cuda cpu workload tuner db report runtime tuning serving cli)
   target_precompile_headers(sparsesmith_${target} REUSE_FROM sparsesmith_core)
 endforeach()
+
+# A unity build reads each layer's headers far less often. It is for CI alone, since GCC 14 crashes on the CUDA
+# layer's. The kernels' folders stay apart, so that each may use any name in its anonymous namespace.
+if(SPARSESMITH_UNITY)
+  set(layers core workload tuner db report runtime tuning serving cli)
+  list(TRANSFORM layers PREPEND sparsesmith_)
+  set_target_properties(sparsesmith ${layers} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+  # The first must include fmt's formatters before any use of them, and the second has a Json type of its own.
+  set_source_files_properties(src/core/text.cpp src/tuning/recording_file.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 
 include(cmake/install.cmake)
 

@@ -15,7 +15,11 @@ std::string format_erased(fmt::string_view pattern, fmt::format_args arguments);
 /// fmt::format, with fmt's implementation compiled into one file. Never depends on the locale.
 template <class... T>
 std::string text(fmt::format_string<T...> pattern, T&&... arguments) {
+#if FMT_VERSION >= 100000
+  return format_erased(pattern.get(), fmt::make_format_args(arguments...));
+#else
   return format_erased(pattern, fmt::make_format_args(arguments...));
+#endif
 }
 
 /// ASCII letters only, whatever the locale.
