@@ -77,7 +77,8 @@ class WorkloadMaker {
 
   /// A preset that is not told its operation stands for each one that its trainer may launch.
   std::vector<Workload> make() const {
-    std::vector<Workload> workloads{make(operation_, request_)};
+    std::vector<Workload> workloads;
+    workloads.push_back(make(operation_, request_));
     if (preset_ == nullptr || preset_->second_op.empty() || !options_.op.empty() ||
         operation_.name() != preset_->op)
       return workloads;
