@@ -6,6 +6,7 @@ import forks
 import pytest
 import torch
 from forks import FLAT, LAYOUTS, write_fork
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import sparsesmith
 from sparsesmith import Choice
@@ -163,6 +164,20 @@ def test_what_zero_weights_would_hide_is_still_seen(device, theirs, message):
     verdict = layer.judge("auto", [indices, torch.ones(2, 3, device=device), weight, bias])
     assert message in verdict.message and verdict.is_ours == (theirs is plain)
     assert not KINDS["one view"].fits(indices, None, weight.double(), bias)
+
+
+@pytest.mark.parametrize("finish", [torch.clone, torch.sigmoid], ids=["agrees", "differs"])
+def test_the_comparison_keeps_no_table_alive(device, finish):
+    tables = []
+
+    def theirs(given, _):
+        tables.append(StorageWeakRef(given[2].untyped_storage()))
+        return finish(plain(*given))
+
+    indices = torch.tensor([[3, 1, -1]], dtype=torch.int32, device=device)
+    floats = (torch.ones(shape, device=device) for shape in ((1, 3), (4, 10), (10,)))
+    SparseLayer("Layer", "one view", theirs, replaces_failure=True).judge("auto", [indices, *floats])
+    assert tables and all(table.expired() for table in tables)
 
 
 @pytest.mark.parametrize(

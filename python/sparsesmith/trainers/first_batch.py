@@ -42,7 +42,8 @@ def _apart_from_training(device: torch.device) -> Iterator[None]:
         _disable_current_modes(),
         torch.inference_mode(False),
         torch.enable_grad(),
-        torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved),
+        # A saved output that was not detached would keep its own graph, and so the table, alive for ever.
+        torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved),
         torch.random.fork_rng([device] if device.type == "cuda" else []),
         _on_default_stream(device) if device.type == "cuda" else contextlib.nullcontext(),
         _native.without_cache(),
@@ -64,6 +65,7 @@ def _outputs(result: Any) -> list[Any]:
     return list(result) if type(result) in (tuple, list) else [result]
 
 
+@torch.no_grad()
 def _agree(theirs: Any, ours: Tensor, tolerance: float) -> bool:
     """Each column is judged by its own size, since a PSQT column may be far larger than the others. This
     overwrites `ours`, which may be as large as the table."""
