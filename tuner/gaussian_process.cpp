@@ -51,17 +51,19 @@ GaussianProcess::GaussianProcess(const Branch& branch) : ranks_(branch.parameter
       if (std::ranges::max(distance.table) > 0) distances_.push_back(std::move(distance));
     };
     const bool ordered = size > 2 && parse_integer(values.back().substr(0, 1)).has_value();
-    add(ordered ? 0.1 : 0.3, [](std::size_t a, std::size_t b) { return a != b; });
+    add(ordered ? 0.04 : 0.18, [](std::size_t a, std::size_t b) { return a != b; });
     if (!ordered) continue;
-    add(0.15, [&](std::size_t a, std::size_t b) {
-      return std::abs(static_cast<double>(a) - static_cast<double>(b)) / static_cast<double>(size - 1);
+    // Any power up to 2 gives a valid covariance, and one near 2 expects speed to change smoothly with rank.
+    add(0.37, [&](std::size_t a, std::size_t b) {
+      const double apart = std::abs(static_cast<double>(a) - static_cast<double>(b));
+      return std::pow(apart / static_cast<double>(size - 1), 1.8);
     });
-    add(0.2, [&](std::size_t a, std::size_t b) {
+    add(0.23, [&](std::size_t a, std::size_t b) {
       return is_power_of_two(values[a]) != is_power_of_two(values[b]);
     });
   }
   for (const Distance& distance : distances_) priors_.push_back(distance.prior);
-  priors_.insert(priors_.end(), {std::log(0.5), std::log(0.003)});
+  priors_.insert(priors_.end(), {std::log(0.5), std::log(0.025)});
   log_weights_ = priors_;
   tabulate();
 }
@@ -177,8 +179,8 @@ void GaussianProcess::refit(const std::vector<std::size_t>& measured, const std:
                             const std::vector<std::size_t>& keep) {
   // Resilient propagation from the last weights: it needs only the gradient's signs, and no line search.
   constexpr int steps = 8;
-  constexpr double prior_variance = 2.5;
-  std::vector<double> strides(log_weights_.size(), 0.25), last(log_weights_.size());
+  constexpr double prior_variance = 0.85;
+  std::vector<double> strides(log_weights_.size(), 0.2), last(log_weights_.size());
   for (int step = 0; step < steps; ++step) {
     const std::vector<double> gradient = likelihood_gradient(measured, values);
     for (std::size_t f = 0; f < gradient.size(); ++f) {
@@ -215,7 +217,7 @@ GaussianProcess::Prediction GaussianProcess::predict(const std::vector<double>& 
   const double mean = known == 0 ? 0 : dot(ones, whitened) / dot(ones, ones);
   for (std::size_t i = 0; i < n; ++i) whitened[i] -= mean * ones[i];
   // With few values, their own scatter says little; one imagined observation keeps the scale from vanishing.
-  const double scale = std::sqrt((dot(whitened, whitened) + 0.04) / (known + 1));
+  const double scale = std::sqrt((dot(whitened, whitened) + 0.05) / (known + 1));
 
   Prediction prediction{std::vector<float>(variances_.size(), static_cast<float>(mean)), variances_};
   for (std::size_t i = 0; i < n; ++i) {

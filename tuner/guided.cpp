@@ -10,8 +10,9 @@ namespace {
 
 constexpr std::size_t most_observed = 256, kept_when_full = 192;
 constexpr std::size_t tiling_picks = 24;
-/// Fitted weights make a model surer than it should be, so its deviations are widened.
-constexpr double boldness = 1.2;
+/// Fitted weights make a model surer than it should be, so its deviations are widened. They are widened
+/// less when families are compared, or one that has hardly been tried would always seem the most promising.
+constexpr double boldness_in_family = 2.7, boldness_across_families = 1.2;
 
 double expected_improvement(double mean, double deviation, double best) {
   const double z = (mean - best) / deviation;
@@ -80,10 +81,11 @@ void GuidedSearch::observe(const Point& point, std::optional<double> time_us) {
   if (*time_us < 1.03 * family_best) explore_around(point, *time_us < family_best ? 200 : 0);
 }
 
-/// Speed squared rather than time, so that the many slow points lie close together and the model spends its
-/// effort on the fast ones. A failure, mostly a spill, says little about its neighbours and is left unknown.
+/// Speed rather than time, so that the many slow points lie close together and the model
+/// spends its effort on the fast ones. A failure, mostly a spill, says little about its neighbours and is
+/// left unknown.
 double GuidedSearch::value_of(const Option& option) const {
-  return std::isfinite(option.time_us) ? std::pow(best_us_ / option.time_us, 2) : NAN;
+  return std::isfinite(option.time_us) ? best_us_ / option.time_us : NAN;
 }
 
 void GuidedSearch::refit(Model& model) {
@@ -148,15 +150,19 @@ GuidedSearch::Pick GuidedSearch::best_pick(Model& model) {
   Pick pick;
   for (const Level level : {Level::fusion, Level::tiling, Level::fine}) {
     if (level < first || pick.option != nullptr) continue;
+    double best_gain = -1;
     float best_mean = -HUGE_VALF, best_deviation = 0;
     for (std::size_t i = 0; i < model.options.size(); ++i) {
       // The gain rises with both, so most candidates need no more thought.
       if ((mean[i] <= best_mean && deviation[i] <= best_deviation) ||
           !is_open(model, model.options[i], level))
         continue;
-      const double gain = expected_improvement(mean[i], boldness * deviation[i], 1);
-      if (gain <= pick.gain) continue;
-      pick = {gain, &model.options[i]};
+      pick.gain =
+          std::max(pick.gain, expected_improvement(mean[i], boldness_across_families * deviation[i], 1));
+      const double gain = expected_improvement(mean[i], boldness_in_family * deviation[i], 1);
+      if (gain <= best_gain) continue;
+      best_gain = gain;
+      pick.option = &model.options[i];
       std::tie(best_mean, best_deviation) = std::pair(mean[i], deviation[i]);
     }
   }
@@ -164,7 +170,7 @@ GuidedSearch::Pick GuidedSearch::best_pick(Model& model) {
 }
 
 std::optional<Point> GuidedSearch::choose() {
-  const std::size_t opening = models_.size() == 1 ? 10 : 2;
+  const std::size_t opening = models_.size() == 1 ? 5 : 2;
   for (std::size_t branch = 0; branch < models_.size(); ++branch) fill_pool(branch);
   for (const Model& model : models_) {
     if (model.taken.size() >= opening && best_us_ < HUGE_VAL) continue;
