@@ -28,6 +28,9 @@ struct LookupArgs : TableArgs {
 /// The words of `counters` that precede the table rows' own. The first is the number of distinct rows.
 constexpr int sort_header_words = 32;
 
+/// A bag with more entries than this would keep its group of lanes busy long after the others had ended.
+constexpr unsigned longest_short_bag = 4096;
+
 /// This bit marks a place in a tiered table's host memory.
 constexpr unsigned cold_place = 1U << 31;
 

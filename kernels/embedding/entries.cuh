@@ -36,6 +36,8 @@ SPARSESMITH_DEVICE unsigned entries_in_bags(const ArgsOf<P>& args) {
 
 struct Bag {
   unsigned begin, end;
+
+  SPARSESMITH_DEVICE bool is_long() const { return end - begin > longest_short_bag; }
 };
 
 /// Gives a bag's range of entries. If its offsets are bad, it reports them and the range is empty.
@@ -100,18 +102,40 @@ SPARSESMITH_DEVICE Pack<unsigned, Count> trained_rows(const ArgsOf<P>& args, uns
   return rows_of_entries<P, Count>(args, first, step, entries_in_bags<P>(args), args.padding_index);
 }
 
+/// The whole warp calls it. It gives the entries of this lane's bag that are not padding, and counts a long
+/// bag's with all lanes.
+template <class P>
+SPARSESMITH_DEVICE unsigned unpadded_length(const ArgsOf<P>& args, Bag bag) {
+  if (args.padding_index < 0) return bag.end - bag.begin;
+  const auto count = [&](unsigned first, unsigned end, unsigned step) {
+    unsigned found = 0;
+#pragma unroll 16
+    for (unsigned entry = first; entry < end; entry += step)
+      found += elements<Index<P>>(args.indices)[entry] != args.padding_index;
+    return found;
+  };
+  unsigned length = bag.is_long() ? 0 : count(bag.begin, bag.end, 1);
+  for (unsigned owners = __ballot_sync(whole_warp, bag.is_long()); owners != 0; owners &= owners - 1) {
+    const int owner = __ffs(static_cast<int>(owners)) - 1;
+    const unsigned begin = __shfl_sync(whole_warp, bag.begin, owner);
+    const unsigned end = __shfl_sync(whole_warp, bag.end, owner);
+    const unsigned whole = sum_across_lanes<1, 32>(count(begin + threadIdx.x % 32, end, 32));
+    if (static_cast<int>(threadIdx.x % 32) == owner) length = whole;
+  }
+  return length;
+}
+
 /// The grid checks the offsets for a backward pass, and works out each mean's factor.
 template <class P>
 SPARSESMITH_DEVICE void survey_bags(const ArgsOf<P>& args) {
   if constexpr (P::has_offsets || P::pooling == mean_pooling) {
-    for (unsigned row = blockIdx.x * P::threads + threadIdx.x; row < static_cast<unsigned>(args.rows);
+    const auto rows = static_cast<unsigned>(args.rows);
+    for (unsigned row = blockIdx.x * P::threads + threadIdx.x; row / 32 * 32 < rows;
          row += gridDim.x * P::threads) {
-      const Bag bag = bag_at<P>(args, row);
+      const Bag bag = row < rows ? bag_at<P>(args, row) : Bag{0, 0};
       if constexpr (P::pooling == mean_pooling) {
-        unsigned count = bag.end - bag.begin;
-        for (unsigned entry = bag.begin; args.padding_index >= 0 && entry < bag.end; ++entry)
-          count -= elements<Index<P>>(args.indices)[entry] == args.padding_index;
-        elements<float>(args.bag_scales)[row] = 1.0F / static_cast<float>(larger(count, 1U));
+        const unsigned count = unpadded_length<P>(args, bag);
+        if (row < rows) elements<float>(args.bag_scales)[row] = 1.0F / static_cast<float>(larger(count, 1U));
       }
     }
   }

@@ -76,11 +76,27 @@ Step copy_step(const LookupProblem& problem, const Config& config, const SourceL
   return step;
 }
 
-Step lookup_step(const LookupProblem& problem, const Config& config, const SourceLayout& from) {
-  if (problem.pooling == Pooling::none) return copy_step(problem, config, from, ARGS_FIELD(LookupArgs, out));
-  Step step = row_step(problem, config, "pool_bags", "kernels/embedding/pool.cuh", 0, {});
-  from.apply(step.kernel);
-  return step;
+std::vector<Step> lookup_steps(const LookupTarget& target, const Config& config, const SourceLayout& from) {
+  const LookupProblem& problem = target.problem;
+  if (problem.pooling == Pooling::none)
+    return {copy_step(problem, config, from, ARGS_FIELD(LookupArgs, out))};
+  // A second launch is not worth its time where no bag can be much longer than a short one.
+  const bool has_long_bags =
+      (problem.offsets ? most_entries(problem) / 2 : problem.max_active) > longest_short_bag;
+  std::vector<Step> steps{row_step(problem, config, "pool_bags", "kernels/embedding/pool.cuh", 0,
+                                   {{"skips_long_bags", has_long_bags}})};
+  if (has_long_bags) {
+    constexpr int threads = 1024, lanes = 2;
+    const int vector = config.number("vector");
+    const std::int64_t slices = ceil_div(problem.width, std::int64_t{lanes} * vector);
+    steps.push_back(
+        {embedding_kernel(problem, "pool_long_bags", "kernels/embedding/long_bags.cuh", threads,
+                          {{"vector", vector}, {"lanes", lanes}, {"chunks", 1}, {"slice_major", false}}),
+         {slices * std::max<std::int64_t>(1, target.device.processors / slices)},
+         (threads + 1 + std::int64_t{threads} / 32 * lanes * (vector + 1)) * 4});
+  }
+  for (Step& step : steps) from.apply(step.kernel);
+  return steps;
 }
 
 void add_values_gradient(Plan& plan, const LookupProblem& problem) {

@@ -49,7 +49,7 @@ struct SourceLayout {
 Step copy_step(const LookupProblem& problem, const Config& config, const SourceLayout& from, MatrixField to);
 
 /// The forward pass of `embedding` or `embedding-bag`.
-Step lookup_step(const LookupProblem& problem, const Config& config, const SourceLayout& from);
+std::vector<Step> lookup_steps(const LookupTarget& target, const Config& config, const SourceLayout& from);
 
 /// Adds the step for the gradient of per-sample weights, if the problem wants it.
 void add_values_gradient(Plan& plan, const LookupProblem& problem);

@@ -1,7 +1,8 @@
 // A group of P::lanes lanes owns one slice of one bag's sum, in registers. Each lane loads one index, a step
 // ahead; they are shuffled round, and P::in_flight rows are loaded before the first is added.
 //
-// Rows are added in index order, so every config and every layout gives the same bits.
+// Rows are added in index order, so every config and every layout gives the same bits. With
+// P::skips_long_bags, long_bags.cuh sums those.
 #pragma once
 
 #include "kernels/embedding/source.cuh"
@@ -14,8 +15,12 @@ SPARSESMITH_DEVICE void pool_bags(const ArgsOf<P>& args) {
   constexpr int V = P::vector;
   const Slice slice;
   const unsigned lane = threadIdx.x % P::lanes;
-  const bool is_bag = slice.group < static_cast<unsigned>(args.rows);
-  const Bag bag = is_bag ? bag_at<P>(args, slice.group) : Bag{0, 0};
+  bool is_bag = slice.group < static_cast<unsigned>(args.rows);
+  Bag bag = is_bag ? bag_at<P>(args, slice.group) : Bag{0, 0};
+  if (P::skips_long_bags && bag.is_long()) {
+    is_bag = false;
+    bag = {0, 0};
+  }
   unsigned next = no_row, taken = 0;
   float next_value = 0;
   const auto fetch = [&](unsigned entry) {

@@ -105,3 +105,28 @@ def test_a_captured_lookup_survives_a_reranking_and_another_tables_end():
         graph.replay()
         lookups.assert_close(out, lookups.embedding_bag(indices, weight, mode="sum"))
         table.rerank()
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_very_long_bags_among_short_ones_are_right_and_the_same_in_every_layout(device, mode):
+    torch.manual_seed(0)
+    lengths = torch.randint(4, (5000,))
+    lengths[[0, 1, 2, 2500, 4999]] = torch.tensor([4096, 4097, 9000, 70001, 5000])
+    offsets = (lengths.cumsum(0) - lengths).to(device)
+    indices = torch.randint(50, (int(lengths.sum()),), device=device)
+    weight = torch.randint(-8, 9, (50, 20), device=device).float().requires_grad_()
+    exact = weight.detach().double().requires_grad_()
+    options = {"mode": mode, "padding_idx": 3}
+    out = sst.embedding_bag(indices, weight, offsets, **options)
+    expected = torch.nn.functional.embedding_bag(indices, exact, offsets, **options)
+    upstream = torch.randint_like(expected, 1, 4)
+    out.backward(upstream.float())
+    expected.backward(upstream)
+    torch.testing.assert_close(out.double(), expected, rtol=1e-6, atol=0)
+    torch.testing.assert_close(weight.grad.double(), exact.grad, rtol=2e-4, atol=0)
+
+    weight = torch.randn_like(weight)
+    plain = sst.embedding_bag(indices, weight, offsets, **options)
+    for layout in ("column_sliced", "column_major"):
+        table = sst.PreparedTable(weight, indices, offsets, layout=layout, **options)
+        assert torch.equal(table(indices, offsets), plain)

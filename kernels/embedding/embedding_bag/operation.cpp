@@ -20,9 +20,11 @@ class EmbeddingBag final : public LookupOperation {
               41, 1},
              {"bag_mean_sparse_bfloat16",
               "inputs=1100 width=24 max_active=16 pooling=mean gradient=sparse dtype=bfloat16", 40},
-             {"bag_crowded", "inputs=40 width=8 max_active=32 pooling=mean index=int32", 70}},
+             {"bag_crowded", "inputs=40 width=8 max_active=32 pooling=mean index=int32", 70},
+             {"bag_very_long", "inputs=60 width=10 max_active=4096 pooling=mean offsets=1", 2}},
         .large = {{"bag_many", "inputs=40000 width=128 max_active=32 pooling=sum", 16400},
                   {"bag_long_means", "inputs=500 width=1031 max_active=256 pooling=mean offsets=1", 31},
+                  {"bag_very_long_weighted", "inputs=900 width=72 max_active=8192 pooling=sum values=1", 9},
                   {"bag_weighted_float16",
                    "inputs=900 width=260 max_active=16 pooling=sum values=1 values_gradient=1 dtype=float16 "
                    "index=int32",

@@ -16,7 +16,7 @@ class RowGather final : public LookupFamily {
   }
 
   Plan plan(const LookupTarget& target, const Config& config) const override {
-    return {{lookup_step(target.problem, config, {})}};
+    return {lookup_steps(target, config, {})};
   }
 };
 

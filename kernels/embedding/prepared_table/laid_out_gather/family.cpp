@@ -36,8 +36,9 @@ class LaidOutGather final : public LookupFamily {
                                                      1 << 16)},
                    .sets_up = true};
     layout.apply(upkeep.kernel);
-    return {.steps = {lookup_step(problem, config, layout), upkeep},
-            .kept_bytes = laid_out_bytes(problem, layout)};
+    Plan plan{.steps = lookup_steps(target, config, layout), .kept_bytes = laid_out_bytes(problem, layout)};
+    plan.steps.push_back(upkeep);
+    return plan;
   }
 };
 
