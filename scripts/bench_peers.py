@@ -2,6 +2,7 @@
 
     python scripts/bench_peers.py --data FOLDER --tune 30s
     python scripts/bench_peers.py --preset recsys-128 --preset text-768 --tune 30s
+    python scripts/bench_peers.py --data FOLDER --grid --cliffs --tune 3s
     python scripts/bench_peers.py --data FOLDER --nnue-pytorch CHECKOUT --step 16384 --step 65536
     python scripts/bench_peers.py --nnue-pytorch CHECKOUT --train '/data/x.binpack --num-workers 64'
     python scripts/bench_peers.py --nnue-pytorch FORK --preset halfka-1024 --op two-views --op sparse-batch
@@ -16,7 +17,7 @@ import sys
 from pathlib import Path
 
 import torch
-from peers import embeddings, forks, layers, step, timing, train_py, update
+from peers import cliffs, embeddings, forks, grid, layers, step, timing, train_py, update
 from peers.workloads import PRESETS, load_batches
 
 COMPARISONS = {
@@ -37,7 +38,7 @@ def main() -> None:
         "--preset",
         action="append",
         choices=[*PRESETS, *embeddings.PRESETS],
-        help="default: all, unless --step, --train or --update is given",
+        help="default: all, unless another benchmark is asked for",
     )
     parser.add_argument(
         "--op", action="append", choices=COMPARISONS, help="of the chess presets; default: the first two"
@@ -56,19 +57,23 @@ def main() -> None:
         "--train", action="append", default=[], metavar="ARGS", help="time its train.py with these arguments"
     )
     parser.add_argument("--update", action="store_true", help="time AdamW with clipping")
+    parser.add_argument("--grid", action="store_true", help="time a grid of shapes, untuned and with --tune")
+    parser.add_argument("--cliffs", action="store_true", help="time inputs that are hard on the kernels")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     args = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("there is no GPU, and CPU times say nothing about one")
     if (args.step or args.train) and not args.nnue_pytorch:
         parser.error("--step and --train need --nnue-pytorch")
+    if args.grid and set(args.op or ()) - {"sparse-linear"} and not args.nnue_pytorch:
+        parser.error("a grid of any operation but sparse-linear needs --nnue-pytorch")
     if args.nnue_pytorch:
         sys.path.insert(0, str(args.nnue_pytorch.resolve()))
 
     indices = "real" if args.data else "made-up"
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {indices} indices")
     figures: dict[str, object] = {"device": torch.cuda.get_device_name()}
-    has_other_work = args.step or args.train or args.update
+    has_other_work = args.step or args.train or args.update or args.grid or args.cliffs
     for name in args.preset or ([] if has_other_work else [*PRESETS, *embeddings.PRESETS]):
         if name in embeddings.PRESETS:
             for title, times in embeddings.PRESETS[name](args.tune):
@@ -80,9 +85,17 @@ def main() -> None:
         batches = load_batches(preset, args.data)
         for op in args.op or list(COMPARISONS)[:2]:
             if preset.fused or not op.endswith("transformer"):
-                times = COMPARISONS[op](preset, batches, args.tune, args.nnue_pytorch is not None)
+                times = timing.compare(
+                    COMPARISONS[op](preset, batches, args.tune, args.nnue_pytorch is not None)
+                )
                 figures[f"{name} {op}"] = times
                 timing.show(f"{name} {op}", times)
+    for op in (args.op or ["sparse-linear"]) if args.grid else ():
+        figures[f"grid {op}"] = grid.compare(
+            COMPARISONS[op], args.data, args.tune, args.nnue_pytorch is not None
+        )
+    if args.cliffs:
+        figures["cliffs"] = cliffs.compare()
     if args.update:
         figures["update"] = times = update.compare(args.tune)
         timing.show("AdamW with clipping", times)

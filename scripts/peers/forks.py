@@ -13,7 +13,7 @@ from sparsesmith.torch._nnue.sparse_linear_pair import sparse_linear_pair
 from sparsesmith.torch._nnue.sparse_product import sparse_product_pair
 
 from .layers import random_table
-from .timing import Times, compare, with_gradients
+from .timing import Passes, with_gradients
 from .workloads import Preset, Views
 
 
@@ -32,7 +32,7 @@ def _upstream(preset: Preset) -> list[Tensor]:
     return list(torch.randn(2, preset.positions, preset.width, device="cuda"))
 
 
-def two_views(preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool) -> Times:
+def two_views(preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool) -> Passes:
     if not with_trainer:
         raise SystemExit("two-views needs --nnue-pytorch, whose layer it times")
     table, values, upstream = random_table(preset), torch.ones_like(batches[0][0]).float(), _upstream(preset)
@@ -43,7 +43,7 @@ def two_views(preset: Preset, batches: list[Views], budget: str | None, with_tra
     if budget:
         sst.tune(forward_with(sparse_linear_pair), 0, budget=budget)
     pairs = {"sparsesmith": sparse_linear_pair, "the trainer's layer": _their_pair()}
-    return compare({name: with_gradients(forward_with(f), table, upstream) for name, f in pairs.items()})
+    return {name: with_gradients(forward_with(f), table, upstream) for name, f in pairs.items()}
 
 
 def _coo(indices: Tensor, inputs: int) -> Tensor:
@@ -52,7 +52,7 @@ def _coo(indices: Tensor, inputs: int) -> Tensor:
     return torch.sparse_coo_tensor(places, ones, (len(indices), inputs), check_invariants=False).coalesce()
 
 
-def sparse_batch(preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool) -> Times:
+def sparse_batch(preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool) -> Passes:
     matrices = [[_coo(view, preset.inputs) for view in views] for views in batches]
     our_layer = sst.SparseLinear(preset.inputs, preset.width, device="cuda")
     their_layer, upstream = torch.nn.Linear(preset.inputs, preset.width, device="cuda"), _upstream(preset)
@@ -67,9 +67,7 @@ def sparse_batch(preset: Preset, batches: list[Views], budget: str | None, with_
 
     if budget:
         sst.tune(ours, 0, budget=budget)
-    return compare(
-        {
-            "sparsesmith": with_gradients(ours, list(our_layer.parameters()), upstream),
-            "nn.Linear": with_gradients(theirs, list(their_layer.parameters()), upstream),
-        }
-    )
+    return {
+        "sparsesmith": with_gradients(ours, list(our_layer.parameters()), upstream),
+        "nn.Linear": with_gradients(theirs, list(their_layer.parameters()), upstream),
+    }

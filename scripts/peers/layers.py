@@ -10,7 +10,7 @@ from torch import Tensor
 
 import sparsesmith.torch as sst
 
-from .timing import NO_WORK, Times, compare, with_gradients
+from .timing import NO_WORK, Passes, with_gradients
 from .workloads import Preset, Views
 
 
@@ -49,7 +49,7 @@ def _csr(indices: Tensor, values: Tensor, inputs: int) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def sparse_linear(preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool) -> Times:
+def sparse_linear(preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool) -> Passes:
     weight, bias = random_table(preset)
     indices = [torch.cat(views) for views in batches]
     values = torch.rand(indices[0].shape, device="cuda") if preset.source == "uniform" else None
@@ -87,7 +87,7 @@ def sparse_linear(preset: Preset, batches: list[Views], budget: str | None, with
         passes["nnue-pytorch sparse"] = with_gradients(
             lambda batch: theirs(indices[batch], weight, bias), [weight, bias], [upstream]
         )
-    return compare(passes)
+    return passes
 
 
 def _positions(preset: Preset) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
@@ -97,7 +97,9 @@ def _positions(preset: Preset) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
     return us, 1 - us, torch.randint(8, (preset.positions,), device="cuda"), upstream
 
 
-def double_transformer(preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool) -> Times:
+def double_transformer(
+    preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool
+) -> Passes:
     weight, bias = random_table(preset)
     l1 = preset.width - 8
     us, them, buckets, upstream = _positions(preset)
@@ -115,14 +117,12 @@ def double_transformer(preset: Preset, batches: list[Views], budget: str | None,
             "model.modules.feature_transformer"
         ).double_feature_transform
     transforms[NO_WORK] = _NoWork.apply
-    return compare(
-        {name: with_gradients(forward_with(f), [weight, bias], upstream) for name, f in transforms.items()}
-    )
+    return {name: with_gradients(forward_with(f), [weight, bias], upstream) for name, f in transforms.items()}
 
 
 def composed_transformer(
     preset: Preset, batches: list[Views], budget: str | None, with_trainer: bool
-) -> Times:
+) -> Passes:
     """The trainer's own tables, which it joins and rounds under torch.compile before its fused kernels."""
     if not with_trainer:
         raise SystemExit("composed-transformer needs --nnue-pytorch, whose tables it takes")
@@ -166,4 +166,4 @@ def composed_transformer(
     if budget:
         sst.tune(ours, 0, budget=budget)
     layers = {"sparsesmith": ours, "nnue-pytorch fused, with its tables": theirs}
-    return compare({name: with_gradients(f, parameters, upstream) for name, f in layers.items()})
+    return {name: with_gradients(f, parameters, upstream) for name, f in layers.items()}

@@ -11,6 +11,7 @@ from torch import Tensor
 from .workloads import BATCHES
 
 Pass = Callable[[int], Sequence[Tensor]]
+Passes = dict[str, Pass]
 Times = dict[str, dict[str, float]]
 
 ROUNDS = 7
@@ -39,8 +40,7 @@ def _time_in_loop(run: Pass, calls: int) -> float:
     return (time.perf_counter() - start) * 1000 / calls
 
 
-def compare(passes: dict[str, Pass]) -> Times:
-    """Milliseconds for each pass, alternating among them. Each must first agree with the first."""
+def _require_agreement(passes: Passes) -> None:
     expected = next(iter(passes.values()))(0)
     for name, run in passes.items():
         for result, answer in zip(run(0), expected, strict=False):
@@ -48,6 +48,18 @@ def compare(passes: dict[str, Pass]) -> Times:
             # A 16-bit result is rounded on each side.
             if name != NO_WORK and not error < max(1e-4, torch.finfo(answer.dtype).eps):
                 raise RuntimeError(f"{name} differs from sparsesmith by {error:.1e}")
+
+
+def gpu_milliseconds(passes: Passes) -> list[float]:
+    """It is `compare` without the loops, for benchmarks that have many cases."""
+    _require_agreement(passes)
+    rounds = [[*map(_time_on_gpu, passes.values())] for _ in range(3)]
+    return [*map(statistics.median, zip(*rounds, strict=True))]
+
+
+def compare(passes: Passes) -> Times:
+    """Milliseconds for each pass, alternating among them. Each must first agree with the first."""
+    _require_agreement(passes)
     samples: dict[str, list[tuple[float, ...]]] = {name: [] for name in passes}
     for round_number in range(ROUNDS):
         for name, run in passes.items():

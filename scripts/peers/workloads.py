@@ -17,6 +17,7 @@ class Preset:
     max_active: int
     positions: int
     fused: bool = True
+    thinning: int = 1  # A row keeps one index in this many.
 
     @property
     def features(self) -> str:
@@ -31,7 +32,8 @@ PRESETS = {
     "halfka-3072": Preset("halfka", 24576, 3080, 32, 16384),
     "halfka-128": Preset("halfka", 24576, 136, 32, 16384),
     "board768-1024": Preset("halfka", 768, 1024, 32, 16384, fused=False),
-    "uniform-264": Preset("uniform", 40960, 264, 64, 8192, fused=False),
+    "short-1024": Preset("halfka", 24576, 1032, 32, 16384, thinning=2),
+    "uniform-264": Preset("uniform", 40960, 264, 64, 8192),
 }
 BATCHES = 4
 
@@ -60,7 +62,7 @@ def load_batches(preset: Preset, data: Path | None) -> list[Views]:
     torch.manual_seed(0)
     real = data is not None and preset.source != "uniform"
     views = _read(data / f"{preset.source}.npz") if data and real else (_make_up(preset), _make_up(preset))
-    white, black = (view.where(view < 0, view % preset.inputs) for view in views)
+    white, black = (view.where(view < 0, view % preset.inputs)[:, :: preset.thinning] for view in views)
     stride = min(preset.positions, len(white) // BATCHES)
     picks = (
         (torch.arange(preset.positions, device="cuda") + i * stride) % len(white) for i in range(BATCHES)

@@ -1,0 +1,113 @@
+"""Inputs on which a sparse kernel can be many times slower than usual, untuned, beside PyTorch."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import sparsesmith.torch as sst
+
+from .timing import Passes, gpu_milliseconds, with_gradients
+
+
+def _drawn(inputs: int, *shape: int) -> Tensor:
+    return torch.randint(inputs, shape, device="cuda", dtype=torch.int32)
+
+
+def _table(inputs: int, width: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.randn(inputs, width, device="cuda", dtype=dtype, requires_grad=True)
+
+
+def _signs(rows: int, like: Tensor) -> Tensor:
+    """Sums of these are exact, so both sides agree however long a segment is."""
+    return torch.randint(2, (rows, like.shape[1]), device="cuda").to(like.dtype) * 2 - 1
+
+
+def _layer(indices: Tensor, table: Tensor) -> Passes:
+    upstream = [_signs(len(indices), table)]
+    return {
+        "sparsesmith": with_gradients(lambda _: sst.sparse_linear(indices, table), [table], upstream),
+        "PyTorch": with_gradients(
+            lambda _: functional.embedding_bag(indices, table, mode="sum"), [table], upstream
+        ),
+    }
+
+
+def _equal_indices(slots: int, width: int, dtype: torch.dtype) -> Passes:
+    return _layer(_drawn(1, 2048, slots) + 7, _table(4096, width, dtype))
+
+
+def _hidden_hot_row(dtype: torch.dtype) -> Passes:
+    """One table row fills a quarter of the slots, except in the index rows that a sample would read."""
+    indices = _drawn(24576, 32768, 32)
+    indices[torch.arange(32768, device="cuda") % 128 >= 16, :8] = 7
+    return _layer(indices, _table(24576, 256, dtype))
+
+
+def _long_bag(short_bags: int) -> Passes:
+    table, indices = _table(100_000, 64), _drawn(100_000, (1 << 20) + 4 * short_bags)
+    offsets = 4 * torch.arange(short_bags + 1, device="cuda", dtype=torch.int32)
+    upstream = [_signs(len(offsets), table)]
+
+    def forward_with(lookup: Callable[..., Tensor]) -> Callable[[int], Tensor]:
+        return lambda _: lookup(indices, table, offsets, mode="sum")
+
+    lookups: dict[str, Callable[..., Tensor]] = {
+        "sparsesmith": sst.embedding_bag,
+        "PyTorch": functional.embedding_bag,
+    }
+    return {name: with_gradients(forward_with(f), [table], upstream) for name, f in lookups.items()}
+
+
+CASES: dict[str, Callable[[], Passes]] = {
+    "deterministic; 2,048 rows of 128 equal indices": lambda: _equal_indices(128, 64, torch.float32),
+    "deterministic; a hidden hot row": lambda: _hidden_hot_row(torch.float32),
+    "float32; a hidden hot row": lambda: _hidden_hot_row(torch.float32),
+    "float16; a hidden hot row": lambda: _hidden_hot_row(torch.float16),
+    "bfloat16; 2,048 rows of 32 equal indices": lambda: _equal_indices(32, 256, torch.bfloat16),
+    "bfloat16; 2,048 rows on 768 x 512": lambda: _layer(
+        _drawn(768, 2048, 32), _table(768, 512, torch.bfloat16)
+    ),
+    "one bag of 2^20 indices": lambda: _long_bag(0),
+    "the same bag after 65,535 short ones": lambda: _long_bag(65535),
+}
+
+
+@contextlib.contextmanager
+def _deterministic_if(wanted: bool) -> Iterator[None]:
+    torch.use_deterministic_algorithms(wanted)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def _changing_row_length() -> list[float]:
+    """Gives each side's wall time for a step, over 200 lengths that it has not seen. Compiling counts."""
+    table = _table(20_000, 192)
+    steps = [_layer(_drawn(20_000, 2048, slots), table) for slots in range(1, 201)]
+    times = []
+    for name in steps[0]:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for step in steps:
+            step[name](0)
+        torch.cuda.synchronize()
+        times.append((time.perf_counter() - start) * 1000 / len(steps))
+    return times
+
+
+def compare() -> dict[str, list[float]]:
+    """Gives sparsesmith's milliseconds and PyTorch's."""
+    torch.manual_seed(0)
+    figures = {}
+    for title, make in CASES.items():
+        with _deterministic_if(title.startswith("deterministic")):
+            figures[title] = gpu_milliseconds(make())
+    figures["a new row length at each step (wall time)"] = _changing_row_length()
+    for title, (ours, theirs) in figures.items():
+        print(f"  {title:50} {ours:8.3f} ms, PyTorch {theirs:8.3f}", flush=True)
+    return figures
