@@ -119,6 +119,20 @@ class SharedPlace {
   void* operator+(unsigned bytes) const { return static_cast<char*>(shared_memory()) + (address_ + bytes); }
 #endif
 
+  /// A read under a predicate, where the compiler would branch.
+  template <int V>
+  SPARSESMITH_DEVICE void read_unless(bool skip, unsigned bytes, Floats<V>& to) const {
+#ifdef __CUDA_ARCH__
+    if constexpr (V == 4) {
+      asm volatile("{ .reg .pred p; setp.eq.u32 p, %5, 0; @p ld.shared.v4.f32 {%0, %1, %2, %3}, [%4]; }"
+                   : "+f"(to.at[0]), "+f"(to.at[1]), "+f"(to.at[2]), "+f"(to.at[3])
+                   : "r"(address_ + bytes), "r"(unsigned{skip}));
+      return;
+    }
+#endif
+    if (!skip) to = *static_cast<const Floats<V>*>(*this + bytes);
+  }
+
  private:
   unsigned address_;
 };
@@ -215,6 +229,28 @@ SPARSESMITH_DEVICE Floats<V> load_if(bool wanted, const void* from) {
 template <int V, bool Keep = true>
 SPARSESMITH_DEVICE Floats<V> load(const float* from) {
   return load_as<element::float32, V, Keep>(from);
+}
+
+/// Starts to copy 16 bytes into shared memory, which are then among the first to leave L2. A load in flight
+/// needs room in L1, of which a large tile leaves little, but from sm_80 on a copy needs none. The calling
+/// thread may read them after `await_copies`.
+SPARSESMITH_DEVICE void start_copy(void* shared, const void* from) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800 && !defined(SPARSESMITH_PORTABLE)
+  asm volatile(
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+      "  cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, policy; }" ::"r"(
+          static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+      "l"(from)
+      : "memory");
+#else
+  write_words<16>(shared, load_words<16, false>(from));
+#endif
+}
+
+SPARSESMITH_DEVICE void await_copies() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
 }
 
 /// Reads one integer past L1, which is better spent on table rows.

@@ -5,8 +5,9 @@
 
 namespace sparsesmith {
 
-/// Writes segments with atomic adds to the weight gradient, at `column[c]` where `active[c]`.
-template <class P, int Chunks>
+/// Writes segments with atomic adds to the weight gradient, at `column[c]` where `active[c]`. Unless
+/// `Spread` is 0, a vector's elements lie that many columns apart, and the table's width cuts off the rest.
+template <class P, int Chunks, int Spread = 0>
 class AddToTable {
  public:
   SPARSESMITH_DEVICE AddToTable(const ArgsOf<P>& args, const int (&column)[Chunks],
@@ -21,9 +22,17 @@ class AddToTable {
 #pragma unroll
     for (int c = 0; c < Chunks; ++c) {
       if (!active_[c]) continue;
-      atomic_add(
-          P::tables > 1 ? weight_gradient<P>(args_, segment.feature, column_[c]) : first_row_[c] + offset,
-          segment.sum[c]);
+      char* to =
+          P::tables > 1 ? weight_gradient<P>(args_, segment.feature, column_[c]) : first_row_[c] + offset;
+      if constexpr (Spread == 0) {
+        atomic_add(to, segment.sum[c]);
+      } else {
+#pragma unroll
+        for (int i = 0; i < P::vector; ++i) {
+          if (P::width % (Spread * P::vector) == 0 || column_[c] + i * Spread < P::width)
+            atomic_add(to + i * Spread * 4, Floats<1>{segment.sum[c].at[i]});
+        }
+      }
     }
   }
 

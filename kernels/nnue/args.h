@@ -17,8 +17,9 @@ struct LayerArgs : TableArgs {
   Scratch tile_starts, piece_starts, hot_sums;  ///< grouping.cuh explains these.
   Scratch list_lengths, hot_list, hot_values;   ///< pinned_gather/kernel.cuh explains these.
 
-  int tile;  ///< The index rows that a block takes together, in the plans that say so.
-  int hot;   ///< The number of hot rows, for the kernels that only find addresses by it.
+  int slots;  ///< The length of an index row. It is no constant, so that a new length needs no compiling.
+  int tile;   ///< The index rows that a block takes together, in the plans that say so.
+  int hot;    ///< The number of hot rows, for the kernels that only find addresses by it.
 
   float max_activation;
 };

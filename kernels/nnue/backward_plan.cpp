@@ -12,9 +12,7 @@ constexpr int clear_floats = 65536, most_hot_rows = 8192;
 }  // namespace
 
 void BackwardPlan::add_prologue_choice(Space& space, const LayerProblem& problem) {
-  const std::int64_t rows = problem.most_rows();
-  if (stages_of(problem).finish && rows * problem.width * 4 <= problem.op->workspace_limit(problem, rows))
-    space.choices("prologue", {"fused", "apart"}, Level::fusion);
+  if (stages_of(problem).finish) space.choices("prologue", {"fused", "apart"}, Level::fusion).as_added();
 }
 
 void BackwardPlan::add_bias_choice(Space& space, const LayerProblem& problem) {
@@ -46,6 +44,7 @@ BackwardPlan::BackwardPlan(const LayerProblem& problem, const Config& config)
       prologue_apart_(config.is("prologue", "apart")),
       bias_apart_(config.is("bias", "apart")),
       clears_touched_(config.is("cleared", "touched")) {
+  set_slots(plan_, problem);
   reserve(ARGS_FIELD(LayerArgs, staged), {0, prologue_apart_ ? problem.width * 4 : 0});
   if (prologue_apart_) {
     Step step = elementwise_step(problem, "store_gradient", gradients_header);

@@ -80,6 +80,7 @@ Plan forward_plan(const LayerTarget& target, const Config& config, const Step& g
 }
 
 Plan with_packing(const LayerTarget& target, const Config& config, PackingWish wish, Plan plan) {
+  set_slots(plan, target.problem);
   if (!config.is("planes", "slices")) wish.plane_columns = 0;
   if (const auto pack = stages_of(target.problem).pack) pack(target, config, wish, plan);
   return plan;

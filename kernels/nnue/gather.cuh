@@ -10,11 +10,10 @@ namespace sparsesmith {
 /// index order and the bias last, and so rounds as PyTorch's own operations do.
 /// `InFlight` table rows are loaded before the first is added.
 template <class P, int InFlight, int Chunks>
-SPARSESMITH_DEVICE void gather_row(const ArgsOf<P>& args, int row, const int (&column)[Chunks],
-                                   const bool (&active)[Chunks], Floats<P::vector> (&sum)[Chunks]) {
+SPARSESMITH_DEVICE void gather_row(const ArgsOf<P>& args, RowCursor<P, P::lanes> cursor,
+                                   const int (&column)[Chunks], const bool (&active)[Chunks],
+                                   Floats<P::vector> (&sum)[Chunks]) {
   constexpr int V = P::vector;
-  RowCursor<P, P::lanes> cursor;
-  cursor.start(args, row);
   using Sum = RowSum<P, V>;
   Sum sums[Chunks];
   const char* starts[Chunks];
@@ -52,6 +51,22 @@ SPARSESMITH_DEVICE void gather_row(const ArgsOf<P>& args, int row, const int (&c
   for (int c = 0; c < Chunks; ++c) {
     sum[c] = sums[c].total(args);
     if (P::has_bias && active[c]) add(sum[c], Table<P>::template bias<V>(args, column[c]));
+  }
+}
+
+/// Calls `visit(row, cursor)` for each of the group's P::rows rows in this part of the batch. A short row
+/// takes no longer to sum than its indices take to arrive, so the next row's are on their way meanwhile.
+template <class P, class Visit>
+SPARSESMITH_DEVICE void for_each_row(const ArgsOf<P>& args, unsigned part, Visit visit) {
+  constexpr int groups = P::threads / P::lanes;
+  int row = static_cast<int>(part * P::rows * groups + threadIdx.x / P::lanes);
+  RowCursor<P, P::lanes> next;
+  next.start(args, row);
+#pragma unroll 1
+  for (int i = 1; i <= P::rows; ++i, row += groups) {
+    const RowCursor<P, P::lanes> cursor = next;
+    if (i < P::rows) next.start(args, row + groups);
+    visit(row, cursor);
   }
 }
 

@@ -49,7 +49,9 @@ SPARSESMITH_DEVICE void clear_piece(const ArgsOf<P>& args, unsigned piece) {
     const int head =
         smaller(count, static_cast<int>((0 - reinterpret_cast<unsigned long long>(start)) % 16 / 4));
     const int vectors = (count - head) / 4, thread = static_cast<int>(threadIdx.x);
-    for (int i = thread; i < vectors; i += P::threads) reinterpret_cast<Floats<4>*>(start + head)[i] = {};
+    for (int i = thread; i < vectors; i += P::threads)
+      store_streaming(reinterpret_cast<Floats<4>*>(start + head) + i, Floats<4>{});
+
     if (thread < count - 4 * vectors) start[thread < head ? thread : 4 * vectors + thread] = 0;
     return;
   }
@@ -57,7 +59,7 @@ SPARSESMITH_DEVICE void clear_piece(const ArgsOf<P>& args, unsigned piece) {
   const auto first_column = static_cast<unsigned>(first % P::width);
   for (int i = static_cast<int>(threadIdx.x) * V; i < count; i += P::threads * V) {
     const unsigned at = first_column + i;
-    *reinterpret_cast<Floats<V>*>(weight_gradient<P>(args, first_row + at / P::width, at % P::width)) = {};
+    store_streaming(weight_gradient<P>(args, first_row + at / P::width, at % P::width), Floats<V>{});
   }
 }
 
@@ -139,7 +141,8 @@ SPARSESMITH_DEVICE void sum_bias(const ArgsOf<P>& args) {
 /// later takes one trip to memory. One `irregular_row` in a batch makes the whole batch be read without tags.
 enum RowTag : unsigned { plain_row = 0, swapped_row = 1U << 30, irregular_row = 1U << 31 };
 
-/// The base of a gradient whose `read` has no branches and whose inputs cannot be bad.
+/// The base of a gradient whose `read` has no branches and whose inputs cannot be bad. If its
+/// `is_plain_float32` is set, the gradient lies ready in memory, and its `address` says where.
 template <class Prologue, int InFlight>
 struct SimplePrologue {
   static SPARSESMITH_DEVICE void check(const LayerArgs&, int) {}
@@ -157,15 +160,25 @@ struct SimplePrologue {
   }
 
   /// Calls `use(rows_in_flight, read_row)`. `read_row(row)` has no branches, so its loads can overlap.
-  template <int V, bool Keep = true, class Use>
+  template <int V, class Use>
   static SPARSESMITH_DEVICE void down_column(const LayerArgs& args, int column, Use use) {
-    use(Constant<InFlight>{}, [&](int row) { return Prologue::template read<V, Keep>(args, row, column); });
+    use(Constant<InFlight>{}, [&](int row) { return Prologue::template read<V>(args, row, column); });
+  }
+
+  /// As `down_column`, but `read_rows(first)` gives `joint_rows` neighbouring rows, which share their loads.
+  static constexpr int joint_rows = 1;
+  template <int V, class Use>
+  static SPARSESMITH_DEVICE void down_column_jointly(const LayerArgs& args, int column, Use use) {
+    use(Constant<InFlight>{},
+        [&](int row) { return Pack<Floats<V>, 1>{{Prologue::template read<V, false>(args, row, column)}}; });
   }
 };
 
 /// The gradient of the sums, as `store_gradient` left it.
 template <class P>
 struct StoredPrologue : SimplePrologue<StoredPrologue<P>, 8> {
+  static constexpr bool is_plain_float32 = true;
+
   static SPARSESMITH_DEVICE float* address(const LayerArgs& args, int row, int column) {
     return elements<float>(args.staged) + static_cast<long long>(row) * P::width + column;
   }

@@ -31,7 +31,7 @@ struct Grouping {
 
   /// The position where the hot entries end. Each tile's hot entries begin on a multiple of 8.
   SPARSESMITH_DEVICE unsigned back() const {
-    return (static_cast<unsigned>(args.rows) * P::max_active + P::inputs + 8 * tiles() + 8) / 8 * 8;
+    return (static_cast<unsigned>(args.rows) * args.slots + P::inputs + 8 * tiles() + 8) / 8 * 8;
   }
 
   /// After the sort: where each hot row's segment begins in this tile, and then where the last ends.
@@ -125,7 +125,7 @@ SPARSESMITH_DEVICE void count_entries(const ArgsOf<P>& args) {
   }
   grouping.with_piece([&](int first, int count) {
     grouping.template check_rows<Prologue>(first, count);
-    for_each_entry<P, 2>(args, first, count, [&](const Entry& entry) {
+    for_each_entry<P, (P::hot > 0 ? 4 : 2)>(args, first, count, [&](const Entry& entry) {
       const unsigned hot_id = P::hot > 0 ? HotRows(args).id_of(entry.feature) : not_hot;
       if (hot_id == not_hot) {
         atomicAdd(row_counters(args) + entry.feature, 1U);
@@ -218,14 +218,14 @@ SPARSESMITH_DEVICE void place_entries(const ArgsOf<P>& args) {
     __syncthreads();
   }
   grouping.with_piece([&](int first, int count) {
-    for_each_entry<P, 2>(args, first, count, [&](const Entry& entry) {
+    for_each_entry<P, (P::hot > 0 ? 4 : 2)>(args, first, count, [&](const Entry& entry) {
       const unsigned hot_id = P::hot > 0 ? HotRows(args).id_of(entry.feature) : not_hot;
       const bool is_cold = hot_id == not_hot;
       const unsigned position =
           is_cold ? atomicAdd(row_counters(args) + entry.feature, 1U) : atomicAdd(cursors + hot_id, 1U);
       if constexpr (P::deterministic) {
         grouping.put_unordered(position, is_cold ? entry.feature : P::inputs + blockIdx.x * P::hot + hot_id,
-                               static_cast<unsigned>(entry.row) * P::max_active + entry.slot + 1);
+                               static_cast<unsigned>(entry.row) * args.slots + entry.slot + 1);
       } else if (is_cold) {
         grouping.template put_cold<Prologue>(position, entry);
       } else {

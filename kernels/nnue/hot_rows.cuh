@@ -30,11 +30,20 @@ SPARSESMITH_DEVICE void reset_counters(const ArgsOf<P>& args) {
   if (i < P::inputs) row_counters(args)[i] = 0;
 }
 
-/// Counts the first P::rows rows of every P::period.
+/// Of the first P::rows rows of every P::period, it counts one entry in P::thinning.
 template <class P>
 SPARSESMITH_DEVICE void count_sample(const ArgsOf<P>& args) {
-  for_each_entry<P, 2>(args, static_cast<int>(blockIdx.x) * P::period, P::rows,
-                       [&](const Entry& entry) { atomicAdd(row_counters(args) + entry.feature, 1U); });
+  for_each_entry<P, P::rows / (P::threads / 32)>(
+      args, static_cast<int>(blockIdx.x) * P::period, P::rows, [&](const Entry& entry) {
+        const unsigned mixed = static_cast<unsigned>(entry.row) * 0x9e3779b9U + entry.slot * 0x7feb352dU;
+        if ((mixed ^ mixed >> 15) * 0x846ca68bU <= 0xffffffffU / P::thinning)
+          atomicAdd(row_counters(args) + entry.feature, 1U);
+      });
+}
+
+/// Orders any count among 256 levels: one for each count up to 16, and then eight for each doubling.
+SPARSESMITH_DEVICE unsigned level_of(unsigned count) {
+  return count < 16 ? count : (element::bits_of(static_cast<float>(count)) >> 20) - (127 + 2) * 8;
 }
 
 /// The table is split into P::partitions partitions, one for each block, and each picks an equal number of
@@ -51,7 +60,7 @@ SPARSESMITH_DEVICE void pick_hot_rows(const ArgsOf<P>& args) {
            own_row % 8;
   };
   const auto count_in = [&](int round) {
-    return row_in(round) < P::inputs ? smaller(row_counters(args)[row_in(round)], levels - 1) : 0;
+    return row_in(round) < P::inputs ? level_of(row_counters(args)[row_in(round)]) : 0;
   };
   // A thread's counts stay in registers where they are few.
   constexpr int kept = rounds <= 8 ? rounds : 0, unrolled = kept > 0 ? kept : 4;

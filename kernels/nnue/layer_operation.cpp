@@ -95,6 +95,10 @@ BytesMoved LayerOperation::bytes_moved(const LayerProblem& problem, const BatchF
   return bytes;
 }
 
+std::int64_t LayerOperation::extra_workspace(const Problem& problem, std::int64_t rows) const {
+  return problem.direction == Direction::backward ? rows * problem.as<LayerProblem>().width * 4 : 0;
+}
+
 std::optional<IndexShape> LayerOperation::index_shape(const Problem& problem) const {
   const auto layer = problem.as<LayerProblem>();
   return IndexShape{IndexLayout::padded, layer.inputs, layer.width, layer.max_active};

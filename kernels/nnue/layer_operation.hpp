@@ -18,6 +18,8 @@ class LayerOperation : public TableOperation<LayerProblem> {
   BytesMoved bytes_moved(const LayerProblem& problem, const BatchFacts& batch,
                          std::string_view config) const override;
 
+  /// Backward may also use as much as the gradient of the sums takes in float32.
+  std::int64_t extra_workspace(const Problem& problem, std::int64_t rows) const override;
   std::optional<IndexShape> index_shape(const Problem& problem) const override;
   std::optional<SampleUse> sample_use(const Request& request) const override;
   /// Each row is padded with -1, and then with stale indices that the kernels must ignore.

@@ -39,9 +39,15 @@ SPARSESMITH_DEVICE void rank_entries(const ArgsOf<P>& args) {
     const unsigned first = position - segment_beside<-1>(entries.keys + position, position - begin);
     const unsigned last = position + segment_beside<1>(entries.keys + position, end - position - 1);
     const unsigned number = numbers[position];
-    unsigned place = first;
-#pragma unroll 8
-    for (unsigned other = first; other <= last; ++other) place += numbers[other] < number;
+    unsigned place = first, other = first;
+    for (; other % 4 != 0 && other <= last; ++other) place += numbers[other] < number;
+#pragma unroll 4
+    for (; other + 3 <= last; other += 4) {
+      const Words<16> four = load_words<16>(numbers + other);
+#pragma unroll
+      for (const unsigned lower : four.at) place += lower < number;
+    }
+    for (; other <= last; ++other) place += numbers[other] < number;
     entries.rows[place] = number;
   });
 }
@@ -58,7 +64,7 @@ SPARSESMITH_DEVICE void expand_entries(const ArgsOf<P>& args) {
       entries.rows[position] = no_row;
       return;
     }
-    constexpr unsigned slots = larger(P::max_active, 1);
+    const unsigned slots = args.slots;
     Entry entry{static_cast<int>((number - 1) / slots), static_cast<int>((number - 1) % slots), key, 1};
     if constexpr (P::has_values) entry.value = value_row<P>(args, entry.row)[entry.slot];
     if (key < P::inputs) return grouping.template put_cold<Prologue>(position, entry);

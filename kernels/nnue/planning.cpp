@@ -25,8 +25,15 @@ Kernel layer_kernel(const LayerProblem& problem, std::string name, std::string h
     shape.emplace_back(text("rows_{}", i), problem.parts[i].rows);
     shape.emplace_back(text("virtual_{}", i), problem.parts[i].virtual_rows);
   }
-  return make_kernel(problem, std::move(name), std::move(header), threads,
-                     table_constants(problem) + shape + more);
+  // Kernels know only a bound on the length of a row, so that nearly all lengths share them.
+  Constants table = table_constants(problem);
+  std::erase_if(table, [](const auto& constant) { return constant.first == "max_active"; });
+  table.emplace_back("most_slots", problem.max_active <= 32 ? 32 : largest_max_active);
+  return make_kernel(problem, std::move(name), std::move(header), threads, table + shape + more);
+}
+
+void set_slots(Plan& plan, const LayerProblem& problem) {
+  plan.numbers.emplace_back(ARGS_FIELD(LayerArgs, slots), problem.max_active);
 }
 
 Kernel with_stage(Kernel kernel, const Stages& stages, const std::string& policy) {
@@ -59,16 +66,20 @@ int best_tile(const LayerTarget& target, const std::vector<int>& sizes, std::int
 
 void add_hot_row_steps(Plan& plan, const LayerProblem& problem, int hot, int sample_rows) {
   constexpr const char* header = "kernels/nnue/hot_rows.cuh";
-  constexpr int rows = 2 * helper_threads / 32;
-  const std::int64_t period = rows * ceil_div(problem.most_rows(), sample_rows);
+  // A gather loses little by a hot row that its sample misses. In backward one group would sum all of that
+  // row, so there the sample is scattered over all rows and slots, where no pattern can hide from it.
+  const bool is_scattered = problem.direction == Direction::backward;
+  const int rows = (is_scattered ? 4 : 2) * helper_threads / 32;
+  const std::int64_t one_in = ceil_div(problem.most_rows(), sample_rows),
+                     period = is_scattered ? rows : rows * one_in;
+  const Constants sample{{"rows", rows}, {"period", period}, {"thinning", is_scattered ? one_in : 1}};
   const int partitions = problem.inputs > 1 << 18 && hot % 128 == 0 ? 128
                          : problem.inputs > 1 << 15                 ? 32
                                                                     : 16;
   plan.reserve(ARGS_FIELD(LayerArgs, hot_ids), {problem.inputs * 2});
   plan.reserve(ARGS_FIELD(LayerArgs, hot_rows), {std::int64_t{hot} * 4});
   plan.steps.push_back(
-      {layer_kernel(problem, "count_sample", header, helper_threads, {{"rows", rows}, {"period", period}}),
-       {0, 1, period}});
+      {layer_kernel(problem, "count_sample", header, helper_threads, sample), {0, 1, period}});
   plan.steps.push_back(
       {layer_kernel(problem, "pick_hot_rows", header, 1024, {{"hot", hot}, {"partitions", partitions}}),
        {partitions},

@@ -16,6 +16,9 @@ inline bool may_add_atomically(const LayerProblem& problem) {
 Kernel layer_kernel(const LayerProblem& problem, std::string name, std::string header, int threads,
                     const Constants& more = {});
 
+/// Tells the plan's kernels the length of an index row.
+void set_slots(Plan& plan, const LayerProblem& problem);
+
 /// Gives `kernel` one of the operation's epilogues, or its prologue, as its policy.
 Kernel with_stage(Kernel kernel, const Stages& stages, const std::string& policy);
 

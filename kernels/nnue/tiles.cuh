@@ -12,33 +12,53 @@ namespace sparsesmith {
 template <class P, class Prologue, int Columns, int Pitch, bool Whole, bool Spread = false>
 SPARSESMITH_DEVICE Floats<P::vector> stage_tile(const ArgsOf<P>& args, int first_row, int first_column,
                                                 float* tile) {
-  constexpr int V = P::vector, per_row = Columns / V, rows_at_once = P::threads / per_row;
+  constexpr int V = P::vector, per_row = Columns / V, joint = Prologue::joint_rows,
+                rows_at_once = P::threads / per_row * joint;
   const int offset = static_cast<int>(threadIdx.x % per_row) * V;
   const int rows = Whole || first_column + offset < P::width ? smaller(args.tile, args.rows - first_row) : 0;
   Floats<V> sum{};
   if (rows <= 0) return sum;
-  Prologue::template down_column<V, false>(args, first_column + offset, [&](auto in_flight, auto read_row) {
+  if constexpr (Prologue::is_plain_float32 && V == 4 && !Spread) {
+    const int own_row = static_cast<int>(threadIdx.x / per_row);
+#pragma unroll 4
+    for (int row = own_row; row < rows; row += rows_at_once)
+      start_copy(tile + row * Pitch + offset,
+                 Prologue::address(args, first_row + row, first_column + offset));
+    await_copies();
+    if constexpr (P::has_bias) {
+#pragma unroll 4
+      for (int row = own_row; row < rows; row += rows_at_once)
+        add(sum, *reinterpret_cast<const Floats<V>*>(tile + row * Pitch + offset));
+    }
+    return sum;
+  }
+  const auto stage = [&](int row, const Floats<V>& gradient) {
+    float* staged = tile + row * Pitch;
+    if constexpr (Spread) {
+#pragma unroll
+      for (int j = 0; j < V; ++j)
+        staged[(offset + j) % per_row * V + (offset + j) / per_row] = gradient.at[j];
+    } else {
+      *reinterpret_cast<Floats<V>*>(staged + offset) = gradient;
+    }
+    add(sum, gradient);
+  };
+  Prologue::template down_column_jointly<V>(args, first_column + offset, [&](auto in_flight, auto read_rows) {
     constexpr int together = decltype(in_flight)::value;
 #pragma unroll 1
-    for (int row = static_cast<int>(threadIdx.x / per_row); row < rows; row += together * rows_at_once) {
-      Floats<V> gradients[together];
+    for (int row = static_cast<int>(threadIdx.x / per_row) * joint; row < rows;
+         row += together * rows_at_once) {
+      Pack<Floats<V>, joint> gradients[together];
 #pragma unroll
       for (int i = 0; i < together; ++i) {
-        // Rereading the last row keeps the loads free of branches, and so in flight together.
-        gradients[i] = read_row(first_row + smaller(row + i * rows_at_once, rows - 1));
+        // Rereading the last rows keeps the loads free of branches, and so in flight together.
+        gradients[i] = read_rows(first_row + smaller(row + i * rows_at_once, rows - joint));
       }
 #pragma unroll
       for (int i = 0; i < together; ++i) {
         if (row + i * rows_at_once >= rows) break;
-        float* staged = tile + (row + i * rows_at_once) * Pitch;
-        if constexpr (Spread) {
 #pragma unroll
-          for (int j = 0; j < V; ++j)
-            staged[(offset + j) % per_row * V + (offset + j) / per_row] = gradients[i].at[j];
-        } else {
-          *reinterpret_cast<Floats<V>*>(staged + offset) = gradients[i];
-        }
-        add(sum, gradients[i]);
+        for (int j = 0; j < joint; ++j) stage(row + i * rows_at_once + j, gradients[i].at[j]);
       }
     }
   });

@@ -74,6 +74,11 @@ Space& Space::choices(std::string name, std::vector<std::string> values, Level l
   return *this;
 }
 
+Space& Space::as_added() {
+  parameters.back().is_added = true;
+  return *this;
+}
+
 Space& Space::retire(const std::string& name, const std::vector<std::string>& values) {
   if (const auto parameter = std::ranges::find(parameters, name, &Parameter::name);
       parameter != parameters.end()) {
@@ -93,23 +98,28 @@ Space& Space::keep_between(const std::string& name, int low, int high) {
   return retire(name, outside);
 }
 
-bool Space::names_retired_value(const Config& config) const {
-  bool names_one = false;
+bool Space::is_from_earlier_space(const Config& config) const {
+  const auto is_lacking = [&](const Parameter& parameter) {
+    return !config.values().contains(parameter.name);
+  };
+  bool is_earlier =
+      std::ranges::any_of(parameters, is_lacking) &&
+      std::ranges::all_of(parameters, [&](const Parameter& p) { return p.is_added || !is_lacking(p); });
   for (const auto& [name, value] : config.values()) {
     const bool is_retired = retired.contains(name) && std::ranges::count(retired.at(name), value) > 0;
     const auto parameter = std::ranges::find(parameters, name, &Parameter::name);
     if (!is_retired && (parameter == parameters.end() || std::ranges::count(parameter->values, value) == 0))
       return false;
-    names_one = names_one || is_retired;
+    is_earlier = is_earlier || is_retired;
   }
-  return names_one;
+  return is_earlier;
 }
 
 std::vector<Config> Space::neighbours(const std::vector<Config>& configs) const {
   std::vector<Config> found;
   std::set<Config::Values> seen;
   for (const Config& config : configs) {
-    for (const auto& [name, values, level] : parameters) {
+    for (const auto& [name, values, level, is_added] : parameters) {
       const auto rank = std::ranges::find(values, config.values().at(name)) - values.begin();
       for (const auto other : {rank + 1, rank - 1}) {
         if (other < 0 || other >= std::ssize(values)) continue;

@@ -47,6 +47,7 @@ struct Parameter {
   std::string name;
   std::vector<std::string> values;  ///< Numbers ascend.
   Level level = Level::tiling;
+  bool is_added = false;  ///< A release's configs may lack it, and then mean its first value.
 };
 
 /// The configs of one family for one problem on one device.
@@ -61,6 +62,9 @@ struct Space {
   Space& numbers(std::string name, const std::vector<int>& values, Level level = Level::tiling);
   Space& choices(std::string name, std::vector<std::string> values, Level level = Level::tiling);
 
+  /// Marks the last parameter as added.
+  Space& as_added();
+
   /// Takes these values out of a parameter, unless none would be left. With no such parameter, it only notes
   /// them.
   Space& retire(const std::string& name, const std::vector<std::string>& values);
@@ -68,8 +72,8 @@ struct Space {
   Space& keep_between(const std::string& name, int low, int high);
 
   bool contains(const Config& config) const;
-  /// Whether it names a retired value, and otherwise only listed ones.
-  bool names_retired_value(const Config& config) const;
+  /// Whether it names a retired value or lacks an added parameter, and otherwise names only listed values.
+  bool is_from_earlier_space(const Config& config) const;
   /// The configs that differ from one of these by a move to the next value of one parameter.
   std::vector<Config> neighbours(const std::vector<Config>& configs) const;
 

@@ -1,15 +1,34 @@
 #include "core/device.hpp"
 
+#include <algorithm>
 #include <atomic>
 
 #include "core/error.hpp"
 #include "core/registry.hpp"
 
 namespace sparsesmith {
+namespace {
+
+/// A stored run keeps its device's name, so the name also says whether the device was held.
+constexpr std::string_view held_mark = " held to sm_";
+
+}  // namespace
 
 std::string DeviceInfo::key() const {
   if (kind == DeviceKind::cpu) return text("cpu: {}, {} cores", name, processors);
   return text("cuda: {}, {} SMs, sm_{}", name, processors, architecture);
+}
+
+DeviceInfo DeviceInfo::held_to(int older_architecture) const {
+  DeviceInfo held = *this;
+  held.name += text("{}{}", held_mark, older_architecture);
+  held.shared_bytes_per_block =
+      std::min(shared_bytes_per_block, std::int64_t{older_architecture == 75 ? 64 : 99} << 10);
+  return held;
+}
+
+bool DeviceInfo::has_vector_atomics() const {
+  return architecture >= 90 && name.find(held_mark) == std::string::npos;
 }
 
 void raise_if_faulted(Fault& fault) {

@@ -27,6 +27,10 @@ struct DeviceInfo {
 
   /// The model, as it stands in a winner's key.
   std::string key() const;
+
+  /// This GPU as a model of its own, with the shared memory and the atomics of sm_75 or sm_89.
+  DeviceInfo held_to(int older_architecture) const;
+  bool has_vector_atomics() const;
 };
 
 struct Binary {

@@ -10,7 +10,7 @@ namespace {
 
 bool fits(const Plan& plan, const Target& target) {
   const std::int64_t rows = target.problem.most_rows();
-  if (!is_within_workspace_limit(plan, target.problem)) return false;
+  if (!is_within_workspace_limit(plan, target.problem, target.is_frugal)) return false;
   if (target.device.kind == DeviceKind::cpu) return true;
   return std::ranges::all_of(plan.steps, [&](const Step& step) {
     return step.kernel.threads <= 1024 &&
@@ -22,10 +22,11 @@ bool fits(const Plan& plan, const Target& target) {
 
 }  // namespace
 
-bool is_within_workspace_limit(const Plan& plan, const Problem& problem) {
+bool is_within_workspace_limit(const Plan& plan, const Problem& problem, bool is_frugal) {
   const auto holds_at = [&](std::int64_t rows) {
     std::int64_t bytes = plan.workspace_bytes(rows, true);
     for (const Region& region : plan.scratch) bytes -= region.is_staging ? region.bytes.at(rows) : 0;
+    if (!is_frugal) bytes -= problem.op->extra_workspace(problem, rows);
     return bytes <= problem.op->workspace_limit(problem, rows);
   };
   return holds_at(problem.most_rows()) && holds_at(problem.most_rows() / 2 + problem.rows_per_item());
@@ -57,7 +58,7 @@ std::optional<Candidate> Catalog::admit(const Config& config) const {
 
 std::optional<Candidate> Catalog::admit_released(const Config& config) const {
   const Entry* entry = find(config.family());
-  if (entry == nullptr || !entry->space.names_retired_value(config)) return admit(config);
+  if (entry == nullptr || !entry->space.is_from_earlier_space(config)) return admit(config);
   // Moving one value can break a restriction or a limit, which a second and a third move may mend.
   std::vector<Config> ring{entry->space.nearest(config)};
   for (int moves = 0; moves <= 3; ++moves) {
@@ -82,7 +83,7 @@ bool Catalog::could_be_foreign(std::string_view config) const {
     const Config parsed = Config::parse(config);
     const Entry* entry = find(parsed.family());
     return entry == nullptr || std::ranges::all_of(entry->space.parameters, [&](const Parameter& parameter) {
-             return parsed.values().contains(parameter.name);
+             return parameter.is_added || parsed.values().contains(parameter.name);
            });
   } catch (const Error&) {
     return false;

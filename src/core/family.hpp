@@ -13,6 +13,7 @@ template <class P>
 struct TargetOf {
   P problem;
   DeviceInfo device;
+  bool is_frugal = false;  ///< Whether plans must do without the operation's extra workspace.
 };
 
 using Target = TargetOf<Problem>;
@@ -49,7 +50,9 @@ class FamilyOf : public Family {
   virtual Plan plan(const TargetOf<P>& target, const Config& config) const = 0;
 
  private:
-  static TargetOf<P> typed(const Target& target) { return {target.problem.as<P>(), target.device}; }
+  static TargetOf<P> typed(const Target& target) {
+    return {target.problem.as<P>(), target.device, target.is_frugal};
+  }
   bool supports(const Target& target) const final { return supports(typed(target)); }
   Space space(const Target& target) const final { return space(typed(target)); }
   Config guess(const Target& target) const final { return guess(typed(target)); }
@@ -76,6 +79,8 @@ class Catalog {
   const Target& target() const { return target_; }
   /// Gives the catalog of the same families for another problem on this device.
   Catalog for_problem(const Problem& problem) const { return {{problem, target_.device}, families_}; }
+  /// Gives the catalog of the plans that need no extra workspace.
+  Catalog frugal() const { return {{target_.problem, target_.device, true}, families_}; }
   /// Whether a config that is not legal here could be another release's: it is well formed, and is not just
   /// one of our configs with parameters missing.
   bool could_be_foreign(std::string_view config) const;
@@ -83,7 +88,7 @@ class Catalog {
   const std::vector<Entry>& entries() const { return entries_; }
 
   std::optional<Candidate> admit(const Config& config) const;
-  /// As `admit`, but a config that names a retired value becomes the nearest legal one of its family.
+  /// As `admit`, but a config from an earlier space becomes the nearest legal one of its family.
   std::optional<Candidate> admit_released(const Config& config) const;
   /// As `admit_released`, for text from a store.
   std::optional<Candidate> admit(std::string_view config) const;
@@ -103,6 +108,6 @@ class Catalog {
 
 /// It checks both ends of the bucket, since scratch that does not shrink with the batch is tightest at the
 /// lower.
-bool is_within_workspace_limit(const Plan& plan, const Problem& problem);
+bool is_within_workspace_limit(const Plan& plan, const Problem& problem, bool is_frugal);
 
 }  // namespace sparsesmith

@@ -82,6 +82,9 @@ class Operation {
   virtual std::int64_t workspace_limit(const Problem& /*problem*/, std::int64_t /*rows*/) const {
     return INT64_MAX;
   }
+  /// The workspace beyond that limit that a plan may use if the caller gives it. A caller who gives only the
+  /// limit gets another plan.
+  virtual std::int64_t extra_workspace(const Problem& /*problem*/, std::int64_t /*rows*/) const { return 0; }
 
   // The rest is for operations that take indices.
   virtual std::optional<IndexShape> index_shape(const Problem& /*problem*/) const { return std::nullopt; }

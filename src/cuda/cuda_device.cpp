@@ -364,7 +364,7 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-std::vector<DeviceInfo> list_cuda_devices(bool as_turing) {
+std::vector<DeviceInfo> list_cuda_devices(int held_to) {
   int count = 0;
   check(driver().cuDeviceGetCount(&count), "counting GPUs");
   if (count == 0)
@@ -372,11 +372,8 @@ std::vector<DeviceInfo> list_cuda_devices(bool as_turing) {
   std::vector<DeviceInfo> devices(static_cast<std::size_t>(count));
   for (int ordinal = 0; ordinal < count; ++ordinal)
     devices[static_cast<std::size_t>(ordinal)] = describe_device(ordinal);
-  if (!as_turing) return devices;
-  for (DeviceInfo& device : devices) {
-    device.name += " held to sm_75";
-    device.shared_bytes_per_block = std::min<std::int64_t>(device.shared_bytes_per_block, 64 << 10);
-  }
+  if (held_to == 0) return devices;
+  for (DeviceInfo& device : devices) device = device.held_to(held_to);
   return devices;
 }
 
@@ -385,8 +382,8 @@ NvrtcSearch nvrtc_search_for_driver(std::vector<std::string> nvrtc_places) {
 }
 
 std::unique_ptr<Device> open_cuda_device(int ordinal, const Sources& sources,
-                                         std::vector<std::string> nvrtc_places, bool as_turing) {
-  const std::vector<DeviceInfo> devices = list_cuda_devices(as_turing);
+                                         std::vector<std::string> nvrtc_places, int held_to) {
+  const std::vector<DeviceInfo> devices = list_cuda_devices(held_to);
   if (ordinal < 0 || ordinal >= std::ssize(devices)) {
     fail(Failure::unavailable, "there is no cuda:{}; the driver sees {} GPU(s)", ordinal, devices.size());
   }

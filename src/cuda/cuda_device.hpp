@@ -11,14 +11,14 @@
 namespace sparsesmith {
 
 /// The visible GPUs, by ordinal; makes no context. Throws with the cause when there is none.
-/// `as_turing` makes each a model of its own, with Turing's shared memory.
-std::vector<DeviceInfo> list_cuda_devices(bool as_turing = false);
+/// Unless `held_to` is 0, each is held to that architecture.
+std::vector<DeviceInfo> list_cuda_devices(int held_to = 0);
 
 /// `nvrtc_places`, limited to the versions that the installed driver accepts.
 NvrtcSearch nvrtc_search_for_driver(std::vector<std::string> nvrtc_places);
 
 /// NVRTC is looked for on first need, so stored cubins run without it. `sources` must outlive the device.
 std::unique_ptr<Device> open_cuda_device(int ordinal, const Sources& sources,
-                                         std::vector<std::string> nvrtc_places, bool as_turing = false);
+                                         std::vector<std::string> nvrtc_places, int held_to = 0);
 
 }  // namespace sparsesmith

@@ -20,13 +20,13 @@ DeviceInfo Platform::describe(int ordinal) const {
 }
 
 Platform real_platform(const Settings& settings) {
-  const bool as_turing = settings.limits == Limits::sm_75;
-  const Sources* sources = as_turing ? &portable_sources() : &kernel_sources();
+  const int held_to = settings.limits == Limits::device ? 0 : settings.limits == Limits::sm_75 ? 75 : 89;
+  const Sources* sources = held_to != 0 ? &portable_sources() : &kernel_sources();
   const auto open_device = [=, places = settings.nvrtc_places](int ordinal) -> std::unique_ptr<Device> {
     if (ordinal == cpu_ordinal) return std::make_unique<CpuDevice>();
-    return open_cuda_device(ordinal, *sources, places, as_turing);
+    return open_cuda_device(ordinal, *sources, places, held_to);
   };
-  return {open_device, [=] { return list_cuda_devices(as_turing); }, all_families(), sources};
+  return {open_device, [=] { return list_cuda_devices(held_to); }, all_families(), sources};
 }
 
 }  // namespace sparsesmith

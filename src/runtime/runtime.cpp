@@ -49,9 +49,9 @@ std::vector<Winner> Runtime::winners_for(const Device& device, const Problem& pr
 }
 
 std::vector<Choice> Runtime::choices_for(Device& device, const Problem& problem,
-                                         const std::vector<Winner>& winners) const {
-  return rank_choices(platform_.catalog(problem, device.info()), *platform_.sources, device.compiler(),
-                      winners);
+                                         const std::vector<Winner>& winners, bool is_frugal) const {
+  const Catalog catalog = platform_.catalog(problem, device.info());
+  return rank_choices(is_frugal ? catalog.frugal() : catalog, *platform_.sources, device.compiler(), winners);
 }
 
 std::int64_t Runtime::sample(Device& device, const Call& call, std::int64_t launches) {
@@ -147,8 +147,7 @@ PreparedPointer Runtime::choose_and_load(const Call& call, bool indices_are_read
   return prepared;
 }
 
-PreparedPointer Runtime::prepare_once(const Call& call, bool indices_are_ready) {
-  const Key key{call.ordinal, call.problem};
+PreparedPointer Runtime::prepare_once(const Key& key, const std::function<PreparedPointer()>& load) {
   for (;;) {
     {
       const std::unique_lock lock(mutex_);
@@ -164,7 +163,7 @@ PreparedPointer Runtime::prepare_once(const Call& call, bool indices_are_ready) 
     const std::unique_lock lock(mutex_);
     claimed_.erase(key);
   });
-  PreparedPointer prepared = choose_and_load(call, indices_are_ready);
+  PreparedPointer prepared = load();
   const std::unique_lock lock(mutex_);
   keys_by_age_.push_back(key);
   by_key_[key] = prepared;
@@ -178,7 +177,8 @@ PreparedPointer Runtime::prepare_once(const Call& call, bool indices_are_ready) 
 PreparedPointer Runtime::prepare(const Call& call, bool indices_are_ready) {
   PreparedPointer known = find({call.ordinal, call.problem});
   if (known == nullptr) [[unlikely]] {
-    known = prepare_once(call, indices_are_ready);
+    known =
+        prepare_once({call.ordinal, call.problem}, [&] { return choose_and_load(call, indices_are_ready); });
   }
   Device& device = *known->place.device;
   const std::int64_t launches = known->monitor.launches();
@@ -218,6 +218,25 @@ PreparedPointer Runtime::prepare_as(const Call& call, const Choice& wish,
   return loader_.load_first(
       place, call.problem,
       {{as_tuned ? wish.route : Route::built_in, *candidate, as_tuned ? wish.winner : std::nullopt}});
+}
+
+void Runtime::launch(const Call& call) {
+  const PreparedPointer usual = prepare(call, true);
+  if (call.workspace_bytes >= usual->workspace_bytes(call.args)) [[likely]] {
+    return launch(call, *usual);
+  }
+  const Problem& problem = call.problem;
+  if (call.workspace_bytes < problem.op->workspace_limit(problem, call.args.rows) ||
+      problem.op->extra_workspace(problem, call.args.rows) == 0)
+    return launch(call, *usual);
+  const Key key{call.ordinal, problem, /*is_frugal=*/true};
+  const auto load = [&] {
+    Device& device = *usual->place.device;
+    return loader_.load_first(usual->place, problem,
+                              choices_for(device, problem, winners_for(device, problem), key.is_frugal));
+  };
+  const PreparedPointer known = find(key), frugal = known != nullptr ? known : prepare_once(key, load);
+  launch(call, call.workspace_bytes >= frugal->workspace_bytes(call.args) ? *frugal : *usual);
 }
 
 void Runtime::launch(const Call& call, const Prepared& chosen) {
@@ -281,7 +300,8 @@ bool Runtime::refresh() {
   std::erase_if(outdated, [&](const auto& entry) {
     const auto& [key, prepared] = entry;
     Device& device = *prepared->place.device;
-    const Choice best = choices_for(device, key.problem, winners_for(device, key.problem)).front();
+    const Choice best =
+        choices_for(device, key.problem, winners_for(device, key.problem), key.is_frugal).front();
     // A winner that has gone from the cache is still the best that is known.
     return !best.winner || best.route > prepared->choice.route ||
            (best.route == prepared->choice.route &&

@@ -43,7 +43,9 @@ class Runtime {
   PreparedPointer prepare_as(const Call& call, const Choice& wish, std::span<const char* const> binding);
 
   /// A launch of a prepared key does no SQL, formatting or allocation, and waits only if its plan does.
-  void launch(const Call& call) { launch(call, *prepare(call, true)); }
+  /// If the workspace is too small for the plan but reaches the operation's limit, a frugal plan runs, which
+  /// the first such launch loads.
+  void launch(const Call& call);
   void launch(const Call& call, const Prepared& prepared);
 
   const OpenDevice& open(int ordinal);
@@ -68,6 +70,7 @@ class Runtime {
   struct Key {
     int ordinal;
     Problem problem;
+    bool is_frugal = false;
     bool operator==(const Key&) const = default;
   };
   struct KeyHash {
@@ -77,11 +80,11 @@ class Runtime {
   };
 
   PreparedPointer find(const Key& key);
-  PreparedPointer prepare_once(const Call& call, bool indices_are_ready);
+  PreparedPointer prepare_once(const Key& key, const std::function<PreparedPointer()>& load);
   PreparedPointer choose_and_load(const Call& call, bool indices_are_ready);
   std::vector<Winner> winners_for(const Device& device, const Problem& problem);
-  std::vector<Choice> choices_for(Device& device, const Problem& problem,
-                                  const std::vector<Winner>& winners) const;
+  std::vector<Choice> choices_for(Device& device, const Problem& problem, const std::vector<Winner>& winners,
+                                  bool is_frugal = false) const;
   /// Gives the number of launches after which to look for a better sample.
   std::int64_t sample(Device& device, const Call& call, std::int64_t launches);
   void tune_in_child(const Call& call);

@@ -21,7 +21,8 @@ namespace fs = std::filesystem;
 const Vocabulary modes{{"cached", "tune", "frozen", "off"}, {{"cache", "cached"}, {"tuning", "tune"}}};
 const Vocabulary levels{{"error", "warn", "info", "debug"},
                         {{"errors", "error"}, {"warning", "warn"}, {"warnings", "warn"}}};
-const Vocabulary limit_names{{"device", "sm_75"}, {{"75", "sm_75"}, {"turing", "sm_75"}}};
+const Vocabulary limit_names{{"device", "sm_75", "sm_89"},
+                             {{"75", "sm_75"}, {"turing", "sm_75"}, {"89", "sm_89"}, {"ada", "sm_89"}}};
 const Vocabulary switches{{"on", "off"}, {{"true", "on"}, {"yes", "on"}, {"false", "off"}, {"no", "off"}}};
 
 template <class Enum>

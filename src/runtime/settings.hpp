@@ -11,8 +11,8 @@
 namespace sparsesmith {
 
 enum class Mode { cached, tune, frozen, off };
-/// `sm_75` holds any GPU to what the oldest that we support can do.
-enum class Limits { device, sm_75 };
+/// These hold any GPU to what the oldest that we support can do, or to what a consumer card can.
+enum class Limits { device, sm_75, sm_89 };
 
 inline constexpr double default_budget_s = 60;
 inline constexpr int default_timing_period = 64;

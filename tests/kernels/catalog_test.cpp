@@ -39,13 +39,18 @@ TEST(Catalog, EveryShapeHasADefaultWithinTheLimits) {
     }
     problem = validated(problem, up_to(20));
     for (const DeviceInfo& device : {paper_gpu(75), paper_gpu(90), test_platform().describe(cpu_ordinal)}) {
-      const Candidate guess = test_platform().catalog(problem, device).guesses().front();
-      EXPECT_NE(guess.config.family(), "classic") << Problem(problem).key();
-      const std::int64_t rows = problem.most_rows() / 2 + 2;
-      EXPECT_LE(guess.plan.workspace_bytes(rows, true),
-                16 * (rows * problem.max_active + problem.inputs) + 4096)
-          << Problem(problem).key();
-      for (const Step& step : guess.plan.steps) EXPECT_LE(step.shared_bytes, device.shared_bytes_per_block);
+      const Catalog catalog = test_platform().catalog(problem, device);
+      for (const bool is_frugal : {true, false}) {
+        const Candidate guess = (is_frugal ? catalog.frugal() : catalog).guesses().front();
+        EXPECT_NE(guess.config.family(), "classic") << Problem(problem).key();
+        const std::int64_t rows = problem.most_rows() / 2 + 2;
+        const bool has_extra = !is_frugal && problem.direction == Direction::backward;
+        EXPECT_LE(guess.plan.workspace_bytes(rows, true), 16 * (rows * problem.max_active + problem.inputs) +
+                                                              4096 +
+                                                              (has_extra ? 4 * rows * problem.width : 0))
+            << Problem(problem).key();
+        for (const Step& step : guess.plan.steps) EXPECT_LE(step.shared_bytes, device.shared_bytes_per_block);
+      }
     }
   }
 }
@@ -73,9 +78,11 @@ TEST(Catalog, SoDoesEveryTypeEveryCompositionAndDeterminism) {
       problem.values = !problem.is_transformer() && random.below(2) == 0;
     }
     problem = validated(problem, up_to(18));
-    for (const DeviceInfo& device : {paper_gpu(75), paper_gpu(90), test_platform().describe(cpu_ordinal)})
-      EXPECT_NE(test_platform().catalog(problem, device).guesses().front().config.family(), "classic")
-          << Problem(problem).key();
+    for (const DeviceInfo& device : {paper_gpu(75), paper_gpu(90), test_platform().describe(cpu_ordinal)}) {
+      const Catalog catalog = test_platform().catalog(problem, device);
+      for (const Catalog& either : {catalog, catalog.frugal()})
+        EXPECT_NE(either.guesses().front().config.family(), "classic") << Problem(problem).key();
+    }
   }
 }
 
@@ -159,11 +166,75 @@ TEST(Catalog, AConfigThatNamesARetiredValueTakesTheNearestLegalOne) {
                      "tile_reduce(bias=apart,clear=fused,columns=32,in_flight=4,lanes=8,layout=none,order="
                      "rows,parts=2,threads=512,tile=512,vector=4)"),
             "tile_reduce(bias=apart,clear=fused,columns=32,in_flight=4,lanes=8,layout=plain,order=rows,parts="
-            "2,threads=512,tile=512,vector=4)");
+            "2,prologue=fused,threads=512,tile=512,vector=4)");
   EXPECT_EQ(admitted(Direction::forward,
                      "pinned_gather(hot=384,in_flight=8,lanes=16,rows=3616,saves=sums,threads=7,vector=4)"),
             "refused")
       << "no release had 7 threads";
+}
+
+TEST(Catalog, AConfigThatLacksAnAddedParameterTakesItsFirstValue) {
+  const Problem problem = problem_of("op=double-transformer inputs=24576 width=1032 max_active=32", 16384);
+  const Catalog catalog = test_platform().catalog(problem.facing(Direction::backward), paper_gpu(90));
+  EXPECT_EQ(catalog.admit("bucket_reduce(bias=fused,chunks=3,in_flight=2,lanes=32,threads=128,vector=4)")
+                .value()
+                .config.text(),
+            "bucket_reduce(bias=fused,chunks=3,in_flight=2,lanes=32,prologue=fused,threads=128,vector=4)");
+  EXPECT_FALSE(catalog.admit("bucket_reduce(bias=fused,chunks=3,in_flight=2,lanes=32,vector=4)"));
+}
+
+TEST(Catalog, WithoutAtomicsTheDefaultSharesAHotRowOutAtAnyBatch) {
+  for (const char* fields : {"inputs=4096 width=64 max_active=128 deterministic=1",
+                             "inputs=768 width=512 max_active=32 dtype=bfloat16",
+                             "inputs=88944 width=3080 max_active=4 dtype=float16"}) {
+    for (const std::int64_t batch : {64, 2048, 32768}) {
+      const Problem problem =
+          problem_of(text("op=sparse-linear {}", fields), batch).facing(Direction::backward);
+      for (const DeviceInfo& device : {paper_gpu(75), paper_gpu(90)})
+        EXPECT_EQ(test_platform().catalog(problem, device).guesses().front().config.family(), "split_reduce")
+            << problem.key();
+    }
+  }
+}
+
+TEST(Catalog, AHeldGpuGetsTheDefaultsOfAnOlderCard) {
+  const Problem problem = problem_of("op=double-transformer inputs=24576 width=136 max_active=32", 16384);
+  const auto vector_on = [&](const DeviceInfo& device) {
+    return test_platform()
+        .catalog(problem.facing(Direction::backward), device)
+        .guesses()
+        .front()
+        .config.number("vector");
+  };
+  const DeviceInfo as_ada = paper_gpu(90).held_to(89);
+  EXPECT_EQ(as_ada.shared_bytes_per_block, 99 << 10);
+  EXPECT_NE(as_ada.key(), paper_gpu(90).held_to(75).key());
+  EXPECT_EQ(vector_on(paper_gpu(90)), 4);
+  EXPECT_EQ(vector_on(as_ada), 1);
+  EXPECT_EQ(vector_on(paper_gpu(75)), 1);
+}
+
+TEST(Catalog, TwoHundredRowLengthsTakeAtMostTwelveRoundsOfCompiling) {
+  for (const char* fields :
+       {"op=sparse-linear inputs=20000 width=192", "op=sparse-linear inputs=88944 width=1032",
+        "op=sparse-linear inputs=24576 width=512 dtype=bfloat16",
+        "op=double-transformer inputs=88944 width=1032"}) {
+    for (const std::int64_t batch : {2048, 16384}) {
+      std::set<std::string> compiled;
+      int rounds = 0;
+      for (int slots = 1; slots <= 200; ++slots) {
+        const Problem problem = problem_of(text("{} max_active={}", fields, slots), batch);
+        for (const Direction direction : both_directions) {
+          const std::size_t before = compiled.size();
+          const Plan plan =
+              test_platform().catalog(problem.facing(direction), paper_gpu(90)).guesses().front().plan;
+          for (const Step& step : plan.steps) compiled.insert(step.kernel.source());
+          rounds += compiled.size() > before ? 1 : 0;
+        }
+      }
+      EXPECT_LE(rounds, 12) << fields << " at a batch of " << batch;
+    }
+  }
 }
 
 TEST(Catalog, EveryValueOfEverySpaceIsLegalSomewhere) {

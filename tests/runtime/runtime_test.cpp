@@ -200,6 +200,33 @@ TEST_F(RuntimeTest, KernelsThatCannotBeLoadedAreSaidOnce) {
               ElementsAre(testing::AllOf(HasSubstr("a library is missing"), HasSubstr("runs instead"))));
 }
 
+TEST_F(RuntimeTest, AWorkspaceOfOnlyTheLimitGetsAPlanThatFits) {
+  constexpr int batch = 2048, limit = 16 * (batch * 16 + 4000) + 4096;
+  LinearCall call = call_of(batch);
+  call.problem = problem_of("op=sparse-linear inputs=4000 width=256 max_active=16 dtype=bfloat16", batch)
+                     .facing(Direction::backward);
+  const auto runtime = start();
+  const PreparedPointer usual = runtime->prepare(call, false);
+  const std::int64_t wanted = usual->workspace_bytes(call.args);
+  ASSERT_GT(wanted, limit);
+  std::vector<char> workspace(static_cast<std::size_t>(wanted));
+  call.workspace = workspace.data();
+
+  call.workspace_bytes = limit;
+  runtime->launch(call);
+  const int compiles = script_.compiles;
+  runtime->launch(call);
+  EXPECT_EQ(script_.compiles, compiles);
+  EXPECT_LE(runtime->activity(1)->workspace_bytes(call.args), limit);
+  EXPECT_EQ(runtime->activity(1)->live_timing().launches, 2);
+
+  call.workspace_bytes = wanted;
+  runtime->launch(call);
+  EXPECT_EQ(usual->live_timing().launches, 1);
+  call.workspace_bytes = limit - 1;
+  EXPECT_COMPLAINT(runtime->launch(call), text("this launch needs {}", wanted));
+}
+
 TEST_F(RuntimeTest, ReloadingKeepsNothingMore) {
   const auto runtime = start();
   for (int i = 0; i < 20; ++i) {

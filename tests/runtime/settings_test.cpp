@@ -34,6 +34,7 @@ TEST(Settings, VariablesMayBeSpelledAsPeopleSpellThem) {
   EXPECT_EQ(with({{"SPARSESMITH_MODE", " "}}).mode, Mode::cached);
   EXPECT_EQ(with({{"SPARSESMITH_LOG", "WARNING"}}).log_level, LogLevel::warn);
   EXPECT_EQ(with({{"SPARSESMITH_LIMITS", "SM75"}}).limits, Limits::sm_75);
+  EXPECT_EQ(with({{"SPARSESMITH_LIMITS", "sm_89"}}).limits, Limits::sm_89);
   EXPECT_EQ(with({{"SPARSESMITH_BUDGET", "30 s"}}).budget_s, 30);
   for (const auto& [typed, period] :
        {std::pair("ON", 64), {"true", 64}, {"No", 0}, {"0", 0}, {"1", 1}, {"1,000", 1000}})

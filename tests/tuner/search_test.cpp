@@ -147,9 +147,9 @@ TEST(Search, GuidedSearchMeetsItsBarsOnPublishedSpaces) {
       for (int i = 0; i < 3; ++i) after[i] += result.fractions.at((std::size_t{50} << i) - 1) / 120;
     }
   }
-  EXPECT_GE(after[0], 0.87);
-  EXPECT_GE(after[1], 0.94);
-  EXPECT_GE(after[2], 0.98);
+  EXPECT_GE(after[0], 0.91);
+  EXPECT_GE(after[1], 0.97);
+  EXPECT_GE(after[2], 0.995);
 }
 
 Recording own_space() {
@@ -180,7 +180,7 @@ TEST(CostModel, ItAndTheSpacesPruneSlowConfigsAndNoFastOne) {
     const Config config = recording.config_of(point);
     const auto candidate = catalog.admit_nearest(config);
     const bool is_retired = std::ranges::any_of(catalog.entries(), [&](const Catalog::Entry& family) {
-      return family.family->name() == config.family() && family.space.names_retired_value(config);
+      return family.family->name() == config.family() && family.space.is_from_earlier_space(config);
     });
     if ((!candidate && !is_retired) || entry.time_us == 0) continue;
     estimates[point] = is_retired ? HUGE_VAL : estimate_us(candidate->plan, catalog.target());

@@ -8,6 +8,8 @@ namespace sparsesmith {
 /// The gradient of one view's sums, PSQT columns included, so that the scatter families need know no more.
 template <class P>
 struct TransformerPrologue {
+  static constexpr bool is_plain_float32 = false;
+
   static SPARSESMITH_DEVICE void check(const ArgsOf<P>& args, int row) { psqt_bucket<P>(args, row); }
 
   /// In training one of `us` and `them` is 1 and the other 0, and a view feeds just one half of the output.
@@ -30,15 +32,17 @@ struct TransformerPrologue {
     }
   }
 
-  template <int V, bool Keep = true, class Use>
+  template <int V, class Use>
   static SPARSESMITH_DEVICE void down_column(const ArgsOf<P>& args, int column, Use use) {
-    if (column >= l1_of<P>) {
-      use(Constant<1>{}, [&](int row) { return read_psqt<V>(args, row, column); });
-    } else if (load_once(&transformer::saved_format(args)) == transformer::sums_format) {
-      use(Constant<1>{}, [&](int row) { return read_product<V, true, true>(args, row, column); });
-    } else {
-      use(Constant<2>{}, [&](int row) { return read_product<V, false, Keep>(args, row, column); });
-    }
+    down_views<V, 1>(args, column, [&](auto in_flight, auto read_rows) {
+      use(in_flight, [&](int row) { return read_rows(row).at[0]; });
+    });
+  }
+
+  static constexpr int joint_rows = 2;
+  template <int V, class Use>
+  static SPARSESMITH_DEVICE void down_column_jointly(const ArgsOf<P>& args, int column, Use use) {
+    down_views<V, 2>(args, column, use);
   }
 
   template <int V>
@@ -49,6 +53,24 @@ struct TransformerPrologue {
   }
 
  private:
+  /// Each read gives `Views` views of one position. Nothing reads both of them again, so those loads skip L1.
+  template <int V, int Views, class Use>
+  static SPARSESMITH_DEVICE void down_views(const ArgsOf<P>& args, int column, Use use) {
+    if (column >= l1_of<P>) {
+      use(Constant<1>{}, [&](int row) {
+        Pack<Floats<V>, Views> gradients;
+#pragma unroll
+        for (int view = 0; view < Views; ++view) gradients.at[view] = read_psqt<V>(args, row + view, column);
+        return gradients;
+      });
+    } else if (load_once(&transformer::saved_format(args)) == transformer::sums_format) {
+      use(Constant<1>{}, [&](int row) { return read_product<V, Views, true, true>(args, row, column); });
+    } else {
+      use(Constant<2>{},
+          [&](int row) { return read_product<V, Views, false, Views == 1>(args, row, column); });
+    }
+  }
+
   template <int V>
   static SPARSESMITH_DEVICE Floats<V> read_one_half(const ArgsOf<P>& args, unsigned tagged_row, int column,
                                                     bool wanted) {
@@ -76,8 +98,8 @@ struct TransformerPrologue {
   }
 
   /// Both views of a position read the same addresses in the same order, and so share their loads.
-  template <int V, bool FromSums, bool Keep>
-  static SPARSESMITH_DEVICE Floats<V> read_product(const ArgsOf<P>& args, int row, int column) {
+  template <int V, int Views, bool FromSums, bool Keep>
+  static SPARSESMITH_DEVICE Pack<Floats<V>, Views> read_product(const ArgsOf<P>& args, int row, int column) {
     constexpr int half = l1_of<P> / 2;
     const int white = row & ~1, offset = column < half ? column : column - half;
     const float* saved = transformer::saved_row(args, white, l1_of<P>);
@@ -99,14 +121,18 @@ struct TransformerPrologue {
         load_as<P::dtype, V, Keep>(element_at<P>(args.grad_out, row >> 1, half + offset));
     const float us = load<1>(elements<float>(args.us) + (row >> 1)).at[0];
     const float them = load<1>(elements<float>(args.them) + (row >> 1)).at[0];
-    const float first_share = row == white ? us : them, second_share = row == white ? them : us;
-    Floats<V> gradient;
+    Pack<Floats<V>, Views> gradients;
 #pragma unroll
-    for (int i = 0; i < V; ++i) {
-      gradient.at[i] = first_share * transformer::pass_back(first.at[i], first_factors.at[i]) +
-                       second_share * transformer::pass_back(second.at[i], second_factors.at[i]);
+    for (int view = 0; view < Views; ++view) {
+      const bool is_white = Views == 2 ? view == 0 : row == white;
+#pragma unroll
+      for (int i = 0; i < V; ++i) {
+        gradients.at[view].at[i] =
+            (is_white ? us : them) * transformer::pass_back(first.at[i], first_factors.at[i]) +
+            (is_white ? them : us) * transformer::pass_back(second.at[i], second_factors.at[i]);
+      }
     }
-    return gradient;
+    return gradients;
   }
 };
 

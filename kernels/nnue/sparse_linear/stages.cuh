@@ -84,9 +84,15 @@ SPARSESMITH_DEVICE void activate_in_place(const ArgsOf<P>& args) {
 
 template <class P>
 struct ActivatedPrologue : SimplePrologue<ActivatedPrologue<P>, P::activation == activation::none ? 8 : 4> {
+  static constexpr bool is_plain_float32 = P::activation == activation::none && P::dtype == element::float32;
+
+  static SPARSESMITH_DEVICE const void* address(const LayerArgs& args, int row, int column) {
+    return element_at<P>(args.grad_out, row, column);
+  }
+
   template <int V, bool Keep = true>
   static SPARSESMITH_DEVICE Floats<V> read(const LayerArgs& args, int row, int column, bool wanted = true) {
-    Floats<V> gradient = load_if<P::dtype, V, Keep>(wanted, element_at<P>(args.grad_out, row, column));
+    Floats<V> gradient = load_if<P::dtype, V, Keep>(wanted, address(args, row, column));
     if constexpr (P::activation != activation::none) {
       Pack<Slope<P>, V> slopes{};
       if (wanted) slopes = saved_slopes<P, V>(args, row, column);

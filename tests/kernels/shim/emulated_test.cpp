@@ -9,11 +9,14 @@
 #include "core/shared_library.hpp"
 #include "core/step_executable.hpp"
 #include "cpu/cpu_device.hpp"
+#include "kernels/nnue/args.h"
 #include "runtime/child_process.hpp"
 #include "tests/kernels/contract.hpp"
 #include "tests/kernels/shim/scheduler.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/records.hpp"
+#include "tuner/compile_pool.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -100,6 +103,31 @@ TEST_P(Contract, HoldsOnAnEmulatedGpu) {
   EmulatedGpu gpu;
   check_example_on_device(gpu, GetParam());
   check_contract(gpu, GetParam(), 2, 2);
+}
+
+TEST(HotRows, BackwardFindsOneThatOnlyAFewIndexRowsName) {
+  constexpr int batch = 8192, slots = 8, hidden = 777;
+  IndexRows indices;
+  for (int row = 0; row < batch; ++row) {
+    const bool hides = row % 1024 >= 40 && row % 1024 < 56;
+    indices.add_row(hides ? std::vector(slots, hidden) : std::vector{row % 700});
+  }
+  EmulatedGpu gpu;
+  const Problem problem =
+      problem_of("op=sparse-linear inputs=1000 width=4 max_active=8 deterministic=1", batch);
+  const Catalog catalog = test_platform().catalog(problem.facing(Direction::backward), gpu.info());
+  Plan plan = catalog.admit(catalog.guesses().front().config.set("hot", 32)).value().plan;
+  plan.steps.erase(
+      std::ranges::find(plan.steps, "count_entries", [](const Step& step) { return step.kernel.name; }),
+      plan.steps.end());
+  ActivityLog no_log;
+  const Loaded picking = CompilePool(gpu, 2, no_log).load(plan, {});
+  Fixture fixture(gpu, problem, {indices}, {});
+  fixture.reserve(plan);
+  const Launch launch = fixture.launch(picking, 0);
+  gpu.run({launch});
+  EXPECT_EQ(
+      std::ranges::count(std::span(elements<int>(args_as<LayerArgs>(*launch.args).hot_rows), 32), hidden), 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(Shapes, Contract, testing::ValuesIn(contract_cases(true)), case_name);

@@ -35,9 +35,15 @@ class PairedGather final : public LayerFamily {
 
   Config guess(const LayerTarget& target) const override {
     const int vector = widest_table_vector(target.problem, narrowest_table(target.problem));
-    return slice_guess(std::string(name()), vector, half_of(target.problem), 64, most_lanes)
-        .set("in_flight", 2)
-        .set("threads", 64);
+    Config config = slice_guess(std::string(name()), vector, half_of(target.problem), 64, most_lanes);
+    config.set("threads", 64).set("in_flight", 2);
+    if (vector != 4 || target.problem.dtype != DataType::float32) return config;
+    // A batch whose warps are all resident at once needs loads in flight; a larger one gains from more warps.
+    const std::int64_t warps =
+        target.problem.bucket * ceil_div(half_of(target.problem), slice_columns(config));
+    if (warps * 32 <= std::int64_t{target.device.processors} * target.device.threads_per_processor)
+      return config.set("in_flight", std::min(4, config.number("lanes")));
+    return config.set("in_flight", 1).set("occupancy", "three_quarters");
   }
 
   Plan plan(const LayerTarget& target, const Config& config) const override {

@@ -11,18 +11,18 @@
 namespace sparsesmith {
 
 template <class P, int Lanes>
-SPARSESMITH_DEVICE void sum_psqt(const ArgsOf<P>& args, int row) {
+SPARSESMITH_DEVICE void sum_psqt(const ArgsOf<P>& args, int row, RowCursor<P, Lanes> cursor) {
   PsqtSum<P> sum(args, row);
-  RowCursor<P, Lanes> cursor;
-  cursor.start(args, row);
   while (cursor.advance(args)) sum.add(args, cursor);
   sum.template finish<Lanes>(args, row);
 }
 
 template <class P>
 SPARSESMITH_DEVICE void gather_psqt(const ArgsOf<P>& args) {
-  sum_psqt<P, P::lanes>(args,
-                        static_cast<int>(blockIdx.x * (P::threads / P::lanes) + threadIdx.x / P::lanes));
+  const int row = static_cast<int>(blockIdx.x * (P::threads / P::lanes) + threadIdx.x / P::lanes);
+  RowCursor<P, P::lanes> cursor;
+  cursor.start(args, row);
+  sum_psqt(args, row, cursor);
 }
 
 template <class P, int V>
@@ -68,20 +68,15 @@ SPARSESMITH_DEVICE void paired_gather(const ArgsOf<P>& args) {
     column[2 * c + 1] = column[2 * c] + half;
     active[2 * c] = active[2 * c + 1] = half % (step * P::chunks) == 0 || column[2 * c] < half;
   }
-#pragma unroll 1
-  for (int i = 0; i < P::rows; ++i) {
-    const int row = static_cast<int>((place.part * P::rows + i) * groups + threadIdx.x / P::lanes);
-    if (P::fused_psqt && place.slice == slices) {
-      sum_psqt<P, P::lanes>(args, row);
-      continue;
-    }
+  for_each_row<P>(args, place.part, [&](int row, const auto& cursor) {
+    if (P::fused_psqt && place.slice == slices) return sum_psqt(args, row, cursor);
     Floats<V> sum[2 * P::chunks];
-    gather_row<P, P::in_flight>(args, row, column, active, sum);
+    gather_row<P, P::in_flight>(args, cursor, column, active, sum);
 #pragma unroll
     for (int c = 0; c < P::chunks; ++c) {
       finish_pair<P>(args, row, column[2 * c], active[2 * c], Halves<V>{sum[2 * c], sum[2 * c + 1]});
     }
-  }
+  });
 }
 
 }  // namespace sparsesmith

@@ -26,6 +26,7 @@ class BucketReduce final : public LayerFamily {
 
   Space space(const LayerTarget& target) const override {
     Space space;
+    BackwardPlan::add_prologue_choice(space, target.problem);
     BackwardPlan::add_bias_choice(space, target.problem);
     space.numbers("vector", powers_of_two(1, target.problem.widest_vector()))
         .numbers("lanes", {8, 16, 32})
@@ -48,7 +49,8 @@ class BucketReduce final : public LayerFamily {
         .set("lanes", 32)
         .set("chunks", static_cast<int>(ceil_div(chunks, ceil_div(chunks, 3))))
         .set("in_flight", 2)
-        .set("threads", 128);
+        .set("threads", 128)
+        .set("prologue", target.is_frugal ? "fused" : "apart");
   }
 
   Plan plan(const LayerTarget& target, const Config& config) const override {

@@ -18,7 +18,7 @@ struct Buckets {
 
   /// The buckets share P::slot_bytes for each index slot.
   SPARSESMITH_DEVICE unsigned capacity() const {
-    const unsigned slots = static_cast<unsigned>(args.rows) * P::max_active;
+    const unsigned slots = static_cast<unsigned>(args.rows) * args.slots;
     return static_cast<unsigned>(
         smaller(1ULL * slots * P::slot_bytes / (sizeof(BucketEntry<P>) * P::inputs), 512ULL));
   }
@@ -52,7 +52,7 @@ SPARSESMITH_DEVICE void fill_buckets(const ArgsOf<P>& args) {
     const unsigned place = atomicAdd(row_counters(args) + entry.feature, 1U);
     if (place >= buckets.capacity()) {
       buckets.overflow()[atomicAdd(&buckets.overflow_count(), 1U)] =
-          static_cast<unsigned>(entry.row) * P::max_active + entry.slot;
+          static_cast<unsigned>(entry.row) * args.slots + entry.slot;
       return;
     }
     BucketEntry<P> packed{{entry.row | (Prologue::tag(args, entry.row) & swapped_row)}};
@@ -120,8 +120,8 @@ SPARSESMITH_DEVICE void add_overflow(const ArgsOf<P>& args) {
   const Buckets<P> buckets{args};
   for (unsigned i = (blockIdx.x * P::threads + threadIdx.x) / 32; i < buckets.overflow_count();
        i += gridDim.x * (P::threads / 32)) {
-    const auto row = static_cast<int>(buckets.overflow()[i] / P::max_active);
-    const unsigned slot = buckets.overflow()[i] % P::max_active;
+    const auto row = static_cast<int>(buckets.overflow()[i] / args.slots);
+    const unsigned slot = buckets.overflow()[i] % args.slots;
     const auto feature = static_cast<unsigned>(index_row<P>(args, row)[slot]);
     for (int column = static_cast<int>(threadIdx.x % 32) * V; column < P::width; column += 32 * V) {
       Floats<V> term = Prologue::template read<V>(args, row, column);

@@ -14,7 +14,7 @@ template <class P, class Visit>
 SPARSESMITH_DEVICE void walk_row(const ArgsOf<P>& args, int row, Visit visit) {
   const Index<P>* indices = index_row<P>(args, row);
   const float* values = value_row<P>(args, row);
-  for (int k = 0; k < P::max_active; ++k) {
+  for (int k = 0; k < args.slots; ++k) {
     const Index<P> feature = indices[k];
     if (!is_table_row<P>(feature)) {
       if (feature >= 0) report(args, row_fault, feature, P::inputs);

@@ -12,11 +12,11 @@ namespace sparsesmith {
 
 /// One index row's entries: the numbers of the hot ones, filled up to a multiple of 4 with hot row P::hot,
 /// which is zeros, and the features of the cold ones.
-template <class P>
 struct RowLists {
-  static constexpr int pitch = groups_of(P::max_active, 8) * 8;
+  int row, pitch;
 
-  int row;
+  SPARSESMITH_DEVICE RowLists(const LayerArgs& args, int of_row)
+      : row(of_row), pitch((args.slots + 7) & ~7) {}
 
   template <class T>
   SPARSESMITH_DEVICE T* list(const Scratch& region) const {
@@ -40,11 +40,11 @@ SPARSESMITH_DEVICE Listed* listed_rows(const LayerArgs& args) {
 /// A warp makes one row's lists.
 template <class P, class Epilogue>
 SPARSESMITH_DEVICE Listed split_row(const ArgsOf<P>& args, int row) {
-  const RowLists<P> lists{row};
+  const RowLists lists(args, row);
   const unsigned lane = threadIdx.x % 32, lower_lanes = (1U << lane) - 1;
   const auto put_hot = [&](unsigned at, unsigned hot_id, float value) {
-    lists.template list<unsigned short>(args.hot_list)[at] = static_cast<unsigned short>(hot_id);
-    if constexpr (P::has_values) lists.template list<float>(args.hot_values)[at] = value;
+    lists.list<unsigned short>(args.hot_list)[at] = static_cast<unsigned short>(hot_id);
+    if constexpr (P::has_values) lists.list<float>(args.hot_values)[at] = value;
   };
   typename Epilogue::RowExtra extra(args, lists.row);
   RowCursor<P, 32> cursor;
@@ -58,9 +58,9 @@ SPARSESMITH_DEVICE Listed split_row(const ArgsOf<P>& args, int row) {
     if (hot_id != not_hot) {
       put_hot(hot + hot_before, hot_id, cursor.value);
     } else if (cursor.holds_entry()) {
-      lists.template list<unsigned>(args.entry_keys)[cold + lane - hot_before] = cursor.feature;
+      lists.list<unsigned>(args.entry_keys)[cold + lane - hot_before] = cursor.feature;
       if constexpr (P::has_values)
-        lists.template list<float>(args.entry_values)[cold + lane - hot_before] = cursor.value;
+        lists.list<float>(args.entry_values)[cold + lane - hot_before] = cursor.value;
     }
     hot += __popc(hot_lanes);
     cold += cursor.count - __popc(hot_lanes);
@@ -95,7 +95,7 @@ struct HeldList {
   static constexpr bool is_hot = sizeof(Item) == 2;
   static constexpr int per_word = 4 / sizeof(Item);
   static constexpr int count =
-      smaller(4, power_of_two_from(groups_of(smaller(P::max_active / per_word, 32), P::lanes)));
+      smaller(4, power_of_two_from(groups_of(smaller(P::most_slots / per_word, 32), P::lanes)));
   static constexpr unsigned each = count * per_word, stretch = P::lanes * each;
   Words<4 * count> words{};
   Floats<each> values{};
@@ -103,10 +103,10 @@ struct HeldList {
   SPARSESMITH_DEVICE void read(const ArgsOf<P>& args, int row, unsigned first, unsigned length) {
     const unsigned at = first + threadIdx.x % P::lanes * each;
     if (at >= (is_hot ? (length + 3) / 4 * 4 : length)) return;
-    const RowLists<P> lists{row};
-    words = load_words<4 * count>(lists.template list<Item>(is_hot ? args.hot_list : args.entry_keys) + at);
+    const RowLists lists(args, row);
+    words = load_words<4 * count>(lists.list<Item>(is_hot ? args.hot_list : args.entry_keys) + at);
     if constexpr (P::has_values)
-      values = load<each>(lists.template list<float>(is_hot ? args.hot_values : args.entry_values) + at);
+      values = load<each>(lists.list<float>(is_hot ? args.hot_values : args.entry_values) + at);
   }
 
   /// Counted from item `first`, a multiple of `each`.

@@ -35,6 +35,13 @@ class SlicedGather final : public LayerFamily {
 
   Config guess(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
+    // Short rows and small batches wait for their indices, and so want many light warps.
+    if (problem.dtype == DataType::float32 && problem.alignment == 16 && problem.width > 512 &&
+        (problem.max_active <= 32 || problem.most_rows() <= 2048)) {
+      return slice_guess(std::string(name()), 4, problem.width, 128, 32)
+          .set("in_flight", 2)
+          .set("rows", problem.max_active <= 16 && problem.most_rows() >= 16384 ? 4 : 1);
+    }
     // Narrower slices keep more rows in L1, which pays where rows are long and name many.
     const int lanes = problem.width > 256 && problem.max_active > 64 ? 16 : 32;
     Config config = slice_guess(std::string(name()), widest_table_vector(problem, {}), problem.width,

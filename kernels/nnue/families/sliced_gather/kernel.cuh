@@ -10,8 +10,7 @@ namespace sparsesmith {
 
 template <class P, class Epilogue, int Columns, int InFlight>
 SPARSESMITH_DEVICE void gather_slice(const ArgsOf<P>& args, int first_column, unsigned part) {
-  constexpr int V = P::vector, step = P::lanes * V, chunks = groups_of(Columns, step),
-                groups = P::threads / P::lanes;
+  constexpr int V = P::vector, step = P::lanes * V, chunks = groups_of(Columns, step);
   const int offset = static_cast<int>(threadIdx.x % P::lanes) * V;
   int column[chunks];
   bool active[chunks];
@@ -20,16 +19,14 @@ SPARSESMITH_DEVICE void gather_slice(const ArgsOf<P>& args, int first_column, un
     column[c] = first_column + offset + c * step;
     active[c] = (c + 1) * step <= Columns || offset + c * step < Columns;
   }
-#pragma unroll 1
-  for (int i = 0; i < P::rows; ++i) {
-    const int row = static_cast<int>((part * P::rows + i) * groups + threadIdx.x / P::lanes);
+  for_each_row<P>(args, part, [&](int row, const auto& cursor) {
     Floats<V> sum[chunks];
-    gather_row<P, InFlight>(args, row, column, active, sum);
+    gather_row<P, InFlight>(args, cursor, column, active, sum);
 #pragma unroll
     for (int c = 0; c < chunks; ++c) {
       if (row < args.rows && active[c]) Epilogue::write(args, row, column[c], sum[c]);
     }
-  }
+  });
 }
 
 template <class P, class Epilogue>

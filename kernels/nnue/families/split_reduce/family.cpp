@@ -10,11 +10,6 @@ constexpr const char* header = "kernels/nnue/families/split_reduce/kernel.cuh";
 
 const std::vector<int> part_counts{1, 2, 3, 4, 5, 6, 8, 11, 13, 16, 22, 26};
 
-/// A newer GPU that is held to sm_75 shows by its shared memory.
-bool has_vector_atomics(const DeviceInfo& device) {
-  return device.architecture >= 90 && device.shared_bytes_per_block > 64 << 10;
-}
-
 int columns_of(const Config& config) {
   return config.number("lanes") * config.number("vector");
 }
@@ -61,17 +56,21 @@ class SplitReduce final : public LayerFamily {
   std::string_view name() const override { return "split_reduce"; }
 
   /// This family sorts for longer than `tile_reduce`, so it is the default only where that saves slow atomics
-  /// or a large clear.
+  /// or a large clear. Without atomics it is always the default, since `sorted_reduce` would leave a hot row
+  /// to one group.
   int priority(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
+    if (!may_add_atomically(problem)) return 35;
     if (problem.most_rows() < 4096) return 15;
-    const bool atomics_are_slow = !has_vector_atomics(target.device) && gathered_bytes(problem) > 1e9;
+    const bool has_long_rows = problem.max_active > 64;
+    const bool atomics_are_slow = !target.device.has_vector_atomics() && gathered_bytes(problem) > 1e9 &&
+                                  (has_long_rows || !problem.is_transformer());
     const bool clearing_is_slow = table_bytes(problem) > 2e8 && problem.most_rows() >= 16384;
-    // A cold row costs one 16-byte load if rows are aligned and the batch's gradient fits in L2.
+    // A cold row costs one 16-byte load if rows are aligned and the gradient's columns in use fit in L2.
     const bool cold_rows_are_quick =
-        problem.alignment == 16 && !problem.is_transformer() && batch_bytes(problem) < 2e8;
-    return !may_add_atomically(problem) || atomics_are_slow || (clearing_is_slow && cold_rows_are_quick) ? 35
-                                                                                                         : 25;
+        problem.alignment == 16 && !problem.is_transformer() &&
+        (batch_bytes(problem) < 2e8 || (has_long_rows && problem.most_rows() <= 32768));
+    return atomics_are_slow || (clearing_is_slow && cold_rows_are_quick) ? 35 : 25;
   }
 
   bool supports(const LayerTarget& target) const override {
@@ -109,9 +108,9 @@ class SplitReduce final : public LayerFamily {
   Config guess(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
     Config config{std::string(name())};
-    const int vector = std::min(problem.widest_vector(), has_vector_atomics(target.device) ? 4 : 2);
+    const int vector = std::min(problem.widest_vector(), target.device.has_vector_atomics() ? 4 : 2);
     config.set("vector", vector).set("lanes", 32 / vector);
-    config.set("atomics", has_vector_atomics(target.device) ? "vector" : "spread");
+    config.set("atomics", target.device.has_vector_atomics() ? "vector" : "spread");
     const std::int64_t slices = ceil_div(problem.width, columns_of(config));
     // Shared memory is carved out of L1, so the guess leaves L1 room for the cold rows that are in flight.
     std::vector<int> sizes = tile_sizes(problem);
@@ -133,12 +132,18 @@ class SplitReduce final : public LayerFamily {
         .set("cold", problem.deterministic ? "apart" : "fused")
         .set("sums", in_place ? "in_place" : "apart")
         .set("parts", *std::ranges::min_element(part_counts, {}, waves_of_parts));
-    // The guess has as many hot rows as the workspace limit leaves room for, up to four times a tile's rows.
+    // Small tiles leave many cold entries, each of which would work the prologue out again.
+    if (!target.device.has_vector_atomics() && problem.max_active > 64 && !target.is_frugal)
+      config.set("prologue", "apart");
+    // The guess has as many hot rows as the workspace limit leaves room for, up to four times a tile's rows,
+    // or 1,024.
     const Space choices = space(target);
     config = choices.nearest(config.set("hot", 0));
     for (const int hot : hot_sizes(problem)) {
       const Config larger = Config(config).set("hot", hot);
-      if (hot <= 4 * tile && is_within_workspace_limit(plan(target, larger), problem)) config = larger;
+      if (hot <= std::max(4 * tile, 1024) &&
+          is_within_workspace_limit(plan(target, larger), problem, target.is_frugal))
+        config = larger;
     }
     return config;
   }

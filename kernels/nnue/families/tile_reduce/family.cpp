@@ -69,7 +69,9 @@ class TileReduce final : public LayerFamily {
 
   Config guess(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
-    Config config = slice_guess(std::string(name()), problem.widest_vector(), problem.width, 32, 8);
+    // A vector of scalar atomics would fill only a quarter of each sector that it touches.
+    const int vector = target.device.has_vector_atomics() ? problem.widest_vector() : 1;
+    Config config = slice_guess(std::string(name()), vector, problem.width, 32, 8);
     const std::int64_t slices = ceil_div(problem.width, slice_columns(config));
     std::vector<int> sizes = packable_tiles(problem);
     std::erase_if(sizes, [&](std::int64_t size) {
@@ -80,11 +82,15 @@ class TileReduce final : public LayerFamily {
     int parts = fewest_parts(target);
     while (parts < 4 && ceil_div(problem.most_rows(), tile) * parts * 2 <= target.device.processors)
       parts *= 2;
+    // Up to these batches, half the threads with twice the entries in flight are a few percent faster.
+    const bool is_deep = vector == 4 && tile > 512 && problem.bucket <= 16384;
     return config.set("tile", tile)
-        .set("threads", tile > 512 ? 1024 : 512)
+        .set("threads", tile > 512 && !is_deep ? 1024 : 512)
         .set("order", table_bytes(problem) < 1.2e8 ? "rows" : "slices")  // Whether the rows in use fit in L2.
         .set("layout", "swizzled")
-        .set("in_flight", slice_chunks(config) > 1 ? 2 : 4)
+        .set("in_flight", is_deep                    ? 8
+                          : slice_chunks(config) > 1 ? 2
+                                                     : 4)
         .set("parts", parts);
   }
 

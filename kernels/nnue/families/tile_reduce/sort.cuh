@@ -18,7 +18,7 @@ struct TileScratch {
 
   SPARSESMITH_DEVICE TileScratch(const ArgsOf<P>& args, unsigned tile)
       : count(elements<unsigned>(args.counters) + tile),
-        entries(args, static_cast<long long>(tile) * args.tile * P::max_active) {}
+        entries(args, static_cast<long long>(tile) * args.tile * args.slots) {}
 };
 
 template <class P>

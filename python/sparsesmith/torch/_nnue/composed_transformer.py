@@ -12,7 +12,7 @@ from ..._layouts import MAX_TABLES
 from .._core import arguments
 from .._core.arguments import FLOATS
 from .._core.kept_gradients import keeper
-from .._core.launch import FUTURE_TENSOR, Launcher, address, bucket_of, dense, recordings
+from .._core.launch import FUTURE_TENSOR, Launcher, address, dense, recordings
 from .._core.ops import Op, Size
 from . import transformer
 from .transformer import OutputRounding, Results
@@ -95,7 +95,7 @@ def _launcher(
     for table, counts in zip(template.tables, _in_pairs(rows), strict=True):
         table.rows, table.virtual_rows = counts
         template.table_count += table.rows > 0
-    shape = (bucket_of(template.positions), template.max_active, rows, width, l1, template.weight_scale)
+    shape = (template.positions, template.max_active, rows, width, l1, template.weight_scale)
     return Launcher(
         _NATIVE, direction, template, given.white_indices, torch.float32, (shape, selectors, _settings())
     )

@@ -12,7 +12,6 @@ from .._core.launch import (
     FUTURE_TENSOR,
     Launcher,
     address,
-    bucket_of,
     dense,
     recordings,
     table_with_stride,
@@ -70,7 +69,7 @@ def _launcher(
     template = _native.sized(
         _layouts.DoubleTransformerArgs, inputs=inputs, max_activation=given.max_activation, **fields
     )
-    shape = (bucket_of(template.positions), template.max_active, inputs, width, l1)
+    shape = (template.positions, template.max_active, inputs, width, l1)
     return Launcher(_NATIVE, direction, template, given.white_indices, dtype, (shape, selectors))
 
 

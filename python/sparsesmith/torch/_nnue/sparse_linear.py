@@ -8,7 +8,7 @@ from torch import Tensor
 from ... import _layouts, _native
 from .._core import arguments
 from .._core.arguments import FLOATS, INDICES
-from .._core.launch import Launcher, address, bucket_of, dense, gradient_rows, recordings, table_with_stride
+from .._core.launch import Launcher, address, dense, gradient_rows, recordings, table_with_stride
 from .._core.ops import Op, Size, tied_to_inputs
 
 _NATIVE = _native.Operation("sparse_linear")
@@ -68,7 +68,7 @@ def _launcher(
         activation=given.activation,
         max_activation=given.max_activation,
     )
-    selectors = (bucket_of(rows), max_active, inputs, width, given.activation, has_bias, given.values is None)
+    selectors = (rows, max_active, inputs, width, given.activation, has_bias, given.values is None)
     return Launcher(_NATIVE, direction, template, given.indices, matrix.dtype, selectors)
 
 
