@@ -231,17 +231,13 @@ SPARSESMITH_DEVICE Floats<V> load(const float* from) {
   return load_as<element::float32, V, Keep>(from);
 }
 
-/// Starts to copy 16 bytes into shared memory, which are then among the first to leave L2. A load in flight
-/// needs room in L1, of which a large tile leaves little, but from sm_80 on a copy needs none. The calling
-/// thread may read them after `await_copies`.
+/// Starts to copy 16 bytes into shared memory, which the calling thread may read after `await_copies`. From
+/// sm_80 on the copy takes no registers. It has no cache hint, with which CUDA 13.0 can emit an illegal
+/// instruction.
 SPARSESMITH_DEVICE void start_copy(void* shared, const void* from) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800 && !defined(SPARSESMITH_PORTABLE)
-  asm volatile(
-      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
-      "  cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, policy; }" ::"r"(
-          static_cast<unsigned>(__cvta_generic_to_shared(shared))),
-      "l"(from)
-      : "memory");
+  const auto to = static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 #else
   write_words<16>(shared, load_words<16, false>(from));
 #endif

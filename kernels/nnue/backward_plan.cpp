@@ -26,6 +26,16 @@ void BackwardPlan::add_cleared_choice(Space& space, const LayerProblem& problem)
   if (problem.touched_rows) space.choices("cleared", {"touched", "all"}, Level::fusion);
 }
 
+void BackwardPlan::add_staging_choice(Space& space, const LayerProblem& problem) {
+  if (!stages_of(problem).finish && problem.widest_vector() == 4)
+    space.choices("staging", {"loads", "copies"}, Level::fine).as_added();
+}
+
+/// Copies push the table's rows out of L2, unless there is room for both.
+std::string BackwardPlan::staging_guess(const LayerProblem& problem) {
+  return table_bytes(problem) < 1e7 ? "copies" : "loads";
+}
+
 bool BackwardPlan::can_group(const LayerProblem& problem) {
   return problem.most_rows() * (problem.max_active + 256) + 2 * problem.inputs <= std::int64_t{1} << 31;
 }

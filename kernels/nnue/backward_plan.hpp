@@ -21,6 +21,9 @@ class BackwardPlan {
   static void add_bias_choice(Space& space, const LayerProblem& problem);
   /// Adds the choice between clearing all rows and only those that the last batch touched, if they are known.
   static void add_cleared_choice(Space& space, const LayerProblem& problem);
+  /// Adds the choice between loading a tile and copying it, where the output's gradient needs no prologue.
+  static void add_staging_choice(Space& space, const LayerProblem& problem);
+  static std::string staging_guess(const LayerProblem& problem);
 
   /// Positions among the grouped entries are 32-bit, with room for each group's share to be rounded up.
   static bool can_group(const LayerProblem& problem);

@@ -141,8 +141,7 @@ SPARSESMITH_DEVICE void sum_bias(const ArgsOf<P>& args) {
 /// later takes one trip to memory. One `irregular_row` in a batch makes the whole batch be read without tags.
 enum RowTag : unsigned { plain_row = 0, swapped_row = 1U << 30, irregular_row = 1U << 31 };
 
-/// The base of a gradient whose `read` has no branches and whose inputs cannot be bad. If its
-/// `is_plain_float32` is set, the gradient lies ready in memory, and its `address` says where.
+/// The base of a gradient whose `read` has no branches and whose inputs cannot be bad.
 template <class Prologue, int InFlight>
 struct SimplePrologue {
   static SPARSESMITH_DEVICE void check(const LayerArgs&, int) {}
@@ -177,8 +176,6 @@ struct SimplePrologue {
 /// The gradient of the sums, as `store_gradient` left it.
 template <class P>
 struct StoredPrologue : SimplePrologue<StoredPrologue<P>, 8> {
-  static constexpr bool is_plain_float32 = true;
-
   static SPARSESMITH_DEVICE float* address(const LayerArgs& args, int row, int column) {
     return elements<float>(args.staged) + static_cast<long long>(row) * P::width + column;
   }

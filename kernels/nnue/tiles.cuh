@@ -8,7 +8,9 @@ namespace sparsesmith {
 /// The block loads args.tile rows of `Columns` columns, `Pitch` floats apart; a barrier must follow. A thread
 /// always loads the same columns, and gives their sum. The loads leave the caches to what will be used again.
 ///
-/// With `Spread`, vector j of a tile's row holds the columns j, j + Columns / V, and so on.
+/// With `Spread`, vector j of a tile's row holds the columns j, j + Columns / V, and so on. With
+/// P::copies_tiles the gradient lies ready in float32, and the whole tile is in flight at once, but it stays
+/// in L2.
 template <class P, class Prologue, int Columns, int Pitch, bool Whole, bool Spread = false>
 SPARSESMITH_DEVICE Floats<P::vector> stage_tile(const ArgsOf<P>& args, int first_row, int first_column,
                                                 float* tile) {
@@ -18,7 +20,7 @@ SPARSESMITH_DEVICE Floats<P::vector> stage_tile(const ArgsOf<P>& args, int first
   const int rows = Whole || first_column + offset < P::width ? smaller(args.tile, args.rows - first_row) : 0;
   Floats<V> sum{};
   if (rows <= 0) return sum;
-  if constexpr (Prologue::is_plain_float32 && V == 4 && !Spread) {
+  if constexpr (P::copies_tiles && V == 4 && !Spread) {
     const int own_row = static_cast<int>(threadIdx.x / per_row);
 #pragma unroll 4
     for (int row = own_row; row < rows; row += rows_at_once)

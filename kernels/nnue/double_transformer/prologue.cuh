@@ -8,8 +8,6 @@ namespace sparsesmith {
 /// The gradient of one view's sums, PSQT columns included, so that the scatter families need know no more.
 template <class P>
 struct TransformerPrologue {
-  static constexpr bool is_plain_float32 = false;
-
   static SPARSESMITH_DEVICE void check(const ArgsOf<P>& args, int row) { psqt_bucket<P>(args, row); }
 
   /// In training one of `us` and `them` is 1 and the other 0, and a view feeds just one half of the output.

@@ -84,8 +84,6 @@ SPARSESMITH_DEVICE void activate_in_place(const ArgsOf<P>& args) {
 
 template <class P>
 struct ActivatedPrologue : SimplePrologue<ActivatedPrologue<P>, P::activation == activation::none ? 8 : 4> {
-  static constexpr bool is_plain_float32 = P::activation == activation::none && P::dtype == element::float32;
-
   static SPARSESMITH_DEVICE const void* address(const LayerArgs& args, int row, int column) {
     return element_at<P>(args.grad_out, row, column);
   }

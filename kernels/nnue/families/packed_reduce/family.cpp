@@ -79,6 +79,7 @@ class PackedReduce final : public LayerFamily {
     const LayerProblem& problem = target.problem;
     Space space;
     BackwardPlan::add_cleared_choice(space, problem);
+    BackwardPlan::add_staging_choice(space, problem);
     space.numbers("chunks", {1, 2})
         .choices("atomics", {"vector", "spread"})
         .choices("order", {"slices", "rows"})
@@ -106,6 +107,7 @@ class PackedReduce final : public LayerFamily {
         .set("tile", tile)
         .set("threads", tile > 512 ? 1024 : 512)
         .set("in_flight", 2)
+        .set("staging", BackwardPlan::staging_guess(problem))
         .set("parts", parts)
         .set("sort_threads", 1024);
   }
@@ -117,6 +119,7 @@ class PackedReduce final : public LayerFamily {
     add_sort(plan, problem, config);
     const Constants constants{{"columns", columns},
                               {"vector", vector},
+                              {"copies_tiles", config.is("staging", "copies")},
                               {"lanes", columns / vector / config.number("chunks")},
                               {"in_flight", config.number("in_flight")},
                               {"slice_major", config.is("order", "slices")},

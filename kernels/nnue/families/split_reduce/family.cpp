@@ -166,6 +166,7 @@ class SplitReduce final : public LayerFamily {
                   {"wave", target.device.processors},
                   {"cold_lanes", fused ? config.number("cold_lanes") : 32},
                   {"parts", parts},
+                  {"copies_tiles", false},
                   {"spread", config.is("atomics", "spread") && config.number("vector") > 1},
                   {"tile_bytes", problem.deterministic ? tile_bytes : 0},
                   {"fused_cold", fused},

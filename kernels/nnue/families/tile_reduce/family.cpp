@@ -53,6 +53,7 @@ class TileReduce final : public LayerFamily {
     BackwardPlan::add_prologue_choice(space, target.problem);
     BackwardPlan::add_bias_choice(space, target.problem);
     BackwardPlan::add_cleared_choice(space, target.problem);
+    BackwardPlan::add_staging_choice(space, target.problem);
     add_slice_choices(space, target.problem.widest_vector(), target.problem.width);
     space.choices("clear", {"fused", "apart"}, Level::fusion)
         .choices("layout", layouts)
@@ -91,6 +92,7 @@ class TileReduce final : public LayerFamily {
         .set("in_flight", is_deep                    ? 8
                           : slice_chunks(config) > 1 ? 2
                                                      : 4)
+        .set("staging", BackwardPlan::staging_guess(problem))
         .set("parts", parts);
   }
 
@@ -118,8 +120,10 @@ class TileReduce final : public LayerFamily {
     const auto layout =
         std::ranges::find(layouts, as_plain ? "plain" : config.values().at("layout")) - layouts.begin();
     const int pitch = slice_columns(config) + (config.is("layout", "padded") ? config.number("vector") : 0);
-    const Constants constants{
-        {"in_flight", config.number("in_flight")}, {"layout", layout}, {"fused_bias", plan.bias_is_fused()}};
+    const Constants constants{{"in_flight", config.number("in_flight")},
+                              {"layout", layout},
+                              {"copies_tiles", config.is("staging", "copies")},
+                              {"fused_bias", plan.bias_is_fused()}};
     plan.add({plan.with_prologue(
                   layer_kernel(problem, "tile_reduce", "kernels/nnue/families/tile_reduce/kernel.cuh",
                                config.number("threads"), tiling + slice_constants(config) + constants)),
