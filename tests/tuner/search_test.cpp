@@ -180,7 +180,11 @@ TEST(CostModel, ItAndTheSpacesPruneSlowConfigsAndNoFastOne) {
     const Config config = recording.config_of(point);
     const auto candidate = catalog.admit_nearest(config);
     const bool is_retired = std::ranges::any_of(catalog.entries(), [&](const Catalog::Entry& family) {
-      return family.family->name() == config.family() && family.space.is_from_earlier_space(config);
+      Config whole = config;
+      for (const Parameter& parameter : family.space.parameters) {
+        if (parameter.is_added) whole.set(parameter.name, parameter.values.front());
+      }
+      return family.family->name() == config.family() && family.space.is_from_earlier_space(whole);
     });
     if ((!candidate && !is_retired) || entry.time_us == 0) continue;
     estimates[point] = is_retired ? HUGE_VAL : estimate_us(candidate->plan, catalog.target());
