@@ -11,6 +11,17 @@ constexpr int clear_floats = 65536, most_hot_rows = 8192;
 
 }  // namespace
 
+std::int64_t counter_bytes(const LayerProblem& problem, int parts) {
+  return (64 + ceil_div(problem.inputs, parts)) * 4;
+}
+
+int fewest_parts(const LayerTarget& target) {
+  int parts = 1;
+  while (counter_bytes(target.problem, parts) > target.device.shared_bytes_per_block && parts <= most_parts)
+    parts *= 2;
+  return parts;
+}
+
 void BackwardPlan::add_prologue_choice(Space& space, const LayerProblem& problem) {
   if (stages_of(problem).finish) space.choices("prologue", {"fused", "apart"}, Level::fusion).as_added();
 }

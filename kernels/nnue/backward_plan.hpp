@@ -13,6 +13,13 @@ struct GroupingChoices {
   bool sums_apart = false;
 };
 
+/// A sort within tiles splits the table's rows among at most this many blocks, each with counters for its
+/// part.
+inline constexpr int most_parts = 16;
+std::int64_t counter_bytes(const LayerProblem& problem, int parts);
+/// The fewest parts whose counters fit in shared memory; more than `most_parts` if none do.
+int fewest_parts(const LayerTarget& target);
+
 /// Builds a backward plan around a family's own steps.
 class BackwardPlan {
  public:

@@ -10,18 +10,7 @@ constexpr const char* sort_header = "kernels/nnue/families/packed_reduce/sort.cu
 
 /// A slice of a row fills the banks of shared memory once.
 constexpr int columns = 32;
-constexpr int list_rows = 8, list_threads = 256, most_parts = 16;
-
-std::int64_t counter_bytes(const LayerProblem& problem, int parts) {
-  return (64 + ceil_div(problem.inputs, parts)) * 4;
-}
-
-int fewest_parts(const LayerTarget& target) {
-  int parts = 1;
-  while (counter_bytes(target.problem, parts) > target.device.shared_bytes_per_block && parts <= most_parts)
-    parts *= 2;
-  return parts;
-}
+constexpr int list_rows = 8, list_threads = 256;
 
 std::int64_t tile_bytes(int tile) {
   return std::int64_t{tile + 1} * columns * 4;

@@ -6,25 +6,12 @@
 namespace sparsesmith {
 namespace {
 
-constexpr int most_parts = 16;
-
 const std::vector<std::string> layouts{"plain", "padded", "swizzled"};
-
-std::int64_t counter_bytes(const LayerProblem& problem, int parts) {
-  return (64 + ceil_div(problem.inputs, parts)) * 4;
-}
 
 std::vector<int> packable_tiles(const LayerProblem& problem) {
   std::vector<int> sizes = tile_sizes(problem);
   std::erase_if(sizes, [&](int size) { return !BackwardPlan::key_fits(problem.inputs, size); });
   return sizes;
-}
-
-int fewest_parts(const LayerTarget& target) {
-  int parts = 1;
-  while (counter_bytes(target.problem, parts) > target.device.shared_bytes_per_block && parts <= most_parts)
-    parts *= 2;
-  return parts;
 }
 
 Traffic reduce_traffic(const LayerProblem& problem, const Config& config) {
