@@ -20,14 +20,21 @@ NO_WORK = "an op that only allocates"
 
 
 def _time_on_gpu(run: Pass) -> float:
-    """The GPU sleeps while the host queues the work, so no launch gap is counted."""
+    """The GPU sleeps while the host queues the work, so no launch gap is counted.
+
+    If it wakes before a slow host has finished, it sleeps longer. A pass that waits gets the longest sleep.
+    """
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda._sleep(8_000_000)
-    start.record()
-    for batch in range(BATCHES):
-        run(batch)
-    end.record()
-    end.synchronize()
+    for cycles in (8_000_000, 32_000_000, 128_000_000):
+        torch.cuda._sleep(cycles)
+        start.record()
+        for batch in range(BATCHES):
+            run(batch)
+        end.record()
+        host_was_ahead = not start.query()
+        end.synchronize()
+        if host_was_ahead:
+            break
     return float(start.elapsed_time(end)) / BATCHES
 
 
