@@ -37,13 +37,9 @@ Kernel make_kernel(const ProblemBase& problem, std::string name, std::string hea
 }
 
 Constants table_constants(const TableProblem& problem) {
-  return {{"inputs", problem.inputs},
-          {"width", problem.width},
-          {"max_active", problem.max_active},
-          {"index_bytes", problem.index_bytes()},
-          {"has_values", problem.values},
-          {"has_bias", problem.bias},
-          {"widest_vector", problem.widest_vector()}};
+  return {
+      {"inputs", problem.inputs},     {"width", problem.width},   {"index_bytes", problem.index_bytes()},
+      {"has_values", problem.values}, {"has_bias", problem.bias}, {"widest_vector", problem.widest_vector()}};
 }
 
 std::vector<int> host_thread_counts(const DeviceInfo& device) {

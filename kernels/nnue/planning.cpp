@@ -26,10 +26,9 @@ Kernel layer_kernel(const LayerProblem& problem, std::string name, std::string h
     shape.emplace_back(text("virtual_{}", i), problem.parts[i].virtual_rows);
   }
   // Kernels know only a bound on the length of a row, so that nearly all lengths share them.
-  Constants table = table_constants(problem);
-  std::erase_if(table, [](const auto& constant) { return constant.first == "max_active"; });
-  table.emplace_back("most_slots", problem.max_active <= 32 ? 32 : largest_max_active);
-  return make_kernel(problem, std::move(name), std::move(header), threads, table + shape + more);
+  shape.emplace_back("most_slots", problem.max_active <= 32 ? 32 : largest_max_active);
+  return make_kernel(problem, std::move(name), std::move(header), threads,
+                     table_constants(problem) + shape + more);
 }
 
 void set_slots(Plan& plan, const LayerProblem& problem) {

@@ -79,7 +79,8 @@ class Launcher:
     """Launches one pass of one shape. The host's time can exceed the kernels', so the fields that follow from
     the shape are set once, in `template`, and each call copies them and adds its addresses.
 
-    `selectors` is whatever else selects the kernels. It only saves asking for the workspace size.
+    `selectors` is whatever else selects the kernels. It only saves asking for the workspace size. An NNUE
+    layer names its exact batch there, since with a smaller batch's workspace a slower plan might run unseen.
     """
 
     _threads = 0
