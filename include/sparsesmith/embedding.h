@@ -54,6 +54,8 @@ typedef struct sparsesmith_embedding_args {
   int64_t* grad_rows;             /* If sparse: the table row of each of those, in rising order, */
   int64_t* grad_row_count;        /* and, on the device too, how many there are. */
   float* grad_per_sample_weights; /* [entries] */
+
+  int64_t negative_is_bad; /* Whether a negative index is reported with no pooling too. */
 } sparsesmith_embedding_args;
 
 SPARSESMITH_API sparsesmith_status sparsesmith_embedding_saved_bytes(const sparsesmith_embedding_args* args,

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "sparsesmith/collection.h"
 #include "sparsesmith/dense.h"
 #include "sparsesmith/embedding.h"
 #include "sparsesmith/sparsesmith.h"
@@ -57,6 +58,7 @@ using DoubleTransformer = SPARSESMITH_ARGUMENTS(double_transformer);
 using ComposedTransformer = SPARSESMITH_ARGUMENTS(composed_transformer);
 using Embedding = SPARSESMITH_ARGUMENTS(embedding);
 using EmbeddingLinear = SPARSESMITH_ARGUMENTS(embedding_linear);
+using EmbeddingCollection = SPARSESMITH_ARGUMENTS(embedding_collection);
 using BucketedLinear = SPARSESMITH_ARGUMENTS(bucketed_linear);
 #undef SPARSESMITH_ARGUMENTS
 using OptimizerUpdate = Arguments<sparsesmith_update_args, nullptr, sparsesmith_update_prepare,

@@ -9,6 +9,14 @@ SPARSESMITH_SHARED double size_of(double value) {
   return value < 0 ? -value : value;
 }
 
+SPARSESMITH_SHARED double root_of(double value) {
+#ifdef __CUDA_ARCH__
+  return sqrt(value);
+#else
+  return __builtin_sqrt(value);
+#endif
+}
+
 /// A float64 result, and the sum of the magnitudes of its terms.
 struct Exact {
   double value = 0;

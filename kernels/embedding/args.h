@@ -9,20 +9,27 @@ namespace sparsesmith {
 /// The offsets of bags fell, or went past the indices.
 constexpr unsigned offset_fault = fault_kind<'o', 'f', 'f', 's'>;
 
+/// What a radix sort moves for each entry.
+struct alignas(8) SortPair {
+  unsigned key, payload;
+};
+
 struct LookupArgs : TableArgs {
   Tensor offsets;
   Tensor last_offset;     ///< It is null where the last bag runs to the end of the indices.
   Tensor grad_rows;       ///< The table rows of a sparse gradient.
   Tensor grad_row_count;  ///< How many those rows are.
 
-  Scratch ranks;                     ///< Each entry's position among those of its table row.
-  Scratch distinct_places;           ///< Each table row's position among the distinct ones.
-  Scratch distinct_rows;             ///< The table row at each of those positions.
-  Scratch split_owners, split_sums;  ///< sort.cuh explains these.
-  Scratch bag_scales;                ///< The factor of each bag's mean.
+  Scratch ranks;                       ///< Each entry's position among those of its table row.
+  Scratch distinct_places;             ///< Each table row's position among the distinct ones.
+  Scratch distinct_rows;               ///< The table row at each of those positions.
+  Scratch split_owners, split_sums;    ///< sort.cuh explains these.
+  Scratch sorted_pairs, digit_counts;  ///< radix_sort.cuh explains these.
+  Scratch bag_scales;                  ///< The factor of each bag's mean.
 
-  int entries;        ///< The indices in all rows.
-  int padding_index;  ///< The table row that gets no gradient, or -1.
+  int entries;          ///< The indices in all rows.
+  int padding_index;    ///< The table row that gets no gradient, or -1.
+  int negative_is_bad;  ///< Whether a negative index is reported outside bags too.
 };
 
 /// The words of `counters` that precede the table rows' own. The first is the number of distinct rows.

@@ -88,7 +88,7 @@ SPARSESMITH_DEVICE Pack<unsigned, Count> rows_of_entries(const ArgsOf<P>& args, 
 #pragma unroll
   for (unsigned i = 0; i < Count; ++i) {
     const bool is_row = is_table_row<P>(indices[i]);
-    if (!is_row && (indices[i] >= 0 || P::pooling != no_pooling))
+    if (!is_row && (indices[i] >= 0 || P::pooling != no_pooling || args.negative_is_bad != 0))
       report(args, row_fault, indices[i], P::inputs);
     rows.at[i] = is_row && first + i * step < end && indices[i] != skipped ? static_cast<unsigned>(indices[i])
                                                                            : no_row;

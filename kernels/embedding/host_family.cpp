@@ -42,14 +42,37 @@ Step& HostPlan::add_loop(std::optional<std::int64_t> count, Loop loop) {
 }
 
 void HostPlan::add_sort() {
-  for (const auto array : {ARGS_FIELD(LookupArgs, counters), ARGS_FIELD(LookupArgs, distinct_places)})
-    plan.reserve(array, {4 * problem_.inputs});
-  for (const auto array : {ARGS_FIELD(LookupArgs, entry_rows), ARGS_FIELD(LookupArgs, entry_keys)})
-    plan.reserve(array, {0, 4 * problem_.max_active});
+  Extent starts = per_places(4, 1);
+  starts.fixed += 8;
+  plan.reserve(ARGS_FIELD(LookupArgs, counters), starts);
+  for (const auto array : {ARGS_FIELD(LookupArgs, sorted_pairs), ARGS_FIELD(LookupArgs, entry_keys)})
+    plan.reserve(array, {0, 8 * problem_.max_active});
   add_loop(1, [backward = problem_.direction == Direction::backward](
                   const HostRows& rows, const LookupArgs& args, std::int64_t, std::int64_t) {
     HostSort{rows, args}.fill(backward && rows.sparse);
   });
+}
+
+void HostPlan::add_place_loop(PlaceLoop loop) {
+  Step& step =
+      add_loop(problem_.inputs, [loop = std::move(loop)](const HostRows& rows, const LookupArgs& args,
+                                                         std::int64_t first, std::int64_t last) {
+        if (const HostSort sort{rows, args}; first < sort.places())
+          loop(sort, first, std::min(last, sort.places()));
+      });
+  step.blocks = per_places(1, config_.number("task_rows"));
+}
+
+void HostPlan::add_gradient_loop(PlaceLoop loop) {
+  add_place_loop(std::move(loop));
+  if (rows_.sparse) return;
+  add_loop(problem_.inputs, [](const HostRows& rows, const LookupArgs& args, std::int64_t first,
+                               std::int64_t last) { HostSort{rows, args}.clear_untouched(first, last); });
+}
+
+Extent HostPlan::per_places(std::int64_t each, std::int64_t places) const {
+  return problem_.inputs <= most_entries(problem_) ? Extent{each * ceil_div(problem_.inputs, places)}
+                                                   : per_entries(problem_, each, places);
 }
 
 }  // namespace sparsesmith

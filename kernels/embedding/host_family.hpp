@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/embedding/host_rows.h"
+#include "kernels/embedding/host_sort.h"
 #include "kernels/embedding/planning.hpp"
 
 namespace sparsesmith {
@@ -17,6 +17,7 @@ class HostFamily : public LookupFamily {
 class HostPlan {
  public:
   using Loop = std::function<void(const HostRows&, const LookupArgs&, std::int64_t first, std::int64_t last)>;
+  using PlaceLoop = std::function<void(const HostSort&, std::int64_t first, std::int64_t last)>;
 
   HostPlan(const LookupProblem& problem, const Config& config, const SourceLayout& layout = {});
 
@@ -24,10 +25,17 @@ class HostPlan {
   Step& add_loop(std::optional<std::int64_t> count, Loop loop);
   /// Fills a HostSort, and the rows of a sparse gradient.
   void add_sort();
+  /// Adds a loop over the places of that sort.
+  void add_place_loop(PlaceLoop loop);
+  /// The same for a loop that calls `HostSort::write_gradient`. It also clears the rest of a dense gradient.
+  void add_gradient_loop(PlaceLoop loop);
 
   Plan plan;
 
  private:
+  /// `each` for every `places` of the distinct rows that a launch may have.
+  Extent per_places(std::int64_t each, std::int64_t places) const;
+
   const LookupProblem& problem_;
   const Config& config_;
   HostRows rows_;

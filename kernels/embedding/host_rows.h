@@ -41,7 +41,7 @@ struct HostRows {
   std::int64_t row_of(const LookupArgs& args, std::int64_t entry, std::int64_t skipped) const {
     const std::int64_t index = integer(args.indices, entry);
     if (index >= 0 && index < inputs) return index == skipped ? -1 : index;
-    if (index >= 0 || pools) report_on_host(args, row_fault, index, inputs);
+    if (index >= 0 || pools || args.negative_is_bad != 0) report_on_host(args, row_fault, index, inputs);
     return -1;
   }
 
@@ -127,74 +127,6 @@ struct HostRows {
         });
       } else {
         std::fill_n(out, width * bytes, 0);
-      }
-    }
-  }
-};
-
-/// The entries grouped by table row, in their own order, in scratch memory.
-struct HostSort {
-  const HostRows& rows;
-  const LookupArgs& args;
-  unsigned* ends = elements<unsigned>(args.counters);  ///< Where each table row's segment ends.
-  unsigned* places = elements<unsigned>(args.distinct_places);
-  unsigned* bags = elements<unsigned>(args.entry_rows);
-  float* factors = elements<float>(args.entry_keys);
-
-  unsigned begin(std::int64_t row) const { return row == 0 ? 0 : ends[row - 1]; }
-  bool has(std::int64_t row) const { return ends[row] > begin(row); }
-
-  /// Bags that overlap come with a reported fault, and are left out so that the entries fit.
-  template <class Visit>
-  void for_each_bag(Visit visit) const {
-    for (std::int64_t row = 0, reached = 0; row < args.rows; ++row) {
-      const auto [first, end] = rows.bag(args, row);
-      if (first < reached) continue;
-      reached = end;
-      visit(row);
-    }
-  }
-
-  void fill(bool lists_rows) const {
-    std::fill_n(ends, rows.inputs, 0);
-    for_each_bag([&](std::int64_t bag) {
-      rows.for_each_entry(args, bag, [&](std::int64_t, std::int64_t row, float) { ++ends[row]; });
-    });
-    unsigned start = 0, distinct = 0;
-    for (std::int64_t row = 0; row < rows.inputs; ++row) {
-      places[row] = distinct;
-      if (ends[row] > 0 && lists_rows) elements<std::int64_t>(args.grad_rows)[distinct] = row;
-      distinct += ends[row] > 0 ? 1 : 0;
-      start += std::exchange(ends[row], start);
-    }
-    if (lists_rows) *elements<std::int64_t>(args.grad_row_count) = distinct;
-    for_each_bag([&](std::int64_t bag) {
-      const float factor =
-          rows.mean ? rows.for_each_entry(args, bag, [](std::int64_t, std::int64_t, float) {}) : 1;
-      rows.for_each_entry(args, bag, [&](std::int64_t, std::int64_t row, float value) {
-        bags[ends[row]] = static_cast<unsigned>(bag);
-        factors[ends[row]++] = factor * value;
-      });
-    });
-  }
-
-  /// Adds the output gradients of one table row's entries.
-  void gather_gradient(std::int64_t row, float* sums, std::int64_t columns) const {
-    for (unsigned at = begin(row); at < ends[row]; ++at)
-      rows.add(sums, args.grad_out.row(bags[at]), columns, factors[at]);
-  }
-
-  /// Writes the gradients of these table rows, which `sum(row, sums)` gives for those in use.
-  template <class Sum>
-  void write_gradient(std::int64_t first, std::int64_t last, Sum sum) const {
-    std::vector<float> sums(static_cast<std::size_t>(rows.width));
-    for (std::int64_t row = first; row < last; ++row) {
-      if (has(row)) {
-        sum(row, sums.data());
-        rows.flush(sums, args.grad_weight.row(rows.sparse ? places[row] : static_cast<unsigned>(row)));
-      } else if (!rows.sparse) {
-        std::fill_n(args.grad_weight.row(static_cast<unsigned>(row)), rows.width * element::bytes(rows.dtype),
-                    0);
       }
     }
   }

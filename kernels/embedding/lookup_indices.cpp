@@ -5,19 +5,6 @@
 namespace sparsesmith {
 namespace {
 
-HostTensor integer_tensor(const LookupProblem& problem, Field<Tensor> field,
-                          std::span<const std::int64_t> numbers) {
-  const bool wide = problem.index_type == IndexType::int64;
-  HostTensor tensor(field, std::ssize(numbers), 1, wide ? 8 : 4);
-  if (wide) {
-    std::ranges::copy(numbers, tensor.row<std::int64_t>(0));
-  } else {
-    std::ranges::transform(numbers, tensor.row<std::int32_t>(0),
-                           [](std::int64_t n) { return static_cast<std::int32_t>(n); });
-  }
-  return tensor;
-}
-
 std::vector<BadInput> bad_inputs_for(const LookupProblem& problem, std::int64_t rows, std::int64_t entries) {
   // The low half of the far int64 would be valid.
   const int bytes = problem.index_bytes();
@@ -51,14 +38,16 @@ Inputs LookupOperation::index_inputs(const Problem& any_problem, const IndexRows
   const Lookups lookups(problem, indices);
   const std::span starts(lookups.starts);
   const std::int64_t entries = std::min(std::ssize(lookups.indices), largest_entries);
-  Inputs inputs{.tensors = {integer_tensor(problem, ARGS_FIELD(LookupArgs, indices), lookups.indices)},
-                .bad_inputs = bad_inputs_for(problem, indices.rows(), entries)};
+  Inputs inputs{
+      .tensors = {integer_tensor(problem.index_type, ARGS_FIELD(LookupArgs, indices), lookups.indices)},
+      .bad_inputs = bad_inputs_for(problem, indices.rows(), entries)};
   inputs.set(ARGS_FIELD(LookupArgs, entries), static_cast<int>(entries));
   if (problem.offsets)
     inputs.tensors.push_back(
-        integer_tensor(problem, ARGS_FIELD(LookupArgs, offsets), starts.first(starts.size() - 1)));
+        integer_tensor(problem.index_type, ARGS_FIELD(LookupArgs, offsets), starts.first(starts.size() - 1)));
   if (starts.back() < std::ssize(lookups.indices))
-    inputs.tensors.push_back(integer_tensor(problem, ARGS_FIELD(LookupArgs, last_offset), starts.last(1)));
+    inputs.tensors.push_back(
+        integer_tensor(problem.index_type, ARGS_FIELD(LookupArgs, last_offset), starts.last(1)));
   return inputs;
 }
 

@@ -9,8 +9,7 @@
 namespace sparsesmith {
 namespace {
 
-constexpr std::array<const char*, 3> pooling_names{"none", "sum", "mean"},
-    gradient_names{"dense", "sparse", "none"};
+constexpr std::array<const char*, 3> gradient_names{"dense", "sparse", "none"};
 
 std::string name_of(Pooling pooling) {
   return pooling_names.at(static_cast<std::size_t>(pooling));
@@ -19,9 +18,7 @@ std::string name_of(Pooling pooling) {
 std::vector<Option> lookup_options() {
   return table_options(
       IndexType::int64,
-      {Option::word("pooling", &LookupProblem::pooling, {pooling_names.begin(), pooling_names.end()},
-                    {{"avg", "mean"}, {"average", "mean"}})
-           .with_help("Of bags: sum (default) or mean; none for single rows"),
+      {pooling_option(&LookupProblem::pooling),
        Option::flag("offsets", &LookupProblem::offsets)
            .with_help("Bags are given by offsets, and --max-active is their mean length"),
        Option::word("gradient", &LookupProblem::gradient, {gradient_names.begin(), gradient_names.end()})

@@ -8,6 +8,16 @@ namespace sparsesmith {
 enum class Pooling : std::uint8_t { none, sum, mean };
 enum class TableGradient : std::uint8_t { dense, sparse, none };
 
+inline constexpr std::array<const char*, 3> pooling_names{"none", "sum", "mean"};
+
+/// The operations share one flag for their pooling, so they all declare it with this.
+template <class Options>
+Option pooling_option(Pooling Options::* member) {
+  return Option::word("pooling", member, {pooling_names.begin(), pooling_names.end()},
+                      {{"avg", "mean"}, {"average", "mean"}})
+      .with_help("Of bags: sum (default) or mean; none for single rows");
+}
+
 /// The most indices in one launch.
 inline constexpr std::int64_t largest_entries = std::int64_t{1} << 30;
 

@@ -15,7 +15,8 @@ auto& at(T& items, std::int64_t index) {
   return items[static_cast<std::size_t>(index)];
 }
 
-/// Compared as pairs of floats with no tolerance, which for these small numbers is equality of their bits.
+}  // namespace
+
 Expectation exact_integers(std::string name, Field<Tensor> field, std::span<const std::int64_t> numbers,
                            std::int64_t capacity) {
   Expectation output =
@@ -26,7 +27,17 @@ Expectation exact_integers(std::string name, Field<Tensor> field, std::span<cons
   return output;
 }
 
-}  // namespace
+HostTensor integer_tensor(IndexType type, Field<Tensor> field, std::span<const std::int64_t> numbers) {
+  const bool wide = type == IndexType::int64;
+  HostTensor tensor(field, std::ssize(numbers), 1, wide ? 8 : 4);
+  if (wide) {
+    std::ranges::copy(numbers, tensor.row<std::int64_t>(0));
+  } else {
+    std::ranges::transform(numbers, tensor.row<std::int32_t>(0),
+                           [](std::int64_t n) { return static_cast<std::int32_t>(n); });
+  }
+  return tensor;
+}
 
 std::optional<Expectation> add_table_gradient(Example& example, const LookupProblem& problem,
                                               std::int64_t rows, std::span<const std::int64_t> distinct) {

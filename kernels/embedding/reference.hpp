@@ -17,6 +17,13 @@ struct Lookups {
   std::vector<std::int64_t> starts{0};  ///< Where each bag starts, and where the last ends.
 };
 
+HostTensor integer_tensor(IndexType type, Field<Tensor> field, std::span<const std::int64_t> numbers);
+
+/// An output of backward. It is compared as pairs of floats with no tolerance, which for these small numbers
+/// is equality of their bits.
+Expectation exact_integers(std::string name, Field<Tensor> field, std::span<const std::int64_t> numbers,
+                           std::int64_t capacity);
+
 /// Adds the outputs of the table's gradient, in the problem's form, and gives the one that is still to be
 /// filled.
 std::optional<Expectation> add_table_gradient(Example& example, const LookupProblem& problem,

@@ -159,6 +159,17 @@ struct RowTotals {
   SPARSESMITH_DEVICE RowTotals over_block(unsigned* shared) const {
     return {scan_block<Threads>(entries, shared).total, scan_block<Threads>(rows, shared + 32).total};
   }
+
+  /// `totals` has the two numbers of each block of the grid.
+  template <int Threads>
+  static SPARSESMITH_DEVICE RowTotals of_earlier_blocks(const unsigned* totals, unsigned* shared) {
+    RowTotals mine;
+    for (unsigned block = threadIdx.x; block < blockIdx.x; block += Threads) {
+      mine.entries += totals[2 * block];
+      mine.rows += totals[2 * block + 1];
+    }
+    return mine.over_block<Threads>(shared);
+  }
 };
 
 template <class P>
@@ -190,13 +201,7 @@ SPARSESMITH_DEVICE void allot_rows(const ArgsOf<P>& args) {
   const RowSort<P> sort{args};
   auto* shared = static_cast<unsigned*>(shared_memory());
   RowTotals before;
-  if constexpr (P::compact) {
-    for (unsigned block = threadIdx.x; block < blockIdx.x; block += P::threads) {
-      before.entries += sort.span_totals()[2 * block];
-      before.rows += sort.span_totals()[2 * block + 1];
-    }
-    before = before.over_block<P::threads>(shared);
-  }
+  if constexpr (P::compact) before = RowTotals::of_earlier_blocks<P::threads>(sort.span_totals(), shared);
   sort.for_each_count([&](unsigned first_row, const Pack<unsigned, 4>& counts) {
     RowTotals mine;
     mine.add(counts);
@@ -239,6 +244,14 @@ SPARSESMITH_DEVICE void allot_rows(const ArgsOf<P>& args) {
   if constexpr (P::sparse) *elements<long long>(args.grad_row_count) = before.rows;
 }
 
+/// A key and its bag lie side by side, since the time of placing goes to its scattered stores.
+template <class P>
+SPARSESMITH_DEVICE void place_entry(const ArgsOf<P>& args, unsigned position, unsigned key, unsigned entry) {
+  const unsigned bag = bag_of<P>(args, entry);
+  write_words<8>(Entries(args).keys + 2ULL * position, {{key, bag}});
+  if constexpr (P::has_values) Entries(args).values[position] = scale_of_entry<P>(args, entry, bag);
+}
+
 template <class P>
 SPARSESMITH_DEVICE void place_rows(const ArgsOf<P>& args) {
   const unsigned first = blockIdx.x * (P::threads * P::each) + threadIdx.x;
@@ -257,12 +270,9 @@ SPARSESMITH_DEVICE void place_rows(const ArgsOf<P>& args) {
 #pragma unroll
   for (unsigned i = 0; i < P::each; ++i) {
     if (rows.at[i] == no_row) continue;
-    const unsigned entry = first + i * P::threads, bag = bag_of<P>(args, entry);
     const unsigned split = starts[i] & split_segment, start = starts[i] - split;
     const unsigned key = split | (RowSort<P>::sums_apart && split != 0 ? start / P::share : targets[i]);
-    // A key and its bag lie side by side, since this kernel's time goes to its scattered stores.
-    write_words<8>(Entries(args).keys + 2ULL * (start + ranks[i]), {{key, bag}});
-    if constexpr (P::has_values) Entries(args).values[start + ranks[i]] = scale_of_entry<P>(args, entry, bag);
+    place_entry<P>(args, start + ranks[i], key, first + i * P::threads);
   }
   clear_untouched<P>(args);
 }

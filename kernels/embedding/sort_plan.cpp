@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "kernels/embedding/radix_plan.hpp"
+
 namespace sparsesmith {
 namespace {
 
 constexpr const char* sort_header = "kernels/embedding/sort.cuh";
+constexpr const char* sparse_header = "kernels/embedding/sparse_sort.cuh";
 constexpr const char* reduce_header = "kernels/embedding/families/share_reduce/kernel.cuh";
 constexpr int threads = 256;
 constexpr std::int64_t most_spans = 1024, scan_bytes = 64 * sizeof(unsigned);
@@ -26,7 +29,6 @@ class SortPlanner {
 
   void count() {
     plan_.reserve(ARGS_FIELD(LookupArgs, counters), {4 * (sort_header_words + 4 * vectors_) + 8 * spans_});
-    if (problem_.pooling == Pooling::mean) plan_.reserve_staging(ARGS_FIELD(LookupArgs, bag_scales), {0, 4});
     const std::int64_t resets = ceil_div(std::max(vectors_, problem_.most_rows()), threads);
     plan_.steps.push_back(
         {kernel("reset_sort"), {std::min<std::int64_t>(resets, 8 * target_.device.processors)}});
@@ -51,23 +53,47 @@ class SortPlanner {
         RowCount{ARGS_FIELD(LookupArgs, counters), *purpose_.known_count, problem_.inputs};
   }
 
-  void sum() {
-    // `reduce_segments` may read a little past the last entry.
-    const auto each_entry = [&](int bytes) { return Extent{8 * bytes, bytes * problem_.max_active}; };
-    plan_.reserve(ARGS_FIELD(LookupArgs, entry_keys), each_entry(8));
+  void place() {
     plan_.reserve(ARGS_FIELD(LookupArgs, ranks), each_entry(4));
-    if (problem_.values || problem_.pooling == Pooling::mean)
-      plan_.reserve(ARGS_FIELD(LookupArgs, entry_values), each_entry(4));
-    const std::int64_t cleared = purpose_.compact ? 0 : problem_.inputs;
-    const std::int64_t early = config_.values().contains("early") ? cleared * config_.number("early") / 4 : 0;
     const int each = most_entries(problem_) >= 1 << 19 ? 4 : 1;
     add_clearing({kernel("place_rows", {{"each", each}}), per_entries(problem_, 1, threads * each)}, 0,
-                 early);
+                 cleared_early());
+  }
+
+  /// Whether the passes over a counter for each table row would cost more than a radix sort's launches.
+  bool table_dwarfs_batch() const {
+    return purpose_.sparse && !purpose_.known_count &&
+           problem_.inputs > 4 * most_entries(problem_) + (1 << 19);
+  }
+
+  void sort_by_digits() {
+    const RadixPlan radix(problem_, problem_.max_active, problem_.inputs);
+    // Even an empty batch needs a block, to check its offsets and to write the number of rows.
+    const auto blocks = [&](std::int64_t entries) {
+      Extent extent = per_entries(problem_, 1, entries);
+      extent.least_groups = 1;
+      return extent;
+    };
+    plan_.steps.push_back({kernel("pair_rows", {}, threads, sparse_header), blocks(threads)});
+    plan_.steps.back().kernel.members.emplace_back("pairs", radix.input().name);
+    radix.add_to(plan_, std::min(config_.number("piece"), RadixPlan::tiles().back()));
+    const std::int64_t rounds = covering_power_of_two(ceil_div(most_entries(problem_), threads * most_spans));
+    plan_.reserve(ARGS_FIELD(LookupArgs, counters),
+                  {4 * sort_header_words + 8 * blocks(threads * rounds).at(problem_.most_rows())});
+    for (const char* name : {"total_segments", "number_segments"})
+      plan_.steps.push_back(
+          {kernel(name, {{"rounds", rounds}}, threads, sparse_header), blocks(threads * rounds), scan_bytes});
+  }
+
+  void sum() {
+    plan_.reserve(ARGS_FIELD(LookupArgs, entry_keys), each_entry(8));
+    if (problem_.values || problem_.pooling == Pooling::mean)
+      plan_.reserve(ARGS_FIELD(LookupArgs, entry_values), each_entry(4));
     add_clearing(row_step(problem_, config_, "share_reduce", reduce_header, share_,
                           shared_ + Constants{{"feature_bits", 32}}),
-                 early, cleared);
+                 cleared_early(), cleared());
     plan_.steps.back().kernel.members = {{"from", purpose_.from->name()}, {"to", purpose_.to.name()}};
-    plan_.steps.back().traffic.memory += static_cast<double>(cleared * row_bytes(problem_));
+    plan_.steps.back().traffic.memory += static_cast<double>(cleared() * row_bytes(problem_));
     if (problem_.dtype == DataType::float32) return;
     plan_.reserve_staging(ARGS_FIELD(LookupArgs, split_owners), per_entries(problem_, 4, share_));
     plan_.reserve_staging(ARGS_FIELD(LookupArgs, split_sums),
@@ -77,6 +103,15 @@ class SortPlanner {
   }
 
  private:
+  /// `reduce_segments` may read a little past the last entry.
+  Extent each_entry(std::int64_t bytes) const { return {8 * bytes, bytes * problem_.max_active}; }
+
+  /// The rows of the gradient that are zeroed unless an entry names them.
+  std::int64_t cleared() const { return purpose_.compact ? 0 : problem_.inputs; }
+  std::int64_t cleared_early() const {
+    return config_.values().contains("early") ? cleared() * config_.number("early") / 4 : 0;
+  }
+
   Kernel kernel(std::string name, const Constants& more = {}, int block = threads,
                 const char* header = sort_header) const {
     Kernel made = embedding_kernel(problem_, std::move(name), header, block, shared_ + more);
@@ -126,8 +161,15 @@ Config with_sort_guess(Config config, const LookupProblem& problem) {
 
 void add_sort(Plan& plan, const LookupTarget& target, const Config& config, const SortPurpose& purpose) {
   SortPlanner planner(plan, target, config, purpose);
-  planner.count();
-  planner.allot();
+  if (target.problem.pooling == Pooling::mean)
+    plan.reserve_staging(ARGS_FIELD(LookupArgs, bag_scales), {0, 4});
+  if (planner.table_dwarfs_batch()) {
+    planner.sort_by_digits();
+  } else {
+    planner.count();
+    planner.allot();
+    if (purpose.from) planner.place();
+  }
   if (purpose.from) planner.sum();
 }
 

@@ -23,8 +23,9 @@ SortPurpose table_gradient_from(const LookupProblem& problem, MatrixField matrix
 void add_sort_choices(Space& space, bool sums);
 Config with_sort_guess(Config config, const LookupProblem& problem);
 
-/// The steps of sort.cuh and share_reduce. `config` has the values of `row_space` and of the sort, and may
-/// have `early`: the quarters of the table that are cleared while the entries are placed.
+/// The steps of sort.cuh or sparse_sort.cuh, and of share_reduce. `config` has the values of `row_space` and
+/// of the sort, and may have `early`: the quarters of the table that are cleared while the entries are
+/// placed.
 void add_sort(Plan& plan, const LookupTarget& target, const Config& config, const SortPurpose& purpose);
 
 }  // namespace sparsesmith

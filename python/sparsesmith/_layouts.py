@@ -9,6 +9,13 @@ class Struct(ctypes.Structure):
     __slots__ = ()
 
 
+ROWS_GRADIENT = 0
+ROWS_SGD = 1
+ROWS_ADAGRAD = 2
+ROWS_ROWWISE_ADAGRAD = 3
+ROWS_ADAM = 4
+ROWS_FROZEN = 5
+DIRECTORY_BYTES_PER_FEATURE = 64
 NO_POOLING = 0
 SUM = 1
 MEAN = 2
@@ -56,6 +63,68 @@ MAX_TABLES = 4
 ADAMW = 0
 SGD = 1
 RANGER = 2
+
+
+class CollectionTable(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("rows", ctypes.c_int64),
+        ("width", ctypes.c_int64),
+        ("features", ctypes.c_int64),
+        ("is_frozen", ctypes.c_int64),
+        ("weight", ctypes.c_void_p),
+        ("moment", ctypes.c_void_p),
+        ("variance", ctypes.c_void_p),
+    )
+
+
+class RowSettings(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("lr", ctypes.c_double),
+        ("beta1", ctypes.c_double),
+        ("beta2", ctypes.c_double),
+        ("eps", ctypes.c_double),
+        ("weight_decay", ctypes.c_double),
+    )
+
+
+class EmbeddingCollectionArgs(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("device", ctypes.c_int32),
+        ("dtype", ctypes.c_int32),
+        ("index_type", ctypes.c_int32),
+        ("accumulate", ctypes.c_int32),
+        ("deterministic", ctypes.c_int64),
+        ("stream", ctypes.c_void_p),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_int64),
+        ("saved", ctypes.c_void_p),
+        ("saved_bytes", ctypes.c_int64),
+        ("tables", ctypes.c_void_p),
+        ("table_count", ctypes.c_int64),
+        ("directory", ctypes.c_void_p),
+        ("samples", ctypes.c_int64),
+        ("entries", ctypes.c_int64),
+        ("pooling", ctypes.c_int32),
+        ("optimizer", ctypes.c_int32),
+        ("weights_gradient", ctypes.c_int32),
+        ("float_output", ctypes.c_int32),
+        ("indices", ctypes.c_void_p),
+        ("offsets", ctypes.c_void_p),
+        ("per_sample_weights", ctypes.c_void_p),
+        ("out", ctypes.c_void_p),
+        ("out_stride", ctypes.c_int64),
+        ("grad_out", ctypes.c_void_p),
+        ("grad_out_stride", ctypes.c_int64),
+        ("grad_per_sample_weights", ctypes.c_void_p),
+        ("grad_weight", ctypes.c_void_p),
+        ("settings", ctypes.c_void_p),
+        ("step", ctypes.c_void_p),
+        ("seed", ctypes.c_void_p),
+    )
 
 
 class BucketedLinearArgs(Struct):
@@ -130,6 +199,7 @@ class EmbeddingArgs(Struct):
         ("grad_rows", ctypes.c_void_p),
         ("grad_row_count", ctypes.c_void_p),
         ("grad_per_sample_weights", ctypes.c_void_p),
+        ("negative_is_bad", ctypes.c_int64),
     )
 
 

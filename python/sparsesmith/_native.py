@@ -170,6 +170,17 @@ def destroy_table(table: ctypes.c_void_p) -> None:
     _library.sparsesmith_served_table_destroy(table)
 
 
+def collection_directory(tables: "ctypes.Array[_layouts.CollectionTable]", features: int) -> bytearray:
+    directory = bytearray(features * _layouts.DIRECTORY_BYTES_PER_FEATURE)
+    room = (ctypes.c_char * len(directory)).from_buffer(directory)
+    _raise_if_failed(
+        _library.sparsesmith_collection_directory(
+            tables, ctypes.c_int64(len(tables)), room, ctypes.c_int64(len(room))
+        )
+    )
+    return directory
+
+
 def device_name(ordinal: int) -> str:
     return "cpu" if ordinal == _layouts.CPU else f"cuda:{ordinal}"
 

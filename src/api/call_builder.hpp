@@ -70,16 +70,22 @@ class CallBuilder {
     add_array(tensor, name, pointer, problem.element_bytes(), has_elements);
   }
 
-  /// Adds a matrix whose elements are moved in vectors, so that their alignment is part of the problem.
-  void add_matrix(Tensor& tensor, const char* name, const void* pointer, std::int64_t columns,
-                  std::int64_t stride, bool has_elements) {
+  /// Adds a matrix whose alignment is for the caller to look after.
+  void add_rows(Tensor& tensor, const char* name, const void* pointer, std::int64_t element_bytes,
+                std::int64_t columns, std::int64_t stride, bool has_elements) {
     constexpr std::int64_t longest_stride = std::numeric_limits<unsigned>::max() / sizeof(float);
     if (stride == 0) stride = columns;
     require(stride >= columns && stride <= longest_stride,
             "{}_stride is {}; it must be from the row's {} elements to {}", name, stride, columns,
             longest_stride);
-    add_typed(tensor, name, pointer, has_elements);
-    tensor.pitch = static_cast<unsigned>(stride * problem.element_bytes());
+    add_array(tensor, name, pointer, element_bytes, has_elements);
+    tensor.pitch = static_cast<unsigned>(stride * element_bytes);
+  }
+
+  /// Adds a matrix whose elements are moved in vectors, so that their alignment is part of the problem.
+  void add_matrix(Tensor& tensor, const char* name, const void* pointer, std::int64_t columns,
+                  std::int64_t stride, bool has_elements) {
+    add_rows(tensor, name, pointer, problem.element_bytes(), columns, stride, has_elements);
     problem.align_to(reinterpret_cast<std::uintptr_t>(pointer) | tensor.pitch);
   }
 

@@ -56,6 +56,7 @@ void begin_lookup(Builder& builder, const sparsesmith_embedding_args& a) {
   problem.values_gradient = a.weights_gradient != 0;
   builder.validate(a.rows);
   builder.args.entries = static_cast<int>(entries);
+  builder.args.negative_is_bad = a.negative_is_bad != 0 ? 1 : 0;
   if (a.has_padding_idx != 0) {
     require(a.padding_idx >= 0 && a.padding_idx < a.inputs, "padding_idx is {}; the table has {} rows",
             a.padding_idx, a.inputs);

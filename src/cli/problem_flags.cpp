@@ -101,20 +101,23 @@ class WorkloadMaker {
     return workload.problem.op->index_shape(workload.problem).value();
   }
 
-  std::int64_t batch_for(const Problem& problem) const {
+  std::int64_t batch_for(const Problem& problem, const IndexRows* sample) const {
     if (!problem.op->index_shape(problem)) {
       require(preset_ == nullptr, "{} reads no table, so no --preset describes it", problem.op->name());
       require(options_.batch.has_value(), "--batch is missing; give the number of {}",
               problem.op->declared.items);
     }
     if (options_.batch) return *options_.batch;
-    require(preset_ != nullptr || sample_, "--batch is missing; give it, or start from a --preset");
-    return ceil_div(preset_ != nullptr ? preset_->index_rows : sample_->rows.rows(), problem.rows_per_item());
+    require(preset_ != nullptr || sample != nullptr, "--batch is missing; give it, or start from a --preset");
+    return ceil_div(preset_ != nullptr ? preset_->index_rows : sample->rows(), problem.rows_per_item());
   }
 
   Workload make(const Operation& operation, const Request& request) const {
     Problem problem = problem_from(operation, operation.complete(request));
-    const std::int64_t batch = batch_for(problem);
+    const auto sample =
+        sample_ ? std::make_shared<const IndexRows>(operation.arrange_sample(problem, sample_->rows))
+                : nullptr;
+    const std::int64_t batch = batch_for(problem, sample.get());
     // Validation may round the rows' length up, but the indices are generated at the length that was asked
     // for.
     const std::optional<IndexShape> asked = operation.index_shape(problem);
@@ -130,10 +133,8 @@ class WorkloadMaker {
     } else if (asked->row_length != shape_of(workload).row_length) {
       workload.profile = usual_profile(*asked);
     }
-    if (sample_) {
-      require_sample_fits(sample_->rows, problem);
-      workload.sample = {sample_, &sample_->rows};
-    }
+    if (sample) require_sample_fits(*sample, problem);
+    workload.sample = sample;
     return workload;
   }
 

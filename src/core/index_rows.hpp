@@ -56,6 +56,8 @@ struct IndexShape {
   std::int64_t row_length;                ///< The most indices in a row.
   bool length_is_mean = false;            ///< Whether `row_length` bounds only the mean over a batch.
   std::int64_t most_entries = INT64_MAX;  ///< The limit on the indices of one launch.
+  /// If the table is several, end to end, these are their rows. A generated row names each equally often.
+  std::vector<std::int64_t> parts = {};
 };
 
 /// What is known, before a sample file is read, of the indices that it must hold.

@@ -89,6 +89,8 @@ class Operation {
   // The rest is for operations that take indices.
   virtual std::optional<IndexShape> index_shape(const Problem& /*problem*/) const { return std::nullopt; }
   virtual std::optional<SampleUse> sample_use(const Request& /*request*/) const { return std::nullopt; }
+  /// Turns the rows of a sample file into the operation's own index rows.
+  virtual IndexRows arrange_sample(const Problem& /*problem*/, IndexRows rows) const { return rows; }
   /// Gives `indices` as a caller would pass them. A timing rotates through several such batches.
   virtual Inputs index_inputs(const Problem& /*problem*/, const IndexRows& /*indices*/,
                               Workshop& /*workshop*/) const {

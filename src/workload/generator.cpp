@@ -164,6 +164,28 @@ IndexRows generate_rows(const Profile& profile, std::int64_t inputs, std::int64_
   return result;
 }
 
+IndexRows generate_parts(const std::vector<std::int64_t>& parts, std::int64_t length, std::int64_t rows,
+                         std::uint64_t seed, std::uint64_t stream) {
+  constexpr double power = -20;
+  std::vector<double> spans(parts.size());
+  std::ranges::transform(parts, spans.begin(),
+                         [](std::int64_t size) { return std::pow(size, 1 / power) - 1; });
+  Random random(seed, stream);
+  IndexRows result;
+  std::vector<std::int32_t> row;
+  for (std::int64_t r = 0; r < rows; ++r, row.clear()) {
+    std::int64_t first = 0;
+    for (std::size_t part = 0; part < parts.size(); first += parts[part++]) {
+      for (std::int64_t i = 0; i < length; ++i) {
+        const auto index = static_cast<std::int64_t>(std::pow(random.uniform() * spans[part] + 1, power));
+        row.push_back(static_cast<std::int32_t>(first + std::min(index, parts[part] - 1)));
+      }
+    }
+    result.add_row(row);
+  }
+  return result;
+}
+
 Skew::Skew(const IndexRows& rows) {
   double squares = 0;
   for (std::int64_t r = 0; r < rows.rows(); ++r) {

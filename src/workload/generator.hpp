@@ -36,6 +36,11 @@ Profile profile_for(std::int64_t max_active);
 IndexRows generate_rows(const Profile& profile, std::int64_t inputs, std::int64_t rows, std::uint64_t seed,
                         std::uint64_t stream);
 
+/// Rows with `length` indices for each of several tables that lie end to end. An index into N rows is
+/// floor((u (N^-0.05 - 1) + 1)^-20) for uniform u, at most N - 1: a power law of exponent 1.05.
+IndexRows generate_parts(const std::vector<std::int64_t>& parts, std::int64_t length, std::int64_t rows,
+                         std::uint64_t seed, std::uint64_t stream);
+
 /// The figures by which a profile is compared with real data.
 struct Skew {
   double mean_length = 0;

@@ -30,6 +30,10 @@ const std::vector<Preset>& presets() {
                   {{"tables", tables}}};
   };
   constexpr const char *threats = "59808,4560,24576/768", *halfka = "24576/768";
+  constexpr const char* criteo =
+      "1460x64,583x64,10131227x64,2202608x64,305x64,24x64,12517x64,633x64,3x64,"
+      "93145x64,5683x64,8351593x64,3194x64,27x64,14992x64,5461306x64,10x64,5652x64,"
+      "2173x64,4x64,7046547x64,18x64,15x64,286181x64,105x64,142572x64";
   static const std::vector<Preset> all{
       chess("threats-1024", 88944, 1032, 288, 32768, threats_profile(), threats, "Stockfish's default net"),
       chess("threats-1024-big", 88944, 1032, 288, 131072, threats_profile(), threats, "large-batch recipes"),
@@ -48,6 +52,24 @@ const std::vector<Preset>& presets() {
        {{"values", "1"}}},
       {"recsys-128", "embedding-bag", 1'000'000, 128, 32, 65536, zipf_profile(32, 1.05), "recommenders"},
       {"text-768", "embedding", 50'000, 768, 1, 32768, zipf_profile(1, 1), "language models"},
+      {"ten-tables",
+       "embedding-collection",
+       16'777'210,
+       128,
+       10,
+       104'857,
+       zipf_profile(10, 1.05),
+       "sequence recommenders",
+       {{"collection", "10x1677721x128"}, {"pooling", "none"}, {"optimizer", "sgd"}}},
+      {"criteo-26",
+       "embedding-collection",
+       33'762'577,
+       64,
+       26,
+       8192,
+       zipf_profile(26, 1.05),
+       "DLRM on Criteo's clicks",
+       {{"collection", criteo}, {"optimizer", "sgd"}}},
   };
   return all;
 }

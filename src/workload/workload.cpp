@@ -88,9 +88,15 @@ std::vector<IndexRows> Workload::batches() const {
   const std::int64_t step = sample ? std::min(rows, sample->rows() / batch_count / 2 * 2) : 0;
   std::vector<IndexRows> all(batch_count);
   parallel_for(batch_count, usable_cores(), [&](std::int64_t i) {
-    all[static_cast<std::size_t>(i)] = sample ? sample->cut(i * step, rows)
-                                              : generate_rows(profile, shape->table_rows, rows,
-                                                              generator_seed, static_cast<std::uint64_t>(i));
+    const auto stream = static_cast<std::uint64_t>(i);
+    if (sample) {
+      all[stream] = sample->cut(i * step, rows);
+    } else if (shape->parts.empty()) {
+      all[stream] = generate_rows(profile, shape->table_rows, rows, generator_seed, stream);
+    } else {
+      all[stream] = generate_parts(shape->parts, profile.longest / std::ssize(shape->parts), rows,
+                                   generator_seed, stream);
+    }
   });
   return all;
 }

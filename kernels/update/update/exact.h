@@ -7,14 +7,6 @@
 
 namespace sparsesmith {
 
-SPARSESMITH_SHARED double root_of(double value) {
-#ifdef __CUDA_ARCH__
-  return sqrt(value);
-#else
-  return __builtin_sqrt(value);
-#endif
-}
-
 /// Makes noise into a gradient with rows of zeros and a positive variance, and sums both. An item is a span.
 struct ShapingArgs : ItemArgs {
   static constexpr long long span = 512, row_elements = 1032;

@@ -2,24 +2,10 @@
 #pragma once
 
 #include "core/elements.h"
-#include "kernels/update/rules.h"
+#include "kernels/common/rules.h"
 #include "kernels/update/update/args.h"
 
 namespace sparsesmith {
-
-SPARSESMITH_SHARED double whole_power(double base, long long exponent) {
-  double power = 1;
-  for (; exponent > 0; exponent /= 2, base *= base) power *= exponent % 2 != 0 ? base : 1;
-  return power;
-}
-
-SPARSESMITH_SHARED float square_root(float value) {
-#ifdef __CUDA_ARCH__
-  return sqrtf(value);
-#else
-  return __builtin_sqrtf(value);
-#endif
-}
 
 /// The divisor that takes the bias of its first steps out of a moving average.
 SPARSESMITH_SHARED float bias_correction(const UpdateGroup& group, double beta, long long steps) {

@@ -1,11 +1,12 @@
-"""PyTorch operations and modules. docs/pytorch.md and docs/embeddings.md are their manual."""
+"""PyTorch operations and modules. docs/pytorch.md, docs/embeddings.md and docs/collections.md are their manual."""
 
 from collections.abc import Iterable
 
 from . import optim
+from ._collection_modules import EmbeddingBagCollection, EmbeddingCollection
 from ._core.control import check, explain, prepare, tune
 from ._dense.bucketed_linear import BucketedLinear, bucketed_linear
-from ._embedding_modules import Embedding, EmbeddingBag
+from ._embedding_modules import Embedding, EmbeddingBag, convert, revert
 from ._embeddings.embedding import embedding, embedding_bag
 from ._embeddings.embedding_linear import embedding_linear
 from ._embeddings.served_tables import PreparedTable, TableStatistics, TieredTable
@@ -22,6 +23,8 @@ __all__ = [
     "DoubleFeatureTransformer",
     "Embedding",
     "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "EmbeddingCollection",
     "FeatureTransformer",
     "OutputRounding",
     "PreparedTable",
@@ -32,6 +35,7 @@ __all__ = [
     "bucketed_linear",
     "check",
     "composed_feature_transform",
+    "convert",
     "double_feature_transform",
     "embedding",
     "embedding_bag",
@@ -41,6 +45,7 @@ __all__ = [
     "optim",
     "patch_nnue_pytorch",
     "prepare",
+    "revert",
     "sparse_linear",
     "tune",
 ]

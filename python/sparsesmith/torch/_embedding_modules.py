@@ -3,46 +3,113 @@
 Pickled models name this module, so it stays at this path.
 """
 
-from typing import Any
+from typing import TypeVar
 
+import torch
 from torch import Tensor, nn
 
-from ._embeddings import lookups
-from ._embeddings.embedding import embedding, embedding_bag
+from .._native import BadIndexError
+from ._embeddings.embedding import embedding, embedding_bag, look_up_rows
+
+Model = TypeVar("Model", bound=nn.Module)
 
 
 class Embedding(nn.Embedding):
-    """A negative index gives zeros. `max_norm` and `scale_grad_by_freq` are refused."""
+    """A negative index gives zeros, unless `convert` made the module."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        lookups.refuse_options(self.max_norm, self.scale_grad_by_freq)
+    __constants__ = [*nn.Embedding.__constants__, "raises_as_pytorch"]  # noqa: RUF012
+    raises_as_pytorch = False
 
     def forward(self, input: Tensor) -> Tensor:
         options = (self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse)
-        return embedding(input, self.weight, *options)
+        if not self.raises_as_pytorch:
+            return embedding(input, self.weight, *options)
+        if torch.jit.is_scripting():
+            return nn.functional.embedding(input, self.weight, *options)
+        return self._forward_or_raise_as_pytorch(input)
+
+    @torch.jit.unused
+    def _forward_or_raise_as_pytorch(self, input: Tensor) -> Tensor:
+        options = (self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse)
+        try:
+            return look_up_rows(input, self.weight, *options, negative_is_bad=True)
+        except _REFUSALS as error:
+            _raise_if_from_gpu(error, self.weight)
+        return super().forward(input)
 
 
 class EmbeddingBag(nn.EmbeddingBag):
-    """`mode="max"`, `max_norm` and `scale_grad_by_freq` are refused."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        lookups.refuse_options(self.max_norm, self.scale_grad_by_freq)
-        lookups.pooling_of(self.mode)
+    __constants__ = [*nn.EmbeddingBag.__constants__, "raises_as_pytorch"]  # noqa: RUF012
+    raises_as_pytorch = False
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102  (TorchScript skips a branch only on this test alone.)
+            if self.raises_as_pytorch:
+                return self._forward_or_raise_as_pytorch(input, offsets, per_sample_weights)
+        return self._look_up(input, offsets, per_sample_weights)
+
+    def _look_up(self, input: Tensor, offsets: Tensor | None, per_sample_weights: Tensor | None) -> Tensor:
+        options = (self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse)
         return embedding_bag(
             input,
             self.weight,
             offsets,
-            mode=self.mode,
-            sparse=self.sparse,
-            per_sample_weights=per_sample_weights,
-            include_last_offset=self.include_last_offset,
-            padding_idx=self.padding_idx,
-            max_norm=self.max_norm,
-            scale_grad_by_freq=self.scale_grad_by_freq,
+            *options,
+            per_sample_weights,
+            self.include_last_offset,
+            self.padding_idx,
         )
+
+    @torch.jit.unused
+    def _forward_or_raise_as_pytorch(
+        self, input: Tensor, offsets: Tensor | None, per_sample_weights: Tensor | None
+    ) -> Tensor:
+        # Our kernels take weights of any floating type, and PyTorch's only those of the table's.
+        if not isinstance(per_sample_weights, Tensor) or per_sample_weights.dtype == self.weight.dtype:
+            try:
+                return self._look_up(input, offsets, per_sample_weights)
+            except _REFUSALS as error:
+                _raise_if_from_gpu(error, self.weight)
+        return super().forward(input, offsets, per_sample_weights)
+
+
+# After one of these, a converted module lets PyTorch have the call, and so raise its own error.
+_REFUSALS = (TypeError, ValueError, NotImplementedError, BadIndexError)
+_OURS: dict[type[nn.Module], type[nn.Module]] = {nn.Embedding: Embedding, nn.EmbeddingBag: EmbeddingBag}
+
+
+def _raise_if_from_gpu(error: Exception, weight: Tensor) -> None:
+    """On a GPU a bad index belongs to an earlier call, so repeating this one would hide it."""
+    if isinstance(error, BadIndexError) and weight.is_cuda:
+        raise error
+
+
+def _modules_of(model: nn.Module) -> list[nn.Module]:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be an nn.Module, not {type(model).__name__}")
+    return list(model.modules())
+
+
+def convert(model: Model) -> Model:
+    """Makes each nn.Embedding and nn.EmbeddingBag of `model` run our kernels, in place, and gives the model.
+
+    Only the modules' class changes, so ties, hooks, optimizers and state dicts stay as they are. Modules of a
+    subclass are left alone.
+    """
+    for module in _modules_of(model):
+        if type(module) in _OURS:
+            module.__class__ = _OURS[type(module)]
+            vars(module)["raises_as_pytorch"] = True
+    return model
+
+
+def revert(model: Model) -> Model:
+    """Makes each of our Embedding and EmbeddingBag modules in `model` PyTorch's own, in place, and gives the model."""
+    theirs = {ours: original for original, ours in _OURS.items()}
+    for module in _modules_of(model):
+        if type(module) in theirs:
+            module.__class__ = theirs[type(module)]
+            vars(module).pop("raises_as_pytorch", None)
+    return model

@@ -17,8 +17,8 @@ struct Layer {
   std::int64_t outputs;
   bool has_bias;
 
-  float* gathered(const HostSort& sort, std::int64_t row) const {
-    return elements<float>(args_of(sort).output_side) + sort.places[row] * outputs;
+  float* gathered(const HostSort& sort, std::int64_t place) const {
+    return elements<float>(args_of(sort).output_side) + place * outputs;
   }
 
   /// Writes the bias alone as the output of each index that names no row.
@@ -34,25 +34,24 @@ struct Layer {
   void project(const HostSort& sort, std::int64_t first, std::int64_t last) const {
     const HostRows& rows = sort.rows;
     std::vector<float> input, sums(static_cast<std::size_t>(outputs));
-    for (std::int64_t row = first; row < last; ++row) {
-      if (!sort.has(row)) continue;
+    for (std::int64_t place = first; place < last; ++place) {
       input.assign(static_cast<std::size_t>(rows.width), 0);
-      rows.add(input.data(), row_in(args_of(sort).weight, row), rows.width, 1);
+      rows.add(input.data(), row_in(args_of(sort).weight, sort.row_at(place)), rows.width, 1);
       for (std::int64_t o = 0; o < outputs; ++o)
         sums.data()[o] = rows.dot(input.data(), row_in(args_of(sort).dense_weight, o));
       if (has_bias) rows.add(sums.data(), sort.args.bias.data, outputs, 1);
-      char* result = row_in(args_of(sort).out, sort.bags[sort.begin(row)]);
+      char* result = row_in(args_of(sort).out, sort.origin_at(sort.starts[place]).bag);
       rows.flush(sums, result);
-      for (unsigned at = sort.begin(row) + 1; at < sort.ends[row]; ++at)
-        std::copy_n(result, outputs * element::bytes(rows.dtype), row_in(args_of(sort).out, sort.bags[at]));
+      for (unsigned at = sort.starts[place] + 1; at < sort.starts[place + 1]; ++at)
+        std::copy_n(result, outputs * element::bytes(rows.dtype),
+                    row_in(args_of(sort).out, sort.origin_at(at).bag));
     }
   }
 
   void gather_gradients(const HostSort& sort, std::int64_t first, std::int64_t last) const {
-    for (std::int64_t row = first; row < last; ++row) {
-      if (!sort.has(row)) continue;
-      std::fill_n(gathered(sort, row), outputs, 0.0F);
-      sort.gather_gradient(row, gathered(sort, row), outputs);
+    for (std::int64_t place = first; place < last; ++place) {
+      std::fill_n(gathered(sort, place), outputs, 0.0F);
+      sort.gather_gradient(place, gathered(sort, place), outputs);
     }
   }
 
@@ -60,10 +59,10 @@ struct Layer {
     const HostRows& rows = sort.rows;
     std::vector sums(static_cast<std::size_t>(last - first),
                      std::vector<float>(static_cast<std::size_t>(rows.width)));
-    for (std::int64_t row = 0; row < rows.inputs; ++row) {
-      for (std::int64_t o = first; o < last && sort.has(row); ++o)
-        rows.add(sums.data()[o - first].data(), row_in(args_of(sort).weight, row), rows.width,
-                 gathered(sort, row)[o]);
+    for (std::int64_t place = 0; place < sort.places(); ++place) {
+      for (std::int64_t o = first; o < last; ++o)
+        rows.add(sums.data()[o - first].data(), row_in(args_of(sort).weight, sort.row_at(place)), rows.width,
+                 gathered(sort, place)[o]);
     }
     for (std::int64_t o = first; o < last; ++o)
       rows.flush(sums.data()[o - first], row_in(args_of(sort).grad_dense_weight, o));
@@ -76,9 +75,9 @@ struct Layer {
   }
 
   void differentiate_table(const HostSort& sort, std::int64_t first, std::int64_t last) const {
-    sort.write_gradient(first, last, [&](std::int64_t row, float* sums) {
+    sort.write_gradient(first, last, [&](std::int64_t place, float* sums) {
       for (std::int64_t o = 0; o < outputs; ++o)
-        sort.rows.add(sums, row_in(args_of(sort).dense_weight, o), sort.rows.width, gathered(sort, row)[o]);
+        sort.rows.add(sums, row_in(args_of(sort).dense_weight, o), sort.rows.width, gathered(sort, place)[o]);
     });
   }
 };
@@ -101,13 +100,14 @@ class CpuDistinct final : public HostFamily {
     host.add_sort();
     if (problem.direction == Direction::forward) {
       add({}, &Layer::write_biases);
-      add(problem.inputs, &Layer::project);
+      host.add_place_loop(std::bind_front(&Layer::project, layer));
       return host.plan;
     }
     host.plan.reserve_staging(ARGS_FIELD(EmbeddingLinearArgs, output_side), {0, 4 * layer.outputs});
-    add(problem.inputs, &Layer::gather_gradients);
+    host.add_place_loop(std::bind_front(&Layer::gather_gradients, layer));
     add(layer.outputs, &Layer::differentiate_layer);
-    if (problem.gradient != TableGradient::none) add(problem.inputs, &Layer::differentiate_table);
+    if (problem.gradient != TableGradient::none)
+      host.add_gradient_loop(std::bind_front(&Layer::differentiate_table, layer));
     return host.plan;
   }
 };

@@ -17,11 +17,10 @@ void differentiate_values(const HostRows& rows, const LookupArgs& args, std::int
   }
 }
 
-void differentiate_table(const HostRows& rows, const LookupArgs& args, std::int64_t first,
-                         std::int64_t last) {
-  const HostSort sort{rows, args};
-  sort.write_gradient(first, last,
-                      [&](std::int64_t row, float* sums) { sort.gather_gradient(row, sums, rows.width); });
+void differentiate_table(const HostSort& sort, std::int64_t first, std::int64_t last) {
+  sort.write_gradient(first, last, [&](std::int64_t place, float* sums) {
+    sort.gather_gradient(place, sums, sort.rows.width);
+  });
 }
 
 class CpuRows final : public HostFamily {
@@ -44,7 +43,7 @@ class CpuRows final : public HostFamily {
     }
     if (problem.gradient != TableGradient::none) {
       host.add_sort();
-      host.add_loop(problem.inputs, differentiate_table);
+      host.add_gradient_loop(differentiate_table);
     }
     return host.plan;
   }

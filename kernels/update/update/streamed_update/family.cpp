@@ -1,5 +1,5 @@
 #include "kernels/common/planning.hpp"
-#include "kernels/update/rules.h"
+#include "kernels/common/rules.h"
 #include "kernels/update/update/args.h"
 #include "kernels/update/update/problem.hpp"
 

@@ -97,9 +97,12 @@ class Op(Generic[Inputs]):
         # The Python wrapper round `apply` only serves transforms that `is_plain_mode` rules out.
         self._apply_eagerly = super(torch.autograd.Function, self._function).apply  # type: ignore[misc]
 
-        # An input added after its op's release is an empty list by default, so old programs still load.
+        # An input added after its op's release is False or an empty list by default, so old programs still load.
         optional = inputs_type._field_defaults  # type: ignore[attr-defined]
-        parameters = ", ".join(f"{kind} {name}" + "=[]" * (name in optional) for name, kind in kinds.items())
+        parameters = ", ".join(
+            f"{kind} {name}" + ("=False" if kind == "bool" else "=[]") * (name in optional)
+            for name, kind in kinds.items()
+        )
         _LIBRARY.define(f"{self.name}({parameters}) -> {self.results}", tags=(torch.Tag.pt2_compliant_tag,))
         self.dispatched = getattr(torch.ops.sparsesmith, self.name).default
         _LIBRARY.impl(self.name, self._kernel, "CompositeExplicitAutograd")

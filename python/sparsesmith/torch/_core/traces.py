@@ -19,6 +19,9 @@ def _keeping_buffers() -> Iterator[None]:
 
     def keep(called: nn.Module, _: Any = None) -> None:
         for module in called.modules() if threading.get_ident() == thread else ():
+            # A collection's buffers are as large as its tables, and only backward changes them.
+            if getattr(module, "forward_keeps_buffers", False):
+                continue
             for name, buffer in module.named_buffers(recurse=False):
                 if (id(module), name) not in kept and not nn.parameter.is_lazy(buffer):
                     kept[id(module), name] = module, buffer, buffer.detach().clone()

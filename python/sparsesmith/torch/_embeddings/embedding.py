@@ -4,13 +4,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_batchedtensor, is_legacy_batchedtensor
+from torch.fx import Proxy
 from torch.nn import functional
+from torch.overrides import handle_torch_function
 
 from ..._layouts import BACKWARD, DENSE_GRADIENT, FORWARD, NO_GRADIENT, NO_POOLING, SPARSE_GRADIENT
 from .._core import arguments
 from .._core.launch import gradient_rows, recordings, table_with_stride
 from .._core.ops import Op, Size
-from . import lookups, table_gradient
+from . import lookups, pytorch_route, table_gradient
 from .lookups import NO_PADDING, Lookup
 
 
@@ -24,6 +27,7 @@ class ForwardInputs(NamedTuple):
     padding_idx: int
     gradient: int
     weights_gradient: bool
+    negative_is_bad: bool = False
 
 
 class BackwardInputs(NamedTuple):
@@ -55,9 +59,11 @@ class _Forward(Op[ForwardInputs]):
         return given.weight.new_empty((*lookups.batch_shape(given), given.weight.shape[1]))
 
     def plan(self, given: ForwardInputs) -> Lookup:
-        return Lookup(
+        lookup = Lookup(
             FORWARD, given, given.weight.shape, given.weight.dtype, given.gradient, given.weights_gradient
         )
+        lookup.template.negative_is_bad = given.negative_is_bad
+        return lookup
 
     def run(self, lookup: Lookup, given: ForwardInputs) -> Tensor:
         args, _alive = lookup.args_for(given)
@@ -88,9 +94,17 @@ class _Forward(Op[ForwardInputs]):
 
     def differentiate(self, ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:
         given = BackwardInputs(gradients[0], *ctx.saved_tensors, *ctx.settings)
-        if not torch.is_grad_enabled() and (lookup := _backward.planned_if_plain(given)):
-            return _backward.gradients(lookup, given)
         is_sparse = given.gradient == SPARSE_GRADIENT
+        if not torch.is_grad_enabled() and (lookup := _backward.planned_if_plain(given)):
+            of_table, of_values = _backward.gradients(lookup, given)
+            return table_gradient.kept_coalesced(ctx, of_table) if is_sparse else of_table, of_values
+        if (
+            torch.is_grad_enabled()
+            or is_batchedtensor(given.grad_out)
+            or is_legacy_batchedtensor(given.grad_out)
+        ):
+            form = None if given.gradient == NO_GRADIENT else is_sparse
+            return pytorch_route.gradients(given, given.grad_out, given.weight, given.inputs, form)
         grad_weight, grad_values = _backward.call_for_sparse_result(given) if is_sparse else _backward(given)
         return (
             None if given.gradient == NO_GRADIENT else grad_weight,
@@ -151,61 +165,75 @@ def _look_up(inputs: ForwardInputs) -> Tensor:
     return out
 
 
-def embedding(
+def look_up_rows(
     indices: Tensor,
     weight: Tensor,
-    padding_idx: int | None = None,
-    max_norm: float | None = None,
-    norm_type: float = 2.0,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
+    padding_idx: int | None,
+    max_norm: float | None,
+    norm_type: float,
+    scale_grad_by_freq: bool,
+    sparse: bool,
+    negative_is_bad: bool = False,
 ) -> Tensor:
-    """torch.nn.functional.embedding, except that a negative index gives zeros.
-
-    `max_norm` and `scale_grad_by_freq` are refused.
-    """
+    options = (padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
+    if isinstance(indices, Proxy) or isinstance(weight, Proxy):
+        node: Tensor = handle_torch_function(
+            look_up_rows, (indices, weight), indices, weight, *options, negative_is_bad
+        )
+        return node
     arguments.require_tensors(indices=indices, weight=weight)
-    lookups.refuse_options(max_norm, scale_grad_by_freq)
+    if pytorch_route.is_needed(indices, weight, None, max_norm, scale_grad_by_freq):
+        return (functional.embedding if negative_is_bad else pytorch_route.embedding)(
+            indices, weight, *options
+        )
     padding = NO_PADDING if padding_idx is None else lookups.padding_row(padding_idx, weight.shape)
     gradient = lookups.gradient_of(weight, sparse)
-    if lookups.needs_pytorch(weight):
-        rows = functional.embedding(indices.clamp(min=0), weight, padding_idx, sparse=sparse)
-        return rows.masked_fill(indices.unsqueeze(-1) < 0, 0)
-    return _look_up(ForwardInputs(indices, weight, None, None, NO_POOLING, False, padding, gradient, False))
+    return _look_up(
+        ForwardInputs(
+            indices, weight, None, None, NO_POOLING, False, padding, gradient, False, negative_is_bad
+        )
+    )
 
 
-def embedding_bag(
+def _look_up_bags(
     indices: Tensor,
     weight: Tensor,
-    offsets: Tensor | None = None,
-    *,
-    mode: str = "mean",
-    sparse: bool = False,
-    per_sample_weights: Tensor | None = None,
-    include_last_offset: bool = False,
-    padding_idx: int | None = None,
-    max_norm: float | None = None,
-    norm_type: float = 2.0,
-    scale_grad_by_freq: bool = False,
+    offsets: Tensor | None,
+    options: tuple[float | None, float, bool, str, bool],
+    values: Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int | None,
 ) -> Tensor:
-    """torch.nn.functional.embedding_bag. `mode="max"`, `max_norm` and `scale_grad_by_freq` are refused."""
-    arguments.require_tensors(weight=weight)
-    lookups.refuse_options(max_norm, scale_grad_by_freq)
-    pooling = lookups.pooling_of(mode)
-    padding = NO_PADDING if padding_idx is None else lookups.padding_row(padding_idx, weight.shape)
-    gradient = lookups.gradient_of(weight, sparse)
-    indices, offsets, values = lookups.bag_inputs(indices, offsets, per_sample_weights, pooling)
-    if lookups.needs_pytorch(weight):
-        return functional.embedding_bag(
+    tensors = (indices, weight, offsets, values)
+    if isinstance(indices, Proxy) or isinstance(weight, Proxy):
+        node: Tensor = handle_torch_function(
+            embedding_bag,
+            tensors,
             indices,
             weight,
             offsets,
-            mode=mode,
-            sparse=sparse,
-            per_sample_weights=None if values is None else values.to(weight.dtype),
-            include_last_offset=include_last_offset,
-            padding_idx=padding_idx,
+            *options,
+            values,
+            include_last_offset,
+            padding_idx,
         )
+        return node
+    arguments.require_tensors(indices=indices, weight=weight, offsets=offsets, per_sample_weights=values)
+    max_norm, _, scale_grad_by_freq, mode, sparse = options
+    if pytorch_route.is_needed(indices, weight, values, max_norm, scale_grad_by_freq, mode):
+        if (
+            values is not None
+            and values.dtype in arguments.TABLE_TYPES
+            and weight.dtype in arguments.TABLE_TYPES
+        ):
+            values = values.to(weight.dtype)
+        return functional.embedding_bag(
+            indices, weight, offsets, *options, values, include_last_offset, padding_idx
+        )
+    pooling = lookups.pooling_of(mode)
+    padding = NO_PADDING if padding_idx is None else lookups.padding_row(padding_idx, weight.shape)
+    gradient = lookups.gradient_of(weight, sparse)
+    indices, offsets, values = lookups.bag_inputs(indices, offsets, values, pooling)
     return _look_up(
         ForwardInputs(
             indices,
@@ -218,4 +246,45 @@ def embedding_bag(
             gradient,
             _is_trained(values),
         )
+    )
+
+
+def embedding(
+    indices: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """torch.nn.functional.embedding, except that a negative index gives zeros."""
+    if torch.jit.is_scripting():
+        return pytorch_route.embedding(
+            indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+        )
+    return look_up_rows(indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
+
+
+def embedding_bag(
+    indices: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """torch.nn.functional.embedding_bag."""
+    options = (max_norm, norm_type, scale_grad_by_freq, mode, sparse)
+    if torch.jit.is_scripting():
+        return functional.embedding_bag(
+            indices, weight, offsets, *options, per_sample_weights, include_last_offset, padding_idx
+        )
+    return _look_up_bags(
+        indices, weight, offsets, options, per_sample_weights, include_last_offset, padding_idx
     )

@@ -22,16 +22,9 @@ NO_PADDING = -1
 _NATIVE = _native.Operation("embedding")
 
 
-def refuse_options(max_norm: float | None, scale_grad_by_freq: bool) -> None:
-    if max_norm is not None:
-        raise NotImplementedError("sparsesmith's embeddings have no max_norm")
-    if scale_grad_by_freq:
-        raise NotImplementedError("sparsesmith's embeddings have no scale_grad_by_freq")
-
-
 def pooling_of(mode: str) -> int:
     if mode == "max":
-        raise NotImplementedError("sparsesmith's bags have no mode='max'")
+        raise NotImplementedError("only EmbeddingBag and embedding_bag have mode='max'")
     if mode not in ("sum", "mean"):
         raise ValueError(f"mode is {mode!r}; use 'sum' or 'mean'")
     return SUM if mode == "sum" else MEAN

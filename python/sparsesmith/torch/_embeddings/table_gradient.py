@@ -47,3 +47,20 @@ def finish(allocated: Tensor | tuple[Tensor, Tensor, int]) -> Tensor:
     build = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors
     gradient: Tensor = build(1, 1, shape, rows[None, :count], values[:count], **form)
     return gradient
+
+
+def kept_coalesced(ctx: Any, gradient: Tensor | None) -> Tensor | None:
+    """Autograd drops the mark as it stores a gradient, and an optimizer would then sort the rows again. So the
+    mark is put back after the backward pass, if the table's `grad` still has these very rows."""
+    table = getattr(ctx.next_functions[0][0], "variable", None)
+    if gradient is None or table is None or table.grad is not None:
+        return gradient
+    rows = gradient._indices().detach()
+
+    def mark() -> None:
+        stored = table.grad
+        if stored is not None and stored.is_sparse and stored._indices().is_set_to(rows):
+            stored._coalesced_(True)
+
+    torch.autograd.Variable._execution_engine.queue_callback(mark)
+    return gradient

@@ -3,7 +3,23 @@
 
 #include "core/args.h"
 
-namespace sparsesmith::rule {
+namespace sparsesmith {
+
+SPARSESMITH_SHARED double whole_power(double base, long long exponent) {
+  double power = 1;
+  for (; exponent > 0; exponent /= 2, base *= base) power *= exponent % 2 != 0 ? base : 1;
+  return power;
+}
+
+SPARSESMITH_SHARED float square_root(float value) {
+#ifdef __CUDA_ARCH__
+  return sqrtf(value);
+#else
+  return __builtin_sqrtf(value);
+#endif
+}
+
+namespace rule {
 
 /// They are numbered as UpdateRule is. Ranger is Adam with positive-negative momentum.
 enum : int { adamw, sgd, ranger };
@@ -59,4 +75,5 @@ SPARSESMITH_SHARED float clamped(const Coefficients& c, float weight) {
   return weight < c.low ? c.low : weight > c.high ? c.high : weight;
 }
 
-}  // namespace sparsesmith::rule
+}  // namespace rule
+}  // namespace sparsesmith

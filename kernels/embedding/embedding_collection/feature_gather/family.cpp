@@ -1,0 +1,80 @@
+#include "kernels/embedding/embedding_collection/planning.hpp"
+
+namespace sparsesmith {
+namespace {
+
+constexpr const char* header = "kernels/embedding/embedding_collection/feature_gather/kernel.cuh";
+
+class FeatureGather final : public FamilyOf<CollectionProblem> {
+ public:
+  std::string_view name() const override { return "feature_gather"; }
+  bool supports(const CollectionTarget& target) const override {
+    return is_gpu_pass(target, Direction::forward);
+  }
+  int priority(const CollectionTarget&) const override { return 10; }
+
+  Space space(const CollectionTarget& target) const override {
+    Space space;
+    space.numbers("in_flight", {1, 2, 4, 8}).numbers("threads", powers_of_two(64, 512), Level::fine);
+    if (!target.problem.pools()) return space.numbers("span", powers_of_two(1, 32));
+    add_group_choices(space, target.problem, target.problem.vector);
+    space.numbers("bags", {1, 2, 4}).choices("order", {"features", "samples"});
+    space.restriction = [vector = target.problem.vector](const Config& config) {
+      return config.number("bags") * config.number("in_flight") * config.number("chunks") * vector <= 64;
+    };
+    return space;
+  }
+
+  Config guess(const CollectionTarget& target) const override {
+    const CollectionProblem& problem = target.problem;
+    const std::int64_t lanes_to_fill =
+        std::int64_t{target.device.processors} * target.device.threads_per_processor;
+    Config config{std::string(name())};
+    config.set("threads", 128);
+    if (!problem.pools()) {
+      const std::int64_t span = std::min(32 * problem.most_entries() / lanes_to_fill,
+                                         std::int64_t{512} * problem.vector / problem.shapes().widest);
+      return config.set("in_flight", 4)
+          .set("span", covering_power_of_two(std::clamp<std::int64_t>(span, 1, 32)));
+    }
+    config = with_group_guess(config, problem, problem.vector, 2);
+    const int loads = 4 / config.number("chunks"), in_flight = std::min<int>(loads, problem.bag_length);
+    const bool has_bags_to_spare =
+        problem.most_rows() * problem.shapes().features * config.number("lanes") > 2 * lanes_to_fill;
+    // A row of the output that is narrower than a cache line is best written together with its neighbours.
+    const bool is_narrow = problem.shapes().usual_width() * element::bytes(problem.out_type()) < 128;
+    return config.set("in_flight", in_flight)
+        .set("bags", has_bags_to_spare ? loads / in_flight : 1)
+        .set("order", is_narrow ? "samples" : "features");
+  }
+
+  Plan plan(const CollectionTarget& target, const Config& config) const override {
+    const CollectionProblem& problem = target.problem;
+    const int threads = config.number("threads");
+    const Constants shared = numbers_of(config, {"in_flight"}) + Constants{{"vector", problem.vector}};
+    const Traffic traffic = row_traffic(problem, config, problem.vector);
+    if (!problem.pools()) {
+      const Constants own = numbers_of(config, {"span"}) + Constants{{"width", problem.shapes().widest}};
+      return {
+          .steps = {{collection_kernel(problem, "copy_features", header, threads, shared + own),
+                     per_span(problem.entries_per_row(), std::int64_t{threads} / 32 * config.number("span")),
+                     0, traffic}}};
+    }
+    const Constants own = numbers_of(config, {"lanes", "chunks", "bags"}) +
+                          Constants{{"feature_major", config.is("order", "features")}};
+    return {.steps = {{collection_kernel(problem, "pool_features", header, threads, shared + own),
+                       {0, problem.shapes().features,
+                        std::int64_t{threads} / config.number("lanes") * config.number("bags")},
+                       0,
+                       traffic}}};
+  }
+};
+
+}  // namespace
+
+const Family& feature_gather_family() {
+  static const FeatureGather family;
+  return family;
+}
+
+}  // namespace sparsesmith

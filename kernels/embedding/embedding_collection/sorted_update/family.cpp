@@ -1,0 +1,123 @@
+#include "kernels/embedding/embedding_collection/planning.hpp"
+#include "kernels/embedding/embedding_collection/row_rules.h"
+
+namespace sparsesmith {
+namespace {
+
+constexpr const char* preparing = "kernels/embedding/embedding_collection/sorted_update/preparing.cuh";
+constexpr const char* updating = "kernels/embedding/embedding_collection/sorted_update/kernel.cuh";
+constexpr int usual_threads = 256, fold = 16;
+
+/// The sums and the optimizer's state are float32, so a lane moves no more than four elements at once.
+int vector_of(const CollectionProblem& problem) {
+  return std::min(problem.vector, 4);
+}
+
+/// The vectors that a lane holds for each entry in flight and each chunk.
+int held_vectors(const CollectionProblem& problem) {
+  return problem.rule == RowRule::adam ? 4 : problem.rule == RowRule::adagrad ? 3 : 2;
+}
+
+RadixPlan sort_of(const CollectionProblem& problem) {
+  return {problem, problem.entries_per_row(), problem.shapes().rows};
+}
+
+void add_preparation(Plan& plan, const CollectionTarget& target) {
+  const CollectionProblem& problem = target.problem;
+  const std::int64_t per_row = problem.entries_per_row();
+  const auto kernel = [&](const char* name, const Constants& more) {
+    return collection_kernel(problem, name, preparing, usual_threads, more);
+  };
+  if (problem.values) plan.reserve(ARGS_FIELD(LookupArgs, entry_rows), {0, 4 * per_row});
+  if (is_optimizer(problem.rule))
+    plan.reserve(ARGS_FIELD(CollectionArgs, step_scalars), {sizeof(StepScalars)});
+  Step& keying = plan.steps.emplace_back(Step{kernel("key_entries", {}), per_span(per_row, usual_threads)});
+  keying.kernel.members = {{"pairs", sort_of(problem).input().name}};
+  keying.blocks.least_groups = 1;  // An empty batch is a step too.
+  if (problem.values_gradient) {
+    const int lanes = std::min(32, covering_power_of_two(problem.shapes().usual_width() / problem.vector));
+    plan.steps.push_back({kernel("differentiate_values", {{"lanes", lanes}, {"vector", problem.vector}}),
+                          per_span(per_row, usual_threads / lanes)});
+  }
+  if (problem.rule == RowRule::store)
+    plan.steps.push_back({kernel("clear_gradients", {{"vector", problem.vector}}),
+                          {std::int64_t{32} * target.device.processors}});
+}
+
+void add_update(Plan& plan, const CollectionProblem& problem, const Config& config) {
+  const std::int64_t per_row = problem.entries_per_row(), share = config.number("share"),
+                     lanes = config.number("lanes");
+  const std::int64_t row_bytes = 4 * problem.shapes().widest;
+  plan.reserve(ARGS_FIELD(LookupArgs, split_sums), per_span(per_row, share, 2 * row_bytes));
+  plan.reserve(ARGS_FIELD(CollectionArgs, folded_sums), per_span(per_row, share * fold, row_bytes));
+  const Constants shared =
+      numbers_of(config, {"lanes", "chunks", "share"}) +
+      Constants{{"vector", vector_of(problem)}, {"widest", problem.shapes().widest}, {"fold", fold}};
+  const auto step = [&](const char* name, int threads, std::int64_t shares, const Constants& more = {}) {
+    return Step{collection_kernel(problem, name, updating, threads, shared + more),
+                per_span(per_row, threads / lanes * shares * share)};
+  };
+  Step update = step("update_shares", config.number("threads"), 1,
+                     numbers_of(config, {"in_flight"}) + Constants{{"rereads", problem.bag_length > 1}});
+  constexpr std::int64_t staged_bytes = 24;  // A Term and a TargetRow.
+  update.shared_bytes = config.number("threads") / lanes * (share + 1) * staged_bytes;
+  update.traffic = row_traffic(problem, config, vector_of(problem) * held_vectors(problem));
+  plan.steps.insert(plan.steps.end(),
+                    {update, step("fold_heads", 64, fold), step("finish_segments", 128, 1)});
+}
+
+class SortedUpdate final : public FamilyOf<CollectionProblem> {
+ public:
+  std::string_view name() const override { return "sorted_update"; }
+  bool supports(const CollectionTarget& target) const override {
+    return is_gpu_pass(target, Direction::backward);
+  }
+  int priority(const CollectionTarget&) const override { return 10; }
+
+  Space space(const CollectionTarget& target) const override {
+    const CollectionProblem& problem = target.problem;
+    Space space;
+    if (problem.rule == RowRule::frozen) return space;
+    add_group_choices(space, problem, vector_of(problem));
+    space.numbers("share", powers_of_two(8, 256))
+        .numbers("in_flight", {1, 2, 4, 8})
+        .numbers("threads", powers_of_two(32, 256), Level::fine)
+        .numbers("tile", RadixPlan::tiles(), Level::fine);
+    space.restriction = [held = held_vectors(problem)](const Config& config) {
+      return config.number("in_flight") * config.number("chunks") * held <= 32;
+    };
+    return space;
+  }
+
+  Config guess(const CollectionTarget& target) const override {
+    const CollectionProblem& problem = target.problem;
+    Config config = with_group_guess(Config(std::string(name())), problem, vector_of(problem), 2);
+    const int lanes = config.number("lanes");
+    // Long shares leave few partial sums, but the groups must fill the GPU several times over.
+    const std::int64_t share =
+        problem.most_entries() * lanes / (std::int64_t{8192} * target.device.processors);
+    return config
+        .set("share", covering_power_of_two(std::clamp<std::int64_t>(share, 8, std::int64_t{4} * lanes)))
+        .set("in_flight", (held_vectors(problem) > 2 ? 2 : 4) / config.number("chunks"))
+        .set("threads", 128)
+        .set("tile", sort_of(problem).usual_tile());
+  }
+
+  Plan plan(const CollectionTarget& target, const Config& config) const override {
+    Plan plan;
+    add_preparation(plan, target);
+    if (target.problem.rule == RowRule::frozen) return plan;
+    sort_of(target.problem).add_to(plan, config.number("tile"));
+    add_update(plan, target.problem, config);
+    return plan;
+  }
+};
+
+}  // namespace
+
+const Family& sorted_update_family() {
+  static const SortedUpdate family;
+  return family;
+}
+
+}  // namespace sparsesmith

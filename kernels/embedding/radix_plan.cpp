@@ -1,0 +1,63 @@
+#include "kernels/embedding/radix_plan.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace sparsesmith {
+
+Extent per_span(std::int64_t per_row, std::int64_t span, std::int64_t each) {
+  // A group of rows fills several spans, so that rounding it up to whole spans wastes little.
+  constexpr std::int64_t least_spans = 8;
+  const std::int64_t group = span % per_row == 0 ? span / per_row : ceil_div(least_spans * span, per_row);
+  return {0, each * ceil_div(group * per_row, span), group};
+}
+
+RadixPlan::RadixPlan(const ProblemBase& problem, std::int64_t entries_per_row, std::int64_t key_limit)
+    : problem_(problem), entries_per_row_(entries_per_row) {
+  // A scattering thread owns at least one digit, and more than 512 digits scatter the stores too widely.
+  constexpr int fewest_bits = 8, most_bits = 9;
+  const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(key_limit) | 1));
+  passes_ = static_cast<int>(ceil_div(bits, most_bits));
+  digit_bits_ = std::max(fewest_bits, static_cast<int>(ceil_div(bits, passes_)));
+}
+
+int RadixPlan::usual_tile() const {
+  const std::int64_t entries = problem_.most_rows() * entries_per_row_;
+  return covering_power_of_two(std::clamp<std::int64_t>(entries / 512, 512, 2048));
+}
+
+Field<Scratch> RadixPlan::region_before(int pass) const {
+  return (passes_ - pass) % 2 == 0 ? ARGS_FIELD(LookupArgs, sorted_pairs)
+                                   : ARGS_FIELD(LookupArgs, entry_keys);
+}
+
+void RadixPlan::add_to(Plan& plan, int tile) const {
+  constexpr int threads = 256, scanning_threads = 512, scanned = 8;
+  const std::int64_t digits = 1 << digit_bits_;
+  for (const int pass : {0, 1}) plan.reserve(region_before(pass), {64, 8 * entries_per_row_});
+  Extent counts = per_span(entries_per_row_, tile, 4 * digits);
+  counts.fixed = 4 * digits;
+  plan.reserve(ARGS_FIELD(LookupArgs, digit_counts), counts);
+  const auto kernel = [&](const char* name, int block, const Constants& more) {
+    return make_kernel(problem_, name, "kernels/embedding/radix_sort.cuh", block,
+                       Constants{{"digit_bits", digit_bits_}, {"tile", tile}} + more);
+  };
+  const double bytes = 8 * static_cast<double>(problem_.most_rows() * entries_per_row_);
+  for (int pass = 0; pass < passes_; ++pass) {
+    const auto over_tiles = [&](const char* name, std::int64_t shared_words, double l2_bytes) {
+      Step step{kernel(name, threads, {{"shift", pass * digit_bits_}}),
+                per_span(entries_per_row_, tile),
+                4 * shared_words,
+                {.l2 = l2_bytes}};
+      step.kernel.members = {{"from", region_before(pass).name}, {"to", region_before(pass + 1).name}};
+      return step;
+    };
+    plan.steps.push_back(over_tiles("count_digits", digits, bytes));
+    plan.steps.push_back({kernel("scan_digits", scanning_threads, {{"scanned", scanned}}),
+                          {digits / scanned},
+                          scanning_threads * sizeof(unsigned)});
+    plan.steps.push_back(over_tiles("scatter_digits", threads / 32 * digits + 32, 5 * bytes));
+  }
+}
+
+}  // namespace sparsesmith

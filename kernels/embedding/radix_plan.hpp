@@ -1,0 +1,33 @@
+#pragma once
+
+#include "kernels/common/planning.hpp"
+#include "kernels/embedding/args.h"
+
+namespace sparsesmith {
+
+/// `each` for every started `span` entries, where a row of the launch has `per_row` entries on average.
+Extent per_span(std::int64_t per_row, std::int64_t span, std::int64_t each = 1);
+
+/// The steps of radix_sort.cuh. They end with the pairs in `sorted_pairs`, and also overwrite `entry_keys`.
+class RadixPlan {
+ public:
+  /// The keys are below `key_limit`, or else all ones, which sorts last.
+  RadixPlan(const ProblemBase& problem, std::int64_t entries_per_row, std::int64_t key_limit);
+
+  /// The entries that one block takes: from 256 to 4,096.
+  static std::vector<int> tiles() { return powers_of_two(256, 4096); }
+  int usual_tile() const;
+
+  /// The region in which an earlier step must leave the pairs.
+  Field<Scratch> input() const { return region_before(0); }
+  void add_to(Plan& plan, int tile) const;
+
+ private:
+  Field<Scratch> region_before(int pass) const;
+
+  ProblemBase problem_;
+  std::int64_t entries_per_row_;
+  int passes_, digit_bits_;
+};
+
+}  // namespace sparsesmith

@@ -1,0 +1,77 @@
+"""Collections beside FBGEMM's CPU operators, and under TorchRec."""
+
+import pytest
+import torch
+from collection_oracle import OPTIMIZERS, assert_near, batch_for, train
+
+import sparsesmith.torch as sst
+
+torchrec = pytest.importorskip("torchrec")
+
+from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm  # noqa: E402
+
+SHAPES = [(3, 8), (500, 20), (70, 132)]
+FBGEMM_NAMES = dict(zip(OPTIMIZERS, ["EXACT_SGD", "EXACT_ADAGRAD", "EXACT_ROWWISE_ADAGRAD", "ADAM"], strict=True))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "weighted"])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_the_optimizers_are_fbgemms(optimizer, mode, device):
+    pooling = "mean" if mode == "mean" else "sum"
+    ours = sst.EmbeddingBagCollection(SHAPES, pooling, optimizer, eps=1e-3, features=[2, 1, 1], device=device)
+    theirs = fbgemm.SplitTableBatchedEmbeddingBagsCodegen(
+        [(*shape, fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU) for shape in SHAPES],
+        feature_table_map=[0, 0, 1, 2],
+        optimizer=fbgemm.OptimType[FBGEMM_NAMES[optimizer]],
+        pooling_mode=fbgemm.PoolingMode[pooling.upper()],
+        eps=1e-3,
+    )
+    for own, other in zip(ours.weights, theirs.split_embedding_weights(), strict=True):
+        other.copy_(own.detach())
+    for lr in (0.1, 0.3, 0.02):
+        batch = batch_for([3, 3, 500, 70], 40, "cpu")
+        batch += (torch.rand(len(batch[0])),) if mode == "weighted" else ()
+        for tables, place in ((ours, device), (theirs, "cpu")):
+            tables.set_learning_rate(lr)
+            train(tables, [[tensor.to(place) for tensor in batch]])
+        assert_near(ours.weights, theirs.split_embedding_weights(), 1e-4)
+    states = [state for of_table in theirs.split_optimizer_states() for state in of_table]
+    assert_near([state for table in ours.children() for state in table.buffers()], states, 1e-4)
+
+
+def test_a_keyed_jagged_tensor_is_read_by_name_or_else_in_order():
+    indices, offsets = batch_for([3, 500, 70], 6, "cpu")
+    values = torch.rand(len(indices))
+    keyed = torchrec.KeyedJaggedTensor(["a", "b", "c"], indices, values, offsets=offsets)
+    named, unnamed = (sst.EmbeddingBagCollection(SHAPES, features=names) for names in (["a", "b", "c"], None))
+    assert torch.equal(unnamed(keyed), unnamed(indices, offsets, values))
+    assert torch.equal(named(keyed.permute([2, 0, 1, 0])), named(indices, offsets, values))
+    rows = sst.EmbeddingCollection([(500, 4)], features=[["c", "b"]])
+    assert torch.equal(rows(keyed), rows.weights[0][torch.cat([keyed[name].values() for name in "cb"])])
+    with pytest.raises(KeyError, match="no feature 'c'"):
+        named(keyed.permute([0, 1]))
+    with pytest.raises(ValueError, match="2 keys"):
+        unnamed(keyed.permute([0, 1]))
+
+
+def test_two_ranks_train_and_resume_as_one_process_does(scripts):
+    rendezvous = str(scripts.folder / "rendezvous")
+    ranks = [scripts.start("-m", "sharded_training", rendezvous, str(rank), OMP_NUM_THREADS="1") for rank in range(2)]
+    try:
+        for rank in ranks:
+            out, err = rank.communicate(timeout=400)
+            assert rank.returncode == 0 and out.count("agrees") == 5, out + err
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+def test_settings_that_we_cannot_follow_are_refused_by_name():
+    from sparsesmith.torchrec import _options_from
+
+    rowwise = {"optimizer": fbgemm.OptimType.EXACT_ROWWISE_ADAGRAD, "weight_decay": 0.5}
+    assert _options_from(rowwise)["weight_decay"] == 0
+    assert _options_from({**rowwise, "weight_decay_mode": fbgemm.WeightDecayMode.DECOUPLE})["weight_decay"] == 0.5
+    for words, given in [("L2", {**rowwise, "weight_decay_mode": fbgemm.WeightDecayMode.L2}), ("gradient_clipping", {"gradient_clipping": True})]:
+        with pytest.raises(ValueError, match=words):
+            _options_from(given)
