@@ -1,6 +1,7 @@
 """Times sparsesmith beside its peers on one GPU, forward plus backward, in one run.
 
     python scripts/bench_peers.py --data FOLDER --tune 30s
+    python scripts/bench_peers.py --tables ten-tables --tables criteo-26 --table-sizes --tune 10s
     python scripts/bench_peers.py --preset recsys-128 --preset text-768 --tune 30s
     python scripts/bench_peers.py --data FOLDER --grid --cliffs --tune 3s
     python scripts/bench_peers.py --data FOLDER --nnue-pytorch CHECKOUT --step 16384 --step 65536
@@ -17,7 +18,7 @@ import sys
 from pathlib import Path
 
 import torch
-from peers import cliffs, embeddings, forks, grid, layers, step, timing, train_py, update
+from peers import cliffs, embeddings, forks, grid, layers, step, tables, timing, train_py, update
 from peers.workloads import PRESETS, load_batches
 
 COMPARISONS = {
@@ -56,6 +57,12 @@ def main() -> None:
     parser.add_argument(
         "--train", action="append", default=[], metavar="ARGS", help="time its train.py with these arguments"
     )
+    parser.add_argument(
+        "--tables", action="append", default=[], choices=tables.WORKLOADS, help="time a recommender's tables"
+    )
+    parser.add_argument(
+        "--table-sizes", action="store_true", help="time sparse=True on a small and a huge table"
+    )
     parser.add_argument("--update", action="store_true", help="time AdamW with clipping")
     parser.add_argument("--grid", action="store_true", help="time a grid of shapes, untuned and with --tune")
     parser.add_argument("--cliffs", action="store_true", help="time inputs that are hard on the kernels")
@@ -73,7 +80,9 @@ def main() -> None:
     indices = "real" if args.data else "made-up"
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {indices} indices")
     figures: dict[str, object] = {"device": torch.cuda.get_device_name()}
-    has_other_work = args.step or args.train or args.update or args.grid or args.cliffs
+    has_other_work = any(
+        (args.step, args.train, args.update, args.grid, args.cliffs, args.tables, args.table_sizes)
+    )
     for name in args.preset or ([] if has_other_work else [*PRESETS, *embeddings.PRESETS]):
         if name in embeddings.PRESETS:
             for title, times in embeddings.PRESETS[name](args.tune):
@@ -96,6 +105,12 @@ def main() -> None:
         )
     if args.cliffs:
         figures["cliffs"] = cliffs.compare()
+    for name in args.tables:
+        for optimizer, times in tables.compare(name, args.tune):
+            figures[f"{name} {optimizer}"] = times
+            timing.show(f"{name} {optimizer}", times)
+    if args.table_sizes:
+        figures["table sizes"] = tables.by_table_size()
     if args.update:
         figures["update"] = times = update.compare(args.tune)
         timing.show("AdamW with clipping", times)

@@ -1,6 +1,7 @@
-"""Sharders that make TorchRec's DistributedModelParallel run our kernels. docs/collections.md is their manual.
+"""Sharders that make TorchRec's DistributedModelParallel run our kernels.
 
 TorchRec places the shards, moves the batches and writes the checkpoints. Each rank's shards are a collection.
+docs/collections.md is the manual.
 """
 
 import dataclasses
@@ -203,14 +204,15 @@ class _ShardedRows(embedding.ShardedEmbeddingCollection):  # type: ignore[misc]
 
 
 def _as_fused(plan: dict[str, ParameterSharding]) -> dict[str, ParameterSharding]:
-    """TorchRec leaves a customized kernel's tables out of its checkpoints, so it is told that ours are fused."""
+    """TorchRec leaves a customized kernel's tables out of its checkpoints, so ours are called fused."""
     for name, table in plan.items():
         if table.sharding_type not in _SHARDING_TYPES or table.compute_kernel not in (
             _FUSED,
             EmbeddingComputeKernel.CUSTOMIZED_KERNEL.value,
         ):
             raise ValueError(
-                f"the plan makes {name} {table.sharding_type} with the kernel {table.compute_kernel}; sparsesmith's "
+                f"the plan makes {name} {table.sharding_type} with the kernel {table.compute_kernel}; "
+                "sparsesmith's "
                 "tables are table_wise or row_wise, with the kernel fused or customized_kernel"
             )
     return type(plan)(

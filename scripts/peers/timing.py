@@ -65,8 +65,13 @@ def gpu_milliseconds(passes: Passes) -> list[float]:
 
 
 def compare(passes: Passes) -> Times:
-    """Milliseconds for each pass, alternating among them. Each must first agree with the first."""
+    """Times the passes, each of which must first agree with the first."""
     _require_agreement(passes)
+    return timed(passes)
+
+
+def timed(passes: Passes) -> Times:
+    """Gives milliseconds for each pass, alternating among them."""
     samples: dict[str, list[tuple[float, ...]]] = {name: [] for name in passes}
     for round_number in range(ROUNDS):
         for name, run in passes.items():

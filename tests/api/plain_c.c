@@ -1,4 +1,7 @@
+#include "sparsesmith/collection.h"
+#include "sparsesmith/dense.h"
 #include "sparsesmith/sparsesmith.h"
+#include "sparsesmith/update.h"
 
 int sum_through_the_c_header(void) {
   const int32_t indices[] = {0, 1};

@@ -62,6 +62,39 @@ TEST_F(Input, ASampleWithOffsetsMakesRaggedBagsAndEveryLookupCounts) {
   EXPECT_THAT(sparsesmith(table + Words{"--op", "embedding"}).out, HasSubstr("batch=6"));
 }
 
+TEST_F(Input, ACollectionIsReadAsItIsTyped) {
+  const auto verify = [&](const Words& flags) {
+    return sparsesmith(Words{"verify", "--device", "cpu", "--batch", "9"} + flags);
+  };
+  const Outcome clean = verify({"--collection", "2x1000x8,3x4/2", "--optimizer", "rowwise_adagrad"});
+  EXPECT_THAT(clean.out, HasSubstr("tables=3 rows=2003")) << clean.err;
+  for (const char* typed : {"1000x8, 1000x8, 3x4/2", "2 X 1_000 X 8,3 x 4 / 2", "2x1000x8,3x4/2,"})
+    EXPECT_EQ(verify({"--collection", typed, "--optimizer", "RowWise-Adagrad"}).out, clean.out) << typed;
+  for (const auto& [typed, words] : {std::pair{"1,000x8", "Commas stand only between tables"},
+                                     {"1000", "ROWSxWIDTH"},
+                                     {"9x0", "0 columns"},
+                                     {"3x2000000000x4", "use two collections"}}) {
+    const Outcome outcome = verify({"--collection", typed});
+    EXPECT_EQ(outcome.status, 2) << typed;
+    EXPECT_THAT(outcome.err, HasSubstr(words));
+  }
+}
+
+TEST_F(Input, ACollectionsSampleIsItsFlatBatch) {
+  const auto verify = [&](const char* tables, const char* cuts, const std::vector<std::int64_t>& values) {
+    const std::string bytes = npz_bytes({{"indices.npy", npy_bytes({40, 41, 42, 43, 2, 1}, "(6,)")},
+                                         {cuts, npy_bytes(values, text("({},)", values.size()))}},
+                                        true);
+    return sparsesmith(
+        {"verify", "--device", "cpu", "--collection", tables, "--sample", folder_.write("batch.npz", bytes)});
+  };
+  const Outcome outcome = verify("50x8,3x4", "offsets.npy", {0, 3, 4, 4, 6});
+  EXPECT_THAT(outcome.out, HasSubstr("bag_length=2 batch=2")) << outcome.err;
+  EXPECT_EQ(verify("50x8,3x4", "lengths.npy", {3, 1, 0, 2}).out, outcome.out);
+  EXPECT_THAT(verify("50x8,2x4", "lengths.npy", {3, 1, 0, 2}).err, HasSubstr("index 2 of feature 1"));
+  EXPECT_THAT(verify("3x50x8", "lengths.npy", {3, 1, 0, 2}).err, HasSubstr("multiple of the 3 features"));
+}
+
 TEST_F(Input, ATildeIsTheHomeFolderInEveryPath) {
   const Words home{"HOME=" + folder_.path()};
   folder_.write("batch.npy", npy_bytes({1, 2}, "(1, 2)"));

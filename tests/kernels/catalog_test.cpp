@@ -137,6 +137,46 @@ TEST(Catalog, SoDoesEveryBucketedLayer) {
   }
 }
 
+TEST(Catalog, SoDoesEveryCollection) {
+  Random random(6);
+  const auto up_to = [&](std::size_t bits) {
+    return 1 + random.below(std::size_t{1} << random.below(bits + 1));
+  };
+  const auto one_of = [&](const std::vector<const char*>& words) {
+    return words[random.below(words.size())];
+  };
+  for (int round = 0; round < 1000; ++round) {
+    const std::size_t width = up_to(9) << random.below(4);
+    const bool pools = random.below(3) > 0;
+    const std::string fields = text(
+        "op=embedding-collection collection={}x{}x{},{}x{}/{} bag_length={} pooling={} optimizer={} dtype={}",
+        up_to(6), up_to(24), width, up_to(30), pools ? up_to(11) : width, up_to(2), up_to(8),
+        pools ? one_of({"sum", "mean", "sum values=1 values_gradient=1"}) : "none",
+        one_of({"none", "sgd", "adagrad", "rowwise_adagrad", "adam"}), one_of({"float32", "bfloat16"}));
+    const Problem problem = problem_of(fields, static_cast<std::int64_t>(up_to(14)));
+    EXPECT_EQ(Problem::parse(problem.key()), problem);
+    for (const Direction direction : both_directions) {
+      for (const DeviceInfo& device : {paper_gpu(75), paper_gpu(90), test_platform().describe(cpu_ordinal)})
+        EXPECT_NO_THROW(test_platform().catalog(problem.facing(direction), device).guesses())
+            << problem.key();
+    }
+  }
+}
+
+TEST(Catalog, ASparsePassNeedsLittleMoreWorkspaceForAHundredTimesTheRows) {
+  for (const char* fields : {"op=embedding width=16 max_active=1 gradient=sparse inputs={}",
+                             "op=embedding-collection optimizer=adam collection={}x16"}) {
+    for (const DeviceInfo& device : {paper_gpu(90), test_platform().describe(cpu_ordinal)}) {
+      const auto bytes_for = [&](int rows) {
+        const Problem problem = problem_of(fmt::format(fmt::runtime(fields), rows), 4096);
+        const Catalog catalog = test_platform().catalog(problem.facing(Direction::backward), device);
+        return catalog.guesses().front().plan.workspace_bytes(4096, false);
+      };
+      EXPECT_LE(bytes_for(100'000'000), 3 * bytes_for(1'000'000) / 2) << fields;
+    }
+  }
+}
+
 TEST(Catalog, RefusesWhatTheDeviceCannotRun) {
   const Problem problem = small_linear(32768).facing(Direction::backward);
   const Catalog hopper = test_platform().catalog(problem, paper_gpu(90));
@@ -248,6 +288,8 @@ TEST(Catalog, EveryValueOfEverySpaceIsLegalSomewhere) {
         "op=embedding-bag inputs=900 width=1024 max_active=32 pooling=sum",
         "op=embedding-linear inputs=900 width=64 max_active=1 outputs=64",
         "op=prepared-table inputs=900 width=1024 max_active=1", "op=update clip=1",
+        "op=embedding-collection collection=2x900x512 optimizer=sgd",
+        "op=embedding-collection collection=2x900x64 pooling=none",
         "op=bucketed-linear in_features=1024 out_features=32 buckets=8"}) {
     const Problem problem = problem_of(fields, 32768);
     for (const Direction direction : problem.directions()) {

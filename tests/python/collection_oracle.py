@@ -20,7 +20,9 @@ def batch_for(rows_of_features, samples, device, longest=4):
 class Oracle:
     """`mode` is None for single rows. `tables` has the table of each feature."""
 
-    def __init__(self, weights, mode, optimizer=None, tables=None, betas=(0.9, 0.999), eps=1e-8, weight_decay=0):
+    def __init__(
+        self, weights, mode, optimizer=None, tables=None, betas=(0.9, 0.999), eps=1e-8, weight_decay=0
+    ):
         self.weights = [weight.detach().double().cpu().requires_grad_() for weight in weights]
         self.moments, self.variances = ([torch.zeros_like(w) for w in self.weights] for _ in range(2))
         self.mode, self.optimizer, self.tables = mode, optimizer, tables or range(len(weights))
@@ -47,12 +49,18 @@ class Oracle:
     def step(self, lr):
         self.steps += 1
         beta1, beta2 = self.betas
-        for weight, moment, variance, touched in zip(self.weights, self.moments, self.variances, self.touched, strict=True):
+        for weight, moment, variance, touched in zip(
+            self.weights, self.moments, self.variances, self.touched, strict=True
+        ):
             move, weight.grad = weight.grad, None
             if self.optimizer == "adam":
                 moment.copy_(torch.where(touched, moment.lerp(move, 1 - beta1), moment))
                 variance.copy_(torch.where(touched, variance.lerp(move**2, 1 - beta2), variance))
-                move = moment / (1 - beta1**self.steps) / ((variance / (1 - beta2**self.steps)).sqrt() + self.eps)
+                move = (
+                    moment
+                    / (1 - beta1**self.steps)
+                    / ((variance / (1 - beta2**self.steps)).sqrt() + self.eps)
+                )
             elif self.optimizer != "sgd":
                 variance += move**2 if self.optimizer == "adagrad" else (move**2).mean(1, keepdim=True)
                 move = move / (variance.sqrt() + self.eps)
@@ -61,7 +69,9 @@ class Oracle:
 
 def assert_near(ours, expected, tolerance=2e-5):
     for mine, theirs in itertools.zip_longest(ours, expected):
-        torch.testing.assert_close(mine.detach().cpu().double(), theirs.detach().cpu().double(), atol=tolerance, rtol=tolerance)
+        torch.testing.assert_close(
+            mine.detach().cpu().double(), theirs.detach().cpu().double(), atol=tolerance, rtol=tolerance
+        )
 
 
 def train(tables, batches):

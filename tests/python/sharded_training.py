@@ -26,19 +26,31 @@ CLASSES = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "rowwise_adagrad": 
 
 
 def sharded(mode, optimizer, placements, sharder):
-    named = [{"name": f"t{i}", "num_embeddings": rows, "embedding_dim": 8, "feature_names": FEATURES[i]} for i, rows in enumerate(ROWS)]
+    named = [
+        {"name": f"t{i}", "num_embeddings": rows, "embedding_dim": 8, "feature_names": FEATURES[i]}
+        for i, rows in enumerate(ROWS)
+    ]
     if mode is None:
-        module = torchrec.EmbeddingCollection([torchrec.EmbeddingConfig(**table) for table in named], torch.device("meta"))
+        module = torchrec.EmbeddingCollection(
+            [torchrec.EmbeddingConfig(**table) for table in named], torch.device("meta")
+        )
     else:
-        configs = [torchrec.EmbeddingBagConfig(**table, pooling=torchrec.PoolingType[mode.upper()]) for table in named]
+        configs = [
+            torchrec.EmbeddingBagConfig(**table, pooling=torchrec.PoolingType[mode.upper()])
+            for table in named
+        ]
         module = torchrec.EmbeddingBagCollection(configs, device=torch.device("meta"))
     apply_optimizer_in_backward(CLASSES[optimizer], module.parameters(), {"lr": 0.1, "eps": 1e-3})
     model = torch.nn.Sequential(module)
     if placements is None:
-        plan = EmbeddingShardingPlanner(Topology(2, "cpu")).collective_plan(model, [sharder], dist.group.WORLD)
+        plan = EmbeddingShardingPlanner(Topology(2, "cpu")).collective_plan(
+            model, [sharder], dist.group.WORLD
+        )
     else:
         by_name = {f"t{i}": placement for i, placement in enumerate(placements)}
-        plan = ShardingPlan({"0": sharding_plan.construct_module_sharding_plan(module, by_name, sharder, 2, 2, "cpu")})
+        plan = ShardingPlan(
+            {"0": sharding_plan.construct_module_sharding_plan(module, by_name, sharder, 2, 2, "cpu")}
+        )
     return DistributedModelParallel(model, device=CPU, plan=plan, sharders=[sharder])
 
 
@@ -47,7 +59,10 @@ def shards_beside(model, whole):
     for key, table in model.state_dict().items():
         for shard in table.local_shards():
             first = shard.metadata.shard_offsets[0]
-            yield shard.tensor, whole.weights[int(key.split(".")[-2][1:])].detach()[first : first + len(shard.tensor)]
+            yield (
+                shard.tensor,
+                whole.weights[int(key.split(".")[-2][1:])].detach()[first : first + len(shard.tensor)],
+            )
 
 
 def step(model, whole, lr):
@@ -65,15 +80,27 @@ def step(model, whole, lr):
         out = torch.cat([out[key].values() for key in KEYS])
     assert_near([out], [expected], 1e-4)
     out.sin().sum().backward()
-    whole(torchrec.KeyedJaggedTensor.concat(halves)).sin().sum().backward()
+    parts = [half[key] for key in KEYS for half in halves]
+    values, lengths = (
+        torch.cat([part.values() for part in parts]),
+        torch.cat([part.lengths() for part in parts]),
+    )
+    whole(torchrec.KeyedJaggedTensor(KEYS, values, lengths=lengths)).sin().sum().backward()
     for shard, rows in shards_beside(model, whole):
         assert_near([shard], [rows], 1e-4)
 
 
 def check(folder, mode, optimizer, placements, resumes_on_fbgemm=False):
     torch.manual_seed(0)
-    shapes, options = [(rows, 8) for rows in ROWS], {"optimizer": optimizer, "eps": 1e-3, "features": FEATURES}
-    whole = sst.EmbeddingBagCollection(shapes, mode, **options) if mode else sst.EmbeddingCollection(shapes, **options)
+    shapes, options = (
+        [(rows, 8) for rows in ROWS],
+        {"optimizer": optimizer, "eps": 1e-3, "features": FEATURES},
+    )
+    whole = (
+        sst.EmbeddingBagCollection(shapes, mode, **options)
+        if mode
+        else sst.EmbeddingCollection(shapes, **options)
+    )
     sharder = ours.EmbeddingBagCollectionSharder() if mode else ours.EmbeddingCollectionSharder()
     model = sharded(mode, optimizer, placements, sharder)
     for shard, rows in shards_beside(model, whole):
@@ -81,9 +108,16 @@ def check(folder, mode, optimizer, placements, resumes_on_fbgemm=False):
     torch.manual_seed(1)
     for lr in (0.1, 0.3):
         step(model, whole, lr)
-    checkpoint.save({"model": model.state_dict(), "optimizer": model.fused_optimizer.state_dict()}, checkpoint_id=folder)
+    checkpoint.save(
+        {"model": model.state_dict(), "optimizer": model.fused_optimizer.state_dict()}, checkpoint_id=folder
+    )
 
-    resumed = sharded(mode, optimizer, placements and placements[::-1], embeddingbag.EmbeddingBagCollectionSharder() if resumes_on_fbgemm else sharder)
+    resumed = sharded(
+        mode,
+        optimizer,
+        placements and placements[::-1],
+        embeddingbag.EmbeddingBagCollectionSharder() if resumes_on_fbgemm else sharder,
+    )
     state = {"model": resumed.state_dict(), "optimizer": resumed.fused_optimizer.state_dict()}
     checkpoint.load(state, checkpoint_id=folder)
     resumed.load_state_dict(state["model"])

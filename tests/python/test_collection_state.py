@@ -52,7 +52,10 @@ def test_pytorchs_modules_load_and_start_the_optimizer_afresh(assign, device):
     train(used, batches(1, device))
     nn.Sequential(used).load_state_dict(copy.deepcopy(nn.Sequential(bags).state_dict()), assign=assign)
     [(indices, offsets)] = later = batches(1, device)
-    parts = [bag(indices[own[0] : own[-1]], own[:-1] - own[0]) for bag, own in zip(bags, offsets.unfold(0, 17, 16), strict=True)]
+    parts = [
+        bag(indices[own[0] : own[-1]], own[:-1] - own[0])
+        for bag, own in zip(bags, offsets.unfold(0, 17, 16), strict=True)
+    ]
     assert_near([used(indices, offsets)], [torch.cat(parts, 1)])
     for each in (fresh, used):
         train(each, later)

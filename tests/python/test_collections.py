@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import pytest
 import torch
@@ -36,8 +37,12 @@ def test_training_follows_the_rules_with_a_changing_rate(mode, optimizer, device
 
 
 @pytest.mark.parametrize("optimizer", [None, "sgd"])
-@pytest.mark.parametrize(("mode", "dtype"), [("sum", torch.float32), ("mean", torch.float16), ("sum", torch.bfloat16)])
-def test_gradients_of_tables_and_of_weights_come_from_the_rows_before_the_update(mode, dtype, optimizer, device):
+@pytest.mark.parametrize(
+    ("mode", "dtype"), [("sum", torch.float32), ("mean", torch.float16), ("sum", torch.bfloat16)]
+)
+def test_gradients_of_tables_and_of_weights_come_from_the_rows_before_the_update(
+    mode, dtype, optimizer, device
+):
     tables = collection(mode, device, dtype=dtype, optimizer=optimizer, lr=1.0)
     tables.weights[1].requires_grad_(False)
     frozen, oracle = tables.weights[1].clone(), Oracle(tables.weights, mode)
@@ -53,9 +58,33 @@ def test_gradients_of_tables_and_of_weights_come_from_the_rows_before_the_update
         assert_near(*gradients, tolerance=max(2e-5, torch.finfo(dtype).eps))
 
 
+def test_adam_is_pytorchs_sparse_adam(device):
+    modules = [
+        torch.nn.EmbeddingBag(*shape, mode="sum", sparse=True, include_last_offset=True, device=device)
+        for shape in SHAPES[1:2]
+    ]
+    tables = sst.EmbeddingBagCollection.from_modules(modules, optimizer="adam", lr=0.1, eps=1e-12)
+    optimizer = torch.optim.SparseAdam(modules[0].parameters(), 0.1, eps=1e-12)
+    for _ in range(5):
+        batch = batch_for(ROWS[1:2], 60, device)
+        for side in (tables, modules[0]):
+            train(side, [batch])
+        optimizer.step()
+        optimizer.zero_grad()
+    assert_near(tables.weights, [modules[0].weight])
+
+
+def test_the_example_learns(scripts):
+    lines = scripts.run(str(Path(__file__).parents[2] / "examples/recommender.py")).stdout.splitlines()
+    assert float(lines[-1].split()[-1]) < 0.7 * float(lines[0].split()[-1])
+
+
 def test_any_numbers_of_tables_widths_and_lengths(device):
     for count, widest, longest in [(1, 1, 1), (150, 9, 1), (3, 700, 3), (2, 5, 900)]:
-        shapes = [(int(torch.randint(1, 400, ())), int(torch.randint(widest // 2, widest, ())) + 1) for _ in range(count)]
+        shapes = [
+            (int(torch.randint(1, 400, ())), int(torch.randint(widest // 2, widest, ())) + 1)
+            for _ in range(count)
+        ]
         tables = collection("mean", device, shapes, optimizer="rowwise_adagrad", lr=0.5, eps=0.1)
         oracle = Oracle(tables.weights, "mean", "rowwise_adagrad", eps=0.1)
         batch = batch_for([rows for rows, _ in shapes], 9, device, longest)
@@ -97,7 +126,10 @@ def test_a_run_repeats_its_bits(device):
 def test_indices_past_the_last_offset_are_padding(mode, device):
     tables = collection(mode, device, optimizer="sgd", lr=1.0)
     oracle, (indices, offsets) = Oracle(tables.weights, mode, "sgd"), batch_for(ROWS, 5, device)
-    out, expected = tables(torch.cat([indices, indices.new_full((40,), -7)]), offsets), oracle(indices, offsets)
+    out, expected = (
+        tables(torch.cat([indices, indices.new_full((40,), -7)]), offsets),
+        oracle(indices, offsets),
+    )
     assert_near([out[: len(expected)]], [expected])
     assert not out[len(expected) :].any()
     out.sum().backward()
@@ -121,7 +153,9 @@ def test_a_bad_index_is_reported_and_updates_no_stray_row(mode, bad, device):
             if not is_forward:
                 out.sum().backward()
             sst.check()
-    changed = [(a != b).any(1).nonzero().flatten().tolist() for a, b in zip(tables.weights, before, strict=True)]
+    changed = [
+        (a != b).any(1).nonzero().flatten().tolist() for a, b in zip(tables.weights, before, strict=True)
+    ]
     assert changed == [[], [2], [2]]
 
 
@@ -162,7 +196,10 @@ def test_a_compiled_model_trains_as_an_eager_one(mode, optimizer, device):
             tables.lr = lr
             indices, offsets = batch_for(ROWS, 20, device)
             step(indices, offsets, torch.rand(len(indices)).to(device)).backward()
-        return [*tables.weights, *(leaf.grad / 100 for leaf in (scale, *tables.weights) if leaf.grad is not None)]
+        return [
+            *tables.weights,
+            *(leaf.grad / 100 for leaf in (scale, *tables.weights) if leaf.grad is not None),
+        ]
 
     assert_near(trained(True), trained(False), 1e-4)
 
@@ -198,7 +235,10 @@ def test_a_collection_is_tuned_as_one_problem_on_its_own_indices(device):
     shapes = [(3, 8), (2_000_000, 4)]
     tables = collection("sum", device, shapes, optimizer="adagrad", features=[2, 1])
     choices = sst.tune(tables, *batch_for([3, 3, 2_000_000], 100, device), budget="2s")
-    assert [(choice.direction, choice.route) for choice in choices] == [("forward", "winner"), ("backward", "winner")]
+    assert [(choice.direction, choice.route) for choice in choices] == [
+        ("forward", "winner"),
+        ("backward", "winner"),
+    ]
     assert "collection=3x8/2,2000000x4 " in choices[0].problem and "real sample" in choices[0].reason
     assert choices[1].workspace_bytes < 100_000 and tables.step == 0
 

@@ -79,13 +79,26 @@ def test_only_a_converted_table_reports_a_negative_index(device):
 
 @pytest.mark.parametrize(
     "options",
-    [{"dtype": torch.float64}, {"max_norm": 0.5}, {"scale_grad_by_freq": True}, {"mode": "max"}, {"embedding_dim": 0}],
+    [
+        {"dtype": torch.float64},
+        {"max_norm": 0.5},
+        {"scale_grad_by_freq": True},
+        {"mode": "max"},
+        {"embedding_dim": 0},
+    ],
     ids=str,
 )
 def test_an_option_that_the_kernels_lack_gives_pytorchs_results(options, device):
     indices = torch.randint(9, (4, 3), device=device)
-    for name in ["EmbeddingBag"] if "mode" in options else ["Embedding"] + ["EmbeddingBag"] * ("embedding_dim" not in options):
-        ours, theirs = (getattr(space, name)(**{"num_embeddings": 9, "embedding_dim": 4, **options}, device=device) for space in (sst, nn))
+    for name in (
+        ["EmbeddingBag"]
+        if "mode" in options
+        else ["Embedding"] + ["EmbeddingBag"] * ("embedding_dim" not in options)
+    ):
+        ours, theirs = (
+            getattr(space, name)(**{"num_embeddings": 9, "embedding_dim": 4, **options}, device=device)
+            for space in (sst, nn)
+        )
         ours.load_state_dict(theirs.state_dict())
         results = []
         for module in (ours, theirs):
@@ -113,15 +126,27 @@ def second_derivative(function, weight):
 
 USES = {
     "grad": lambda f, M, w: torch.func.grad(lambda w: f.embedding(INDICES, w).square().sum())(w),
-    "per-sample gradients": lambda f, M, w: torch.vmap(torch.func.grad(lambda w, i: f.embedding(i, w).square().sum()), (None, 0))(w, INDICES),
+    "per-sample gradients": lambda f, M, w: torch.vmap(
+        torch.func.grad(lambda w, i: f.embedding(i, w).square().sum()), (None, 0)
+    )(w, INDICES),
     "tangent": lambda f, M, w: torch.func.jvp(lambda w: f.embedding(INDICES, w), (w,), (w,)),
-    "jacobian": lambda f, M, w: torch.autograd.functional.jacobian(lambda w: f.embedding(INDICES, w, 1), w, vectorize=True),
-    "jacobian of bags": lambda f, M, w: torch.autograd.functional.jacobian(lambda w: f.embedding_bag(INDICES, w, padding_idx=1), w, vectorize=True),
+    "jacobian": lambda f, M, w: torch.autograd.functional.jacobian(
+        lambda w: f.embedding(INDICES, w, 1), w, vectorize=True
+    ),
+    "jacobian of bags": lambda f, M, w: torch.autograd.functional.jacobian(
+        lambda w: f.embedding_bag(INDICES, w, padding_idx=1), w, vectorize=True
+    ),
     "second derivative": lambda f, M, w: second_derivative(lambda w: f.embedding(INDICES, w), w),
     "sgn": lambda f, M, w: torch.autograd.grad(f.embedding(INDICES, w).sgn().sum(), w),
-    "positional": lambda f, M, w: f.embedding_bag(INDICES, w, None, None, 2, False, "sum", False, INDICES.float()),
-    "jagged": lambda f, M, w: f.embedding(torch.nested.nested_tensor([INDICES[0], INDICES[1, :2]], layout=torch.jagged), w).values(),
-    "jagged bags": lambda f, M, w: f.embedding_bag(torch.nested.nested_tensor([INDICES[0], INDICES[1, :2]], layout=torch.jagged), w),
+    "positional": lambda f, M, w: f.embedding_bag(
+        INDICES, w, None, None, 2, False, "sum", False, INDICES.float()
+    ),
+    "jagged": lambda f, M, w: f.embedding(
+        torch.nested.nested_tensor([INDICES[0], INDICES[1, :2]], layout=torch.jagged), w
+    ).values(),
+    "jagged bags": lambda f, M, w: f.embedding_bag(
+        torch.nested.nested_tensor([INDICES[0], INDICES[1, :2]], layout=torch.jagged), w
+    ),
     "integer table": lambda f, M, w: f.embedding(INDICES, w.long()),
     "no rows": lambda f, M, w: f.embedding(INDICES[:0], w[:0]),
     "skip_init": lambda f, M, w: nn.utils.skip_init(M.EmbeddingBag, 10, 4).weight.shape,
@@ -142,11 +167,21 @@ def test_a_differentiable_backward_pass_equals_the_kernels(mode, sparse, device)
     values = torch.randn(6, device=device, requires_grad=True) if mode == "sum" else None
     out = sst.embedding_bag(indices, weight, offsets, None, 2, False, mode, sparse, values, True, 0)
     leaves = [weight] if values is None else [weight, values]
-    gradients = (torch.autograd.grad(out.sin().sum(), leaves, retain_graph=True, create_graph=flag) for flag in (True, False))
+    gradients = (
+        torch.autograd.grad(out.sin().sum(), leaves, retain_graph=True, create_graph=flag)
+        for flag in (True, False)
+    )
     torch.testing.assert_close(*([gradient.to_dense() for gradient in each] for each in gradients))
 
 
-@pytest.mark.parametrize("tool", [torch.fx.symbolic_trace, torch.jit.script, lambda model: torch.compile(model, backend="aot_eager", fullgraph=True)])
+@pytest.mark.parametrize(
+    "tool",
+    [
+        torch.fx.symbolic_trace,
+        torch.jit.script,
+        lambda model: torch.compile(model, backend="aot_eager", fullgraph=True),
+    ],
+)
 @pytest.mark.parametrize("raises_as_pytorch", [False, True])
 def test_graph_tools_take_a_converted_model(tool, raises_as_pytorch):
     model = LanguageModel()
@@ -171,9 +206,11 @@ def test_a_distributed_table_runs_on_pytorch(scripts):
     source = """
         import torch, sparsesmith.torch as sst
         from torch.distributed import tensor as dt
-        torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
         mesh, weight, indices = dt.init_device_mesh("cpu", (1,)), torch.randn(9, 4), torch.tensor([3, 1])
-        rows = sst.embedding(dt.distribute_tensor(indices, mesh), dt.distribute_tensor(weight, mesh, [dt.Shard(0)]))
+        table = dt.distribute_tensor(weight, mesh, [dt.Shard(0)])
+        rows = sst.embedding(dt.distribute_tensor(indices, mesh), table)
         print(torch.equal(rows.full_tensor(), weight[indices]))
     """
     assert scripts.run_source(source).stdout == "True\n"

@@ -288,9 +288,19 @@ def test_a_gradient_that_we_lack_is_refused(name, label):
 def test_a_tangent_is_refused(name):
     case = cases_of(name, "cpu", "tangent")
     traced = torch.jit.trace(case.ours, tuple(case.tensors), check_trace=False)
-    for function, i in itertools.product((case.ours, traced), range(len(case.tensors))):
-        with forward_ad.dual_level(), pytest.raises(Exception, match="forward-mode"):
+    # An eager lookup runs on PyTorch's operators, of which only `embedding` has a tangent.
+    refusing = (traced,) if name == "embedding" else (case.ours, traced)
+    for function, i in itertools.product(refusing, range(len(case.tensors))):
+        with forward_ad.dual_level(), pytest.raises(Exception, match=r"forward-mode|forward AD"):
             function(*[forward_ad.make_dual(t, t) if j == i else t for j, t in enumerate(case.tensors)])
+
+
+def test_a_lookups_tangent_is_pytorchs():
+    case = cases_of("embedding", "cpu", "tangent")
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(case.tensors[0], case.tensors[0].cos())
+        ours, theirs = (forward_ad.unpack_dual(side(dual)).tangent for side in (case.ours, case.theirs))
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_a_second_derivative_is_pytorchs_or_is_refused(name):

@@ -108,14 +108,8 @@ def test_bad_indices_and_offsets_are_named(device, indices, offsets, words):
     assert torch.equal(sst.embedding(indices[0], weight), weight[1])
 
 
-def test_what_is_lacking_or_malformed_is_refused_by_name():
+def test_what_is_malformed_is_refused_by_name():
     weight, indices = lookups.table(9, 4, "cpu"), torch.tensor([[1, 2]])
-    for option in ({"max_norm": 1.0}, {"scale_grad_by_freq": True}, {"mode": "max"}):
-        calls = [(sst.embedding_bag, indices, weight), (sst.EmbeddingBag, 9, 4)]
-        calls += [] if "mode" in option else [(sst.embedding, indices, weight), (sst.Embedding, 9, 4)]
-        for function, *arguments in calls:
-            with pytest.raises(NotImplementedError, match=next(iter(option))):
-                function(*arguments, **option)
     for words, options in [
         ("per_sample_weights", {"per_sample_weights": torch.ones(1, 2)}),
         ("per_sample_weights", {"per_sample_weights": torch.ones(2), "mode": "sum"}),
@@ -129,17 +123,12 @@ def test_what_is_lacking_or_malformed_is_refused_by_name():
             {"indices": indices[0], "offsets": indices[0, :0], "include_last_offset": True},
         ),
         ("indices", {"indices": indices.float()}),
-        ("weight", {"weight": weight.double()}),
     ]:
         with pytest.raises((NotImplementedError, TypeError, ValueError), match=words):
             sst.embedding_bag(**{"indices": indices, "weight": weight, **options})
     for words, rest in [("dense_weight", [weight.T]), ("dense_bias", [weight, weight[0]])]:
         with pytest.raises(ValueError, match=words):
             sst.embedding_linear(indices, weight, *rest)
-    for sparse in (False, True):
-        with pytest.raises(NotImplementedError, match="second derivative"):
-            loss = sst.embedding(indices, weight, sparse=sparse).square().sum()
-            torch.autograd.grad(loss, weight, create_graph=True)[0].sum().backward()
 
 
 @pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])

@@ -1,21 +1,26 @@
 """Collections beside FBGEMM's CPU operators, and under TorchRec."""
 
+import importlib.util
+
 import pytest
 import torch
-from collection_oracle import OPTIMIZERS, assert_near, batch_for, train
+from collection_oracle import assert_near, batch_for, train
 
 import sparsesmith.torch as sst
 
-torchrec = pytest.importorskip("torchrec")
+if not importlib.util.find_spec("torchrec"):
+    pytest.skip("needs TorchRec", allow_module_level=True)
 
-from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm  # noqa: E402
+import torchrec
+from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
 
 SHAPES = [(3, 8), (500, 20), (70, 132)]
-FBGEMM_NAMES = dict(zip(OPTIMIZERS, ["EXACT_SGD", "EXACT_ADAGRAD", "EXACT_ROWWISE_ADAGRAD", "ADAM"], strict=True))
+# FBGEMM has no Adam on the CPU, so test_collections.py compares ours with PyTorch's SparseAdam.
+FBGEMM_NAMES = {"sgd": "EXACT_SGD", "adagrad": "EXACT_ADAGRAD", "rowwise_adagrad": "EXACT_ROWWISE_ADAGRAD"}
 
 
 @pytest.mark.parametrize("mode", ["sum", "mean", "weighted"])
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("optimizer", FBGEMM_NAMES)
 def test_the_optimizers_are_fbgemms(optimizer, mode, device):
     pooling = "mean" if mode == "mean" else "sum"
     ours = sst.EmbeddingBagCollection(SHAPES, pooling, optimizer, eps=1e-3, features=[2, 1, 1], device=device)
@@ -56,7 +61,10 @@ def test_a_keyed_jagged_tensor_is_read_by_name_or_else_in_order():
 
 def test_two_ranks_train_and_resume_as_one_process_does(scripts):
     rendezvous = str(scripts.folder / "rendezvous")
-    ranks = [scripts.start("-m", "sharded_training", rendezvous, str(rank), OMP_NUM_THREADS="1") for rank in range(2)]
+    ranks = [
+        scripts.start("-m", "sharded_training", rendezvous, str(rank), OMP_NUM_THREADS="1")
+        for rank in range(2)
+    ]
     try:
         for rank in ranks:
             out, err = rank.communicate(timeout=400)
@@ -71,7 +79,13 @@ def test_settings_that_we_cannot_follow_are_refused_by_name():
 
     rowwise = {"optimizer": fbgemm.OptimType.EXACT_ROWWISE_ADAGRAD, "weight_decay": 0.5}
     assert _options_from(rowwise)["weight_decay"] == 0
-    assert _options_from({**rowwise, "weight_decay_mode": fbgemm.WeightDecayMode.DECOUPLE})["weight_decay"] == 0.5
-    for words, given in [("L2", {**rowwise, "weight_decay_mode": fbgemm.WeightDecayMode.L2}), ("gradient_clipping", {"gradient_clipping": True})]:
+    assert (
+        _options_from({**rowwise, "weight_decay_mode": fbgemm.WeightDecayMode.DECOUPLE})["weight_decay"]
+        == 0.5
+    )
+    for words, given in [
+        ("L2", {**rowwise, "weight_decay_mode": fbgemm.WeightDecayMode.L2}),
+        ("gradient_clipping", {"gradient_clipping": True}),
+    ]:
         with pytest.raises(ValueError, match=words):
             _options_from(given)

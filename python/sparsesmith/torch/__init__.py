@@ -1,4 +1,4 @@
-"""PyTorch operations and modules. docs/pytorch.md, docs/embeddings.md and docs/collections.md are their manual."""
+"""PyTorch operations and modules. Their manual starts at docs/pytorch.md."""
 
 from collections.abc import Iterable
 

@@ -41,7 +41,7 @@ class _Table(nn.Module):
                 else fn(tensor)
             )
 
-        super()._apply(keeping_state_type, recurse)
+        super()._apply(keeping_state_type, recurse)  # type: ignore[no-untyped-call]
         return self
 
     def extra_repr(self) -> str:
@@ -80,11 +80,13 @@ class _Collection(nn.Module):
         shapes, dtype = options.shapes_of(tables), dtype or torch.get_default_dtype()
         if pooling == NO_POOLING and len({width for _, width in shapes}) > 1:
             raise ValueError(
-                f"the widths are {sorted({width for _, width in shapes})}, but only pooled tables may differ in width"
+                f"the widths are {sorted({width for _, width in shapes})}, "
+                "but only pooled tables may differ in width"
             )
         if dtype not in arguments.TABLE_TYPES or output_dtype not in (None, dtype, torch.float32):
             raise TypeError(
-                f"dtype is {dtype} and output_dtype is {output_dtype}; tables are float32, float16 or bfloat16, "
+                f"dtype is {dtype} and output_dtype is {output_dtype}; tables are float32, "
+                "float16 or bfloat16, "
                 "and the output has their type or float32"
             )
         if not eps >= _LEAST_EPS:
@@ -111,7 +113,7 @@ class _Collection(nn.Module):
             self.register_buffer(name, torch.empty((), dtype=torch.int64, device=device))
         self.reset_parameters()
         self._connect()
-        self.register_load_state_dict_post_hook(_follow_loaded)
+        self.register_load_state_dict_post_hook(_follow_loaded)  # type: ignore[no-untyped-call]
 
     @classmethod
     def _like(
@@ -120,7 +122,8 @@ class _Collection(nn.Module):
         for number, module in enumerate(modules):
             if module.padding_idx is not None or module.max_norm is not None or module.scale_grad_by_freq:
                 raise ValueError(
-                    f"module {number} has a padding_idx, max_norm or scale_grad_by_freq, which a collection lacks"
+                    f"module {number} has a padding_idx, max_norm or scale_grad_by_freq, "
+                    "which a collection lacks"
                 )
         weights = [module.weight for module in modules]
         if len(set(map(id, weights))) < len(weights):
@@ -172,21 +175,21 @@ class _Collection(nn.Module):
 
     def _apply(self: Collection, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Collection:
         self._tables.release()
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         self._tables.follow()
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "_tables"}
+        return {key: value for key, value in super().__getstate__().items() if key != "_tables"}  # type: ignore[no-untyped-call]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._connect()
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
     ) -> None:
-        """Weights that come with no optimizer state at all, as from PyTorch's modules, start theirs afresh."""
+        """Weights that come with no optimizer state, as from PyTorch's modules, start theirs afresh."""
         states = dict(self.named_buffers())
         loaded = {
             name: state_dict[key] for name in self._modules if (key := f"{prefix}{name}.weight") in state_dict
@@ -209,7 +212,8 @@ class _Collection(nn.Module):
         if not isinstance(indices, Tensor):
             if offsets is not None or values is not None:
                 raise TypeError(
-                    f"indices must be a tensor where offsets or weights are given, not {type(indices).__name__}"
+                    "indices must be a tensor where offsets or weights are given, "
+                    f"not {type(indices).__name__}"
                 )
             indices, offsets, values = batches.from_keyed(indices, tables.features, self.feature_names)
         indices, offsets, values = batches.checked(
@@ -224,8 +228,9 @@ class _Collection(nn.Module):
 class EmbeddingBagCollection(_Collection):
     """Pooled lookups in any number of tables, each given as (rows, width).
 
-    With an `optimizer` ("sgd", "adagrad", "rowwise_adagrad" or "adam"), backward updates the touched rows and the
-    tables get no gradient. `more` may be `betas`, `eps`, `weight_decay`, `features` and `output_dtype`.
+    With an `optimizer` ("sgd", "adagrad", "rowwise_adagrad" or "adam"), backward updates the touched rows
+    and the tables get no gradient. `more` may have `betas`, `eps`, `weight_decay`, `features` and
+    `output_dtype`.
     """
 
     def __init__(
@@ -253,13 +258,13 @@ class EmbeddingBagCollection(_Collection):
     def forward(
         self, indices: Any, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        """Takes flat indices, feature after feature, with features x batch + 1 offsets, or a KeyedJaggedTensor.
-        Gives [batch, the sum of the features' widths]."""
+        """Takes flat indices, feature after feature, with features x batch + 1 offsets, or a
+        KeyedJaggedTensor. Gives [batch, the sum of the features' widths]."""
         return self._look_up(indices, offsets, per_sample_weights)
 
 
 class EmbeddingCollection(_Collection):
-    """Lookups of single rows in any number of tables of one width. Its arguments are EmbeddingBagCollection's."""
+    """Lookups of single rows in tables of one width. Its arguments are EmbeddingBagCollection's."""
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ class Embedding(nn.Embedding):
         options = (self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse)
         if not self.raises_as_pytorch:
             return embedding(input, self.weight, *options)
-        if torch.jit.is_scripting():
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
             return nn.functional.embedding(input, self.weight, *options)
         return self._forward_or_raise_as_pytorch(input)
 
@@ -45,7 +45,8 @@ class EmbeddingBag(nn.EmbeddingBag):
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102  (TorchScript skips a branch only on this test alone.)
+        # TorchScript skips a branch only where this test stands alone.
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
             if self.raises_as_pytorch:
                 return self._forward_or_raise_as_pytorch(input, offsets, per_sample_weights)
         return self._look_up(input, offsets, per_sample_weights)
@@ -106,7 +107,7 @@ def convert(model: Model) -> Model:
 
 
 def revert(model: Model) -> Model:
-    """Makes each of our Embedding and EmbeddingBag modules in `model` PyTorch's own, in place, and gives the model."""
+    """Makes each of our Embedding and EmbeddingBag modules PyTorch's own, in place, and gives the model."""
     theirs = {ours: original for original, ours in _OURS.items()}
     for module in _modules_of(model):
         if type(module) in theirs:

@@ -4,7 +4,7 @@ Tables that are updated inside backward get no gradient, so an anchor stands in 
 needs one. The backward op does not declare the update, since a compiler would then copy the tables.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -68,7 +68,7 @@ class _EagerLookup(torch.autograd.Function):
         return None, of_values, *_by_table(flat, tables.layout.shapes, trained)
 
 
-_apply_eagerly = super(torch.autograd.Function, _EagerLookup).apply  # type: ignore[misc]
+_apply_eagerly: Callable[..., Tensor] = super(torch.autograd.Function, _EagerLookup).apply
 
 
 def _tables_of(handle: int) -> Tables:
@@ -207,7 +207,7 @@ _forward.register_autograd(_differentiate, setup_context=_remember)
 def look_up(
     tables: Tables, weights: list[Tensor], indices: Tensor, offsets: Tensor, values: Tensor | None
 ) -> Tensor:
-    """The problem ignores `torch.no_grad`, so that validation runs the kernels that were tuned for training."""
+    """The problem ignores `torch.no_grad`, so validation runs the kernels that were tuned for training."""
     trained = [weight.requires_grad for weight in weights]
     values_gradient, updates = values is not None and values.requires_grad, tables.is_fused and any(trained)
     if not may_skip_dispatcher((indices, offsets, values)):

@@ -19,7 +19,8 @@ def from_keyed(
     keys = batch.keys()
     if names is None and len(keys) != features:
         raise ValueError(
-            f"the batch has {len(keys)} keys, but the collection has {features} features; name them with features= to pick some"
+            f"the batch has {len(keys)} keys, but the collection has {features} features; "
+            "name them with features= to pick some"
         )
     if names is not None and list(keys) != list(names):
         if missing := [name for name in names if name not in keys]:
@@ -41,7 +42,8 @@ def checked(
         )
     if offsets.shape[0] == 0 or (offsets.shape[0] - 1) % features != 0:
         raise ValueError(
-            f"offsets has {offsets.shape[0]} elements, but must have {features} (the features) for each sample, "
+            f"offsets has {offsets.shape[0]} elements, "
+            f"but must have {features} (the features) for each sample, "
             "and one more for the end of the last bag"
         )
     if values is not None:

@@ -37,7 +37,8 @@ def shapes_of(tables: Iterable[Sequence[int]]) -> tuple[tuple[int, int], ...]:
             raise TypeError(f"table {number} is {table!r}; give it as (rows, width), in integers") from None
         if rows < 0 or width < 1:
             raise ValueError(
-                f"table {number} has {rows} rows and {width} columns; a table needs a column, and 0 rows or more"
+                f"table {number} has {rows} rows and {width} columns; a table needs a column, "
+                "and 0 rows or more"
             )
         shapes.append((rows, width))
     if not shapes:
@@ -57,7 +58,8 @@ def features_of(features: Features | None, tables: int) -> tuple[tuple[int, ...]
     counts = tuple(map(len, named)) if named else tuple(map(operator.index, features))  # type: ignore[arg-type]
     if len(counts) != tables or min(counts) < 1:
         raise ValueError(
-            f"features is {features!r}; give every table one name or more, or every table a count of 1 or more"
+            f"features is {features!r}; give every table one name or more, "
+            "or every table a count of 1 or more"
         )
     return counts, [name for names in named for name in names] or None
 

@@ -6,7 +6,7 @@ import itertools
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -56,13 +56,13 @@ class Batch(NamedTuple):
 
 
 class Tables:
-    """It reads the modules' own dictionaries at each launch, so it follows tensors that are moved or replaced.
+    """It reads the modules' own dictionaries at each launch, so it follows moved or replaced tensors.
 
     `trained` has a flag for each table. A custom op names a collection by its `handle`.
     """
 
     _handles = itertools.count()
-    by_handle: "weakref.WeakValueDictionary[int, Tables]" = weakref.WeakValueDictionary()
+    by_handle: ClassVar["weakref.WeakValueDictionary[int, Tables]"] = weakref.WeakValueDictionary()
 
     def __init__(
         self, layout: Layout, parameters: list[Members], states: list[Members], counters: Members
@@ -90,7 +90,7 @@ class Tables:
     def follow(self) -> None:
         """Binds the modules' tensors ahead of a launch, which a graph capture or a tracer could not.
 
-        Tensors that the kernels cannot take, such as those on the meta device, are left for a launch to refuse.
+        Tensors that the kernels cannot take, as on the meta device, are left for a launch to refuse.
         """
         weights = self.weights()
         with contextlib.suppress(TypeError, ValueError):
@@ -235,7 +235,7 @@ class Tables:
     def differentiate(
         self, weights: Sequence[Tensor], trained: Sequence[bool], batch: Batch, grad_out: Tensor
     ) -> tuple[Tensor | None, Tensor | None]:
-        """Gives the gradients of the trained tables, end to end, unless it updates them, and that of the values."""
+        """Gives the trained tables' gradients, end to end, unless it updates them, and the values'."""
         self.bind(weights, trained)
         launcher, args = self._args_for(BACKWARD, batch)
         if grad_out.dtype is not self._out_dtype or grad_out.device != batch.indices.device:

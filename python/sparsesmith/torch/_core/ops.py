@@ -97,7 +97,7 @@ class Op(Generic[Inputs]):
         # The Python wrapper round `apply` only serves transforms that `is_plain_mode` rules out.
         self._apply_eagerly = super(torch.autograd.Function, self._function).apply  # type: ignore[misc]
 
-        # An input added after its op's release is False or an empty list by default, so old programs still load.
+        # An input added after its op's release defaults to False or an empty list, so old programs load.
         optional = inputs_type._field_defaults  # type: ignore[attr-defined]
         parameters = ", ".join(
             f"{kind} {name}" + ("=False" if kind == "bool" else "=[]") * (name in optional)

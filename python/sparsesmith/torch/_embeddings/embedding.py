@@ -259,7 +259,7 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     """torch.nn.functional.embedding, except that a negative index gives zeros."""
-    if torch.jit.is_scripting():
+    if torch.jit.is_scripting():  # type: ignore[attr-defined]
         return pytorch_route.embedding(
             indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
         )
@@ -281,7 +281,7 @@ def embedding_bag(
 ) -> Tensor:
     """torch.nn.functional.embedding_bag."""
     options = (max_norm, norm_type, scale_grad_by_freq, mode, sparse)
-    if torch.jit.is_scripting():
+    if torch.jit.is_scripting():  # type: ignore[attr-defined]
         return functional.embedding_bag(
             indices, weight, offsets, *options, per_sample_weights, include_last_offset, padding_idx
         )

@@ -36,7 +36,7 @@ def _lack_in_mode(tensors: tuple[Tensor | None, ...]) -> str | None:
         t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors
     ):
         return "forward-mode derivatives"
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    is_traced = torch.compiler.is_compiling() or torch._C._is_tracing()
     return "ONNX" if is_traced and "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export() else None
 
 
@@ -94,7 +94,8 @@ def gradients(
     It gives the table's gradient unless `is_sparse` is None, and the per-sample weights' if it has the table.
     """
     say_once(
-        "the embedding kernels do not serve second derivatives or batched gradients, so such backward passes run on PyTorch's operators"
+        "the embedding kernels do not serve second derivatives or batched gradients, "
+        "so such backward passes run on PyTorch's operators"
     )
     indices, width = given.indices.reshape(-1), grad_out.shape[-1]
     counts = (indices >= 0) & (indices < inputs) & (indices != given.padding_idx)

@@ -50,8 +50,8 @@ def finish(allocated: Tensor | tuple[Tensor, Tensor, int]) -> Tensor:
 
 
 def kept_coalesced(ctx: Any, gradient: Tensor | None) -> Tensor | None:
-    """Autograd drops the mark as it stores a gradient, and an optimizer would then sort the rows again. So the
-    mark is put back after the backward pass, if the table's `grad` still has these very rows."""
+    """Autograd drops the mark as it stores a gradient, and an optimizer would then sort the rows again. So
+    the mark is put back after the backward pass, if the table's `grad` still has these very rows."""
     table = getattr(ctx.next_functions[0][0], "variable", None)
     if gradient is None or table is None or table.grad is not None:
         return gradient
