@@ -14,7 +14,7 @@ from torchrec.distributed import batched_embedding_kernel as kernels
 from torchrec.distributed import embedding, embedding_lookup, embeddingbag
 from torchrec.distributed.embedding_types import EmbeddingComputeKernel, GroupedEmbeddingConfig
 from torchrec.distributed.types import ParameterSharding, ShardingType
-from torchrec.modules.embedding_configs import data_type_to_dtype
+from torchrec.modules.embedding_configs import PoolingType, data_type_to_dtype
 from torchrec.optim.fused import FusedOptimizerModule
 
 from . import torch as sst
@@ -185,7 +185,23 @@ def _placement_of(sharding: Any) -> dict[str, Any]:
 
 
 class _ShardedBags(embeddingbag.ShardedEmbeddingBagCollection):  # type: ignore[misc]
+    def _divide_only_row_wise_means(self) -> None:
+        """Beside a row-wise mean, TorchRec divides each feature that it does not list as a sum."""
+        listed, divided = self._pooling_type_to_rs_features, set()
+        for config in self._embedding_bag_configs:
+            is_row_wise = self.module_sharding_plan[config.name].sharding_type == ShardingType.ROW_WISE.value
+            if is_row_wise and config.pooling is PoolingType.MEAN:
+                divided.update(config.feature_names)
+            elif not is_row_wise:
+                listed[PoolingType.SUM.value].extend(config.feature_names)
+        if shared := divided.intersection(listed[PoolingType.SUM.value]):
+            raise ValueError(
+                f"TorchRec cannot divide the feature {min(shared)!r} for a row-wise mean and leave it whole "
+                "for another table; place that mean table_wise"
+            )
+
     def _create_lookups(self) -> None:
+        self._divide_only_row_wise_means()
         for sharding in self._embedding_shardings:
             # A row-wise shard gives sums, which TorchRec turns into means once it has them all.
             is_row_wise = isinstance(sharding, embeddingbag.RwPooledEmbeddingSharding)

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "cli/vocabulary.hpp"
+#include "core/text.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/numpy.hpp"
 #include "tests/support/program.hpp"

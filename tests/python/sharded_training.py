@@ -40,7 +40,8 @@ def sharded(mode, optimizer, placements, sharder):
             for table in named
         ]
         module = torchrec.EmbeddingBagCollection(configs, device=torch.device("meta"))
-    apply_optimizer_in_backward(CLASSES[optimizer], module.parameters(), {"lr": 0.1, "eps": 1e-3})
+    settings = {"lr": 0.1} if optimizer == "sgd" else {"lr": 0.1, "eps": 1e-3}
+    apply_optimizer_in_backward(CLASSES[optimizer], module.parameters(), settings)
     model = torch.nn.Sequential(module)
     if placements is None:
         plan = EmbeddingShardingPlanner(Topology(2, "cpu")).collective_plan(

@@ -7,6 +7,7 @@ import pickle
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional
 
 import sparsesmith
@@ -241,3 +242,10 @@ def test_a_sparse_gradients_workspace_follows_the_batch(function, device):
         assert torch.equal(gradient.indices()[0], touched)
         torch.testing.assert_close(gradient.values()[:, 0] / gradient.values()[:, 0].sum(), counts / 512)
     assert max(workspaces) < 100_000
+
+
+def test_a_lookups_tangent_is_pytorchs():
+    weight, tangent, indices = torch.randn(9, 4), torch.randn(9, 4), torch.tensor([3, 3, 8])
+    with forward_ad.dual_level():
+        rows = forward_ad.unpack_dual(sst.embedding(indices, forward_ad.make_dual(weight, tangent)))
+    torch.testing.assert_close(tuple(rows), (weight[indices], tangent[indices]))

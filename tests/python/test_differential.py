@@ -295,12 +295,10 @@ def test_a_tangent_is_refused(name):
             function(*[forward_ad.make_dual(t, t) if j == i else t for j, t in enumerate(case.tensors)])
 
 
-def test_a_lookups_tangent_is_pytorchs():
-    case = cases_of("embedding", "cpu", "tangent")
-    with forward_ad.dual_level():
-        dual = forward_ad.make_dual(case.tensors[0], case.tensors[0].cos())
-        ours, theirs = (forward_ad.unpack_dual(side(dual)).tangent for side in (case.ours, case.theirs))
-    torch.testing.assert_close(ours, theirs)
+def test_a_trace_passes_pytorchs_own_check(name):
+    case = cases_of(name, "cpu", "checked trace")
+    traced = torch.jit.trace(case.ours, tuple(case.leaves(case.trainable)))
+    assert_same_results(case, lambda _, tensors: traced(*tensors), case.trainable)
 
 
 def test_a_second_derivative_is_pytorchs_or_is_refused(name):
@@ -312,14 +310,19 @@ def test_a_second_derivative_is_pytorchs_or_is_refused(name):
         )
         return torch.autograd.grad(loss + penalty, trained)
 
+    def weighted_sums(weight, per_sample_weights):
+        return (weight[case.arguments["indices"]] * per_sample_weights[..., None]).sum(1)
+
     for seed in range(4):
         case = Case(name, "cpu", seed)
+        # PyTorch's own bags have no second derivative.
+        theirs = weighted_sums if name == "embedding_bag" else case.theirs
         try:
             ours = second_derivatives(case.ours, case.leaves(case.trainable))
         except NotImplementedError as error:
             assert "second derivative" in str(error)
         else:
-            torch.testing.assert_close(ours, second_derivatives(case.theirs, case.leaves(case.trainable)))
+            torch.testing.assert_close(ours, second_derivatives(theirs, case.leaves(case.trainable)))
 
 
 @pytest.mark.parametrize("options", [{}, {"sparse": True}], ids=["dense", "sparse"])

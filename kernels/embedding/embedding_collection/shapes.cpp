@@ -61,6 +61,7 @@ const CollectionShapes& CollectionShapes::of(std::size_t count,
 const CollectionShapes& CollectionShapes::parse(std::string_view list) {
   std::vector<TableShape> tables;
   for (const std::string& item : split(lower_case(list), ',')) {
+    if (item.find_first_not_of(' ') == std::string::npos) continue;
     const std::vector<std::string> halves = split(item, '/');
     std::vector<std::string> words = split(halves.empty() ? "" : halves.front(), 'x');
     if (words.size() == 2) words.insert(words.begin(), "1");

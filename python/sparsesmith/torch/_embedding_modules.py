@@ -45,10 +45,10 @@ class EmbeddingBag(nn.EmbeddingBag):
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        # TorchScript skips a branch only where this test stands alone.
-        if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
-            if self.raises_as_pytorch:
-                return self._forward_or_raise_as_pytorch(input, offsets, per_sample_weights)
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
+            return self._look_up(input, offsets, per_sample_weights)
+        if self.raises_as_pytorch:
+            return self._forward_or_raise_as_pytorch(input, offsets, per_sample_weights)
         return self._look_up(input, offsets, per_sample_weights)
 
     def _look_up(self, input: Tensor, offsets: Tensor | None, per_sample_weights: Tensor | None) -> Tensor:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Generic, TypeVar, get_type_hints
 
 import torch
 from torch import Tensor
-from torch._C import _get_deterministic_algorithms, is_grad_enabled
+from torch._C import _get_deterministic_algorithms, _is_tracing, is_grad_enabled
 from torch.autograd import forward_ad
 
 from .eager import are_plain, is_plain_mode, plain_shapes, require_memory
@@ -113,6 +113,10 @@ class Op(Generic[Inputs]):
         """The flags must be as `decide` would set them."""
         planned = self.planned_if_plain(inputs)
         if planned is None:
+            if not torch.compiler.is_compiling() and _is_tracing():
+                # torch.jit.trace checks its trace against a second one without gradients.
+                with torch.no_grad():
+                    inputs = self.decide(inputs)
             return self.dispatched(*inputs)
         if is_grad_enabled():
             return self._apply_eagerly(None, planned, inputs, *self._trained_in(inputs))
