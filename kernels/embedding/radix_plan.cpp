@@ -23,7 +23,7 @@ RadixPlan::RadixPlan(const ProblemBase& problem, std::int64_t entries_per_row, s
 
 int RadixPlan::usual_tile() const {
   const std::int64_t entries = problem_.most_rows() * entries_per_row_;
-  return covering_power_of_two(std::clamp<std::int64_t>(entries / 512, 512, 2048));
+  return covering_power_of_two(std::clamp<std::int64_t>(entries / 256, 512, 2048));
 }
 
 Field<Scratch> RadixPlan::region_before(int pass) const {

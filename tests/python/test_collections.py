@@ -228,7 +228,7 @@ def test_a_graphed_step_takes_new_batches_and_rates_and_never_waits():
 
     (graphed, python_steps), (eager, _) = trained(sst.graphed), trained(lambda step: step)
     torch.testing.assert_close(graphed, eager, atol=0, rtol=0)
-    assert python_steps == 3
+    assert python_steps == 4, "one call finds the parameters, two rehearse, and one captures"
 
 
 def test_a_collection_is_tuned_as_one_problem_on_its_own_indices(device):

@@ -90,6 +90,8 @@ def test_only_a_converted_table_reports_a_negative_index(device):
     ids=str,
 )
 def test_an_option_that_the_kernels_lack_gives_pytorchs_results(options, device):
+    if "embedding_dim" in options and device == "cuda":
+        pytest.skip("PyTorch's own backward pass faults on a GPU table with no columns")
     indices = torch.randint(9, (4, 3), device=device)
     for name in (
         ["EmbeddingBag"]

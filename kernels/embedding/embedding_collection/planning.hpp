@@ -28,12 +28,6 @@ inline void add_group_choices(Space& space, const CollectionProblem& problem, in
       .numbers("chunks", powers_of_two(1, std::min(4, vectors / 2)));
 }
 
-inline Config with_group_guess(Config config, const CollectionProblem& problem, int vector, int most_chunks) {
-  const int vectors = covering_power_of_two(problem.shapes().usual_width() / vector);
-  return config.set("lanes", std::clamp(vectors, 2, 32))
-      .set("chunks", std::clamp(vectors / 32, 1, most_chunks));
-}
-
 /// The traffic of a kernel that moves a row for each entry, and holds `floats` for each load in flight.
 inline Traffic row_traffic(const CollectionProblem& problem, const Config& config, int floats) {
   const auto bytes =

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "kernels/embedding/embedding_collection/planning.hpp"
 
 namespace sparsesmith {
@@ -33,19 +35,22 @@ class FeatureGather final : public FamilyOf<CollectionProblem> {
     config.set("threads", 128);
     if (!problem.pools()) {
       const std::int64_t span = std::min(32 * problem.most_entries() / lanes_to_fill,
-                                         std::int64_t{512} * problem.vector / problem.shapes().widest);
+                                         std::int64_t{128} * problem.vector / problem.shapes().widest);
       return config.set("in_flight", 4)
           .set("span", covering_power_of_two(std::clamp<std::int64_t>(span, 1, 32)));
     }
-    config = with_group_guess(config, problem, problem.vector, 2);
-    const int loads = 4 / config.number("chunks"), in_flight = std::min<int>(loads, problem.bag_length);
+    // Two chunks a lane leave fewer lanes to read each index, and fewer idle on a narrow table.
+    const std::int64_t width = problem.shapes().usual_width();
+    const auto vectors = static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(width / problem.vector)));
+    const int lanes = std::clamp(vectors / 2, 2, 32);
     const bool has_bags_to_spare =
-        problem.most_rows() * problem.shapes().features * config.number("lanes") > 2 * lanes_to_fill;
-    // A row of the output that is narrower than a cache line is best written together with its neighbours.
-    const bool is_narrow = problem.shapes().usual_width() * element::bytes(problem.out_type()) < 128;
-    return config.set("in_flight", in_flight)
-        .set("bags", has_bags_to_spare ? loads / in_flight : 1)
-        .set("order", is_narrow ? "samples" : "features");
+        problem.most_rows() * problem.shapes().features * lanes > 2 * lanes_to_fill;
+    // A short row of the output is best written together with its neighbours.
+    return config.set("lanes", lanes)
+        .set("chunks", vectors >= 4 ? 2 : 1)
+        .set("in_flight", std::min(4, problem.bag_length))
+        .set("bags", has_bags_to_spare && problem.bag_length == 1 ? 2 : 1)
+        .set("order", width * element::bytes(problem.out_type()) <= 256 ? "samples" : "features");
   }
 
   Plan plan(const CollectionTarget& target, const Config& config) const override {

@@ -91,14 +91,16 @@ class SortedUpdate final : public FamilyOf<CollectionProblem> {
 
   Config guess(const CollectionTarget& target) const override {
     const CollectionProblem& problem = target.problem;
-    Config config = with_group_guess(Config(std::string(name())), problem, vector_of(problem), 2);
-    const int lanes = config.number("lanes");
-    // Long shares leave few partial sums, but the groups must fill the GPU several times over.
+    const int vectors = covering_power_of_two(problem.shapes().usual_width() / vector_of(problem));
+    const int lanes = std::clamp(vectors, 2, 32), chunks = vectors > 32 ? 2 : 1;
+    // Long shares leave few partial sums, but the groups must still fill the GPU.
     const std::int64_t share =
-        problem.most_entries() * lanes / (std::int64_t{8192} * target.device.processors);
-    return config
-        .set("share", covering_power_of_two(std::clamp<std::int64_t>(share, 8, std::int64_t{4} * lanes)))
-        .set("in_flight", (held_vectors(problem) > 2 ? 2 : 4) / config.number("chunks"))
+        problem.most_entries() * lanes / (std::int64_t{1024} * target.device.processors);
+    return Config(std::string(name()))
+        .set("lanes", lanes)
+        .set("chunks", chunks)
+        .set("share", covering_power_of_two(std::clamp<std::int64_t>(share, 8, std::min(64, 4 * lanes))))
+        .set("in_flight", (held_vectors(problem) > 2 ? 2 : 4) / chunks)
         .set("threads", 128)
         .set("tile", sort_of(problem).usual_tile());
   }
