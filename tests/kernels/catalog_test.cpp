@@ -164,11 +164,12 @@ TEST(Catalog, SoDoesEveryCollection) {
 }
 
 TEST(Catalog, ASparsePassNeedsLittleMoreWorkspaceForAHundredTimesTheRows) {
-  for (const char* fields : {"op=embedding width=16 max_active=1 gradient=sparse inputs={}",
-                             "op=embedding-collection optimizer=adam collection={}x16"}) {
+  for (const char* fields : {"op=embedding width=16 max_active=1 gradient=sparse inputs=#",
+                             "op=embedding-collection optimizer=adam collection=#x16"}) {
     for (const DeviceInfo& device : {paper_gpu(90), test_platform().describe(cpu_ordinal)}) {
       const auto bytes_for = [&](int rows) {
-        const Problem problem = problem_of(fmt::format(fmt::runtime(fields), rows), 4096);
+        std::string filled = fields;
+        const Problem problem = problem_of(filled.replace(filled.find('#'), 1, std::to_string(rows)), 4096);
         const Catalog catalog = test_platform().catalog(problem.facing(Direction::backward), device);
         return catalog.guesses().front().plan.workspace_bytes(4096, false);
       };

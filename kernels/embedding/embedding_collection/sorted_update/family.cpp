@@ -40,7 +40,7 @@ void add_preparation(Plan& plan, const CollectionTarget& target) {
                           per_span(per_row, usual_threads / lanes)});
   }
   if (problem.rule == RowRule::store)
-    plan.steps.push_back({kernel("clear_gradients", {{"vector", problem.vector}}),
+    plan.steps.push_back({kernel("clear_dense_gradients", {{"vector", problem.vector}}),
                           {std::int64_t{32} * target.device.processors}});
 }
 

@@ -56,7 +56,7 @@ SPARSESMITH_DEVICE void differentiate_values(const ArgsOf<P>& args) {
 }
 
 template <class P>
-SPARSESMITH_DEVICE void clear_gradients(const ArgsOf<P>& args) {
+SPARSESMITH_DEVICE void clear_dense_gradients(const ArgsOf<P>& args) {
   constexpr int bytes = P::vector * element::bytes(P::dtype);
   for (long long i = 1LL * blockIdx.x * P::threads + threadIdx.x; i < args.gradient_elements / P::vector;
        i += 1LL * gridDim.x * P::threads)
