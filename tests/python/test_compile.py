@@ -65,11 +65,16 @@ def test_the_two_view_module_compiles_whole(device):
     oracle.assert_same(outputs, expected, parameters)
 
 
-def test_forward_mode_is_refused():
+def test_forward_mode_is_pytorchs_or_is_refused():
     weight, indices = oracle.on_grid(9, 4), torch.tensor([[1, 2]])
-    for layer in (sst.sparse_linear, sst.embedding, sst.embedding_bag):
-        with pytest.raises(NotImplementedError, match="forward-mode"):
-            torch.func.jvp(functools.partial(layer, indices), (weight,), (weight,))
+
+    def tangent(layer):
+        return torch.func.jvp(functools.partial(layer, indices), (weight,), (-weight,))[1]
+
+    assert torch.equal(tangent(sst.embedding), -weight[indices])
+    for layer, words in ((sst.sparse_linear, "forward-mode"), (sst.embedding_bag, "forward AD")):
+        with pytest.raises(NotImplementedError, match=words):
+            tangent(layer)
 
 
 def test_opcheck(device):
