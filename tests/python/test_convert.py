@@ -243,7 +243,8 @@ def test_a_sparse_gradients_workspace_follows_the_batch(function, device):
         touched, counts = indices.unique(return_counts=True)
         assert torch.equal(gradient.indices()[0], touched)
         torch.testing.assert_close(gradient.values()[:, 0] / gradient.values()[:, 0].sum(), counts / 512)
-    assert max(workspaces) < 100_000
+    for_cublas = 1 << 20 if (function, device) == ("embedding_linear", "cuda") else 0
+    assert max(workspaces) < 100_000 + for_cublas
 
 
 def test_a_lookups_tangent_is_pytorchs():
