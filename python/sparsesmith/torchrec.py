@@ -228,8 +228,7 @@ def _as_fused(plan: dict[str, ParameterSharding]) -> dict[str, ParameterSharding
         ):
             raise ValueError(
                 f"the plan makes {name} {table.sharding_type} with the kernel {table.compute_kernel}; "
-                "sparsesmith's "
-                "tables are table_wise or row_wise, with the kernel fused or customized_kernel"
+                "sparsesmith's tables are table_wise or row_wise, with the kernel fused or customized_kernel"
             )
     return type(plan)(
         {name: dataclasses.replace(table, compute_kernel=_FUSED) for name, table in plan.items()}

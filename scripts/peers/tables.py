@@ -127,14 +127,14 @@ def _sparse_pass(lookup: Callable[..., Tensor], weight: Tensor) -> float:
     return 1000 * statistics.median(times)
 
 
-def by_table_size(devices: Sequence[str] = ("cuda", "cpu")) -> dict[str, dict[str, float]]:
+def by_table_size() -> dict[str, dict[str, float]]:
     """Times a sparse gradient of 4,096 even indices into a small and a huge table of width 16."""
     figures = {}
     lookups: dict[str, Callable[..., Tensor]] = {
         "sparsesmith": sst.embedding,
         "PyTorch": functional.embedding,
     }
-    for device, rows in itertools.product(devices, (10**6, 10**8)):
+    for device, rows in itertools.product(("cuda", "cpu"), (10**6, 10**8)):
         weight = torch.ones(rows, 16, device=device, requires_grad=True)
         rounds = [[_sparse_pass(lookup, weight) for lookup in lookups.values()] for _ in range(5)]
         title = f"{rows:,} rows on {device}"

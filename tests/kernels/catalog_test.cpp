@@ -11,6 +11,13 @@
 namespace sparsesmith {
 namespace {
 
+/// Gives a function that draws a size from 1 to 2^bits, with each magnitude about as likely.
+auto sizes_from(Random& random) {
+  return [&random](std::size_t bits) {
+    return static_cast<std::int64_t>(1 + random.below(std::size_t{1} << random.below(bits + 1)));
+  };
+}
+
 template <class P>
 P validated(const P& typed, std::int64_t batch) {
   Problem problem = typed;
@@ -20,10 +27,7 @@ P validated(const P& typed, std::int64_t batch) {
 
 TEST(Catalog, EveryShapeHasADefaultWithinTheLimits) {
   Random random(1);
-  const auto up_to = [&](int bits) {
-    return static_cast<std::int64_t>(
-        1 + random.below(std::size_t{1} << random.below(static_cast<std::size_t>(bits) + 1)));
-  };
+  const auto up_to = sizes_from(random);
   for (int round = 0; round < 400; ++round) {
     LayerProblem problem;
     problem.op = &operation_named(round % 3 == 0 ? "double-transformer" : "sparse-linear");
@@ -57,9 +61,7 @@ TEST(Catalog, EveryShapeHasADefaultWithinTheLimits) {
 
 TEST(Catalog, SoDoesEveryTypeEveryCompositionAndDeterminism) {
   Random random(2);
-  const auto up_to = [&](std::size_t bits) {
-    return static_cast<std::int64_t>(1 + random.below(std::size_t{1} << random.below(bits + 1)));
-  };
+  const auto up_to = sizes_from(random);
   for (int round = 0; round < 600; ++round) {
     LayerProblem problem;
     problem.op = &operation_named(
@@ -88,9 +90,7 @@ TEST(Catalog, SoDoesEveryTypeEveryCompositionAndDeterminism) {
 
 TEST(Catalog, SoDoesEveryEmbeddingAndItCanBeCaptured) {
   Random random(3);
-  const auto up_to = [&](std::size_t bits) {
-    return static_cast<std::int64_t>(1 + random.below(std::size_t{1} << random.below(bits + 1)));
-  };
+  const auto up_to = sizes_from(random);
   const auto flip = [&] { return random.below(2) == 0; };
   for (int round = 0; round < 800; ++round) {
     LookupProblem problem;
@@ -124,13 +124,11 @@ TEST(Catalog, SoDoesEveryEmbeddingAndItCanBeCaptured) {
 
 TEST(Catalog, SoDoesEveryBucketedLayer) {
   Random random(5);
-  const auto up_to = [&](std::size_t bits) {
-    return 1 + random.below(std::size_t{1} << random.below(bits + 1));
-  };
+  const auto up_to = sizes_from(random);
   for (int round = 0; round < 1000; ++round) {
     const std::string fields =
         text("op=bucketed-linear in_features={} out_features={} buckets={}", up_to(12), up_to(10), up_to(8));
-    const Problem problem = problem_of(fields, static_cast<std::int64_t>(up_to(20)));
+    const Problem problem = problem_of(fields, up_to(20));
     for (const Direction direction : both_directions)
       EXPECT_NO_THROW(test_platform().catalog(problem.facing(direction), paper_gpu(75)).guesses())
           << problem.key();
@@ -139,21 +137,19 @@ TEST(Catalog, SoDoesEveryBucketedLayer) {
 
 TEST(Catalog, SoDoesEveryCollection) {
   Random random(6);
-  const auto up_to = [&](std::size_t bits) {
-    return 1 + random.below(std::size_t{1} << random.below(bits + 1));
-  };
+  const auto up_to = sizes_from(random);
   const auto one_of = [&](const std::vector<const char*>& words) {
     return words[random.below(words.size())];
   };
   for (int round = 0; round < 1000; ++round) {
-    const std::size_t width = up_to(9) << random.below(4);
+    const std::int64_t width = up_to(9) << random.below(4);
     const bool pools = random.below(3) > 0;
     const std::string fields = text(
         "op=embedding-collection collection={}x{}x{},{}x{}/{} bag_length={} pooling={} optimizer={} dtype={}",
         up_to(6), up_to(24), width, up_to(30), pools ? up_to(11) : width, up_to(2), up_to(8),
         pools ? one_of({"sum", "mean", "sum values=1 values_gradient=1"}) : "none",
         one_of({"none", "sgd", "adagrad", "rowwise_adagrad", "adam"}), one_of({"float32", "bfloat16"}));
-    const Problem problem = problem_of(fields, static_cast<std::int64_t>(up_to(14)));
+    const Problem problem = problem_of(fields, up_to(14));
     EXPECT_EQ(Problem::parse(problem.key()), problem);
     for (const Direction direction : both_directions) {
       for (const DeviceInfo& device : {paper_gpu(75), paper_gpu(90), test_platform().describe(cpu_ordinal)})

@@ -291,7 +291,8 @@ def test_a_tangent_is_refused(name):
     # An eager lookup runs on PyTorch's operators, of which only `embedding` has a tangent.
     refusing = (traced,) if name == "embedding" else (case.ours, traced)
     for function, i in itertools.product(refusing, range(len(case.tensors))):
-        with forward_ad.dual_level(), pytest.raises(Exception, match=r"forward-mode|forward AD"):
+        words = "forward AD" if name == "embedding_bag" and function is case.ours else "forward-mode"
+        with forward_ad.dual_level(), pytest.raises(Exception, match=words):
             function(*[forward_ad.make_dual(t, t) if j == i else t for j, t in enumerate(case.tensors)])
 
 

@@ -86,8 +86,7 @@ class _Collection(nn.Module):
         if dtype not in arguments.TABLE_TYPES or output_dtype not in (None, dtype, torch.float32):
             raise TypeError(
                 f"dtype is {dtype} and output_dtype is {output_dtype}; tables are float32, "
-                "float16 or bfloat16, "
-                "and the output has their type or float32"
+                "float16 or bfloat16, and the output has their type or float32"
             )
         if not eps >= _LEAST_EPS:
             raise ValueError(f"eps is {eps}; it must be positive")
