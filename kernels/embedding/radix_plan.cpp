@@ -4,6 +4,14 @@
 #include <bit>
 
 namespace sparsesmith {
+namespace {
+
+void reserve_pairs(Plan& plan, std::int64_t entries_per_row) {
+  for (const auto region : {ARGS_FIELD(LookupArgs, entry_keys), ARGS_FIELD(LookupArgs, sorted_pairs)})
+    plan.reserve(region, {64, 8 * entries_per_row});
+}
+
+}  // namespace
 
 Extent per_span(std::int64_t per_row, std::int64_t span, std::int64_t each) {
   // A group of rows fills several spans, so that rounding it up to whole spans wastes little.
@@ -34,7 +42,7 @@ Field<Scratch> RadixPlan::region_before(int pass) const {
 void RadixPlan::add_to(Plan& plan, int tile) const {
   constexpr int threads = 256, scanning_threads = 512, scanned = 8;
   const std::int64_t digits = 1 << digit_bits_;
-  for (const int pass : {0, 1}) plan.reserve(region_before(pass), {64, 8 * entries_per_row_});
+  reserve_pairs(plan, entries_per_row_);
   Extent counts = per_span(entries_per_row_, tile, 4 * digits);
   counts.fixed = 4 * digits;
   plan.reserve(ARGS_FIELD(LookupArgs, digit_counts), counts);
@@ -58,6 +66,12 @@ void RadixPlan::add_to(Plan& plan, int tile) const {
                           scanning_threads * sizeof(unsigned)});
     plan.steps.push_back(over_tiles("scatter_digits", threads / 32 * digits + 32, 5 * bytes));
   }
+}
+
+void add_block_sort(Plan& plan, Kernel kernel, std::int64_t blocks, std::int64_t entries_per_row) {
+  constexpr std::int64_t digits = 256;
+  reserve_pairs(plan, entries_per_row);
+  plan.steps.push_back({std::move(kernel), {blocks}, 4 * (block_sort_threads / 32 * digits + 32)});
 }
 
 }  // namespace sparsesmith

@@ -30,4 +30,11 @@ class RadixPlan {
   int passes_, digit_bits_;
 };
 
+/// The threads of a kernel of block_sort.cuh, and the most entries that it sorts about as fast as the passes
+/// of a RadixPlan do.
+inline constexpr int block_sort_threads = 1024, block_sort_entries = 8192;
+
+/// Adds such a kernel. An earlier step must leave the pairs in `entry_keys`.
+void add_block_sort(Plan& plan, Kernel kernel, std::int64_t blocks, std::int64_t entries_per_row);
+
 }  // namespace sparsesmith

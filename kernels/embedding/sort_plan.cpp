@@ -75,8 +75,17 @@ class SortPlanner {
       return extent;
     };
     plan_.steps.push_back({kernel("pair_rows", {}, threads, sparse_header), blocks(threads)});
-    plan_.steps.back().kernel.members.emplace_back("pairs", radix.input().name);
-    radix.add_to(plan_, std::min(config_.number("piece"), RadixPlan::tiles().back()));
+    const bool suits_a_block = most_entries(problem_) <= block_sort_entries;
+    plan_.steps.back().kernel.members.emplace_back("pairs",
+                                                   suits_a_block ? "entry_keys" : radix.input().name);
+    if (suits_a_block) {
+      add_block_sort(
+          plan_,
+          embedding_kernel(problem_, "sort_batch", "kernels/embedding/block_sort.cuh", block_sort_threads), 1,
+          problem_.max_active);
+    } else {
+      radix.add_to(plan_, std::min(config_.number("piece"), RadixPlan::tiles().back()));
+    }
     const std::int64_t rounds = covering_power_of_two(ceil_div(most_entries(problem_), threads * most_spans));
     plan_.reserve(ARGS_FIELD(LookupArgs, counters),
                   {4 * sort_header_words + 8 * blocks(threads * rounds).at(problem_.most_rows())});

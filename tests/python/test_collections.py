@@ -159,6 +159,21 @@ def test_a_bad_index_is_reported_and_updates_no_stray_row(mode, bad, device):
     assert changed == [[], [2], [2]]
 
 
+@pytest.mark.parametrize("bad", [-1, 10**6])
+def test_a_bad_offset_between_two_tables_costs_only_its_two_bags(bad, device):
+    tables = sst.EmbeddingBagCollection([(4, 2)] * 3, optimizer="sgd", lr=1.0, device=device)
+    for weight in tables.weights:
+        weight.detach().zero_()
+    indices, offsets = torch.tensor([3, 0, 3, 1] * 3, device=device), torch.arange(13, device=device)
+    out = tables(indices, offsets)
+    offsets.data[4] = bad
+    with pytest.raises(sparsesmith.BadIndexError, match=f"offset {bad} "):
+        out.sum().backward()
+        sst.check()
+    hits = [(-weight[:, 0]).tolist() for weight in tables.weights]
+    assert hits == [[1, 0, 0, 2], [1, 1, 0, 1], [1, 1, 0, 2]]
+
+
 def test_no_update_without_a_backward_pass_or_when_frozen(device):
     tables, batch = collection("sum", device, optimizer="adagrad"), batch_for(ROWS, 5, device)
     before = {name: tensor.clone() for name, tensor in tables.state_dict().items()}

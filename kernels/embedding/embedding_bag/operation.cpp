@@ -22,6 +22,8 @@ class EmbeddingBag final : public LookupOperation {
               "inputs=1100 width=24 max_active=16 pooling=mean gradient=sparse dtype=bfloat16", 40},
              {"bag_huge_table_bfloat16",
               "inputs=600000 width=4 max_active=8 pooling=mean offsets=1 gradient=sparse dtype=bfloat16", 90},
+             {"bag_huge_table_long_bags", "inputs=700000 width=1 max_active=128 pooling=sum gradient=sparse",
+              70},
              {"bag_crowded", "inputs=40 width=8 max_active=32 pooling=mean index=int32", 70},
              {"bag_very_long", "inputs=60 width=10 max_active=4096 pooling=mean offsets=1", 2}},
         .large = {{"bag_many", "inputs=40000 width=128 max_active=32 pooling=sum", 16400},

@@ -5,6 +5,7 @@ namespace sparsesmith {
 namespace {
 
 constexpr const char* preparing = "kernels/embedding/embedding_collection/sorted_update/preparing.cuh";
+constexpr const char* sorting = "kernels/embedding/embedding_collection/sorted_update/sorting.cuh";
 constexpr const char* updating = "kernels/embedding/embedding_collection/sorted_update/kernel.cuh";
 constexpr int usual_threads = 256, fold = 16;
 
@@ -22,7 +23,15 @@ RadixPlan sort_of(const CollectionProblem& problem) {
   return {problem, problem.entries_per_row(), problem.shapes().rows};
 }
 
-void add_preparation(Plan& plan, const CollectionTarget& target) {
+/// A problem knows only the mean length of its bags, so the default must also bear a batch that lies nearly
+/// all in one table.
+bool suits_block_sort(const CollectionProblem& problem) {
+  const std::int64_t features = std::ranges::max(problem.shapes().tables, {}, &TableShape::features).features;
+  return features * problem.most_rows() * problem.bag_length <= block_sort_entries &&
+         problem.most_entries() <= std::int64_t{32} * block_sort_entries;
+}
+
+void add_preparation(Plan& plan, const CollectionTarget& target, const Config& config) {
   const CollectionProblem& problem = target.problem;
   const std::int64_t per_row = problem.entries_per_row();
   const auto kernel = [&](const char* name, const Constants& more) {
@@ -32,7 +41,8 @@ void add_preparation(Plan& plan, const CollectionTarget& target) {
   if (is_optimizer(problem.rule))
     plan.reserve(ARGS_FIELD(CollectionArgs, step_scalars), {sizeof(StepScalars)});
   Step& keying = plan.steps.emplace_back(Step{kernel("key_entries", {}), per_span(per_row, usual_threads)});
-  keying.kernel.members = {{"pairs", sort_of(problem).input().name}};
+  keying.kernel.members = {
+      {"pairs", config.is("sort", "tables") ? "entry_keys" : sort_of(problem).input().name}};
   keying.blocks.least_groups = 1;  // An empty batch is a step too.
   if (problem.values_gradient) {
     const int lanes = std::min(32, covering_power_of_two(problem.shapes().usual_width() / problem.vector));
@@ -79,6 +89,7 @@ class SortedUpdate final : public FamilyOf<CollectionProblem> {
     Space space;
     if (problem.rule == RowRule::frozen) return space;
     add_group_choices(space, problem, vector_of(problem));
+    space.choices("sort", {"batch", "tables"}, Level::fusion);
     space.numbers("share", powers_of_two(8, 256))
         .numbers("in_flight", {1, 2, 4, 8})
         .numbers("threads", powers_of_two(32, 256), Level::fine)
@@ -97,6 +108,7 @@ class SortedUpdate final : public FamilyOf<CollectionProblem> {
     const std::int64_t share =
         problem.most_entries() * lanes / (std::int64_t{1024} * target.device.processors);
     return Config(std::string(name()))
+        .set("sort", suits_block_sort(problem) ? "tables" : "batch")
         .set("lanes", lanes)
         .set("chunks", chunks)
         .set("share", covering_power_of_two(std::clamp<std::int64_t>(share, 8, std::min(64, 4 * lanes))))
@@ -106,11 +118,17 @@ class SortedUpdate final : public FamilyOf<CollectionProblem> {
   }
 
   Plan plan(const CollectionTarget& target, const Config& config) const override {
+    const CollectionProblem& problem = target.problem;
     Plan plan;
-    add_preparation(plan, target);
-    if (target.problem.rule == RowRule::frozen) return plan;
-    sort_of(target.problem).add_to(plan, config.number("tile"));
-    add_update(plan, target.problem, config);
+    add_preparation(plan, target, config);
+    if (problem.rule == RowRule::frozen) return plan;
+    if (config.is("sort", "tables")) {
+      add_block_sort(plan, collection_kernel(problem, "sort_tables", sorting, block_sort_threads),
+                     problem.shapes().features, problem.entries_per_row());
+    } else {
+      sort_of(problem).add_to(plan, config.number("tile"));
+    }
+    add_update(plan, problem, config);
     return plan;
   }
 };
