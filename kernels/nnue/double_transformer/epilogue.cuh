@@ -88,6 +88,53 @@ SPARSESMITH_DEVICE void write_products(const ArgsOf<P>& args, int row, int offse
   write_l0<P>(args, row, offset, products);
 }
 
+/// Writes one view's output, and its state in P::format.
+template <class P, int V>
+SPARSESMITH_DEVICE void finish_view(const ArgsOf<P>& args, int row, int offset, const Halves<V>& own,
+                                    const Halves<V>& other) {
+  const Halves<V> x = clamp_halves(args, row, own, other);
+  write_products<P>(args, row, offset, x);
+  if (args.saved.data == nullptr) return;
+  Halves<V> kept = own;
+  if constexpr (P::format == transformer::factors_format) {
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      kept.low.at[i] = transformer::factor(args, x.low.at[i], x.high.at[i]);
+      kept.high.at[i] = transformer::factor(args, x.high.at[i], x.low.at[i]);
+    }
+  }
+  float* saved = transformer::saved_row(args, row, l1_of<P>) + offset;
+  store_streaming(saved, kept.low);
+  store_streaming(saved + l1_of<P> / 2, kept.high);
+}
+
+/// A lane's store of eight floats would fill each sector in two halves. So two lanes that are `Distance`
+/// apart trade: the lower gets the first four values of both, and the upper the last four. The lower lane's
+/// values become `low`.
+template <int Distance>
+SPARSESMITH_DEVICE Halves<4> trade_fours(const Floats<8>& own) {
+  const bool is_upper = (threadIdx.x & Distance) != 0;
+  Halves<4> both;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float got = __shfl_xor_sync(whole_warp, is_upper ? own.at[i] : own.at[4 + i], Distance);
+    both.low.at[i] = is_upper ? got : own.at[i];
+    both.high.at[i] = is_upper ? own.at[4 + i] : got;
+  }
+  return both;
+}
+
+template <int Distance, int V>
+SPARSESMITH_DEVICE Halves<V> of_other_view(const Halves<V>& own) {
+  Halves<V> other;
+#pragma unroll
+  for (int i = 0; i < V; ++i) {
+    other.low.at[i] = __shfl_xor_sync(whole_warp, own.low.at[i], Distance);
+    other.high.at[i] = __shfl_xor_sync(whole_warp, own.high.at[i], Distance);
+  }
+  return other;
+}
+
 template <class P, int V>
 SPARSESMITH_DEVICE Halves<V> read_saved_halves(const ArgsOf<P>& args, int row, int low, int high) {
   const float* saved = transformer::saved_row(args, row, l1_of<P>);
@@ -123,6 +170,11 @@ struct PairedSlices {
   template <int Lanes, int V>
   static SPARSESMITH_DEVICE void finish(const ArgsOf<P>& args, int row, int column, bool active,
                                         Floats<V> sums) {
+    if constexpr (V == 8) {
+      const Halves<4> own = trade_fours<Lanes / 2>(sums), other = of_other_view<Lanes>(own);
+      if (active) finish_view<P>(args, row, column < span ? column : column - span + 4, own, other);
+      return;
+    }
     const float us = load_if<element::float32, 1>(active, elements<float>(args.us) + (row >> 1)).at[0];
     const float them = load_if<element::float32, 1>(active, elements<float>(args.them) + (row >> 1)).at[0];
     Floats<V> products;

@@ -28,27 +28,17 @@ SPARSESMITH_DEVICE void gather_psqt(const ArgsOf<P>& args) {
 template <class P, int V>
 SPARSESMITH_DEVICE void finish_pair(const ArgsOf<P>& args, int row, int offset, bool active,
                                     const Halves<V>& own) {
-  Halves<V> other;
-#pragma unroll
-  for (int i = 0; i < V; ++i) {
-    other.low.at[i] = __shfl_xor_sync(whole_warp, own.low.at[i], P::lanes);
-    other.high.at[i] = __shfl_xor_sync(whole_warp, own.high.at[i], P::lanes);
+  const bool writes = active && row < args.rows;
+  if constexpr (V == 8) {
+    const Halves<4> low = trade_fours<P::lanes>(own.low), high = trade_fours<P::lanes>(own.high);
+    const Halves<4> white{low.low, high.low}, black{low.high, high.high};
+    if (!writes) return;
+    finish_view<P>(args, row & ~1, offset + row % 2 * 4, white, black);
+    finish_view<P>(args, row | 1, offset + row % 2 * 4, black, white);
+  } else {
+    const Halves<V> other = of_other_view<P::lanes>(own);
+    if (writes) finish_view<P>(args, row, offset, own, other);
   }
-  if (!active || row >= args.rows) return;
-  const Halves<V> x = clamp_halves(args, row, own, other);
-  write_products<P>(args, row, offset, x);
-  if (args.saved.data == nullptr) return;
-  Halves<V> kept = own;
-  if constexpr (P::format == transformer::factors_format) {
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-      kept.low.at[i] = transformer::factor(args, x.low.at[i], x.high.at[i]);
-      kept.high.at[i] = transformer::factor(args, x.high.at[i], x.low.at[i]);
-    }
-  }
-  float* saved = transformer::saved_row(args, row, l1_of<P>) + offset;
-  store_streaming(saved, kept.low);
-  store_streaming(saved + l1_of<P> / 2, kept.high);
 }
 
 template <class P>
