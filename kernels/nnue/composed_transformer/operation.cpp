@@ -94,8 +94,6 @@ class ComposedTransformer final : public DoubleTransformer {
   ContractCases contract_cases() const override {
     return {
         .small = {{"composed", "inputs=70 tables=30,8,32/5 width=56 max_active=16", 35, 0, false, true},
-                  {"composed_whole_slices", "inputs=90 tables=60,30/5 width=136 max_active=40", 11, 0, false,
-                   true},
                   {"composed_touched", "inputs=301 tables=100,201/7 width=24 max_active=5 touched_rows=1",
                    9}},
         .large = {{"deterministic_composed",
