@@ -18,7 +18,19 @@ import sys
 from pathlib import Path
 
 import torch
-from peers import cliffs, embeddings, forks, grid, layers, step, tables, timing, train_py, update
+from peers import (
+    cliffs,
+    embeddings,
+    forks,
+    grid,
+    layers,
+    same_training,
+    step,
+    tables,
+    timing,
+    train_py,
+    update,
+)
 from peers.workloads import PRESETS, load_batches
 
 COMPARISONS = {
@@ -58,6 +70,12 @@ def main() -> None:
         "--train", action="append", default=[], metavar="ARGS", help="time its train.py with these arguments"
     )
     parser.add_argument(
+        "--same-training",
+        type=Path,
+        metavar="BINPACK",
+        help="compare its losses with and without the patch; the path starts at the checkout",
+    )
+    parser.add_argument(
         "--tables", action="append", default=[], choices=tables.WORKLOADS, help="time a recommender's tables"
     )
     parser.add_argument(
@@ -70,8 +88,9 @@ def main() -> None:
     args = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("there is no GPU, and CPU times say nothing about one")
-    if (args.step or args.train) and not args.nnue_pytorch:
-        parser.error("--step and --train need --nnue-pytorch")
+    trains = args.step or args.train or args.same_training
+    if trains and not args.nnue_pytorch:
+        parser.error("--step, --train and --same-training need --nnue-pytorch")
     if args.grid and set(args.op or ()) - {"sparse-linear"} and not args.nnue_pytorch:
         parser.error("a grid of any operation but sparse-linear needs --nnue-pytorch")
     if args.nnue_pytorch:
@@ -80,9 +99,7 @@ def main() -> None:
     indices = "real" if args.data else "made-up"
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {indices} indices")
     figures: dict[str, object] = {"device": torch.cuda.get_device_name()}
-    has_other_work = any(
-        (args.step, args.train, args.update, args.grid, args.cliffs, args.tables, args.table_sizes)
-    )
+    has_other_work = any((trains, args.update, args.grid, args.cliffs, args.tables, args.table_sizes))
     for name in args.preset or ([] if has_other_work else [*PRESETS, *embeddings.PRESETS]):
         if name in embeddings.PRESETS:
             for title, times in embeddings.PRESETS[name](args.tune):
@@ -118,6 +135,8 @@ def main() -> None:
         figures.update(step.compare(args.net or ["default"], args.step, args.data, args.tune))
     for arguments in args.train:
         figures[f"train.py {arguments}"] = train_py.compare(args.nnue_pytorch, arguments, args.tune)
+    if args.same_training:
+        figures["same training"] = same_training.compare(args.nnue_pytorch, args.same_training)
     if args.json:
         args.json.write_text(json.dumps(figures, indent=2))
 
