@@ -94,6 +94,14 @@ SPARSESMITH_DEVICE T kept_in_register(T value) {
   return value;
 }
 
+/// Keeps what is worked out from `value` inside a loop that has no register to spare for the result.
+SPARSESMITH_DEVICE int not_hoisted(int value) {
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+r"(value));
+#endif
+  return value;
+}
+
 #ifdef __CUDA_ARCH__
 SPARSESMITH_DEVICE void* shared_memory() {
   extern __shared__ __align__(16) unsigned char pool[];

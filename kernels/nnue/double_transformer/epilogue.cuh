@@ -172,6 +172,7 @@ struct PairedSlices {
                                         Floats<V> sums) {
     if constexpr (V == 8) {
       const Halves<4> own = trade_fours<Lanes / 2>(sums), other = of_other_view<Lanes>(own);
+      column = not_hoisted(column);
       if (active) finish_view<P>(args, row, column < span ? column : column - span + 4, own, other);
       return;
     }
