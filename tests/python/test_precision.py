@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import sparsesmith.torch as sst
+from sparsesmith import _native
 
 NARROW = [torch.float16, torch.bfloat16]
 
@@ -35,6 +36,27 @@ def test_sixteen_bit_tables_are_summed_in_float32(device, dtype, width):
         lambda *wide: [oracle.sparse_linear(indices, *wide, **options)],
         parameters,
     )
+
+
+@pytest.mark.gpu
+def test_a_workspace_of_only_the_released_bound_gives_the_same_results(monkeypatch):
+    bound, launch, wanted = 16 * (2048 * 16 + 4000) + 4096, _native.Operation.launch, []
+
+    def launch_within_bound(operation, direction, args):
+        wanted.append(args.workspace_bytes)
+        args.workspace_bytes = min(args.workspace_bytes, bound)
+        assert launch(operation, direction, args)
+        return True
+
+    monkeypatch.setattr(_native.Operation, "launch", launch_within_bound)
+    parameters = [p.detach().bfloat16().requires_grad_() for p in oracle.table(4000, 256, "cuda")]
+    indices = oracle.ragged_indices(2048, 16, 4000, "cuda")
+    assert_rounded_once(
+        [sst.sparse_linear(indices, *parameters)],
+        lambda *wide: [oracle.sparse_linear(indices, *wide)],
+        parameters,
+    )
+    assert wanted[-1] > bound
 
 
 @pytest.mark.parametrize("dtype", NARROW)
