@@ -49,19 +49,19 @@ class _EagerLookup(torch.autograd.Function):
         *leaves: Tensor,
     ) -> Tensor:
         tables, weights, trained, batch = given
-        ctx.settings = tables, trained, batch[3:]
+        ctx.settings = tables, trained, batch.values_gradient
         ctx.save_for_backward(*batch[:3], *(weights if batch.values_gradient and not tables.is_fused else ()))
         return tables.look_up(weights, trained, batch)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         _refuse_second_derivative()
-        tables, trained, described = ctx.settings
+        tables, trained, values_gradient = ctx.settings
         indices, offsets, values, *weights = ctx.saved_tensors
         if not are_plain((gradient,)):
             gradient = gradient.clone()  # This gives memory to a lazy zero or negation.
         flat, of_values = _run_backward(
-            tables, weights, trained, Batch(indices, offsets, values, *described), gradient
+            tables, weights, trained, Batch(indices, offsets, values, values_gradient), gradient
         )
         if tables.is_fused:
             return None, of_values, None
@@ -75,6 +75,15 @@ def _tables_of(handle: int) -> Tables:
     if (tables := Tables.by_handle.get(handle)) is None:
         raise RuntimeError("a traced or exported collection runs only while its module lives in this process")
     return tables
+
+
+def _dense_batch(indices: Tensor, offsets: Tensor, values: Tensor | None, values_gradient: bool) -> Batch:
+    return Batch(
+        indices.contiguous(),
+        offsets.contiguous(),
+        None if values is None else values.contiguous(),
+        values_gradient,
+    )
 
 
 @torch.library.custom_op("sparsesmith::collection", mutates_args=())
@@ -91,8 +100,9 @@ def _forward(
     columns: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    tables = _tables_of(handle)
-    return tables.look_up(weights, trained, tables.batch_of(indices, offsets, values, values_gradient))
+    return _tables_of(handle).look_up(
+        weights, trained, _dense_batch(indices, offsets, values, values_gradient)
+    )
 
 
 @_forward.register_fake
@@ -126,9 +136,8 @@ def _backward(
     dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor]:
     """Where the tables get no gradient, the first result has one element, which is the anchor's."""
-    tables = _tables_of(handle)
-    batch = tables.batch_of(indices, offsets, values, values_gradient)
-    flat, of_values = _run_backward(tables, weights, trained, batch, gradient)
+    batch = _dense_batch(indices, offsets, values, values_gradient)
+    flat, of_values = _run_backward(_tables_of(handle), weights, trained, batch, gradient)
     return (
         gradient.new_zeros(elements, dtype=dtype) if flat is None else flat,
         gradient.new_empty(0, dtype=torch.float32) if of_values is None else of_values,
@@ -219,7 +228,7 @@ def look_up(
             dtype,
         )
         return out
-    batch = tables.batch_of(indices, offsets, values, values_gradient)
+    batch = _dense_batch(indices, offsets, values, values_gradient)
     if not torch.is_grad_enabled():
         return tables.look_up(weights, trained, batch)
     leaves = weights if not tables.is_fused else [HOST_ANCHOR] if updates else []

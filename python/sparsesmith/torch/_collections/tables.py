@@ -15,7 +15,7 @@ from ... import _layouts, _native
 from ..._layouts import BACKWARD, FORWARD, NO_POOLING, ROWS_FROZEN, ROWS_GRADIENT
 from .._core import arguments
 from .._core.eager import require_memory
-from .._core.launch import Launcher, bucket_of, dense, gradient_rows, recordings
+from .._core.launch import Launcher, bucket_of, gradient_rows, recordings
 
 _NATIVE = _native.Operation("embedding_collection")
 _MOST_LAUNCHERS = 256
@@ -47,15 +47,12 @@ class Layout:
 
 
 class Batch(NamedTuple):
-    """Its tensors are flat and contiguous. `Tables.batch_of` works out the rest, once for both passes."""
+    """Its tensors are flat and contiguous."""
 
     indices: Tensor
     offsets: Tensor
     values: Tensor | None
     values_gradient: bool
-    entries: int
-    samples: int
-    kind: Hashable  # Batches of one kind share their launchers.
 
 
 class Tables:
@@ -180,7 +177,7 @@ class Tables:
         self._held, self._bound = [tensor.detach() for tensor in tensors], bound
 
     def _new_launcher(self, direction: int, batch: Batch, key: Hashable) -> Launcher:
-        indices, offsets, values, values_gradient = batch[:4]
+        indices, offsets, values, values_gradient = batch
         device = self._directory.device
         arguments.require_like("indices", indices, arguments.INDICES, device)
         arguments.require_like("offsets", offsets, (indices.dtype,), device)
@@ -204,27 +201,17 @@ class Tables:
         )
         return launcher
 
-    def batch_of(
-        self, indices: Tensor, offsets: Tensor, values: Tensor | None, values_gradient: bool
-    ) -> Batch:
+    def _args_for(self, direction: int, batch: Batch) -> tuple[Launcher, Any]:
+        indices, offsets, values, values_gradient = batch
         entries, samples = indices.numel(), (offsets.numel() - 1) // self.features
-        kind = (
-            bucket_of(entries),
-            bucket_of(samples),
-            values_gradient,
+        kinds = (
             indices.dtype,
             indices.device,
             offsets.dtype,
             offsets.device,
             values is None or (values.dtype, values.device),
         )
-        return Batch(
-            indices.contiguous(), offsets.contiguous(), dense(values), values_gradient, entries, samples, kind
-        )
-
-    def _args_for(self, direction: int, batch: Batch) -> tuple[Launcher, Any]:
-        indices, offsets, values, _, entries, samples, kind = batch
-        key = (direction, kind)
+        key = (direction, bucket_of(entries), bucket_of(samples), values_gradient, kinds)
         launcher = self._launchers.get(key) or self._new_launcher(direction, batch, key)
         args = launcher.new_args()
         args.entries, args.samples = entries, samples
@@ -237,7 +224,7 @@ class Tables:
         self.bind(weights, trained)
         launcher, args = self._args_for(FORWARD, batch)
         out = batch.indices.new_empty(
-            batch.samples if self.pools else batch.entries, self.columns, dtype=self._out_dtype
+            (args.samples if self.pools else args.entries, self.columns), dtype=self._out_dtype
         )
         args.out = out.data_ptr()
         launcher.launch(args, out)
