@@ -34,7 +34,9 @@ class RadixPlan {
 /// of a RadixPlan do.
 inline constexpr int block_sort_threads = 1024, block_sort_entries = 8192;
 
-/// Adds such a kernel. An earlier step must leave the pairs in `entry_keys`.
+/// The region in which an earlier step must leave the pairs for such a kernel.
+inline constexpr Field<Scratch> block_sort_input = ARGS_FIELD(LookupArgs, entry_keys);
+
 void add_block_sort(Plan& plan, Kernel kernel, std::int64_t blocks, std::int64_t entries_per_row);
 
 }  // namespace sparsesmith

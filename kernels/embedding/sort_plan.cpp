@@ -77,7 +77,7 @@ class SortPlanner {
     plan_.steps.push_back({kernel("pair_rows", {}, threads, sparse_header), blocks(threads)});
     const bool suits_a_block = most_entries(problem_) <= block_sort_entries;
     plan_.steps.back().kernel.members.emplace_back("pairs",
-                                                   suits_a_block ? "entry_keys" : radix.input().name);
+                                                   (suits_a_block ? block_sort_input : radix.input()).name);
     if (suits_a_block) {
       add_block_sort(
           plan_,

@@ -42,7 +42,7 @@ void add_preparation(Plan& plan, const CollectionTarget& target, const Config& c
     plan.reserve(ARGS_FIELD(CollectionArgs, step_scalars), {sizeof(StepScalars)});
   Step& keying = plan.steps.emplace_back(Step{kernel("key_entries", {}), per_span(per_row, usual_threads)});
   keying.kernel.members = {
-      {"pairs", config.is("sort", "tables") ? "entry_keys" : sort_of(problem).input().name}};
+      {"pairs", (config.is("sort", "tables") ? block_sort_input : sort_of(problem).input()).name}};
   keying.blocks.least_groups = 1;  // An empty batch is a step too.
   if (problem.values_gradient) {
     const int lanes = std::min(32, covering_power_of_two(problem.shapes().usual_width() / problem.vector));
