@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "report/escape.hpp"
 #include "report/formats.hpp"
+#include "report/html/svg.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/records.hpp"
@@ -143,6 +144,15 @@ TEST_F(Reports, BandwidthAndFloorFollowFromTheTunesFacts) {
   // 1,024 rows of 10 entries of 256 bytes, in 100 us.
   EXPECT_DOUBLE_EQ(results()[0]["gigabytes_per_second"], 26.2144);
   EXPECT_DOUBLE_EQ(results()[0]["floor_time_us"], 10);
+}
+
+TEST(HtmlReport, AChartShowsWhereItCutsALabel) {
+  html::Svg svg(100, 100);
+  svg.label(0, 0, "start", "exact", "", 5);
+  svg.label(0, 0, "start", "longer", "", 5);
+  const std::string figure = svg.figure("", "");
+  EXPECT_THAT(figure, testing::HasSubstr(">exact<"));
+  EXPECT_THAT(figure, testing::HasSubstr(">long&hellip;<"));
 }
 
 TEST(HtmlReport, StaysSmallHoweverTheTrialsAreSpread) {

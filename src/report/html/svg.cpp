@@ -59,8 +59,9 @@ void Svg::bar(std::string_view kind, double x, double y, double width, double he
 
 void Svg::label(double x, double y, std::string_view anchor, std::string_view words, std::string_view kind,
                 std::size_t longest) {
-  body_ += text(R"(<text x="{:.0f}" y="{:.0f}" class="{} {}">{}</text>)", x, y, anchor, kind,
-                html_text(words.substr(0, longest)));
+  const std::string shown =
+      words.size() <= longest ? html_text(words) : html_text(words.substr(0, longest - 1)) + "&hellip;";
+  body_ += text(R"(<text x="{:.0f}" y="{:.0f}" class="{} {}">{}</text>)", x, y, anchor, kind, shown);
 }
 
 void Svg::x_axis(const Scale& x, double top, double bottom, const Namer& name) {

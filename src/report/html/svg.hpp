@@ -30,7 +30,7 @@ class Svg {
 
   void path(std::string_view kind, std::string_view steps);
   void bar(std::string_view kind, double x, double y, double width, double height);
-  /// `anchor` is start, middle or end. The words are escaped, and cut to `longest` characters.
+  /// `anchor` is start, middle or end. The words are escaped, and an ellipsis cuts them to `longest` bytes.
   void label(double x, double y, std::string_view anchor, std::string_view words, std::string_view kind = "",
              std::size_t longest = 24);
 
