@@ -4,6 +4,7 @@ import importlib
 import itertools
 import multiprocessing
 import os
+import statistics
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -20,7 +21,8 @@ from .workloads import PRESETS
 
 NET = NETS["default"]
 VALIDATION_BATCHES, EPOCHS_BEFORE_RESUME = 4, 5
-RUNS = ("nnue-pytorch", "nnue-pytorch again", "sparsesmith")
+# The worst step of one pair of runs is largely chance, so each side runs several times.
+SIDES, RUNS_OF_A_SIDE = ("nnue-pytorch", "sparsesmith"), 4
 
 
 def _save_batches(checkout: Path, binpack: Path, file: Path) -> None:
@@ -32,9 +34,9 @@ def _save_batches(checkout: Path, binpack: Path, file: Path) -> None:
     torch.save(list(itertools.islice(loader, STEPS + VALIDATION_BATCHES)), file)
 
 
-def _train(run: str, file: Path) -> dict[str, Tensor]:
+def _train(side: str, number: int, file: Path) -> dict[str, Tensor]:
     """Gives each step's loss, and each epoch's validation loss."""
-    if run == "sparsesmith":
+    if side == "sparsesmith":
         sst.patch_nnue_pytorch()
     batches = torch.load(file, map_location="cuda")
     losses: dict[str, list[float]] = {"train_loss": [], "val_loss_epoch": []}
@@ -46,7 +48,7 @@ def _train(run: str, file: Path) -> dict[str, Tensor]:
         on_train_batch_end=lambda trainer, *_: note(trainer, "train_loss"),
         on_validation_end=lambda trainer: note(trainer, "val_loss_epoch"),
     )
-    checkpoint = str(file.with_name(f"{run}.ckpt"))
+    checkpoint = str(file.with_name(f"{side}-{number}.ckpt"))
     for resumes in (False, True):
         torch.manual_seed(int(resumes))
         trainer = make_trainer(NET)
@@ -62,25 +64,35 @@ def _train(run: str, file: Path) -> dict[str, Tensor]:
     return {name: torch.tensor(values) for name, values in losses.items()}
 
 
-def compare(checkout: Path, binpack: Path) -> dict[str, dict[str, float]]:
-    """The patch is for a whole process, so each run has its own."""
+def _differences(first: dict[str, Tensor], second: dict[str, Tensor]) -> dict[str, float]:
+    steps, epochs = ((second[name] / loss - 1).abs() for name, loss in first.items())
+    return {
+        "worst step": float(steps.max()),
+        "mean step": float(steps.mean()),
+        "worst validation": float(epochs.max()),
+    }
+
+
+def compare(checkout: Path, binpack: Path) -> dict[str, list[dict[str, float]]]:
+    """Gives the relative differences of every pair of runs.
+
+    The patch is for a whole process, so each run has its own.
+    """
+    runs = list(itertools.product(SIDES, range(RUNS_OF_A_SIDE)))
     context = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(len(RUNS), context) as pool:
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(len(runs), context) as pool:
         file = Path(folder, "batches.pt")
         pool.submit(_save_batches, checkout, binpack, file).result()
-        losses = dict(zip(RUNS, pool.map(_train, RUNS, itertools.repeat(file)), strict=True))
-    figures = {}
-    for first, second in itertools.combinations(RUNS, 2):
-        steps, epochs = ((losses[second][name] / loss - 1).abs() for name, loss in losses[first].items())
-        title = f"{second} beside {first}"
-        figures[title] = {
-            "most": float(steps.max()),
-            "mean": float(steps.mean()),
-            "validation": float(epochs.max()),
-        }
-        print(
-            f"  {title:40} {len(steps)} steps:",
-            *(f"{k} {v:.2%}" for k, v in figures[title].items()),
-            flush=True,
-        )
+        started = {run: pool.submit(_train, *run, file) for run in runs}
+        losses = {run: future.result() for run, future in started.items()}
+    figures: dict[str, list[dict[str, float]]] = {}
+    for first, second in itertools.combinations(runs, 2):
+        title = f"{second[0]} beside {first[0]}"
+        figures.setdefault(title, []).append(_differences(losses[first], losses[second]))
+    for title, pairs in figures.items():
+        print(f"{title}: the median and range of {len(pairs)} pairs")
+        for name in pairs[0]:
+            values = [pair[name] for pair in pairs]
+            median = statistics.median(values)
+            print(f"  {name:18} {median:.2%} ({min(values):.2%} to {max(values):.2%})", flush=True)
     return figures
