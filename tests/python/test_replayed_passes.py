@@ -72,10 +72,9 @@ def test_kept_gradients_train_as_fresh_ones_whoever_writes_to_them(device, meddl
     torch.testing.assert_close(kept, fresh, rtol=1e-4, atol=1e-4)
     assert kinds.count(kept_gradients.KeptGradient) == (1 if meddling == "new data" else 8)
     launched = {choice.problem.split()[0] for choice in sst.explain() if "touched_rows=1" in choice.problem}
-    if (meddling, moment) == ("new data", "before"):
-        # Here the update never meets a kept gradient, but an earlier test's may have.
-        launched.add("op=update")
-    assert launched == {"op=composed-transformer", "op=update"}
+    assert launched - {"op=update"} == {"op=composed-transformer"}
+    # New data before the first step leaves the update no kept gradient to meet.
+    assert "op=update" in launched or (meddling, moment) == ("new data", "before")
 
 
 @pytest.mark.parametrize("other_use", [{"penalty": lambda table: table.square().sum()}, {"calls": 2}])
