@@ -17,7 +17,8 @@ std::array<std::vector<Candidate>, 2> admit_all(const Inspection& inspection, co
                                                 const std::vector<std::string>& configs) {
   std::array<std::vector<Candidate>, 2> admitted;
   for (const std::string& typed : configs) {
-    const std::string config = config_text_for(typed);
+    std::string config = config_text_for(typed);
+    if (!config.empty() && config.find('(') == std::string::npos) config += "()";
     bool legal = false;
     for (const Direction direction : problem.directions()) {
       if (auto candidate = inspection.complete(Config::parse(config), direction)) {

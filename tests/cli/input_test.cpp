@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <csignal>
+#include <nlohmann/json.hpp>
 
 #include "cli/vocabulary.hpp"
 #include "core/text.hpp"
@@ -35,6 +36,14 @@ TEST_F(Input, OtherSpellingsGiveTheSameProblem) {
     EXPECT_THAT(outcome.out, HasSubstr(": ok")) << outcome.err;
     EXPECT_EQ(outcome.out, sparsesmith(table + clean).out);
   }
+}
+
+TEST_F(Input, AFamilysNameAloneIsItsGuess) {
+  const auto timed = [&](const std::string& config) {
+    const Outcome outcome = sparsesmith(Words{"bench", "--json", "--config", config} + small_problem());
+    return nlohmann::json::parse(outcome.out).at("results").at(0).at("configs").at(0).at("config");
+  };
+  EXPECT_EQ(timed(" CPU-slices"), timed("cpu_slices()"));
 }
 
 TEST(DeviceNames, HaveOneFormEach) {
