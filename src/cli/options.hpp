@@ -42,7 +42,7 @@ struct Options {
 
   /// These flags are set when `tune` starts a copy of itself to do one problem.
   struct Worker {
-    std::string problem, model;
+    std::string problem, model, sample;
     int ordinal = 0;
     std::int64_t batch = 0;
     double budget_s = 0, seconds = 0;

@@ -164,6 +164,7 @@ class Parser {
     app.add_option("--worker-problem", options.worker.problem)->group("");
     app.add_option("--worker-device", options.worker.ordinal)->group("");
     app.add_option("--worker-model", options.worker.model)->group("");
+    app.add_option("--worker-sample", options.worker.sample)->group("");
     app.add_option("--worker-batch", options.worker.batch)->group("");
     app.add_option("--worker-budget", options.worker.budget_s)->group("");
     app.add_option("--worker-seconds", options.worker.seconds)->group("");

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "cli/agenda.hpp"
+#include "cli/handed_sample.hpp"
 #include "cli/progress.hpp"
 #include "cli/selection.hpp"
 #include "cli/tune_summary.hpp"
@@ -37,16 +38,24 @@ TuningRequest request_from(const Options& options) {
   return request;
 }
 
+Workload workload_of_worker(const Invocation& invocation) {
+  const Options::Worker& worker = invocation.options.worker;
+  Workload workload = workload_of(Problem::parse(worker.problem), worker.batch);
+  if (!worker.sample.empty()) {
+    workload.sample = std::make_shared<const IndexRows>(HandedSample::read(worker.sample));
+    return workload;
+  }
+  // The flags may ask for other generated indices than the problem alone would get.
+  const std::vector<Workload> named = named_workloads(invocation.options.problem, invocation.log);
+  const auto found = std::ranges::find(named, workload.problem, &Workload::problem);
+  return with_kept_sample(found != named.end() ? *found : workload,
+                          Store(invocation.settings.db_path, Access::read), worker.model, invocation.log);
+}
+
 int run_as_worker(const Invocation& invocation) {
   const Options::Worker& worker = invocation.options.worker;
-  const Problem problem = Problem::parse(worker.problem);
-  // The supervisor has made any remarks on the sample already.
-  std::vector<Workload> workloads = named_workloads(invocation.options.problem, Log(LogLevel::error));
-  workloads.push_back(workload_of(problem, worker.batch));
   TuningRequest request = request_from(invocation.options);
-  request.workload =
-      with_kept_sample(*std::ranges::find(workloads, problem, &Workload::problem),
-                       Store(invocation.settings.db_path, Access::read), worker.model, invocation.log);
+  request.workload = workload_of_worker(invocation);
   request.budget_s = worker.budget_s;
   request.spent_s = request.budget_s - worker.seconds + (awake_seconds() - invocation.started_at);
   request.one_at_a_time = worker.one_at_a_time;
@@ -109,6 +118,7 @@ class DeviceTune {
  private:
   int tune(const Task& task, double budget_s, double start, const std::string& place) {
     const Workload& workload = task.workload;
+    std::optional<HandedSample> sample;
     const auto worker_command = [&](double seconds_left, bool one_at_a_time) {
       std::vector<std::string> command{"/proc/self/exe"};
       command.insert(command.end(), invocation_.options.arguments.begin(),
@@ -118,6 +128,7 @@ class DeviceTune {
           {"--worker-problem=" + workload.problem.key(), "--worker-model=" + device_.key(),
            text("--worker-device={}", ordinal_), text("--worker-batch={}", workload.batch),
            text("--worker-budget={}", budget_s), text("--worker-seconds={}", seconds_left), parent_flag()});
+      if (sample) command.push_back("--worker-sample=" + sample->path());
       if (one_at_a_time) command.emplace_back("--worker-one-at-a-time");
       if (task.searches_again) command.emplace_back("--force");
       return command;
@@ -127,6 +138,7 @@ class DeviceTune {
                              : ordinal_ == cpu_ordinal ? 120
                                                        : 15;
     try {
+      if (workload.sample) sample.emplace(*workload.sample);
       const TuningOutcome outcome = [&] {
         Progress progress(text("Tuning {} on {}{}", workload.title(), device_.key(), place), start, budget_s,
                           invocation_.settings.log_level);

@@ -72,7 +72,10 @@ void inflate_in_pieces(std::string_view compressed, Wrapping wrapping, std::size
 }  // namespace
 
 std::string inflate_up_to(std::string_view compressed, Wrapping wrapping, std::size_t limit) {
+  // Padded indices compress about tenfold. A string that grew to that size would be copied at each doubling.
+  constexpr std::size_t usual_ratio = 16;
   std::string plain;
+  plain.reserve(std::min(limit, usual_ratio * compressed.size()));
   inflate_in_pieces(compressed, wrapping, limit, [&](std::string_view piece) { plain.append(piece); });
   return plain;
 }

@@ -1,12 +1,15 @@
 // Reading users' files without trusting the sizes that they claim.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
 
 namespace sparsesmith {
+
+static_assert(std::endian::native == std::endian::little, "the readers copy whole little-endian words");
 
 /// A regular file, mapped read-only.
 class MappedFile {
@@ -25,7 +28,8 @@ std::uint64_t little_endian_at(std::string_view bytes, std::uint64_t offset, int
 
 enum class Wrapping { raw, zlib, gzip };
 
-/// Stops after `limit` bytes of output. Memory grows with the real output alone. Throws on damaged input.
+/// Stops after `limit` bytes of output. Memory follows the input and the real output, not `limit`. Throws on
+/// damaged input.
 std::string inflate_up_to(std::string_view compressed, Wrapping wrapping, std::size_t limit);
 
 /// The size of a gzip stream's content, or some size of at least `limit`. It keeps none of the content.

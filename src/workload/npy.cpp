@@ -1,6 +1,7 @@
 #include "workload/npy.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 
 #include "core/error.hpp"
@@ -44,6 +45,13 @@ void read_type(std::string_view type, NpyHeader& header) {
           "the array's dtype is '{}'; indices must be integers", shown);
   header.is_signed = type[0] == 'i';
   header.item_bytes = type[1] - '0';
+}
+
+template <class Word>
+std::uint64_t word_at(const char* first) {
+  Word word = 0;
+  std::memcpy(&word, first, sizeof word);
+  return word;
 }
 
 }  // namespace
@@ -106,12 +114,14 @@ std::int64_t NpyArray::cast_of_minus_one() const {
 std::int64_t NpyArray::item(std::int64_t position) const {
   const int size = header_.item_bytes;
   const char* first = data_.data() + position * size;
-  std::uint64_t bits = 0;
-  for (int i = 0; i < size; ++i)
-    bits = bits << 8 | static_cast<unsigned char>(first[header_.big_endian ? i : size - 1 - i]);
+  const int unused = 64 - 8 * size;
+  std::uint64_t bits = size == 4   ? word_at<std::uint32_t>(first)
+                       : size == 8 ? word_at<std::uint64_t>(first)
+                       : size == 2 ? word_at<std::uint16_t>(first)
+                                   : word_at<std::uint8_t>(first);
+  if (header_.big_endian) bits = __builtin_bswap64(bits) >> unused;
   if (!header_.is_signed)
     return static_cast<std::int64_t>(std::min<std::uint64_t>(bits, std::numeric_limits<std::int64_t>::max()));
-  const int unused = 64 - 8 * size;
   return static_cast<std::int64_t>(bits << unused) >> unused;
 }
 

@@ -1,6 +1,7 @@
 #include "workload/sample.hpp"
 
 #include <algorithm>
+#include <future>
 
 #include "core/error.hpp"
 #include "workload/bytes.hpp"
@@ -48,8 +49,9 @@ IndexSample member_rows(const NpzArchive& archive, const std::string& name, cons
 }
 
 IndexSample both_views(const NpzArchive& archive, const std::string& suffix, const SampleUse& use) {
+  auto reading_black = std::async([&] { return member_rows(archive, "black" + suffix, use); });
   IndexSample white = member_rows(archive, "white" + suffix, use);
-  const IndexSample black = member_rows(archive, "black" + suffix, use);
+  const IndexSample black = reading_black.get();
   require(white.rows.rows() == black.rows.rows() && white.max_active == black.max_active,
           "'white{0}' has shape ({1}, {2}) but 'black{0}' has ({3}, {4})", suffix, white.rows.rows(),
           white.max_active, black.rows.rows(), black.max_active);
@@ -138,30 +140,36 @@ IndexRows within_sample_limit(const IndexRows& rows) {
   return rows.cut(0, static_cast<std::int64_t>(count));
 }
 
-std::string pack_rows(const IndexRows& rows) {
+std::string words_of_rows(const IndexRows& rows) {
   std::string words;
-  const auto append = [&](std::size_t word) {
-    for (int shift = 0; shift < 32; shift += 8) words.push_back(static_cast<char>(word >> shift));
-  };
+  words.reserve(4 * (rows.entries().size() + rows.starts().size()));
   for (std::int64_t r = 0; r < rows.rows(); ++r) {
-    append(rows.row(r).size());
-    for (const std::int32_t index : rows.row(r)) append(static_cast<std::size_t>(index));
+    const std::span<const std::int32_t> row = rows.row(r);
+    const auto length = static_cast<std::uint32_t>(row.size());
+    words.append(reinterpret_cast<const char*>(&length), sizeof length);
+    words.append(reinterpret_cast<const char*>(row.data()), row.size_bytes());
   }
-  return deflate_to_zlib(words);
+  return words;
 }
 
-IndexRows unpack_rows(std::string_view packed) {
-  const std::string words = inflate_up_to(packed, Wrapping::zlib, largest_array_bytes);
+IndexRows rows_of_words(std::string_view words) {
   IndexRows rows;
   std::vector<std::int32_t> row;
   for (std::uint64_t at = 0; at < words.size(); at += 4 + 4 * row.size()) {
     const std::string_view indices = bytes_at(words, at + 4, 4 * little_endian_at(words, at, 4));
     row.resize(indices.size() / 4);
-    for (std::size_t k = 0; k < row.size(); ++k)
-      row[k] = static_cast<std::int32_t>(little_endian_at(indices, 4 * k, 4));
+    indices.copy(reinterpret_cast<char*>(row.data()), indices.size());
     rows.add_row(row);
   }
   return rows;
+}
+
+std::string pack_rows(const IndexRows& rows) {
+  return deflate_to_zlib(words_of_rows(rows));
+}
+
+IndexRows unpack_rows(std::string_view packed) {
+  return rows_of_words(inflate_up_to(packed, Wrapping::zlib, largest_array_bytes));
 }
 
 }  // namespace sparsesmith

@@ -30,8 +30,11 @@ IndexSample read_sample(const std::string& path, const SampleUse& use = {});
 /// Throws, naming the first offender, unless every row fits such a table and such a K.
 void require_rows_fit(const IndexRows& rows, std::int64_t inputs, std::int64_t max_active);
 
-/// The form in which a store keeps a missed launch's batch: zlib over little-endian 32-bit words, each row
-/// as its length and then its indices.
+/// Rows as little-endian 32-bit words: each row's length, and then its indices.
+std::string words_of_rows(const IndexRows& rows);
+IndexRows rows_of_words(std::string_view words);
+
+/// The form in which a store keeps a batch: zlib over those words.
 std::string pack_rows(const IndexRows& rows);
 IndexRows unpack_rows(std::string_view packed);
 

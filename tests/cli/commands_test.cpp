@@ -111,6 +111,21 @@ TEST_F(Commands, ASampleGivesItsShapeAndIsSearchedAgain) {
               testing::AllOf(HasSubstr("50x16 K=2"), HasSubstr("real indices"), Not(HasSubstr("Already"))));
 }
 
+TEST_F(Commands, AWorkerTunesOnTheRowsThatTheCommandRead) {
+  // A worker's standard input is empty, so it cannot read this sample for itself.
+  const std::string sample = folder_.write("rows.npy", npy_bytes({1, 2, -1, -1, 49, -1, 3, 3}, "(4, 2)"));
+  const Words shape{"--device", "cpu", "--inputs", "50", "--width", "16", "--batch", "100", "--db", db_};
+  const Outcome outcome = run(Words{"sh", "-c", R"(exec "$@" --budget 1s --sample /dev/stdin <"$0")", sample,
+                                    built("sparsesmith"), "tune"} +
+                              shape);
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const Json tuned = Json::parse(sparsesmith({"report", "--format", "json"}).out).at("results");
+  const Json read =
+      Json::parse(sparsesmith(Words{"bench", "--json", "--sample", sample} + shape).out).at("results");
+  EXPECT_THAT(tuned[0]["workload"].get<std::string>(), testing::StartsWith("sample:"));
+  EXPECT_EQ(tuned[0]["workload"], read[0]["workload"]);
+}
+
 TEST_F(Commands, BadArgumentsExitWithTwoAndTouchNothing) {
   const std::string terabyte = folder_.write("big.npy", npy_bytes({}, "(1000000000, 288)"));
   const std::string good = folder_.write("good.npy", npy_bytes({700}, "(1, 1)"));
