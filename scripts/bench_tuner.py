@@ -5,6 +5,7 @@ python scripts/bench_tuner.py build/sparsesmith --problem '--preset halfka-128 -
 
 import argparse
 import json
+import os
 import shlex
 import subprocess
 import tempfile
@@ -21,7 +22,11 @@ def tune(program: str, problem: list[str], budget: str, db: Path) -> list[str]:
     """Prints the pace, and gives each pass's winner."""
     start, first_trial = time.perf_counter(), float("nan")
     command = [program, "tune", *problem, "--budget", budget, "--db", str(db)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+    # NVRTC keeps what it compiles in the driver's cache, which would speed up every tune but the first.
+    environment = os.environ | {"CUDA_CACHE_PATH": str(db.with_suffix(".nvrtc"))}
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env=environment
+    ) as process:
         for line in process.stderr or ():
             if " trial 1 " in line and not first_trial > 0:
                 first_trial = time.perf_counter() - start
