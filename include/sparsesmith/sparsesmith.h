@@ -241,6 +241,8 @@ typedef struct sparsesmith_double_transformer_args {
   void* grad_bias; /* Or NULL. */
 
   sparsesmith_output_rounding l0_rounding; /* Both passes must be given the same. */
+  /* With 1, the clamp also passes the gradient of a sum that equals a bound. Give both passes the same. */
+  int64_t gradient_at_bounds;
 } sparsesmith_double_transformer_args;
 
 SPARSESMITH_API sparsesmith_status
@@ -313,6 +315,7 @@ typedef struct sparsesmith_composed_transformer_args {
    * Backward need not clear a row whose byte is 0, so start with ones. It leaves 1 for the batch's rows and 0
    * for the others. Forward does not use the bytes, but takes the same pointer. */
   uint8_t* touched_rows;
+  int64_t gradient_at_bounds;
 } sparsesmith_composed_transformer_args;
 
 SPARSESMITH_API sparsesmith_status sparsesmith_composed_transformer_saved_bytes(

@@ -8,16 +8,19 @@ from typing import NoReturn
 
 from ._paths import PROGRAM
 from ._program import environment
-from ._switches import VARIABLE, parts_turned_off
+from ._switches import FLAGS, parts_named
 
 RUN_USAGE = """\
-usage: sparsesmith run [--without PARTS] SCRIPT [ARGS...]
-       sparsesmith run [--without PARTS] torchrun [ARGS...]
+usage: sparsesmith run [--without PARTS] [--trust PARTS] SCRIPT [ARGS...]
+       sparsesmith run [--without PARTS] [--trust PARTS] torchrun [ARGS...]
 
 Runs nnue-pytorch, or a fork of it, with sparsesmith's kernels in place of its own. The patch also reaches
 every Python process that the script starts.
 
-  --without PARTS  Any of update, bucketed, graph, linear and keep-memory, separated by commas"""
+  --without PARTS  Any of composed, bucketed, update, clipping, graph, linear and keep-memory, separated
+                   by commas
+  --trust PARTS    Any of composed, bucketed and update. The part replaces an unknown version of the trainer's
+                   code if a small trial agrees, and so drops any edit that the trial does not reach"""
 
 # With these, glibc keeps freed memory. A loader that allocates each batch afresh then meets no page faults.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}
@@ -25,17 +28,17 @@ KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), 
 
 def _take_switches(arguments: list[str]) -> dict[str, str]:
     """Removes our own flags from the front of `arguments`, and gives the environment that they ask for."""
-    names = []
+    names: dict[str, list[str]] = {flag: [] for flag in FLAGS}
     try:
-        while arguments and arguments[0].partition("=")[0] == "--without":
-            _, has_value, value = arguments.pop(0).partition("=")
-            names.append(value if has_value or not arguments else arguments.pop(0))
-        turned_off = parts_turned_off(names)
+        while arguments and arguments[0].partition("=")[0] in FLAGS:
+            flag, has_value, value = arguments.pop(0).partition("=")
+            names[flag].append(value if has_value or not arguments else arguments.pop(0))
+        parts = {flag: parts_named(flag, given) for flag, given in names.items()}
     except ValueError as error:
         print(f"sparsesmith: {error}", file=sys.stderr)
         sys.exit(2)
-    memory = {} if "keep-memory" in turned_off else KEEP_MEMORY
-    return {**memory, **os.environ, VARIABLE: ",".join(sorted(turned_off))}
+    memory = {} if "keep-memory" in parts["--without"] else KEEP_MEMORY
+    return {**memory, **os.environ, **{FLAGS[flag][0]: ",".join(sorted(parts[flag])) for flag in FLAGS}}
 
 
 def run(arguments: list[str]) -> NoReturn:

@@ -44,6 +44,15 @@ def is_foundation(name: str) -> bool:
     return package in ("torch", "sparsesmith") or package in sys.stdlib_module_names
 
 
+def is_foundations(function: object) -> bool:
+    """Whether the function, and each that it wraps, was written in such a module."""
+    while function is not None:
+        if not is_foundation(getattr(function, "__globals__", {}).get("__name__", "")):
+            return False
+        function = getattr(function, "__wrapped__", None)
+    return True
+
+
 def call_after_imports(callback: Callable[[], None]) -> None:
     """The callback runs when PyTorch has been imported, and when each outermost import has ended."""
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(callback))

@@ -381,6 +381,7 @@ class DoubleTransformerArgs(Struct):
         ("grad_weight_stride", ctypes.c_int64),
         ("grad_bias", ctypes.c_void_p),
         ("l0_rounding", OutputRounding),
+        ("gradient_at_bounds", ctypes.c_int64),
     )
 
 
@@ -437,6 +438,7 @@ class ComposedTransformerArgs(Struct):
         ("tables", Table * MAX_TABLES),
         ("l0_rounding", OutputRounding),
         ("touched_rows", ctypes.c_void_p),
+        ("gradient_at_bounds", ctypes.c_int64),
     )
 
 

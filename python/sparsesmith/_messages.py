@@ -1,23 +1,11 @@
 """Telling the user something once."""
 
 import sys
-from collections.abc import Callable
-from typing import TypeVar
 
 from . import _native
-
-_Function = TypeVar("_Function", bound=Callable[..., bool])
+from ._torch_private import called_while_tracing
 
 _said: set[str] = set()
-
-
-def called_while_tracing(function: _Function) -> _Function:
-    """Has torch.compile call the function as it traces, and keep the result as a constant.
-
-    torch.compiler.assume_constant_result does the same, but imports the compiler, which takes seconds.
-    """
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
 
 
 @called_while_tracing

@@ -1,16 +1,23 @@
-"""The parts of the drop-in that a user can turn off."""
+"""The parts of the drop-in that a user can turn off, or trust with code that we do not know."""
 
 import os
 from collections.abc import Iterable
 
-VARIABLE = "SPARSESMITH_WITHOUT"
-PARTS = ("update", "bucketed", "graph", "linear", "keep-memory")
+# Each flag of `run` has its variable, and the parts that it may name.
+FLAGS = {
+    "--without": (
+        "SPARSESMITH_WITHOUT",
+        ("composed", "bucketed", "update", "clipping", "graph", "linear", "keep-memory"),
+    ),
+    "--trust": ("SPARSESMITH_TRUST", ("composed", "bucketed", "update")),
+}
 
 
-def parts_turned_off(also: str | Iterable[str] = ()) -> frozenset[str]:
-    """Those that the environment names, and those in `also`. Commas or blanks separate the names."""
-    text = " ".join([os.environ.get(VARIABLE, ""), *([also] if isinstance(also, str) else also)])
+def parts_named(flag: str, also: str | Iterable[str] = ()) -> frozenset[str]:
+    """Those that the flag's variable names, and those in `also`. Commas or blanks separate the names."""
+    variable, parts = FLAGS[flag]
+    text = " ".join([os.environ.get(variable, ""), *([also] if isinstance(also, str) else also)])
     names = frozenset(text.lower().replace("_", "-").replace(",", " ").split())
-    if unknown := sorted(names - set(PARTS)):
-        raise ValueError(f"there is no part '{unknown[0]}' to run without; the parts are {', '.join(PARTS)}")
+    if unknown := sorted(names - set(parts)):
+        raise ValueError(f"there is no part '{unknown[0]}' for {flag}; the parts are {', '.join(parts)}")
     return names

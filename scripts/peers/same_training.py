@@ -1,9 +1,7 @@
 """Whether the patched trainer learns as the unpatched one does, on the same batches of its own loader."""
 
-import importlib
 import itertools
 import multiprocessing
-import os
 import statistics
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -16,7 +14,7 @@ from torch import Tensor
 
 import sparsesmith.torch as sst
 
-from .step import NETS, STEPS, make_trainer
+from .step import NETS, STEPS, loaders_batches, make_trainer
 from .workloads import PRESETS
 
 NET = NETS["default"]
@@ -26,12 +24,8 @@ SIDES, RUNS_OF_A_SIDE = ("nnue-pytorch", "sparsesmith"), 4
 
 
 def _save_batches(checkout: Path, binpack: Path, file: Path) -> None:
-    os.chdir(checkout)  # The loader looks for its library there.
-    preset = PRESETS[NET.preset]
-    loader = importlib.import_module("data_loader").SparseBatchDataset(
-        preset.features.rstrip("^"), [str(binpack)], preset.positions, num_workers=4
-    )
-    torch.save(list(itertools.islice(loader, STEPS + VALIDATION_BATCHES)), file)
+    preset = PRESETS[str(NET.preset)]
+    torch.save(loaders_batches(checkout, preset.features, binpack, preset.positions, STEPS + VALIDATION_BATCHES), file)
 
 
 def _train(side: str, number: int, file: Path) -> dict[str, Tensor]:

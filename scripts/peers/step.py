@@ -4,12 +4,15 @@ import dataclasses
 import importlib
 import itertools
 import multiprocessing
+import os
 import statistics
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -27,21 +30,38 @@ SIDES = ("nnue-pytorch", "sparsesmith")
 
 @dataclasses.dataclass(frozen=True)
 class Net:
-    preset: str
+    """Without a preset, its batches come from the checkout's own loader and sample."""
+
+    preset: str | None
     features: str | None = None
     sizes: dict[str, int] = dataclasses.field(default_factory=dict)
     factorized_weight_decay: float = 0.0
+    lambdas: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
+_JITTER = {"jitter_lambda_sample": 0.0034, "jitter_lambda_batch": 0.0062, "jitter_decay_lambda_batch": 0.999}
 NETS = {
     "default": Net("threats-1024"),
-    "recipe": Net("threats-1024", factorized_weight_decay=0.001),
+    "decay": Net("threats-1024", factorized_weight_decay=0.001),
     "halfka-128": Net("halfka-128", "HalfKAv2_hm^", {"L1": 128, "L2": 16}),
+    "recipe": Net(None, "Full_Threats+HalfKAv2_hm^", {"L1": 1024, "L2": 31}, 0.001, _JITTER),
 }
+
+
+def loaders_batches(checkout: Path, features: str, binpack: Path, positions: int, count: int) -> list[Any]:
+    os.chdir(checkout)  # The loader looks for its library there.
+    loader = importlib.import_module("data_loader").SparseBatchDataset(
+        features.rstrip("^"), [str(binpack)], positions, num_workers=4
+    )
+    return list(itertools.islice(loader, count))
 
 
 def training_batches(net: Net, positions: int, data: Path | None) -> list[tuple[Tensor, ...]]:
     """The scores come from a hidden worth for each feature, so that there is something to learn."""
+    if net.preset is None:
+        checkout, sample = Path(importlib.import_module("model").__path__[0]).parent, Path(".pgo/small.binpack")
+        loaded = loaders_batches(checkout, str(net.features), sample, positions, 4)
+        return [tuple(tensor.cuda() for tensor in batch) for batch in loaded]
     preset = dataclasses.replace(PRESETS[net.preset], positions=positions)
     worth = torch.randn(preset.inputs + 1, device="cuda") * 30
     batches: list[tuple[Tensor, ...]] = []
@@ -55,19 +75,23 @@ def training_batches(net: Net, positions: int, data: Path | None) -> list[tuple[
     return batches
 
 
-def make_trainer(net: Net) -> Any:
+def make_model(net: Net) -> Any:
     """It is set up as train.py does it, with schedules for the learning rate and for lambda."""
-    package, engine, callbacks = map(
-        importlib.import_module, ("model", "trainer.engine", "trainer.callbacks")
-    )
+    package = importlib.import_module("model")
     config = package.NNUELightningConfig()
     config.features = net.features or config.features
     vars(config.model_config).update(net.sizes)
-    vars(config.loss_params.lambda_config).update(start_lambda=1.0, end_lambda=0.75)
+    lambdas = getattr(config.loss_params, "lambda_config", config.loss_params)
+    vars(lambdas).update(net.lambdas, start_lambda=1.0, end_lambda=0.75)
     config.optimizer_config.factorized_weight_decay = net.factorized_weight_decay
     config.optimizer_config.one_cycle_steps = (ROUNDS + 1) * STEPS
-    model = package.NNUE(config=config, max_epoch=ROUNDS + 1, num_batches_per_epoch=STEPS)
     torch._dynamo.config.cache_size_limit = 64
+    return package.NNUE(config=config, max_epoch=ROUNDS + 1, num_batches_per_epoch=STEPS)
+
+
+def make_trainer(net: Net) -> Any:
+    engine, callbacks = map(importlib.import_module, ("trainer.engine", "trainer.callbacks"))
+    model = make_model(net)
     model.model = torch.compile(model.model)
     (optimizer,), schedulers = model.configure_optimizers()
     return engine.SimpleTrainer(
@@ -88,79 +112,97 @@ def make_trainer(net: Net) -> Any:
     )
 
 
-def milliseconds_a_step(trainer: Any, batches: Sequence[tuple[Tensor, ...]], steps: int) -> float:
-    """Runs one epoch."""
-    times = []
+class _Turns:
+    """A loader. Its first epoch warms up, and each later one waits for its turn. Each sends its time."""
 
-    def loader() -> Iterator[tuple[Tensor, ...]]:
-        for step in range(steps + 1):
-            if step in (UNTIMED_STEPS, steps):
+    def __init__(self, pipe: Connection, batches: Sequence[tuple[Tensor, ...]]) -> None:
+        self._pipe, self._batches, self._epochs = pipe, batches, 0
+
+    def __len__(self) -> int:
+        return STEPS
+
+    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
+        if self._epochs == 1:
+            self._pipe.send(None)
+        if self._epochs > 0:
+            self._pipe.recv()
+        if self._epochs == 1:
+            sparsesmith.reload()
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+        self._epochs, times = self._epochs + 1, []
+        for step in range(STEPS):
+            if step in (UNTIMED_STEPS, STEPS - 1):
                 torch.cuda.synchronize()
                 times.append(time.perf_counter())
-            if step < steps:
-                yield batches[step % len(batches)]
+            if step == STEPS - 1 and self._epochs > 1:
+                self._pipe.send((times[1] - times[0]) * 1000 / (STEPS - 1 - UNTIMED_STEPS))
+            yield self._batches[step % len(self._batches)]
 
-    trainer._train_epoch(loader())
-    return (times[1] - times[0]) * 1000 / (steps - UNTIMED_STEPS)
+
+def _fit(net: Net, loader: _Turns) -> float:
+    """Gives the last epoch's loss."""
+    package = importlib.import_module("model")
+    if hasattr(package, "WeightClippingCallback"):
+        quiet = dict.fromkeys(["logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary"], False)
+        trainer = importlib.import_module("lightning").Trainer(
+            max_epochs=ROUNDS + 1, devices=1, callbacks=[package.WeightClippingCallback()], **quiet
+        )
+        trainer.fit(torch.compile(make_model(net)), loader)
+    else:
+        trainer = make_trainer(net)
+        trainer.fit(loader)
+    return float(trainer.callback_metrics["train_loss_epoch"])
 
 
 def _serve(pipe: Connection, side: str, net: Net, positions: int, data: Path | None) -> None:
-    """It warms up at once. Then it answers True with an epoch's time, and False with its other figures."""
-    if side == "sparsesmith":
+    if side != "nnue-pytorch":
         sst.patch_nnue_pytorch()
     torch.manual_seed(0)
-    batches, trainer = training_batches(net, positions, data), make_trainer(net)
-    pipe.send(milliseconds_a_step(trainer, batches, 2 * UNTIMED_STEPS))
-    pipe.recv()
-    sparsesmith.reload()
-    torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats()
-    while pipe.recv():
-        pipe.send(milliseconds_a_step(trainer, batches, STEPS))
+    loss = _fit(net, _Turns(pipe, training_batches(net, positions, data)))
     pipe.send(
         {
-            "loss": trainer.callback_metrics["train_loss_epoch"],
+            "loss": loss,
             "peak_mb": torch.cuda.max_memory_reserved() / 2**20,
-            "graph_breaks": sum(torch._dynamo.utils.counters["graph_break"].values()),
             "untuned": sum(choice.route != "winner" for choice in sst.explain()),
         }
     )
 
 
 def _time_in_turn(title: str, pipes: dict[str, Connection]) -> dict[str, dict[str, float]]:
-    def ask(side: str, request: bool) -> Any:
-        pipes[side].send(request)
-        return pipes[side].recv()
-
-    for pipe in pipes.values():
+    def turn(pipe: Connection) -> float:
         pipe.send(None)
-    rounds = [{side: ask(side, True) for side in SIDES} for _ in range(ROUNDS)]
+        milliseconds: float = pipe.recv()
+        time.sleep(0.1)  # The side ends its epoch meanwhile.
+        return milliseconds
+
+    rounds = [{side: turn(pipe) for side, pipe in pipes.items()} for _ in range(ROUNDS)]
     figures = {
-        side: {"step_ms": statistics.median(one[side] for one in rounds), **ask(side, False)}
-        for side in SIDES
+        side: {"step_ms": statistics.median(one[side] for one in rounds), **pipe.recv()} for side, pipe in pipes.items()
     }
     print(title)
     for side, own in figures.items():
         ratio = own["step_ms"] / figures["sparsesmith"]["step_ms"]
         print(
-            f"  {side:14} {own['step_ms']:6.2f} ms {ratio:5.2f}x  "
-            f"loss {own['loss']:.6f}, peak {own['peak_mb']:.0f} MB, {own['graph_breaks']} graph breaks, "
-            f"{own['untuned']} untuned",
+            f"  {side:14} {own['step_ms']:6.3f} ms {ratio:5.2f}x  "
+            f"loss {own['loss']:.6f}, peak {own['peak_mb']:.0f} MB, {own['untuned']} untuned",
             flush=True,
         )
     return figures
 
 
 def compare(
-    nets: Sequence[str], sizes: Sequence[int], data: Path | None, budget: str | None
+    nets: Sequence[str], sizes: Sequence[int], data: Path | None, budget: str | None, other_build: Path | None
 ) -> dict[str, object]:
     """The patch is for a whole process, so each side has its own. All of them compile together."""
     context = multiprocessing.get_context("spawn")
     cases: dict[str, dict[str, Connection]] = {}
-    for name, positions, side in itertools.product(nets, sizes, SIDES):
+    for name, positions, side in itertools.product(nets, sizes, [*SIDES, *["other build"] * bool(other_build)]):
         pipe, other_end = context.Pipe()
         cases.setdefault(f"step {positions}" + f" {name}" * (name != "default"), {})[side] = pipe
-        context.Process(target=_serve, args=(other_end, side, NETS[name], positions, data)).start()
+        # A spawned process starts with this one's path.
+        with mock.patch.object(sys, "path", [str(other_build)] * (side == "other build") + sys.path):
+            context.Process(target=_serve, args=(other_end, side, NETS[name], positions, data)).start()
         other_end.close()
     for pipes in cases.values():
         for pipe in pipes.values():

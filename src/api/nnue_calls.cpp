@@ -1,5 +1,6 @@
 // The adapters of the NNUE layers.
 #include <cmath>
+#include <limits>
 
 #include "api/call_builder.hpp"
 #include "kernels/nnue/composed_transformer/operation.hpp"
@@ -60,6 +61,10 @@ template <class Builder, class Struct>
 void validate_transformer(Builder& builder, const Struct& a) {
   require(a.l1 >= 2 && a.l1 <= largest_width, "l1 is {}; it must be from 2 to {}", a.l1, largest_width);
   take_rounding(builder.args, a.l0_rounding);
+  const float top = builder.args.max_activation;
+  // The least normal number stands for the least above zero, which a thread that flushes denormals lacks.
+  builder.args.lowest_open = a.gradient_at_bounds != 0 ? 0 : std::numeric_limits<float>::min();
+  builder.args.highest_open = a.gradient_at_bounds != 0 ? top : std::nextafter(top, 0.0F);
   builder.problem.psqt = a.psqt;
   builder.problem.width = a.l1 + std::clamp<std::int64_t>(a.psqt, 0, largest_width);
   builder.validate(a.positions);

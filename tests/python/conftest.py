@@ -1,8 +1,10 @@
+import contextlib
 import os
 import subprocess
 import sys
 import tempfile
 import textwrap
+from unittest import mock
 
 import pytest
 import torch
@@ -27,6 +29,34 @@ def pytest_runtest_setup(item):
 def device(request):
     torch.manual_seed(0)
     return request.param
+
+
+@pytest.fixture
+def graph_device(device):
+    """A device with CUDA graphs, which are emulated on the CPU."""
+    import emulated_graphs
+
+    with emulated_graphs.emulation() if device == "cpu" else contextlib.nullcontext():
+        yield device
+
+
+@pytest.fixture
+def said(monkeypatch):
+    """Gives all that has been said once since the test began."""
+    from sparsesmith import _messages
+
+    monkeypatch.setattr(_messages, "_said", set())
+    return lambda: " | ".join(sorted(_messages._said))
+
+
+@pytest.fixture
+def replays(graph_device):
+    """Gives the number of graphs that have been replayed since the test began, apart from backward's."""
+    from sparsesmith.torch._graphs import capture
+
+    kind = capture.Capturer
+    with mock.patch.object(kind, "replay", autospec=True, side_effect=kind.replay) as replay:
+        yield lambda: replay.call_count
 
 
 class Scripts:

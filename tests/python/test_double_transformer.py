@@ -18,17 +18,30 @@ def test_values_and_gradients_at_each_width(device, l1):
 
 
 @pytest.mark.parametrize("backend", ["auto", "fused", "sparse", "torch"])
-def test_the_gradient_is_zero_exactly_at_the_bounds(device, backend):
+@pytest.mark.parametrize("passes", [False, True])
+def test_the_gradient_at_the_bounds_is_zero_unless_it_is_asked_for(device, backend, passes):
     # The first half's sums are 0, the maximum and 0.25; each is multiplied by 0.5.
     weight = torch.tensor([[0, TOP, 0.25, 0.5, 0.5, 0.5, 7]], device=device, requires_grad=True)
     ones, first = torch.ones(1, 1, device=device), torch.zeros(1, 1, dtype=torch.int32, device=device)
     l0, white_psqt, _ = sst.double_feature_transform(
-        ones, 0 * ones, first, first - 1, first[0].long(), weight, None, TOP, 6, backend
+        ones, 0 * ones, first, first - 1, first[0].long(), weight, None, TOP, 6, backend, gradient_at_bounds=passes
     )
     l0.sum().backward()
     assert l0.tolist() == [[0, TOP / 2, 0.125, 0, 0, 0]]
     assert white_psqt.item() == 7
-    assert weight.grad.tolist() == [[0, 0, 0.5, 0, TOP, 0.25, 0]]
+    assert weight.grad.tolist() == [[0.5 * passes, 0.5 * passes, 0.5, 0, TOP, 0.25, 0]]
+
+
+@pytest.mark.parametrize("l1", [32, 1024, 2062])
+def test_both_transformers_pass_the_gradient_at_the_bounds_on_request(device, l1):
+    weight = (torch.randint(-1, 3, (60, l1 + 8)) / 4).to(device).requires_grad_()
+    positions = oracle.positions(200, 4, 60, device=device)
+
+    def results(function, table, *backend):
+        return function(*positions, table, None, 0.5, l1, *backend, gradient_at_bounds=True)
+
+    for ours in (results(sst.double_feature_transform, weight), results(sst.composed_feature_transform, [weight])):
+        oracle.assert_same(ours, results(sst.double_feature_transform, weight, "torch"), [weight])
 
 
 @pytest.mark.parametrize("backend", ["auto", "torch"])

@@ -4,8 +4,8 @@ import copy
 import functools
 import operator
 import random
+import re
 import threading
-from unittest import mock
 
 import pytest
 import torch
@@ -13,9 +13,7 @@ from torch import nn
 
 import sparsesmith
 import sparsesmith.torch as sst
-from sparsesmith import _messages
-from sparsesmith.torch._graphs.capture import CaptureBudget, Capturer
-from sparsesmith.torch._graphs.watch import Watch
+from sparsesmith.torch._graphs.replayer import Budget
 
 
 class Net(nn.Module):
@@ -62,52 +60,43 @@ def batch(rows=64, device="cuda"):
     ]
 
 
-@pytest.fixture(autouse=True)
-def nothing_said_yet(monkeypatch):
-    monkeypatch.setattr(_messages, "_said", set())
+@pytest.fixture
+def train_both(graph_device, replays):
+    """The function gives the number of steps that were not replays."""
 
-
-def train_both(
-    steps, optimizer=RANGER, between=None, rows=lambda step: 64, method="step", device="cuda", **more
-):
-    """Gives the number of steps that were not replays."""
-    torch.manual_seed(0)
-    net = Net().to(device)
-    ours, theirs = Side(net, optimizer, **more), Side(net, optimizer, **more)
-    step, losses = sst.graphed(getattr(ours, method)), ([], [])
-    with mock.patch.object(Capturer, "replay", autospec=True, side_effect=Capturer.replay) as replay:
+    def train(steps, optimizer=RANGER, between=None, rows=lambda step: 64, method="step", **more):
+        torch.manual_seed(0)
+        net, before = Net().to(graph_device), replays()
+        ours, theirs = Side(net, optimizer, **more), Side(net, optimizer, **more)
+        step, losses = sst.graphed(getattr(ours, method)), ([], [])
         for number in range(steps):
-            given = batch(rows(number), device)
+            given = batch(rows(number), graph_device)
             for side, run, own in zip((ours, theirs), (step, getattr(theirs, method)), losses, strict=True):
                 own.append(run(*given)["loss"].detach())
                 if between:
                     between(side, number)
-    torch.testing.assert_close(*losses)
-    torch.testing.assert_close(ours.net.state_dict(), theirs.net.state_dict())
-    torch.testing.assert_close(*[[p.grad for p in side.net.parameters()] for side in (ours, theirs)])
-    torch.testing.assert_close(*[side.optimizer.state_dict()["state"] for side in (ours, theirs)])
-    return steps - replay.call_count
+        torch.testing.assert_close(*losses)
+        torch.testing.assert_close(ours.calls, theirs.calls)
+        torch.testing.assert_close(ours.net.state_dict(), theirs.net.state_dict())
+        torch.testing.assert_close(*[[p.grad for p in side.net.parameters()] for side in (ours, theirs)])
+        torch.testing.assert_close(*[side.optimizer.state_dict()["state"] for side in (ours, theirs)])
+        return steps - (replays() - before)
 
-
-def said():
-    return " | ".join(_messages._said)
+    return train
 
 
 def change_rate(side, number):
     side.optimizer.param_groups[0]["lr"] *= 0.97
 
 
-@pytest.mark.gpu
-def test_it_replays_with_new_batches_and_rates():
-    assert train_both(30, between=change_rate) <= 5 and not said()
+def test_it_replays_with_new_batches_and_rates_through_an_audit(train_both, said):
+    assert train_both(70, between=change_rate) == 2 and not said()
 
 
-@pytest.mark.gpu
-def test_it_keeps_a_graph_for_each_shape():
-    assert train_both(40, rows=lambda step: 64 + step % 2) <= 8 and not said()
+def test_it_keeps_a_graph_for_each_shape(train_both, said):
+    assert train_both(20, rows=lambda step: 64 + step % 2) == 4 and not said()
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize(
     "change",
     [
@@ -116,15 +105,42 @@ def test_it_keeps_a_graph_for_each_shape():
         lambda side: side.optimizer.load_state_dict(copy.deepcopy(side.optimizer.state_dict())),
         lambda side: side.optimizer.param_groups[0].update(max_grad_norm=None),
         lambda side: side.net.table.requires_grad_(False),
+        lambda side: setattr(side, "optimizer", sst.optim.SGD(side.net.parameters(), 0.1)),
+        lambda side: side.net.head.register_forward_hook(lambda module, given, out: out * 3),
+        lambda side: side.net.head.register_forward_pre_hook(lambda module, given: (-given[0], given[1])),
     ],
-    ids=["address", "attribute", "resume", "clipping", "freezing"],
+    ids=["address", "attribute", "resume", "clipping", "freezing", "optimizer", "hook", "pre-hook"],
 )
-def test_it_captures_again_after_a_change(change):
-    assert 4 <= train_both(30, between=lambda side, number: number == 12 and change(side)) <= 10
+def test_it_captures_again_after_a_change(train_both, change):
+    assert 3 <= train_both(16, between=lambda side, number: number == 6 and change(side)) <= 6
 
 
-@pytest.mark.gpu
-def test_gradients_that_are_cleared_outside_add_up_as_they_would():
+@pytest.mark.parametrize(
+    ("owner", "register", "hook"),
+    [
+        ("net.head", "register_full_backward_pre_hook", lambda module, gradients: (-gradients[0],)),
+        ("net.table", "register_hook", torch.neg),
+        ("net.table", "register_post_accumulate_grad_hook", lambda weight: weight.grad.neg_() is None or None),
+        ("optimizer", "register_step_pre_hook", lambda optimizer, *_: change_rate(Box(optimizer), 0)),
+        ("optimizer", "register_step_post_hook", lambda optimizer, *_: change_rate(Box(optimizer), 0)),
+    ],
+)
+def test_a_hook_that_comes_and_goes_is_called(train_both, owner, register, hook):
+    def between(side, number):
+        if number == 4:
+            side.handle = operator.attrgetter(f"{owner}.{register}")(side)(hook)
+        if number == 6:
+            side.handle.remove()
+
+    assert 4 <= train_both(14, between=between) <= 7
+
+
+class Box:
+    def __init__(self, optimizer):
+        self.optimizer = optimizer
+
+
+def test_gradients_that_are_cleared_outside_add_up_as_they_would(train_both):
     def clear(side, number):
         if number % 3 == 2:
             side.optimizer.zero_grad()
@@ -132,44 +148,64 @@ def test_gradients_that_are_cleared_outside_add_up_as_they_would():
     assert train_both(41, between=clear, method="accumulating_step") < 20
 
 
-@pytest.mark.gpu
-def test_the_number_of_captures_is_bounded():
-    def move(side, number):
-        if number % 4 == 3:
-            side.net.scale *= 0.99
+def test_gradients_that_the_user_keeps_keep_their_values(train_both):
+    def keep(side, number):
+        if number % 3 != 2:
+            side.calls.append(side.net.table.grad[number % 2 :])
 
-    train_both(48, between=move)
-    assert "Net.scale changes too often" in said()
+    assert train_both(14, between=keep, rows=lambda step: 64 + step % 2) == 4
+
+
+def test_code_after_backward_is_guarded_too(train_both, said):
+    def clip(side, loss):
+        nn.utils.clip_grad_norm_(side.net.parameters(), getattr(side, "limit", 0.5))
+
+    assert train_both(12, extra=clip, between=lambda side, n: n == 5 and setattr(side, "limit", 0.001)) == 4, said()
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        (dict(extra=lambda side, loss: loss.item()), "waits for the GPU|cannot"),
+        (dict(extra=lambda side, loss: side.calls.append(loss.detach())), "changes `calls` in Python"),
+        (dict(extra=lambda side, loss: setattr(side, "is_dirty", True)), "changes `is_dirty` in Python"),
+        (dict(extra=lambda side, loss: random.random() * loss), "random numbers on the CPU|cannot follow"),
+        (dict(extra=lambda side, loss: print(end="")), "torch.compile cannot follow it at .*test_graphed.py"),
+        (dict(extra=lambda side, loss: change_rate(side, 0)), "changes `optimizer.param_groups"),
+        (dict(between=lambda side, n: setattr(side.net, "scale", 0.99**n)), "`net.scale` keeps changing"),
+        (dict(optimizer=functools.partial(torch.optim.SGD, lr=0.01), between=change_rate), "SGD's lr"),
+    ],
+    ids=["wait", "list", "flag", "random", "print", "schedule", "annealing", "baked rate"],
+)
+def test_a_step_that_cannot_be_replayed_runs_as_it_is_and_says_why(train_both, said, settings, reason):
+    assert train_both(70, **settings) == 70
+    assert " | " not in said() and re.search(reason, said()), said()
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        (dict(extra=lambda side, loss: loss.item()), "waits for the GPU"),
-        (dict(extra=lambda side, loss: side.calls.append(loss.detach())), "changes Side.calls"),
-        (dict(extra=lambda side, loss: random.random()), "random numbers on the CPU"),
-        (dict(extra=lambda side, loss: change_rate(side, 0)), "step the scheduler outside"),
-        (dict(extra=lambda side, loss: torch.cuda.synchronize()), "capture failed"),
+        (dict(extra=lambda side, loss: torch.cuda.synchronize()), "capture failed|cannot"),
         (dict(optimizer=torch.optim.AdamW), "AdamW's step"),
-        (dict(optimizer=functools.partial(torch.optim.SGD, lr=0.01), between=change_rate), "SGD's lr"),
     ],
-    ids=["wait", "list", "random", "schedule", "failure", "host counter", "baked rate"],
 )
-def test_a_step_that_cannot_be_replayed_runs_as_it_is_and_says_why(settings, reason):
-    assert train_both(70, method="accumulating_step", **settings) == 70
-    assert len(_messages._said) == 1 and reason in said()
+@pytest.mark.parametrize("device", ["cuda"])
+def test_the_gpu_is_usable_after_a_step_that_cannot_be_captured(train_both, said, settings, reason):
+    assert train_both(70, **settings) == 70 and re.search(reason, said()), said()
     assert torch.rand(3, device="cuda").sum() > 0
-    assert train_both(8) <= 5
+    assert train_both(8) == 2
+
+
+def test_pytorchs_optimizers_are_replayed(train_both, graph_device):
+    assert train_both(8, optimizer=functools.partial(torch.optim.SGD, lr=0.01, momentum=0.9)) == 2
+    if graph_device == "cuda":
+        assert train_both(8, optimizer=functools.partial(torch.optim.AdamW, fused=True, capturable=True)) == 2
 
 
 @pytest.mark.gpu
-def test_pytorchs_capturable_optimizer_is_replayed():
-    assert train_both(20, optimizer=functools.partial(torch.optim.AdamW, fused=True, capturable=True)) <= 5
-
-
-@pytest.mark.gpu
-def test_a_loader_thread_may_pin_and_copy_during_the_capture():
+@pytest.mark.parametrize("device", ["cuda"])
+def test_a_loader_thread_may_pin_and_copy_during_the_capture(train_both):
     stop = threading.Event()
 
     def load():
@@ -181,7 +217,7 @@ def test_a_loader_thread_may_pin_and_copy_during_the_capture():
 
     (loader := threading.Thread(target=load)).start()
     try:
-        assert train_both(12) <= 5
+        assert train_both(12) == 2
     finally:
         stop.set()
         loader.join()
@@ -199,67 +235,41 @@ def test_a_replay_reports_a_bad_index():
         step(*batch())
 
 
-def test_on_the_cpu_it_runs_the_step_and_says_so_once():
-    assert train_both(5, device="cpu", between=change_rate) == 5
+@pytest.mark.gpu
+def test_graphs_of_many_shapes_need_little_more_memory_than_one():
+    table = torch.zeros(200_000, 256, device="cuda", requires_grad=True)
+    optimizer = sst.optim.SGD([table], lr=0.1)
+
+    @sst.graphed
+    def step(indices):
+        optimizer.zero_grad()
+        sst.sparse_linear(indices, table).sin().sum().backward()
+        optimizer.step()
+
+    reserved = []
+    for rows in range(30_000, 29_994, -1):
+        for _ in range(4):
+            step(torch.randint(len(table), (rows, 8), device="cuda"))
+        torch.cuda.empty_cache()
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] - reserved[0] < table.nbytes / 2
+
+
+def test_on_the_cpu_it_runs_the_step_and_says_so_once(said):
+    step, given = sst.graphed(Side(Net(), RANGER).step), batch(device="cpu")
+    losses = [step(*given)["loss"] for _ in range(5)]
+    assert losses[-1] < losses[0]
     assert said() == "step runs without a CUDA graph, because it is given a tensor on cpu, not on a GPU"
 
 
-def test_the_watch_sees_what_a_step_reads_and_nothing_else():
-    side, settings = Side(Net(), RANGER), {"weights": (1.0, 2.0)}
-    side.step(*batch(device="cpu"))
-    side.zero_grad = 0  # The step only calls a method of this name.
-
-    def step(*given):
-        return side.step(*given)["loss"] * settings["weights"][1]
-
-    for change, name in [
-        (lambda: change_rate(side, 0), None),
-        (lambda: setattr(side, "zero_grad", 3), None),
-        (lambda: side.net.table.data.mul_(2), None),
-        (lambda: settings.update(weights=(1.0, 3.0)), "`settings`"),
-        (lambda: setattr(side.net, "scale", 2.0), "Net.scale"),
-        (lambda: side.net.head.eval(), "BucketedLinear.training"),
-        (
-            lambda: setattr(side.net.table, "data", side.net.table.data.clone()),
-            ("Net.table", "a parameter of Ranger"),
-        ),
-        (lambda: side.optimizer.state.clear(), "Ranger.state"),
-    ]:
-        watch = Watch([step])
-        assert set(watch.parameters) == set(side.net.parameters())
-        change()
-        assert watch.change() in (name if isinstance(name, tuple) else (name,))
-    batches = iter([])
-    assert "draw from `batches`" in Watch([lambda: step(*next(batches))]).obstacle
-
-
-@pytest.mark.parametrize(
-    ("owner", "register"),
-    [
-        ("net.head", "register_forward_hook"),
-        ("net.head", "register_forward_pre_hook"),
-        ("net.head", "register_full_backward_hook"),
-        ("net.head", "register_full_backward_pre_hook"),
-        ("net.table", "register_hook"),
-        ("net.table", "register_post_accumulate_grad_hook"),
-        ("optimizer", "register_step_pre_hook"),
-        ("optimizer", "register_step_post_hook"),
-    ],
-)
-def test_the_watch_sees_a_hook_come_and_go(owner, register):
-    side = Side(Net(), RANGER)
-    without_hook = Watch([side.step])
-    handle = operator.attrgetter(f"{owner}.{register}")(side)(lambda *given: None)
-    assert "hooks" in str(without_hook.change())
-    with_hook = Watch([side.step])
-    assert with_hook.change() is None
-    handle.remove()
-    assert "hooks" in str(with_hook.change())
-
-
-def test_the_budget_allows_a_burst_and_then_refills_slowly():
-    budget = CaptureBudget()
-    assert [budget.spend() for _ in range(9)] == [True] * 8 + [False]
-    for _ in range(CaptureBudget.STEPS_FOR_ONE):
-        budget.count_step()
-    assert [budget.spend(), budget.spend()] == [True, False]
+def test_the_budget_allows_a_burst_and_then_a_share_of_the_time():
+    now = [0.0]
+    budget = Budget(lambda: now[0])
+    for _ in range(Budget.BURST):
+        assert budget.allows()
+        with budget.spending():
+            now[0] += 2
+    now[0] += 37
+    assert not budget.allows()
+    now[0] += 1
+    assert budget.allows()

@@ -16,6 +16,9 @@ struct DoubleTransformerArgs : LayerArgs {
   /// Unless `l0_steps` is 0, a product x becomes floor(x * l0_steps + l0_offset). It is then multiplied by
   /// `l0_unit`. Its gradient passes straight through the floor, and so is multiplied by `l0_scale`.
   float l0_steps, l0_offset, l0_unit, l0_scale;
+
+  /// The clamp passes the gradient of a sum from `lowest_open` to `highest_open`, both included.
+  float lowest_open, highest_open;
 };
 
 }  // namespace sparsesmith

@@ -62,9 +62,8 @@ SPARSESMITH_DEVICE Halves<V> clamp_halves(const DoubleTransformerArgs& args, int
   Halves<V> x;
 #pragma unroll
   for (int i = 0; i < V; ++i) {
-    x.low.at[i] = transformer::mix_and_clamp(us, own.low.at[i], them, other.low.at[i], args.max_activation);
-    x.high.at[i] =
-        transformer::mix_and_clamp(us, own.high.at[i], them, other.high.at[i], args.max_activation);
+    x.low.at[i] = transformer::mix_and_clamp(args, us, own.low.at[i], them, other.low.at[i]);
+    x.high.at[i] = transformer::mix_and_clamp(args, us, own.high.at[i], them, other.high.at[i]);
   }
   return x;
 }
@@ -84,7 +83,7 @@ template <class P, int V>
 SPARSESMITH_DEVICE void write_products(const ArgsOf<P>& args, int row, int offset, const Halves<V>& x) {
   Floats<V> products;
 #pragma unroll
-  for (int i = 0; i < V; ++i) products.at[i] = x.low.at[i] * x.high.at[i];
+  for (int i = 0; i < V; ++i) products.at[i] = transformer::product(x.low.at[i], x.high.at[i]);
   write_l0<P>(args, row, offset, products);
 }
 
@@ -182,9 +181,9 @@ struct PairedSlices {
 #pragma unroll
     for (int i = 0; i < V; ++i) {
       const float other = __shfl_xor_sync(whole_warp, sums.at[i], Lanes);
-      const float x = transformer::mix_and_clamp(us, sums.at[i], them, other, args.max_activation);
+      const float x = transformer::mix_and_clamp(args, us, sums.at[i], them, other);
       const float partner = __shfl_xor_sync(whole_warp, x, Lanes / 2);
-      products.at[i] = x * partner;
+      products.at[i] = transformer::product(x, partner);
       if constexpr (P::format == transformer::factors_format)
         sums.at[i] = transformer::factor(args, x, partner);
     }

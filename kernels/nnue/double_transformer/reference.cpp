@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "core/parallel.hpp"
@@ -61,6 +62,9 @@ class TransformerReference {
     example.inputs.set(ARGS_FIELD(DoubleTransformerArgs, l0_offset), offset);
     example.inputs.set(ARGS_FIELD(DoubleTransformerArgs, l0_unit), steps_ == 0 ? scale_ : scale_ / steps_);
     example.inputs.set(ARGS_FIELD(DoubleTransformerArgs, l0_scale), scale_);
+    example.inputs.set(ARGS_FIELD(DoubleTransformerArgs, lowest_open), std::numeric_limits<float>::min());
+    example.inputs.set(ARGS_FIELD(DoubleTransformerArgs, highest_open),
+                       std::nextafter(TableReference::max_activation, 0.0F));
     table_.add_to(example);
     return example;
   }

@@ -44,7 +44,6 @@ void write_sums(const LayerProblem& problem, const Args& given, ColumnRange at, 
 void multiply_halves(const LayerProblem& problem, const Args& given, int first_row, int last_row) {
   const auto& args = args_as<DoubleTransformerArgs>(given);
   const int l1 = l1_of(problem), half = l1 / 2;
-  const float top = args.max_activation;
   if (first_row == 0) transformer::write_header(args, transformer::factors_format);
   for (int p = first_row / 2; p < last_row / 2; ++p) {
     const float us = elements<float>(args.us)[p], them = elements<float>(args.them)[p];
@@ -52,13 +51,13 @@ void multiply_halves(const LayerProblem& problem, const Args& given, int first_r
     float* black = white + l1;
     for (int j = 0; j < l1; ++j) {
       const float w = white[j], b = black[j];
-      white[j] = transformer::mix_and_clamp(us, w, them, b, top);
-      black[j] = transformer::mix_and_clamp(us, b, them, w, top);
+      white[j] = transformer::mix_and_clamp(args, us, w, them, b);
+      black[j] = transformer::mix_and_clamp(args, us, b, them, w);
     }
     for (const int side : {0, 1}) {
       float* x = side == 0 ? white : black;
       write_elements(problem, args.out.row(static_cast<unsigned>(p)), side * half, half, [&](int j) {
-        const float product = x[j] * x[half + j];
+        const float product = transformer::product(x[j], x[half + j]);
         return args.l0_unit * (args.l0_steps == 0 ? product : transformer::whole_steps(args, product));
       });
       for (int j = 0; j < half; ++j) {

@@ -4,6 +4,7 @@
 // pass always reads the state as its own forward pass wrote it, whichever winners ran.
 #pragma once
 
+#include "core/elements.h"
 #include "kernels/nnue/double_transformer/args.h"
 
 namespace sparsesmith::transformer {
@@ -30,15 +31,30 @@ SPARSESMITH_SHARED float* saved_row(const Args& args, int row, int l1) {
          static_cast<long long>(row) * l1;
 }
 
+SPARSESMITH_SHARED float size(float x) {
+#ifdef __CUDA_ARCH__
+  return fabsf(x);
+#else
+  return __builtin_fabsf(x);
+#endif
+}
+
 /// Forward and backward must round alike, or they could disagree about a bound. So no product is left for
 /// the compiler to fuse; each is rounded, as in PyTorch.
-SPARSESMITH_SHARED float mix_and_clamp(float us, float own, float them, float other, float top) {
+///
+/// The result's magnitude is the clamped value. Its sign bit is set where the clamp passes no gradient.
+SPARSESMITH_SHARED float mix_and_clamp(const DoubleTransformerArgs& args, float us, float own, float them,
+                                       float other) {
 #ifdef __CUDA_ARCH__
   const float mixed = __fadd_rn(__fmul_rn(us, own), __fmul_rn(them, other));
 #else
   const float mixed = us * own + them * other;
 #endif
-  return mixed < 0 ? 0 : (mixed > top ? top : mixed);
+  return mixed < args.lowest_open ? -0.0F : (mixed > args.highest_open ? -args.max_activation : size(mixed));
+}
+
+SPARSESMITH_SHARED float product(float x, float partner) {
+  return size(x) * size(partner);
 }
 
 /// The steps of l0 in a product. Each operation before the floor is rounded, as in PyTorch.
@@ -50,10 +66,10 @@ SPARSESMITH_SHARED float whole_steps(const DoubleTransformerArgs& args, float pr
 #endif
 }
 
-/// The derivative of the output of x * partner by x's sum, or -1 where x is at a bound. No clamped value and
-/// no scale is negative.
+/// The derivative of the output of x * partner by x's sum, or -1 where the clamp passes no gradient. No scale
+/// is negative.
 SPARSESMITH_SHARED float factor(const DoubleTransformerArgs& args, float x, float partner) {
-  return x == 0 || x == args.max_activation ? -1 : partner * args.l0_scale;
+  return element::bits_of(x) >> 31 != 0 ? -1 : size(partner) * args.l0_scale;
 }
 
 SPARSESMITH_SHARED float pass_back(float gradient, float factor) {

@@ -31,5 +31,7 @@ def after_import() -> None:
 
 if sys.version_info >= (3, 10) and (imports := load("_imports", [os.path.dirname(HERE)])):
     imports.call_after_imports(after_import)
+    if run_log := load("_run_log", [os.path.dirname(HERE)]):
+        run_log.own_unless_owned()
 # The system may have its own, which this file hides.
 load("sitecustomize", [folder for folder in sys.path if os.path.abspath(folder) != HERE])

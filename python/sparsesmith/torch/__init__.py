@@ -11,6 +11,7 @@ from ._embeddings.embedding import embedding, embedding_bag
 from ._embeddings.embedding_linear import embedding_linear
 from ._embeddings.served_tables import PreparedTable, TableStatistics, TieredTable
 from ._graphs.graphed import graphed
+from ._graphs.passes import graphed_passes
 from ._linear_modules import SparseLinear
 from ._modules import DoubleFeatureTransformer, FeatureTransformer, SparseLinearFunction
 from ._nnue.composed_transformer import composed_feature_transform
@@ -42,6 +43,7 @@ __all__ = [
     "embedding_linear",
     "explain",
     "graphed",
+    "graphed_passes",
     "optim",
     "patch_nnue_pytorch",
     "prepare",
@@ -55,7 +57,8 @@ def patch_nnue_pytorch(without: str | Iterable[str] = ()) -> None:
     """Makes the nnue-pytorch on `sys.path`, or a fork of it, run sparsesmith's kernels. It may be called
     before or after the trainer's imports, and more than once.
 
-    `without` names parts that stay the trainer's: "update", "bucketed", "graph" or "linear".
+    `without` names parts that stay the trainer's: "composed", "bucketed", "update", "clipping", "graph" or
+    "linear".
     Raises RuntimeError, having changed nothing, if the trainer has nothing like a sparse layer.
     """
     # The drop-in builds on this package, so it is imported only now.

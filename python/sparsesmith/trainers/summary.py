@@ -1,17 +1,43 @@
-"""What the drop-in tells the user of the kernels that ran, or did not."""
+"""What the drop-in tells the user of the kernels and the parts that ran, or did not."""
+
+from typing import Any
 
 from .. import _native
+from .._messages import say_once
+from .._torch_private import called_while_tracing
+from .nnue_pytorch import TITLES
 
 BY_HAND = (
     "By hand, `from sparsesmith.torch import DoubleFeatureTransformer as DoubleFeatureTransformerSlice` "
     "replaces a fork's layer, and `from sparsesmith.torch import SparseLinear` an nn.Linear on sparse batches"
 )
-_ROUTES = {
-    "winner": "tuned",
-    "nearest-batch": "tuned for another batch size",
-    "older-source": "tuned for older kernels",
-    "default": "default kernels",
-}
+
+_active: set[str] = set()
+_warnings: list[str] = []
+
+
+@called_while_tracing
+def note_active(part: str, is_on: bool = True) -> bool:
+    (_active.add if is_on else _active.discard)(part)
+    return is_on
+
+
+def is_active(part: str) -> bool:
+    return part in _active
+
+
+def has_launched() -> bool:
+    return bool(_active) or bool(_native.history())
+
+
+def warn(message: str) -> None:
+    """It is said at once, and again at the end of the run, where the user will look."""
+    _warnings.append(f"warning: {message}")
+    say_once(_warnings[-1])
+
+
+def active_parts() -> list[str]:
+    return [title for part, title in TITLES.items() if part in _active]
 
 
 def why_nothing_ran(has_layer: bool) -> str:
@@ -20,18 +46,14 @@ def why_nothing_ran(has_layer: bool) -> str:
     return f"no sparse layer was recognised, so nothing was patched. {BY_HAND}"
 
 
-def what_ran(choices: list[_native.Choice], mode: str | None) -> str:
-    routes: dict[str, dict[str, None]] = {}
-    untuned = set()
-    for choice in choices:
-        operation = choice.problem.split()[0].removeprefix("op=")
-        routes.setdefault(f"{operation} on {choice.device}", {})[_ROUTES[choice.route]] = None
-        if choice.route != "winner":
-            untuned.add((choice.device, choice.problem.replace("direction=backward", "direction=forward")))
-    ran = ", ".join(f"{what} ({' and '.join(ways)})" for what, ways in routes.items())
-    problems = f"{len(untuned)} problem{'s' * (len(untuned) != 1)}"
-    if not untuned:
-        return f"ran {ran}; `sparsesmith tune` has nothing to do"
-    if mode == "frozen":
-        return f"ran {ran}; mode frozen notes no miss, so `sparsesmith tune` does not know of {problems}"
-    return f"ran {ran}; `sparsesmith tune` has {problems} to tune"
+def report(has_layer: bool, has_stepped: bool) -> dict[str, Any]:
+    """This process's share of the run's summary, which `_run_log.summary_of` reads."""
+    return {
+        "launched": [(choice.device, choice.problem, choice.route) for choice in _native.history()],
+        "parts": active_parts(),
+        "warnings": _warnings,
+        "mode": _native.mode(),
+        "why_nothing_ran": why_nothing_ran(has_layer),
+        "has_layer": has_layer,
+        "has_stepped": has_stepped,
+    }

@@ -86,7 +86,16 @@ def _dense_batch(indices: Tensor, offsets: Tensor, values: Tensor | None, values
     )
 
 
-@torch.library.custom_op("sparsesmith::collection", mutates_args=())
+# PyTorch 2.6 cannot infer a schema from `list[Tensor]`, so the schemas are written out.
+_BATCH = "Tensor indices, Tensor offsets, Tensor? values, SymInt handle, bool[] trained, bool values_gradient"
+
+
+@torch.library.custom_op(
+    "sparsesmith::collection",
+    mutates_args=(),
+    schema=f"(Tensor[] weights, Tensor? anchor, {_BATCH}, SymInt rows, SymInt columns, ScalarType dtype) "
+    "-> Tensor",
+)
 def _forward(
     weights: list[Tensor],
     anchor: Tensor | None,
@@ -122,7 +131,12 @@ def _allocate_output(
     return indices.new_empty((rows, columns), dtype=dtype)
 
 
-@torch.library.custom_op("sparsesmith::collection_backward", mutates_args=())
+@torch.library.custom_op(
+    "sparsesmith::collection_backward",
+    mutates_args=(),
+    schema=f"(Tensor gradient, Tensor[] weights, {_BATCH}, SymInt elements, ScalarType dtype) "
+    "-> (Tensor, Tensor)",
+)
 def _backward(
     gradient: Tensor,
     weights: list[Tensor],

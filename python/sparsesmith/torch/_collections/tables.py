@@ -15,7 +15,7 @@ from ... import _layouts, _native
 from ..._layouts import BACKWARD, FORWARD, NO_POOLING, ROWS_FROZEN, ROWS_GRADIENT
 from .._core import arguments
 from .._core.eager import require_memory
-from .._core.launch import Launcher, bucket_of, gradient_rows, recordings
+from .._core.launch import Launcher, bucket_of, gradient_rows, participants, recordings
 
 _NATIVE = _native.Operation("embedding_collection")
 _MOST_LAUNCHERS = 256
@@ -84,7 +84,7 @@ class Tables:
 
     def release(self) -> None:
         """Lets go of the tensors that the last launch used."""
-        self._bound: object = None
+        self._bound: Hashable = None
         self._held: list[Tensor] = []
 
     def follow(self) -> None:
@@ -95,6 +95,11 @@ class Tables:
         weights = self.weights()
         with contextlib.suppress(TypeError, ValueError):
             self.bind(weights, [weight.requires_grad for weight in weights])
+
+    def before_replay(self) -> Hashable:
+        """A lookup since the capture, as in validation, may have bound other tensors or frozen the tables."""
+        self.follow()
+        return self._bound
 
     def weights(self) -> list[Tensor]:
         return [parameters["weight"] for parameters in self._parameters]
@@ -222,6 +227,8 @@ class Tables:
 
     def look_up(self, weights: Sequence[Tensor], trained: Sequence[bool], batch: Batch) -> Tensor:
         self.bind(weights, trained)
+        if (used := participants.get()) is not None:
+            used[self] = None
         launcher, args = self._args_for(FORWARD, batch)
         out = batch.indices.new_empty(
             (args.samples if self.pools else args.entries, self.columns), dtype=self._out_dtype

@@ -4,13 +4,8 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _are_functorch_transforms_active,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch.autograd import forward_ad
+
+from ... import _torch_private as private
 
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 # No offset into a storage is this large, and nearly every real address is.
@@ -48,11 +43,10 @@ def is_plain_mode() -> bool:
     """Whether, for plain tensors, the dispatcher would do nothing but call our kernel and record it."""
     return not (
         torch.compiler.is_compiling()
-        or _is_torch_function_mode_enabled()
-        or _len_torch_dispatch_stack()
-        or _are_functorch_transforms_active()
-        or _is_tracing()
-        or forward_ad._current_level >= 0
+        or private.is_any_mode_active()
+        or private.are_transforms_active()
+        or torch.jit.is_tracing()
+        or private.is_forward_ad_active()
     )
 
 

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Hashable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from ... import _layouts, _native
+from ... import _torch_private as private
 from ..._messages import say_once
 from .arguments import TABLE_TYPES
 
@@ -17,6 +18,17 @@ recordings: ContextVar[tuple[list[_native.Choice], ...]] = ContextVar("recording
 
 # It is set while `tune` calls its function, whose batch is the one to tune on.
 is_tuning: ContextVar[bool] = ContextVar("is_tuning", default=False)
+
+
+class Participant(Protocol):
+    """It keeps something on the device that its launches read, and that must be current before a replay."""
+
+    def before_replay(self) -> Hashable:
+        """A graph is stale once the result differs from what it was at the capture."""
+
+
+# While a graph is being prepared, each participant that launches adds itself here.
+participants: ContextVar[dict[Participant, None] | None] = ContextVar("participants", default=None)
 
 # This address stands for a tensor that a prepared backward pass will have. It is never read, and it is
 # aligned as PyTorch's tensors are.
@@ -67,9 +79,13 @@ def gradient_rows(gradient: Tensor) -> tuple[Tensor, int]:
     return rows.clone(memory_format=torch.contiguous_format), 0
 
 
+def is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
 def refresh() -> None:
     """New kernels may come at any forward pass, since every backward pass reads every saved state."""
-    if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+    if not is_capturing():
         if torch.are_deterministic_algorithms_enabled():
             _native.keep_kernels()
         _native.refresh()
@@ -108,7 +124,7 @@ class Launcher:
         """The argument struct for one call on the current stream."""
         args = self._copy(self.template)
         if self._ordinal >= 0:
-            args.stream = torch._C._cuda_getCurrentRawStream(self._ordinal)
+            args.stream = private.current_raw_stream(self._ordinal)
         elif torch.get_num_threads() != Launcher._threads:
             Launcher._threads = torch.get_num_threads()
             _native.limit_threads(Launcher._threads)

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Generic, TypeVar, get_type_hints
 
 import torch
 from torch import Tensor
-from torch._C import _get_deterministic_algorithms, _is_tracing, is_grad_enabled
 from torch.autograd import forward_ad
 
+from ... import _torch_private as private
 from .eager import are_plain, is_plain_mode, plain_shapes, require_memory
 
 # A size that torch.compile may keep symbolic.
@@ -64,7 +64,7 @@ class Op(Generic[Inputs]):
 
     def global_settings(self, inputs: Inputs) -> Hashable:
         """Those of PyTorch's switches that `plan` reads."""
-        return _get_deterministic_algorithms()
+        return torch.are_deterministic_algorithms_enabled()
 
     def decide(self, inputs: Inputs) -> Inputs:
         """Sets the flags for the gradients that are wanted, and refuses any that the op lacks."""
@@ -113,12 +113,12 @@ class Op(Generic[Inputs]):
         """The flags must be as `decide` would set them."""
         planned = self.planned_if_plain(inputs)
         if planned is None:
-            if not torch.compiler.is_compiling() and _is_tracing():
+            if not torch.compiler.is_compiling() and torch.jit.is_tracing():
                 # torch.jit.trace checks its trace against a second one without gradients.
                 with torch.no_grad():
                     inputs = self.decide(inputs)
             return self.dispatched(*inputs)
-        if is_grad_enabled():
+        if torch.is_grad_enabled():
             return self._apply_eagerly(None, planned, inputs, *self._trained_in(inputs))
         return self.run(planned, inputs)
 
@@ -151,8 +151,7 @@ class Op(Generic[Inputs]):
         return planned
 
     def below_autograd(self, keyset: Any, inputs: Inputs) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return self.dispatched.redispatch(keyset & torch._C._after_autograd_keyset, *inputs)
+        return private.redispatch_below_autograd(self.dispatched, keyset, inputs)
 
     def _named(self, given: Sequence[Any]) -> Inputs:
         return self._inputs_type(*[tuple(value) if isinstance(value, list) else value for value in given])
@@ -172,7 +171,7 @@ class Op(Generic[Inputs]):
     def _autograd_kernel(self, keyset: Any, *given: Any) -> Any:
         inputs, tensors = self._named(given), given[: self._tensor_count]
         _refuse_tangents(tensors)
-        if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)):
+        if not (torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)):
             return self.below_autograd(keyset, inputs)
         results = self._function.apply(keyset, None, self.decide(inputs), *self._trained_in(inputs))
         return list(results) if self.results.endswith("[]") else results
@@ -201,7 +200,7 @@ def _autograd_function(op: Op[Any]) -> Any:
 
 def _refuse_tangents(tensors: Sequence[Tensor | None]) -> None:
     """A custom op would drop a forward-mode derivative without a word."""
-    if forward_ad._current_level >= 0 and any(
+    if private.is_forward_ad_active() and any(
         tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
     ):
         raise NotImplementedError("sparsesmith's operations have no forward-mode derivative")
@@ -212,7 +211,7 @@ def _materialised(tensor: Tensor | None) -> Tensor | None:
         return None
     return (
         torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-        if tensor._is_zerotensor()
+        if private.is_lazy_zero(tensor)
         else tensor.resolve_neg()
     )
 

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_batchedtensor, is_legacy_batchedtensor
 from torch.fx import Proxy
 from torch.nn import functional
 from torch.overrides import handle_torch_function
 
+from ... import _torch_private as private
 from ..._layouts import BACKWARD, DENSE_GRADIENT, FORWARD, NO_GRADIENT, NO_POOLING, SPARSE_GRADIENT
 from .._core import arguments
 from .._core.launch import gradient_rows, recordings, table_with_stride
@@ -100,8 +100,7 @@ class _Forward(Op[ForwardInputs]):
             return table_gradient.kept_coalesced(ctx, of_table) if is_sparse else of_table, of_values
         if (
             torch.is_grad_enabled()
-            or is_batchedtensor(given.grad_out)
-            or is_legacy_batchedtensor(given.grad_out)
+            or private.is_batched(given.grad_out)
         ):
             form = None if given.gradient == NO_GRADIENT else is_sparse
             return pytorch_route.gradients(given, given.grad_out, given.weight, given.inputs, form)

@@ -4,10 +4,10 @@ import sys
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active
 from torch.autograd import forward_ad
 from torch.nn import functional
 
+from ... import _torch_private as private
 from ..._layouts import MEAN, NO_POOLING
 from ..._messages import say_once
 from .._core.arguments import TABLE_TYPES, is_supported
@@ -30,13 +30,13 @@ def _lack_in_tensors(indices: Tensor, weight: Tensor) -> str | None:
 
 
 def _lack_in_mode(tensors: tuple[Tensor | None, ...]) -> str | None:
-    if _are_functorch_transforms_active():
+    if private.are_transforms_active():
         return "function transforms"
-    if forward_ad._current_level >= 0 and any(
+    if private.is_forward_ad_active() and any(
         t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors
     ):
         return "forward-mode derivatives"
-    is_traced = torch.compiler.is_compiling() or torch._C._is_tracing()
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
     return "ONNX" if is_traced and "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export() else None
 
 

@@ -5,19 +5,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 
 from ... import _native
+from ... import _torch_private as private
 from ..._layouts import DENSE_GRADIENT, NO_GRADIENT, SPARSE_GRADIENT
 
 # torch.compile cannot trace a sparse gradient, so such a call goes through this.
-untraced: Callable[..., Tensor] = _disable_dynamo(lambda op, inputs: op(inputs))
+untraced: Callable[..., Tensor] = private.never_traced(lambda op, inputs: op(inputs))
 
 
 def allocate(args: Any, grad_out: Tensor, entries: int) -> Tensor | tuple[Tensor, Tensor, int]:
     """Points the struct at room for the gradient that it asks for, and gives what `finish` takes."""
     inputs, width, kind = args.inputs, args.width, args.gradient
-    if kind != NO_GRADIENT and torch._C._get_deterministic_algorithms() and grad_out.is_cuda:
+    if kind != NO_GRADIENT and torch.are_deterministic_algorithms_enabled() and grad_out.is_cuda:
         raise RuntimeError("torch.use_deterministic_algorithms must be set before an embedding's forward")
     if kind != SPARSE_GRADIENT:
         values = grad_out.new_empty(inputs if kind == DENSE_GRADIENT else 0, width)
@@ -42,11 +42,7 @@ def finish(allocated: Tensor | tuple[Tensor, Tensor, int]) -> Tensor:
     values, rows, inputs = allocated
     count, shape = int(rows[-1]), (inputs, values.shape[1])
     _native.check_thread(rows.get_device())
-    form = {"dtype": values.dtype, "layout": torch.sparse_coo, "device": values.device, "is_coalesced": True}
-    # torch.sparse_coo_tensor would warn about invariant checks, even when told to skip them.
-    build = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors
-    gradient: Tensor = build(1, 1, shape, rows[None, :count], values[:count], **form)
-    return gradient
+    return private.coalesced_sparse(rows[None, :count], values[:count], shape)
 
 
 def kept_coalesced(ctx: Any, gradient: Tensor | None) -> Tensor | None:
@@ -55,12 +51,12 @@ def kept_coalesced(ctx: Any, gradient: Tensor | None) -> Tensor | None:
     table = getattr(ctx.next_functions[0][0], "variable", None)
     if gradient is None or table is None or table.grad is not None:
         return gradient
-    rows = gradient._indices().detach()
+    rows = private.sparse_rows(gradient).detach()
 
     def mark() -> None:
         stored = table.grad
-        if stored is not None and stored.is_sparse and stored._indices().is_set_to(rows):
-            stored._coalesced_(True)
+        if stored is not None and stored.is_sparse and private.sparse_rows(stored).is_set_to(rows):
+            private.mark_coalesced(stored)
 
-    torch.autograd.Variable._execution_engine.queue_callback(mark)
+    private.after_backward(mark)
     return gradient

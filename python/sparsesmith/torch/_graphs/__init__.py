@@ -1,1 +1,1 @@
-"""Running a training step as a CUDA graph."""
+"""Replaying a training step, or a function's forward and backward passes, as CUDA graphs."""

@@ -1,60 +1,49 @@
-"""Warming up for a CUDA graph, capturing it, and bounding how often that happens."""
+"""The calls to CUDA: warming up for a graph, capturing it and replaying it."""
 
 import contextlib
 import gc
+import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from ... import _native
-from .._core.launch import refresh
+from ... import _torch_private as private
+from .trace import Obstacle
 
 Result = TypeVar("Result")
 
 
-class CaptureError(Exception):
-    """The work cannot be captured. None of it has run on the GPU."""
+def is_on_gpu(tensor: Tensor) -> bool:
+    return tensor.is_cuda
 
 
-class CaptureBudget:
-    """Allows a burst of captures, and then one for every few hundred steps, so they never dominate a run."""
-
-    BURST, STEPS_FOR_ONE = 8, 256
-
-    def __init__(self) -> None:
-        self._credit = self.BURST * self.STEPS_FOR_ONE
-
-    def count_step(self) -> None:
-        self._credit = min(self._credit + 1, self.BURST * self.STEPS_FOR_ONE)
-
-    def spend(self) -> bool:
-        allowed = self._credit >= self.STEPS_FOR_ONE
-        self._credit -= self.STEPS_FOR_ONE * allowed
-        return allowed
+def current_device() -> torch.device | None:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_initialized() else None
 
 
-def global_settings() -> Hashable:
-    """The switches that choose which kernels a step launches. It first takes up any new winners."""
-    if _native.is_refresh_due():
-        refresh()
-    return (
-        _native.reloads(),
-        torch.is_grad_enabled(),
-        torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"),
-        torch.are_deterministic_algorithms_enabled(),
-    )
+class _PoolMemory:
+    """It offers a tensor's bytes through CUDA's array interface, and keeps the graph that owns them alive."""
+
+    def __init__(self, tensor: Tensor, graph: torch.cuda.CUDAGraph) -> None:
+        storage, self._graph = tensor.untyped_storage(), graph
+        self.__cuda_array_interface__ = {
+            "data": (storage.data_ptr(), False),
+            "shape": (storage.nbytes(),),
+            "typestr": "|u1",
+            "version": 2,
+        }
 
 
-def layout_of(tensor: Tensor) -> Hashable:
-    return tensor.shape, tensor.dtype, tensor.device
-
-
-def copy_inputs(places: Sequence[Tensor], tensors: Sequence[Tensor]) -> None:
-    if places:
-        torch._foreach_copy_(list(places), list(tensors), non_blocking=True)
+def unowned(tensor: Tensor, graph: torch.cuda.CUDAGraph) -> Tensor:
+    """An alias of a tensor that the graph made. Later captures in its pool are free to use the same memory."""
+    if tensor.layout is not torch.strided or tensor.numel() == 0:
+        return tensor.detach()
+    storage = torch.as_tensor(_PoolMemory(tensor, graph)).untyped_storage()
+    return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
 class Capturer:
@@ -64,6 +53,7 @@ class Capturer:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._stream = torch.cuda.Stream(device)
+        self._ordinal = self._stream.device_index
 
     @contextlib.contextmanager
     def on_own_stream(self) -> Iterator[None]:
@@ -75,10 +65,35 @@ class Capturer:
         finally:
             current.wait_stream(self._stream)
 
-    def capture(self, work: Callable[[], Result], pool: Any = None) -> tuple[torch.cuda.CUDAGraph, Result]:
-        """Other threads may use the GPU meanwhile, as a data loader's does."""
+    @contextlib.contextmanager
+    def noting_waits(self, note: Callable[[str], None]) -> Iterator[None]:
+        """Notes the lines at which this thread waits for the GPU. Other warnings are shown as usual."""
+        thread, mode, show = threading.get_ident(), torch.cuda.get_sync_debug_mode(), warnings.showwarning
+
+        def sort(message: Any, category: Any, filename: str, lineno: int, *rest: Any, **more: Any) -> None:
+            if "synchroniz" not in str(message).lower():
+                show(message, category, filename, lineno, *rest, **more)
+            elif "called a" in str(message) and threading.get_ident() == thread:
+                note(f"it waits for the GPU at {filename}:{lineno}; return the tensor, and read it outside")
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("always", ".*synchroniz")
+            warnings.showwarning = sort
+            torch.cuda.set_sync_debug_mode(max(mode, 1))
+            try:
+                yield
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+
+    def capture(
+        self, work: Callable[[], Result], beside: torch.cuda.CUDAGraph | None
+    ) -> tuple[torch.cuda.CUDAGraph, Result]:
+        """The graph shares the memory pool of `beside`. If the work cannot be captured, none of it runs.
+
+        Other threads may use the GPU meanwhile, as a data loader's does.
+        """
         graph = torch.cuda.CUDAGraph()
-        pool = pool or torch.cuda.graph_pool_handle()
+        pool = torch.cuda.graph_pool_handle() if beside is None else beside.pool()
         # A graph that the collector destroyed during the capture would spoil it.
         gc.collect()
         torch.cuda.synchronize(self.device)
@@ -86,7 +101,7 @@ class Capturer:
         # Autocast's cache would hand the graph weights that were cast before it, and never cast them again.
         torch.clear_autocast_cache()
         with self.on_own_stream():
-            graph.capture_begin(pool, capture_error_mode="thread_local")
+            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
             try:
                 try:
                     result = work()
@@ -97,7 +112,8 @@ class Capturer:
             except _native.BadIndexError:
                 raise
             except Exception as error:
-                raise CaptureError(str(error).strip().partition("\n")[0] or type(error).__name__) from error
+                reason = str(error).strip().partition("\n")[0] or type(error).__name__
+                raise Obstacle(f"its capture failed: {reason}") from error
             finally:
                 torch.clear_autocast_cache()
         return graph, result
@@ -111,10 +127,8 @@ class Capturer:
         try:
             graph.capture_end()
         except RuntimeError:
-            # PyTorch's allocator is still capturing, as is its generator, which an empty capture resets.
-            with contextlib.suppress(RuntimeError):
-                torch._C._cuda_endAllocateToPool(self._stream.device_index, pool)
-                torch._C._cuda_releasePool(self._stream.device_index, pool)
+            private.end_allocating_to_pool(self._ordinal, pool)
+            # PyTorch's generator is still capturing too, and an empty capture resets it.
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 empty = torch.cuda.CUDAGraph()
@@ -124,5 +138,5 @@ class Capturer:
 
     def replay(self, graph: torch.cuda.CUDAGraph) -> None:
         """Raises for a bad index that an earlier replay met, as a launch would."""
-        _native.check_thread(self._stream.device_index)
+        _native.check_thread(self._ordinal)
         graph.replay()

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ... import _torch_private as private
+
 _weights = WeakIdKeyDictionary()
 
 
@@ -24,9 +26,7 @@ def _may_move(weight: Tensor) -> bool:
         return False
     if weight.is_cuda and torch.cuda.is_current_stream_capturing():
         return False
-    # The two users are the weight and this handle to its storage.
-    storage = weight.untyped_storage()
-    return bool(torch._C._storage_Use_Count(storage._cdata) <= 2)
+    return not private.is_memory_shared(weight)
 
 
 def _has_other_ranks() -> bool:

@@ -44,6 +44,7 @@ class ForwardInputs(NamedTuple):
     deterministic: bool
     save: bool
     l0_rounding: tuple[float, ...] = ()
+    gradient_at_bounds: bool = False
 
 
 class BackwardInputs(NamedTuple):
@@ -64,6 +65,7 @@ class BackwardInputs(NamedTuple):
     numbers: tuple[float, ...]
     deterministic: bool
     l0_rounding: tuple[float, ...] = ()
+    gradient_at_bounds: bool = False
 
 
 def _row_counts(given: ForwardInputs) -> tuple[int, ...]:
@@ -76,7 +78,7 @@ def _in_pairs(items: Sequence[Any]) -> "zip[tuple[Any, Any]]":
 
 
 def _settings() -> Hashable:
-    return torch._C._get_deterministic_algorithms(), keeper.get() is None
+    return torch.are_deterministic_algorithms_enabled(), keeper.get() is None
 
 
 def _launcher(
@@ -167,6 +169,7 @@ class _Forward(Op[ForwardInputs]):
             given.numbers,
             given.deterministic,
             given.l0_rounding,
+            given.gradient_at_bounds,
         )
 
     def differentiate(self, ctx: Any, *gradients: Tensor | None) -> list[Tensor | None]:
@@ -219,6 +222,8 @@ class _Backward(Op[BackwardInputs]):
                 )
         _alive = transformer.add_gradients(args, given)
         launcher.launch(args, given.grad_l0)
+        if kept and args.touched_rows:
+            kept.seal()
         return gradients
 
 
@@ -260,6 +265,7 @@ def composed_feature_transform(
     bias_scale: float | None = None,
     deterministic: bool = False,
     l0_rounding: OutputRounding | None = None,
+    gradient_at_bounds: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`double_feature_transform` over `weights` laid end to end, without building that table.
 
@@ -293,6 +299,7 @@ def composed_feature_transform(
         deterministic,
         save,
         transformer.rounding_numbers(l0_rounding),
+        gradient_at_bounds,
     )
     l0, white_psqt, black_psqt, _ = _forward(ForwardInputs(*values))
     return l0, white_psqt, black_psqt

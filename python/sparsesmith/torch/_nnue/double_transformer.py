@@ -36,6 +36,7 @@ class ForwardInputs(NamedTuple):
     deterministic: bool
     save: bool
     l0_rounding: tuple[float, ...] = ()
+    gradient_at_bounds: bool = False
 
 
 class BackwardInputs(NamedTuple):
@@ -54,6 +55,7 @@ class BackwardInputs(NamedTuple):
     max_activation: float
     deterministic: bool
     l0_rounding: tuple[float, ...] = ()
+    gradient_at_bounds: bool = False
 
 
 def _launcher(
@@ -116,6 +118,7 @@ class _Forward(Op[ForwardInputs]):
             given.max_activation,
             given.deterministic,
             given.l0_rounding,
+            given.gradient_at_bounds,
         )
 
     def differentiate(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -150,7 +153,7 @@ _forward, _backward = _Forward(ForwardInputs), _Backward(BackwardInputs)
 
 
 def _with_plain_operations(
-    positions: Sequence[Tensor], weight: Tensor, bias: Tensor | None, top: float, l1: int
+    positions: Sequence[Tensor], weight: Tensor, bias: Tensor | None, top: float, l1: int, at_bounds: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     us, them, white_indices, black_indices, psqt = positions
 
@@ -165,8 +168,9 @@ def _with_plain_operations(
         sums(indices).tensor_split([l1], 1) for indices in (white_indices, black_indices)
     )
     mixed = us.reshape(-1, 1) * torch.cat([w, b], 1) + them.reshape(-1, 1) * torch.cat([b, w], 1)
-    # torch.clamp would pass the gradient at the bounds.
-    x = torch.where((mixed <= 0) | (mixed >= top), mixed.detach().clamp(0, top), mixed).chunk(4, 1)
+    # torch.clamp's own gradient at the bounds depends on PyTorch's version.
+    is_clamped = (mixed < 0) | (mixed > top) if at_bounds else (mixed <= 0) | (mixed >= top)
+    x = torch.where(is_clamped, mixed.detach().clamp(0, top), mixed).chunk(4, 1)
     bucket = psqt.unsqueeze(1)
     return (
         torch.cat([x[0] * x[1], x[2] * x[3]], 1),
@@ -189,6 +193,7 @@ def double_feature_transform(
     *,
     deterministic: bool = False,
     l0_rounding: OutputRounding | None = None,
+    gradient_at_bounds: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gives l0 [batch, l1_size] and each side's PSQT sum [batch, 1], as docs/operations.md defines them.
 
@@ -200,7 +205,7 @@ def double_feature_transform(
     rounding = transformer.rounding_numbers(l0_rounding)
     if backend == "torch":
         products, white_psqt, black_psqt = _with_plain_operations(
-            given, weight, bias, max_ft_activation, l1_size
+            given, weight, bias, max_ft_activation, l1_size, gradient_at_bounds
         )
         return transformer.rounded_plainly(products, l0_rounding), white_psqt, black_psqt
     if backend not in ("auto", "fused", "sparse"):
@@ -222,6 +227,7 @@ def double_feature_transform(
             deterministic,
             save,
             rounding,
+            gradient_at_bounds,
         )
     )
     return l0, white_psqt, black_psqt

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ... import _torch_private as private
 from ..._layouts import NO_ACTIVATION
 from .._core import arguments
 from .._core.eager import may_skip_dispatcher
@@ -138,7 +139,7 @@ def sparse_linear_pair(
     first_values, second_values = widened_values(first_values), widened_values(second_values)
     is_plain = may_skip_dispatcher((first, first_values, second, second_values, weight, bias))
     # A transform or a trace would lose the pair's own backward pass, which only torch.compile can follow.
-    is_compiled = torch.compiler.is_dynamo_compiling() and not torch._C._are_functorch_transforms_active()
+    is_compiled = torch.compiler.is_dynamo_compiling() and not private.are_transforms_active()
     are_alike = _are_alike(first, second) and _are_alike(first_values, second_values)
     if (is_plain or is_compiled) and are_alike and _may_be_doubled(*first.shape):
         sums = sparse_linear(

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ... import _torch_private as private
 from .._embeddings.embedding import embedding_bag
 
 
@@ -16,7 +17,7 @@ def _bags_of(batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return batch.col_indices(), batch.crow_indices(), batch.values()
     batch = batch.coalesce()
     rows, columns = batch.indices()
-    return columns, torch._convert_indices_from_coo_to_csr(rows.contiguous(), batch.shape[0]), batch.values()
+    return columns, private.csr_offsets(rows.contiguous(), batch.shape[0]), batch.values()
 
 
 def _sums(indices: Tensor, offsets: Tensor, values: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:

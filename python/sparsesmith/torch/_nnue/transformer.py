@@ -67,6 +67,8 @@ class Positions(Protocol):
     def black_indices(self) -> Tensor: ...
     @property
     def psqt_indices(self) -> Tensor: ...
+    @property
+    def gradient_at_bounds(self) -> bool: ...
 
 
 class Gradients(Positions, Protocol):
@@ -141,6 +143,7 @@ def shape_fields(
         "psqt": width - l1,
         "deterministic": deterministic,
         "l0_rounding": rounding,
+        "gradient_at_bounds": given.gradient_at_bounds,
     }
 
 

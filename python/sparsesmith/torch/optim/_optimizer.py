@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 from torch.optim.optimizer import ParamsT
 
+from ... import _torch_private as private
 from ._updater import Kind, Settings, StateKeys, Updater, refuse_capture
 
 Group = dict[str, Any]
 
 # PyTorch's groups may hold these, and our rules have only their defaults.
-_UNSUPPORTED = ("amsgrad", "maximize", "nesterov", "dampening", "differentiable")
+UNSUPPORTED = ("amsgrad", "maximize", "nesterov", "dampening", "differentiable")
 
 
 def require_within(name: str, value: Any, low: float, high: float = math.inf) -> None:
@@ -77,7 +77,7 @@ class FusedOptimizer(torch.optim.Optimizer):
             raise
 
     def _settings(self, group: Group) -> Settings:
-        for name in _UNSUPPORTED:
+        for name in UNSUPPORTED:
             if group.get(name):
                 raise ValueError(f"{name} is {group[name]}, which sparsesmith's optimizers do not have")
         require_within("lr", group["lr"], 0)
@@ -97,7 +97,7 @@ class FusedOptimizer(torch.optim.Optimizer):
             raise ValueError(f"max_grad_norm must be positive or None, not {limit}")
         return limit
 
-    @_disable_dynamo
+    @private.never_traced
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Clips, updates and clamps every parameter that has a gradient. It never waits for the GPU."""
         loss = None
@@ -110,27 +110,27 @@ class FusedOptimizer(torch.optim.Optimizer):
 
     def _update(self) -> None:
         kind, settings = self._kind(), list(map(self._settings, self.param_groups))
-        entries: dict[Updater, list[Any]] = {}
-        weights = []
+        items: dict[torch.device, list[tuple[Tensor, dict[str, Any], StateKeys, int]]] = {}
         for number, group in enumerate(self.param_groups):
             keys = self._state_keys(group)
             for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                if weight.device not in self._updaters:
-                    self._updaters[weight.device] = Updater(weight.device)
-                updater, state = self._updaters[weight.device], self.state[weight] if any(keys) else {}
-                entries.setdefault(updater, []).append(updater.describe(weight, state, keys, number, kind))
-                self._adopt_step(updater, weight, state)
-                weights.append(weight)
-        if len(entries) > 1 and (kind.clips or kind.stable_decay):
-            devices = " and ".join(str(updater.device) for updater in entries)
+                if weight.grad is not None:
+                    state = self.state[weight] if any(keys) else {}
+                    items.setdefault(weight.device, []).append((weight, state, keys, number))
+        if len(items) > 1 and (kind.clips or kind.stable_decay):
+            devices = " and ".join(map(str, items))
             raise ValueError(
                 f"clipping and stable weight decay need all parameters on one device, not {devices}"
             )
-        for updater, own in entries.items():
-            updater.step(kind, own, settings, self._max_grad_norm())
-        torch.autograd.graph.increment_version(weights)
+        for device, own in items.items():
+            if device not in self._updaters:
+                self._updaters[device] = Updater(device)
+            updater = self._updaters[device]
+            weights, states, all_keys, numbers = map(list, zip(*own, strict=True))
+            for weight, state in zip(weights, states, strict=True):
+                self._adopt_step(updater, weight, state)
+            updater.step(kind, weights, states, all_keys, numbers, settings, self._max_grad_norm())
+            torch.autograd.graph.increment_version(weights)
 
     def _adopt_step(self, updater: Updater, weight: Tensor, state: dict[str, Any]) -> None:
         """The state's `step` becomes the device's own counter, which starts from the count that it held."""
@@ -155,7 +155,7 @@ class FusedOptimizer(torch.optim.Optimizer):
         ]
         keys = list(map(self._state_keys, self.param_groups))
         versions = [
-            state[keys[0].variance]._version for state in self.state.values() if keys[0].variance in state
+            private.version_of(state[keys[0].variance]) for state in self.state.values() if keys[0].variance in state
         ]
         return self._kind(), *keys, *places, *versions
 

@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import operator
-import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,16 +10,16 @@ import torch
 from torch import Tensor
 
 from ... import _layouts, _native
+from ... import _torch_private as private
+from .._core import kept_gradients
 from .._core.arguments import is_supported
 from .._core.eager import are_plain
-from .._core.kept_gradients import KeptGradient
 from .._core.launch import Launcher
 
 _NATIVE = _native.Operation("update", passes=("forward",))
 
 Scalar = float | Tensor
 _NUMBERS = frozenset({float, int, bool})
-_version = operator.attrgetter("_version")
 
 
 class Settings(NamedTuple):
@@ -75,10 +74,10 @@ class Progress:
         """Makes the sum that of `variance`. None stands for a step that will not keep the sum."""
         if variance is None:
             self._summed = None
-        elif self._summed is None or self._summed[0] is not variance or self._summed[1] != variance._version:
+        elif self._summed is None or self._summed[0] is not variance or self._summed[1] != private.version_of(variance):
             refuse_capture(variance.device)
             self.words.view(torch.float32)[2].copy_(variance.sum())
-            self._summed = variance, variance._version
+            self._summed = variance, private.version_of(variance)
 
 
 def refuse_capture(device: torch.device) -> None:
@@ -115,22 +114,15 @@ def why_not_updatable(weight: Tensor) -> str | None:
     return None
 
 
+def _require_updatable(weight: Tensor) -> None:
+    if why := why_not_updatable(weight):
+        raise TypeError(f"{why}; give that one to an optimizer of torch.optim")
+
+
 def _addresses(weight: Tensor, keys: StateKeys, state: Sequence[Tensor | None]) -> object:
     """It changes when a tensor's `.data` is replaced, or its storage is released."""
     places = [tensor.data_ptr() for tensor in state if tensor is not None]
     return weight.data_ptr(), weight.dtype, weight.shape, weight.stride(), keys, places
-
-
-class _Described(NamedTuple):
-    """The entries of the last step, and the tensors that they stand for."""
-
-    ids: Sequence[int] = ()
-    signature: object = None
-    entries: Sequence[_layouts.UpdateTensor] = ()
-    gradients: Sequence[weakref.ref[Tensor]] = ()
-
-    def are_alive(self) -> bool:
-        return all([gradient() is not None for gradient in self.gradients])
 
 
 class Updater:
@@ -142,11 +134,13 @@ class Updater:
         self.scalars = torch.zeros(0, dtype=torch.float64, device=device)
         self._uploaded: list[float] = []
         self._progress: dict[Tensor, Progress] = {}
-        self._described = _Described()
+        self._described: object = None
+        self._entries, self._has_flags = (_layouts.UpdateTensor * 0)(), False
         self._launchers: dict[tuple[Kind, int, bool], Launcher] = {}
 
     def progress(self, weight: Tensor) -> Progress:
         if weight not in self._progress:
+            _require_updatable(weight)
             refuse_capture(self.device)
             self._progress[weight] = Progress(self.device)
         return self._progress[weight]
@@ -169,8 +163,8 @@ class Updater:
             self._uploaded = values
         return on_device
 
-    def describe(
-        self, weight: Tensor, state: dict[Any, Any], keys: StateKeys, group: int, kind: Kind
+    def _describe(
+        self, weight: Tensor, state: dict[Any, Any], keys: StateKeys, kind: Kind
     ) -> tuple[_layouts.UpdateTensor, Tensor]:
         """Gives a parameter's entry, and the gradient that it points to. It makes any missing state."""
         progress = self._progress.get(weight)
@@ -180,57 +174,32 @@ class Updater:
             or progress.checked_for != _addresses(weight, keys, progress.checked_state)
         ):
             progress = self._check(weight, state, keys)
-        entry, gradient = progress.entry, weight.grad
-        assert gradient is not None
-        if type(gradient) is KeptGradient and gradient.keeper.is_sound:
-            gradient.keeper.notice_writes()
-            entry.touched_rows, entry.row_elements = gradient.touched_rows.data_ptr(), gradient.shape[1]
-        else:
-            entry.touched_rows, given = None, gradient
-            gradient = _laid_out_like("gradient", given, weight)
-            if gradient is not given and not given.is_sparse:
-                weight.grad = gradient
-        entry.gradient, entry.group = gradient.data_ptr(), group
+        given = weight.grad
+        assert given is not None
+        gradient = _laid_out_like("gradient", given, weight)
+        if gradient is not given and not given.is_sparse:
+            weight.grad = gradient
+        progress.entry.gradient = gradient.data_ptr()
         progress.follow(state[keys.variance] if kind.stable_decay and keys.variance else None)
-        return entry, gradient
+        return progress.entry, gradient
 
-    def describe_all(
-        self,
-        weights: list[Tensor],
-        states: list[dict[Any, Any]],
-        keys: StateKeys,
-        groups: list[int],
-        kind: Kind,
-    ) -> list[tuple[_layouts.UpdateTensor, Tensor]]:
-        """`describe` for each weight. It is quick while all the tensors stay, as under a graph."""
+    def _signature(
+        self, kind: Kind, weights: list[Tensor], states: list[dict[Any, Any]], keys: list[StateKeys]
+    ) -> object:
+        """While it stays the same, as under a graph, so do the entries. None stands for no signature."""
         gradients: list[Any] = [weight.grad for weight in weights]
-        moments: list[Any] = [state.get(key) for state in states for key in keys if key]
-        tensors = weights + gradients + moments
+        moments: list[Any] = [state.get(key) for state, own in zip(states, keys, strict=True) for key in own if key]
+        if {*map(type, gradients + moments)} != {Tensor} or any([g.is_sparse or g.is_neg() for g in gradients]):
+            return None
         moving = weights + gradients
-        variances = [state.get(keys.variance) for state in states] if kind.stable_decay else []
-
-        def signature() -> object:
-            places = [*map(Tensor.data_ptr, tensors)], [*map(Tensor.stride, moving)]
-            return kind, keys, groups, places, [*map(_version, variances)]
-
-        # An id can be reused only after its tensor has gone, and `Progress` holds all but the gradients.
-        known = self._described
-        if known.ids == [*map(id, tensors)] and known.are_alive() and known.signature == signature():
-            for gradient in gradients:
-                if type(gradient) is KeptGradient:
-                    gradient.keeper.notice_writes()
-            return [*zip(known.entries, gradients, strict=True)]
-        found = [self.describe(w, s, keys, g, kind) for w, s, g in zip(weights, states, groups, strict=True)]
-        used = [*weights, *[g for _, g in found], *[state[key] for state in states for key in keys if key]]
-        self._described = _Described()
-        if all(map(operator.is_, used, tensors)):
-            references = [*map(weakref.ref, gradients)]
-            self._described = _Described([*map(id, tensors)], signature(), [e for e, _ in found], references)
-        return found
+        variances = [state[own.variance] for state, own in zip(states, keys, strict=True) if kind.stable_decay]
+        # An id can be reused only after its tensor has gone, and `Progress` holds the weights and the state.
+        places = [*map(id, weights + moments), *map(Tensor.data_ptr, moving + moments)]
+        layouts = [*map(Tensor.stride, moving), *[tensor.dtype for tensor in moving], *map(Tensor.numel, moving)]
+        return kind, keys, places, layouts, [*map(private.version_of, variances)]
 
     def _check(self, weight: Tensor, state: dict[Any, Any], keys: StateKeys) -> Progress:
-        if why := why_not_updatable(weight):
-            raise TypeError(f"{why}; give that one to an optimizer of torch.optim")
+        _require_updatable(weight)
         progress = self.progress(weight)
         entry = _layouts.UpdateTensor(
             count=weight.numel(), weight=weight.data_ptr(), progress=progress.words.data_ptr()
@@ -252,19 +221,33 @@ class Updater:
     def step(
         self,
         kind: Kind,
-        entries: Sequence[tuple[_layouts.UpdateTensor, Tensor]],
+        weights: list[Tensor],
+        states: list[dict[Any, Any]],
+        keys: list[StateKeys],
+        group_numbers: list[int],
         groups: Sequence[Settings],
         max_grad_norm: float | None,
     ) -> None:
-        for place, value in self.upload(groups, max_grad_norm):
-            self.scalars[place].copy_(value.reshape(()))
-        launcher = self._launcher(kind, len(entries), any([entry.touched_rows for entry, _ in entries]))
-        args = launcher.new_args()
-        tensors = (_layouts.UpdateTensor * len(entries))(*[entry for entry, _ in entries])
-        scalars = self.scalars.data_ptr()
-        args.tensors, args.groups, args.group_count = ctypes.addressof(tensors), scalars + 8, len(groups)
-        args.max_grad_norm = scalars if kind.clips else 0
-        launcher.launch(args, self.totals)
+        """The four lists have an item for each weight, and every weight has a gradient."""
+        with kept_gradients.by_address() as kept:
+            signature = self._signature(kind, weights, states, keys)
+            flags = [(address, table.touched_rows.data_ptr()) for address, table in kept.items()]
+            if signature is None or self._described != (signature, group_numbers, flags):
+                found = [self._describe(*item, kind) for item in zip(weights, states, keys, strict=True)]
+                self._entries = (_layouts.UpdateTensor * len(found))(*[entry for entry, _ in found])
+                for entry, number, (_, gradient) in zip(self._entries, group_numbers, found, strict=True):
+                    entry.group = number
+                    if (table := kept.get(entry.gradient)) and gradient.is_set_to(table.gradient):
+                        entry.touched_rows, entry.row_elements = table.touched_rows.data_ptr(), gradient.shape[1]
+                self._has_flags = any([entry.touched_rows for entry in self._entries])
+                self._described = self._signature(kind, weights, states, keys), group_numbers, flags
+            for place, value in self.upload(groups, max_grad_norm):
+                self.scalars[place].copy_(value.reshape(()))
+            launcher = self._launcher(kind, len(weights), self._has_flags)
+            args, scalars = launcher.new_args(), self.scalars.data_ptr()
+            args.tensors, args.groups, args.group_count = ctypes.addressof(self._entries), scalars + 8, len(groups)
+            args.max_grad_norm = scalars if kind.clips else 0
+            launcher.launch(args, self.totals)
 
     def _launcher(self, kind: Kind, count: int, has_flags: bool) -> Launcher:
         if (kind, count, has_flags) not in self._launchers:

@@ -1,10 +1,13 @@
 """Measures how long a training loop waits for its data, and says once when that hides the GPU's speed."""
 
+import functools
+import inspect
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from .._messages import say_once
+from ..._messages import say_once
 
 # The first steps compile, while the loader fills its queue, so they say nothing about either.
 _FIRST_STEPS = 10
@@ -58,3 +61,27 @@ class MeteredLoader:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
+
+
+def _advice(loader: Any) -> str:
+    workers = getattr(getattr(getattr(loader, "dataset", None), "dataset", None), "num_workers", None)
+    cores = len(os.sched_getaffinity(0))
+    if isinstance(workers, int) and workers >= 4 * cores:
+        return (
+            f"The loader's {workers} workers have {cores} cores: give it more, or lower --random-fen-skipping"
+        )
+    return (
+        f"Raise --num-workers{f' from {workers}' if isinstance(workers, int) else ''} to about {4 * cores}, "
+        "since only one worker in seven makes features"
+    )
+
+
+def patch(definer: Any) -> None:
+    original, meter = definer._train_epoch, FeedMeter(_advice)
+
+    @functools.wraps(original)
+    def train_epoch(self: Any, train_loader: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(self, MeteredLoader(train_loader, meter), *args, **kwargs)
+
+    if list(inspect.signature(original).parameters)[1:2] == ["train_loader"]:
+        definer._train_epoch = train_epoch

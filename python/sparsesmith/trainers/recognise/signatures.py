@@ -14,7 +14,7 @@ _ROLES = {
     "psqt": r".*(psqt|bucket).*",
     "top": r".*(max|clip).*",
     "l1": r".*l1.*",
-    "values": r".*val.*|v_?\d?",
+    "values": r"(?!unit|use|has|with).*val.*|v_?\d?",
     "indices": r".*(ind|idx|ids).*|i_?\d?|.*features?_?\d?",
     "bias": r".*bias(es)?|b",
     "weight": r".*(weights?|table)|w",

@@ -16,6 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...torch._graphs.trace import scratch
+
 _STRAIGHT_STATEMENTS = (ast.Assign, ast.AnnAssign, ast.Return)
 _BRANCHES = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.comprehension)
 
@@ -42,7 +44,7 @@ class _Views:
         return tensor
 
 
-_scope = threading.local()
+_scope = scratch(threading.local())
 
 
 def _are_alike(first: Any, second: Any) -> bool:

@@ -6,29 +6,20 @@ This is imported in every process that `run` starts, so it loads our operations 
 import inspect
 import site
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import torch
 
-from .. import _native
-from .._imports import is_foundation
-from .._messages import called_while_tracing, say_once
+from ... import _native
+from ..._imports import is_foundation
+from ..._messages import say_once
+from ..._torch_private import called_while_tracing
 from .signatures import form_of
 
-if TYPE_CHECKING:
-    from .stand_ins import SparseLayer
-
-
-class Found(NamedTuple):
-    original: Any
-    stand_in: Any
-    layer: "SparseLayer"
-
-
-# Each is under the identity of its original, and of its stand-in.
-_found: dict[int, Found] = {}
+# Each stand-in is under the identity of its original, and under its own.
+_found: dict[int, Any] = {}
 _scanned: set[str] = set()
 
 
@@ -47,10 +38,6 @@ def is_off() -> bool:
     return True
 
 
-def found_for(value: Any) -> Found | None:
-    return _found.get(id(value))
-
-
 def has_found_any() -> bool:
     return bool(_found)
 
@@ -65,7 +52,7 @@ def _signature_of_apply(owner: type) -> inspect.Signature | None:
     return inspect.signature(function) if type(function) in (FunctionType, MethodType) else None
 
 
-def _recognise(original: Any) -> Found | None:
+def _recognise(original: Any) -> Any:
     is_class = issubclass(type(original), type)
     if not (is_class or type(original) is FunctionType) or is_foundation(str(original.__module__)):
         return None
@@ -79,13 +66,10 @@ def _recognise(original: Any) -> Found | None:
         return None
     from .stand_ins import ClassStandIn, replacement
 
-    # A plain function that fails may be one that checks its arguments, and no kernel.
-    is_kernel = is_class or form.kind == "fused"
-    function = original.apply if is_class else original
-    call, layer = replacement(original.__name__, function, signature, form, replaces_failure=is_kernel)
-    found = Found(original, ClassStandIn(original, call) if is_class else call, layer)
-    _found[id(original)] = _found[id(found.stand_in)] = found
-    return found
+    call = replacement(original.__name__, original, signature, form)
+    stand_in = ClassStandIn(original, call) if is_class else call
+    _found[id(original)] = _found[id(stand_in)] = stand_in
+    return stand_in
 
 
 def _module_classes(module: ModuleType) -> list[type]:
@@ -105,12 +89,11 @@ def _stand_ins(module: ModuleType, called: set[str]) -> Iterator[tuple[str, Any]
         candidate = value.__self__ if is_apply else value
         if type(candidate) is FunctionType and name not in called:
             continue
-        if found := found_for(candidate) or _recognise(candidate):
-            yield name, found.stand_in.apply if is_apply else found.stand_in
+        if stand_in := _found.get(id(candidate)) or _recognise(candidate):
+            yield name, stand_in.apply if is_apply else stand_in
 
 
-def _scan(module: ModuleType) -> bool:
-    """Gives whether the module has a sparse layer."""
+def _scan(module: ModuleType) -> None:
     classes = _module_classes(module)
     stand_ins = dict(_stand_ins(module, _names_in_methods(classes)))
     vars(module).update(stand_ins)
@@ -119,19 +102,17 @@ def _scan(module: ModuleType) -> bool:
 
         for owner in classes:
             announce_views(owner, stand_ins)
-    return bool(stand_ins)
 
 
-def scan_new_modules(on_layer: Callable[[ModuleType], None]) -> None:
+def scan_new_modules() -> list[ModuleType]:
     """A module that is still running, as the main one is, may define more, and so is scanned every time."""
-    with_layers = []
+    modules = []
     for name in sorted(sys.modules.keys() - _scanned):
         module = sys.modules.get(name)
         if type(module) is ModuleType and not is_foundation(name):
-            if _scan(module):
-                with_layers.append(module)
+            _scan(module)
+            modules.append(module)
             if name == "__main__" or getattr(vars(module).get("__spec__"), "_initializing", False):
                 continue
         _scanned.add(name)
-    for module in with_layers:
-        on_layer(module)
+    return modules

@@ -1,0 +1,296 @@
+"""Every use of PyTorch that has no public form. A new release of PyTorch can break only this file.
+
+The drop-in imports it in every process, so it loads the compiler only inside the functions that need it.
+"""
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active as are_transforms_active
+from torch._C import _functorch
+from torch._compile import _disable_dynamo
+from torch.autograd import forward_ad
+from torch.nn.modules import module as modules
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
+
+__all__ = ["TorchDispatchMode", "are_transforms_active", "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Tensors.
+
+version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
+copy_each = torch._foreach_copy_
+add_to_each = torch._foreach_add_
+csr_offsets = torch._convert_indices_from_coo_to_csr
+without_torch_function: Any = torch._C._disabled_torch_function_impl
+
+
+def is_lazy_zero(tensor: Tensor) -> bool:
+    return bool(tensor._is_zerotensor())
+
+
+def is_batched(tensor: Tensor) -> bool:
+    return _functorch.is_batchedtensor(tensor) or _functorch.is_legacy_batchedtensor(tensor)
+
+
+def is_memory_shared(tensor: Tensor) -> bool:
+    """Whether another tensor, or an export such as a DLPack capsule of one, uses this tensor's storage."""
+    # The two users that are always there are the tensor and this handle to its storage.
+    storage = tensor.untyped_storage()
+    return bool(torch._C._storage_Use_Count(storage._cdata) > 2)
+
+
+def seal(tensor: Tensor) -> None:
+    """Makes the storage copy-on-write. It has one owner, so a write copies nothing and only breaks the seal.
+
+    PyTorch breaks the seal whenever it hands out a writable address of the storage: for an in-place operation
+    on any view, for `data_ptr()`, for DLPack or for NumPy.
+    """
+    torch._lazy_clone(tensor)
+
+
+is_sealed: Callable[[Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+
+
+def coalesced_sparse(rows: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
+    """torch.sparse_coo_tensor would warn about invariant checks, even when told to skip them."""
+    form = {"dtype": values.dtype, "layout": torch.sparse_coo, "device": values.device, "is_coalesced": True}
+    built: Tensor = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors(1, 1, shape, rows, values, **form)
+    return built
+
+
+def sparse_rows(gradient: Tensor) -> Tensor:
+    return gradient._indices()
+
+
+def mark_coalesced(gradient: Tensor) -> None:
+    gradient._coalesced_(True)
+
+
+# The dispatcher and autograd.
+
+
+def is_any_mode_active() -> bool:
+    return bool(torch._C._is_torch_function_mode_enabled() or torch._C._len_torch_dispatch_stack())
+
+
+def is_forward_ad_active() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def redispatch_below_autograd(op: Any, keyset: Any, inputs: tuple[Any, ...]) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return op.redispatch(keyset & torch._C._after_autograd_keyset, *inputs)
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def fake_tensors() -> Any:
+    """A mode whose operations launch nothing, once its `from_tensor` has replaced their real arguments."""
+    from torch._subclasses import FakeTensorMode
+
+    return FakeTensorMode(allow_non_fake_inputs=True)
+
+
+real_tensors: Callable[[], contextlib.AbstractContextManager[Any]] = _disable_current_modes
+
+# Hooks.
+
+
+def has_gradient_hooks(weight: Tensor) -> bool:
+    return bool(weight._backward_hooks or weight._post_accumulate_grad_hooks)
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether calling the module does more than run its `forward`."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or modules._global_forward_hooks
+        or modules._global_forward_pre_hooks
+        or modules._global_backward_hooks
+        or modules._global_backward_pre_hooks
+    )
+
+
+def hooks_before_step(optimizer: torch.optim.Optimizer) -> list[Any]:
+    return [*_global_optimizer_pre_hooks.values(), *optimizer._optimizer_step_pre_hooks.values()]
+
+
+def step_hooks(optimizer: torch.optim.Optimizer) -> list[Any]:
+    after = [*optimizer._optimizer_step_post_hooks.values(), *_global_optimizer_post_hooks.values()]
+    return hooks_before_step(optimizer) + after
+
+
+def parameters_of(net: torch.nn.Module) -> list[Tensor | None]:
+    """It takes a tenth of the time of `net.parameters()`, and may repeat a shared parameter."""
+    found: list[Tensor | None] = []
+    members: list[Any] = [net]
+    for member in members:
+        if member is not None:
+            found += member._parameters.values()
+            members += member._modules.values()
+    return found
+
+
+# CUDA.
+
+
+def current_raw_stream(ordinal: int) -> int:
+    return int(torch._C._cuda_getCurrentRawStream(ordinal))
+
+
+def end_allocating_to_pool(ordinal: int, pool: Any) -> None:
+    """A capture that fails leaves the allocator serving the graph's pool."""
+    with contextlib.suppress(RuntimeError):
+        torch._C._cuda_endAllocateToPool(ordinal, pool)
+        torch._C._cuda_releasePool(ordinal, pool)
+
+
+# The compiler.
+
+
+# Each of these settings, where a version has it, lets torch.compile miss a change or split its graph.
+_SHORTCUTS = (
+    "guard_nn_modules_using_dict_tags",
+    "optimize_ddp",
+    "skip_guards_on_constant_func_defaults",
+    "skip_nnmodule_hook_guards",
+    "skip_no_tensor_aliasing_guards_on_parameters",
+    "skip_tensor_guards_with_matching_dict_tags",
+    "suppress_errors",
+    "use_recursive_dict_tags_for_guards",
+)
+# With these, Python's numbers are guarded constants, and NumPy's draws are not turned into PyTorch's.
+_PRECAUTIONS = ("specialize_float", "specialize_int", "use_numpy_random_stream")
+
+
+def never_traced(function: Function) -> Function:
+    """It is torch.compiler.disable, except that it imports the compiler only when the function is called."""
+    return _disable_dynamo(function)  # type: ignore[return-value]
+
+
+def called_while_tracing(function: Function) -> Function:
+    """Has torch.compile call the function as it traces, and keep the result as a constant.
+
+    torch.compiler.assume_constant_result does the same, but imports the compiler, which takes seconds.
+    """
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def without_compiling(function: Function) -> Function:
+    """The result runs code that was compiled for the function if its guards hold, and else the function."""
+    run: Function = torch._dynamo.run(function)
+    return run
+
+
+@functools.cache
+def _make_clipping_traceable() -> None:
+    """`clip_grad_norm_` groups its tensors in C++, which only later versions of the compiler can follow."""
+
+    def grouped(lists: Any, with_indices: bool = False) -> Any:
+        groups: dict[Any, Any] = {}
+        for i, first in enumerate(lists[0]):
+            members, indices = groups.setdefault((first.device, first.dtype), ([[] for _ in lists], []))
+            for own, tensors in zip(members, lists):  # noqa: B905
+                own += tensors[i : i + 1]
+            indices += [i] if with_indices else []
+        return groups
+
+    if not hasattr(torch._dynamo.polyfills, "group_tensors_by_device_and_dtype"):
+        original = torch.utils._foreach_utils._group_tensors_by_device_and_dtype
+        torch.compiler.substitute_in_graph(original, skip_signature_check=True)(grouped)
+
+
+@contextlib.contextmanager
+def tracing_strictly(meet: Callable[[Any], None]) -> Iterator[None]:
+    """Sets torch.compile to guard all that it can. It guards neither the constants nor the methods of a class,
+    so `meet` is given each class and each object that it meets."""
+    from torch._dynamo.variables.user_defined import UserDefinedClassVariable, UserDefinedObjectVariable
+
+    _make_clipping_traceable()
+    shortcuts = filter(functools.partial(hasattr, torch._dynamo.config), _SHORTCUTS)
+
+    def noting(kind: Any) -> Any:
+        construct = kind.__init__
+
+        def note(variable: Any, value: Any, *args: Any, **kwargs: Any) -> None:
+            meet(value)
+            construct(variable, value, *args, **kwargs)
+
+        return mock.patch.object(kind, "__init__", note)
+
+    with (
+        noting(UserDefinedClassVariable),
+        noting(UserDefinedObjectVariable),
+        torch._dynamo.config.patch(dict.fromkeys(shortcuts, False) | dict.fromkeys(_PRECAUTIONS, True)),
+        # A captured backward pass may be replayed twice, so it must not overwrite what forward saved.
+        torch._functorch.config.patch(donated_buffer=False),
+    ):
+        yield
+
+
+def failed_guard(function: Any, variables: dict[str, Any]) -> str:
+    """The text of a guard of the function's compiled code that fails for these local variables."""
+    entries = torch._dynamo.eval_frame._debug_get_cache_entry_list(function.__code__)
+    return "".join(part for entry in entries for part in entry.guard_manager.check_verbose(variables).verbose_code_parts[:1])
+
+
+def _current_trace() -> Any:
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    return InstructionTranslator.current_tx().output
+
+
+def traced_draws() -> int:
+    """For a back end: how many numbers the traced code draws from Python's `random`."""
+    return len(_current_trace().random_calls)
+
+
+def traced_changes() -> list[tuple[object, str, tuple[str, ...]]]:
+    """For a back end: each object that existed before the traced code and that it changes, with the
+    compiler's expression for it and the attributes that are set."""
+    effects = _current_trace().side_effects
+    stores = effects.store_attr_mutations.items()
+    changed = [
+        variable
+        for variable in effects.id_to_variable.values()
+        if variable.source is not None
+        and type(variable).__name__ != "TorchFunctionModeStackVariable"
+        and "Existing" in type(variable.mutation_type).__name__
+        and effects.is_modified(variable)
+    ]
+    return [
+        (
+            vars(variable).get("value"),
+            variable.source.name() if callable(variable.source.name) else variable.source.name,
+            tuple(next((names for each, names in stores if each is variable), ())),
+        )
+        for variable in changed
+    ]
+
+
+@called_while_tracing
+def is_traced_for_inductor() -> bool:
+    return "inductor" in _current_trace().compiler_fn.__name__
+
+
+def compile_with_inductor(graph: Any, inputs: list[Any], options: dict[str, Any]) -> Callable[..., Any]:
+    from torch._inductor.compile_fx import compile_fx
+
+    compiled: Any = compile_fx(graph, inputs, config_patches=options)
+    return compiled  # type: ignore[no-any-return]

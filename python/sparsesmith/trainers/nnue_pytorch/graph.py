@@ -1,0 +1,110 @@
+"""The net, the loss and the weights' clamps are replayed as CUDA graphs, under the trainer's own loop.
+
+They need no digest. The trainer's own code is what is traced, and torch.compile's guards notice any change.
+The Python between the net and the loss, such as the lambda schedule, runs at every step.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import _torch_private as private
+from ... import torch as sst
+from ...torch._core.arguments import is_supported
+from ...torch._graphs import capture
+from ...torch._graphs.passes import PassesReplayer
+from .. import known, summary
+from ..recognise import stand_ins
+
+
+class _Training:
+    """The loss is compiled if the trainer compiles the net."""
+
+    is_compiled = False
+
+
+_training = _Training()
+
+
+def is_for_graphs(tensor: Any) -> bool:
+    return isinstance(tensor, Tensor) and capture.is_on_gpu(tensor) and is_supported(tensor.device)
+
+
+class _Region:
+    """Once it has given up, the stand-in calls the trainer's code, which the trainer may compile as usual."""
+
+    def __init__(self, original: Callable[..., Any]) -> None:
+        self.is_on = True
+        self._original, self._calls = original, 0
+        self._replayer: PassesReplayer | None = None
+
+    def takes(self, first: Any) -> bool:
+        return self.is_on and torch.is_grad_enabled() and is_for_graphs(first) and not known.is_in_trial()
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._replayer = self._replayer or PassesReplayer(self._original, fuse=_training.is_compiled)
+        self._calls += 1
+        # A replay would skip the comparisons of a sparse layer that we do not know.
+        if self._calls > 4 and self._calls.bit_count() == 1 and stand_ins.make_comparisons_due():
+            return self._original(*args, **kwargs)
+        result = self._replayer(args, kwargs)
+        self.is_on = not self._replayer.has_given_up
+        return result
+
+
+def patch_model(definer: Any) -> None:
+    original = definer.forward
+    region = _Region(original)
+
+    @private.never_traced
+    def replayed(is_compiled: bool, *args: Any, **kwargs: Any) -> Any:
+        _training.is_compiled = is_compiled
+        result = region.run(args, kwargs)
+        summary.note_active("graph", region.is_on)
+        return result
+
+    @functools.wraps(original)
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if args and region.takes(args[0]):
+            return replayed(torch.compiler.is_compiling() and private.is_traced_for_inductor(), self, *args, **kwargs)
+        return original(self, *args, **kwargs)
+
+    definer.forward = forward
+
+
+def patch_loss(module: ModuleType) -> None:
+    original = module.calculate_sf_loss
+    region, names = _Region(original), list(inspect.signature(original).parameters)
+
+    @private.never_traced
+    def replayed(*args: Any, **kwargs: Any) -> Any:
+        # Lambda follows the step count, so it enters the graph as a tensor.
+        given = [
+            args[0].new_full((), value, dtype=torch.float32) if (name, type(value)) == ("actual_lambda", float) else value
+            for name, value in zip(names, args, strict=False)
+        ]
+        return region.run((*given, *args[len(given) :]), kwargs)
+
+    @functools.wraps(original)
+    def calculate_sf_loss(*args: Any, **kwargs: Any) -> Any:
+        return replayed(*args, **kwargs) if args and region.takes(args[0]) else original(*args, **kwargs)
+
+    vars(module)["calculate_sf_loss"] = calculate_sf_loss
+
+
+def patch_clipper(definer: Any) -> None:
+    """The trainer clamps the dense layers after every step, with about ten small launches."""
+    original = definer.clip_weights
+    replayed = sst.graphed(original)
+
+    @functools.wraps(original)
+    def clip_weights(self: Any, *args: Any, **kwargs: Any) -> Any:
+        is_after_step = kwargs == {"include_input": False} and summary.is_active("graph")
+        return (replayed if is_after_step else original)(self, *args, **kwargs)
+
+    definer.clip_weights = clip_weights

@@ -1,0 +1,1 @@
+"""Finding a bare sparse layer in any trainer, and comparing it with ours."""

@@ -1,0 +1,167 @@
+"""Replayed passes under ordinary autograd, and the table gradients that they keep between steps."""
+
+import copy
+
+import oracle
+import pytest
+import torch
+from torch import nn
+
+import sparsesmith.torch as sst
+from sparsesmith.torch._core import kept_gradients
+
+ROWS, L1, WIDTH = 900, 32, 40
+
+
+class Net(nn.Module):
+    def __init__(self, penalty=False, calls=1):
+        super().__init__()
+        self.tables = nn.ParameterList(oracle.on_grid(rows, WIDTH) / 4 for rows in (600, 300, 10))
+        self.first, self.second = nn.Parameter(torch.ones(L1)), nn.Parameter(torch.zeros(L1))
+        self.unused = nn.Parameter(torch.ones(1))
+        self.penalty, self.calls = penalty, calls
+
+    def forward(self, *batch):
+        first, second, virtual = self.tables
+        loss = first.square().sum() if self.penalty else 0
+        for _ in range(self.calls):
+            l0, white, _ = sst.composed_feature_transform(
+                *batch, [first, second], None, 1.0, L1, virtual_weights=[None, virtual], weight_scale=256
+            )
+            loss = loss + (l0 * (self.first + self.second)).sum() + white.sum()
+        return {"loss": loss, "count": (l0 > 0).sum(), "name": "loss"}
+
+
+def plain_step(run, batch, net):
+    loss = run(*batch)["loss"]
+    net.zero_grad()
+    loss.backward()
+
+
+def train(device, wrap, step=plain_step, before=None, after=None, **settings):
+    """Gives each step's gradients and the last weights, with whatever the three functions returned."""
+    torch.manual_seed(0)
+    net, seen = Net(**settings).to(device), []
+    optimizer, run = sst.optim.SGD(net.parameters(), lr=2**-10, max_grad_norm=100.0), wrap(net)
+    for number in range(9):
+        seen.append(step(run, [t.to(device) for t in oracle.positions(16, 12, ROWS)], net))
+        seen.append(before and number in (1, 5) and before(net.tables[0]))
+        optimizer.step()
+        seen.append([optimizer.grad_norm, *[copy.deepcopy(weight.grad) for weight in net.parameters()]])
+        seen.append(after and number in (1, 5) and after(net.tables[0]))
+    return seen, net.state_dict()
+
+
+def assert_same_training(device, fuse=False, **settings):
+    ours = train(device, lambda net: sst.graphed_passes(net, fuse), **settings)
+    torch.testing.assert_close(ours, train(device, lambda net: net, **settings), rtol=1e-4, atol=1e-4)
+
+
+@pytest.fixture(autouse=True)
+def keep_small_tables(monkeypatch):
+    monkeypatch.setattr(kept_gradients, "LEAST_BYTES", 0)
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_the_passes_are_replayed_and_keep_their_tables_gradients(graph_device, replays, said, fuse):
+    def was_left_alone(table):
+        with kept_gradients.by_address() as kept:
+            flags = kept[table.grad.data_ptr()].touched_rows if kept else None
+            assert flags is None or torch.equal(flags != 0, flags.bool() | table.grad.any(1))
+            checks.append(flags is not None and not flags.all())
+
+    checks = []
+    train(graph_device, lambda net: sst.graphed_passes(net, fuse), after=was_left_alone)
+    assert replays() == 7 and checks == [True, True] and not said()
+    assert_same_training(graph_device, fuse)
+
+
+MEDDLING = {
+    "in place": lambda weight: weight.grad.add_(0.5).sum(),
+    "a slice's data": lambda weight: weight.grad[5:].data.add_(0.5).sum(),
+    "DLPack": lambda weight: torch.from_dlpack(weight.grad).add_(0.5).sum(),
+    "a capsule": lambda weight: torch.from_dlpack(torch.to_dlpack(weight.grad)).add_(0.5).sum(),
+    "new data": lambda weight: setattr(weight.grad, "data", weight.grad + 0.5),
+    "new gradient": lambda weight: setattr(weight, "grad", weight.grad + 0.5),
+    "keeping it": lambda weight: weight.grad,
+    "keeping an export": lambda weight: torch.from_dlpack(weight.grad),
+    "a hook": lambda weight: weight.register_hook(lambda gradient: gradient.add_(0.5)) is None,
+}
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("meddling", MEDDLING)
+def test_kept_gradients_train_as_fresh_ones_whoever_uses_them(graph_device, meddling, moment):
+    assert_same_training(graph_device, **{moment: MEDDLING[meddling]})
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize("other_use", [{"penalty": True}, {"calls": 2}])
+def test_a_table_with_another_use_trains_as_it_would(graph_device, replays, other_use, fuse):
+    assert_same_training(graph_device, fuse, **other_use)
+    assert replays() >= 5
+
+
+def accumulating(run, batch, net):
+    net.zero_grad()
+    for half in (slice(0, 8), slice(8, 16)):
+        run(*[tensor[half] for tensor in batch])["loss"].backward()
+
+
+def zeroing_in_place(run, batch, net):
+    net.zero_grad(set_to_none=False)
+    run(*batch)["loss"].backward()
+
+
+def two_calls_before_backward(run, batch, net):
+    net.zero_grad()
+    (run(*batch)["loss"] + 2 * run(*[tensor.flip(0) for tensor in batch])["loss"].sqrt().nan_to_num()).backward()
+
+
+def a_query_and_then_backward(run, batch, net):
+    net.zero_grad()
+    results = run(*batch)
+    found = torch.autograd.grad(3 * results["loss"], net.tables[0], retain_graph=True)
+    results["loss"].backward()
+    return found, results["count"], len(results["name"])
+
+
+def a_penalty_outside(run, batch, net):
+    net.zero_grad()
+    (run(*batch)["loss"] + net.tables[0].abs().sum()).backward()
+
+
+@pytest.mark.parametrize(
+    "step", [accumulating, zeroing_in_place, two_calls_before_backward, a_query_and_then_backward, a_penalty_outside]
+)
+def test_autograd_treats_them_as_any_other_passes(graph_device, replays, step):
+    assert_same_training(graph_device, step=step)
+    assert replays() >= 6
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_random_numbers_and_buffers_follow_the_plain_function(graph_device, replays, fuse):
+    results = []
+    for wrap in (lambda net: sst.graphed_passes(net, fuse), lambda net: net):
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.Linear(8, 8), nn.Dropout(), nn.BatchNorm1d(8)).to(graph_device)
+        run, seen = wrap(net), []
+        for _ in range(6):
+            rows = torch.randn(16, 8, device=graph_device, requires_grad=True)
+            run(rows).sin().sum().backward()
+            seen.append(rows.grad)
+        results.append([seen, net.state_dict()])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+    assert replays() == 4
+
+
+def test_a_nan_norm_leaves_the_zeros_of_a_kept_gradient(device):
+    weight = torch.zeros(600, WIDTH, device=device, requires_grad=True)
+    keeper = kept_gradients.Keeper()
+    keeper.flags_for((600,), WIDTH, weight)
+    weight.grad = keeper.take()[0].zero_()
+    weight.grad[7, 1] = torch.nan
+    keeper.tables[0].touched_rows.zero_()[7] = 1
+    keeper.seal()
+    sst.optim.SGD([weight], max_grad_norm=1.0).step()
+    assert weight.isnan().all() and weight.grad.count_nonzero() == 1
