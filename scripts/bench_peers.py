@@ -67,7 +67,10 @@ def main() -> None:
     )
     parser.add_argument("--net", action="append", choices=step.NETS, help="of --step (default: default)")
     parser.add_argument(
-        "--other-build", type=Path, metavar="FOLDER", help="of --step: also time the sparsesmith package in it"
+        "--other-build",
+        type=Path,
+        metavar="FOLDER",
+        help="of --step: also time the sparsesmith package in it",
     )
     parser.add_argument(
         "--train", action="append", default=[], metavar="ARGS", help="time its train.py with these arguments"
@@ -135,7 +138,9 @@ def main() -> None:
         figures["update"] = times = update.compare(args.tune)
         timing.show("AdamW with clipping", times)
     if args.step:
-        figures.update(step.compare(args.net or ["default"], args.step, args.data, args.tune, args.other_build))
+        figures.update(
+            step.compare(args.net or ["default"], args.step, args.data, args.tune, args.other_build)
+        )
     for arguments in args.train:
         figures[f"train.py {arguments}"] = train_py.compare(args.nnue_pytorch, arguments, args.tune)
     if args.same_training:

@@ -32,7 +32,9 @@ from sparsesmith.trainers.recognise import comparison, discovery, stand_ins
 
 RECORD = Path(__file__).parents[1] / "python/sparsesmith/trainers/known.json"
 OWNERS = {patch.owner for patch in nnue_pytorch.PATCHES if patch.owner} - {"NNUE"}
-DEFINITIONS = re.compile(rf"^(class ({'|'.join(OWNERS)}|\w+Function)\b|def double_feature_transform)", re.MULTILINE)
+DEFINITIONS = re.compile(
+    rf"^(class ({'|'.join(OWNERS)}|\w+Function)\b|def double_feature_transform)", re.MULTILINE
+)
 
 # It has a piece's name, its digests, and why its trial failed if it did.
 Found = tuple[str, str, str | None]
@@ -60,7 +62,10 @@ def _try_layer(layer: stand_ins.SparseLayer, options: stand_ins.Options) -> None
     device = "cuda" if torch.cuda.is_available() else "cpu"
     indices = torch.randint(100, (64, 8), dtype=torch.int32, device=device)
     indices[:, 6:] = -1
-    view, table = [indices, (indices >= 0).float()], [torch.randn(shape, device=device) for shape in ((100, 264), 264)]
+    view, table = (
+        [indices, (indices >= 0).float()],
+        [torch.randn(shape, device=device) for shape in ((100, 264), 264)],
+    )
     us, buckets = view[1][:, :1].contiguous(), indices[:, 0].long() % 8
     fused = [us, 1 - us, indices, indices.flip(0), buckets, *table, 1.0, 256]
     arguments = fused if layer.kind.is_clamped else [*view * len(layer.kind.views), *table]
@@ -73,7 +78,9 @@ def _subjects(modules: list[ModuleType]) -> Iterator[tuple[str, tuple[Any, ...]]
     named: dict[str, Any] = {
         name: value for module in modules for name, value in vars(module).items() if isinstance(value, type)
     }
-    layer, model, quantization = map(named.get, ("ComposedFeatureTransformer", "NNUEModel", "QuantizationManager"))
+    layer, model, quantization = map(
+        named.get, ("ComposedFeatureTransformer", "NNUEModel", "QuantizationManager")
+    )
     if hasattr(layer, "merged_weight_and_bias"):
         yield "layer", (layer, layer, quantization)
     elif layer and hasattr(model, "forward_ft"):
@@ -83,6 +90,8 @@ def _subjects(modules: list[ModuleType]) -> Iterator[tuple[str, tuple[Any, ...]]
     for name, piece in (("StackedLinear",) * 2, ("FactorizedStackedLinear",) * 2, ("RangerLite", "ranger")):
         if name in named:
             yield piece, (named[name], named[name])
+    if hasattr(net := named.get("NNUE"), "compute_loss_with_scorenet"):
+        yield "objective", (net, net, named["LambdaController"])
     if "SimpleTrainer" in named:
         yield "loop", (named["SimpleTrainer"]._train_epoch,)
     if hasattr(named.get("TerminateOnNaN"), "_is_finite"):
@@ -97,8 +106,12 @@ def _survey(folder: Path, has_cupy: bool, recorded: dict[str, dict[str, str]]) -
         sys.modules["cupy"] = None  # type: ignore[assignment]
     before = set(sys.modules)
     for path in sorted(folder.rglob("*.py")):
-        if DEFINITIONS.search(path.read_text(errors="replace")) and "tests" not in path.parts:
-            root = folder if path.is_relative_to(folder / "model") or (folder / "trainer") in path.parents else path.parent
+        if DEFINITIONS.search(path.read_text(errors="replace")) and not {"tests", "train.py"} & {*path.parts}:
+            root = (
+                folder
+                if path.is_relative_to(folder / "model") or (folder / "trainer") in path.parents
+                else path.parent
+            )
             sys.path.insert(0, str(root))
             try:
                 importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
@@ -106,14 +119,19 @@ def _survey(folder: Path, has_cupy: bool, recorded: dict[str, dict[str, str]]) -
                 if has_cupy:
                     print(f"  {path.relative_to(folder)} cannot be imported: {error!r}", file=sys.stderr)
     modules = [sys.modules[name] for name in sys.modules.keys() - before]
-    modules = [module for module in modules if str(vars(module or os).get("__file__")).startswith(str(folder))]
+    modules = [
+        module for module in modules if str(vars(module or os).get("__file__")).startswith(str(folder))
+    ]
     discovery.scan_new_modules()
     trials: list[tuple[str, tuple[Any, ...], Callable[[], None] | None]] = [
         (name, subjects, trial and partial(trial, *subjects))
         for name, subjects in _subjects(modules)
         for trial in [known.pieces[name].trial]
     ]
-    trials += [("sparse layer", (each.original,), partial(_try_layer, each, each.defaults)) for each in stand_ins.layers]
+    trials += [
+        ("sparse layer", (each.original,), partial(_try_layer, each, each.defaults))
+        for each in stand_ins.layers
+    ]
     found: list[Found] = []
     for name, subjects, trial in trials:
         digests = " ".join(sorted(known.pieces[name].code(*subjects).digests))
@@ -123,15 +141,21 @@ def _survey(folder: Path, has_cupy: bool, recorded: dict[str, dict[str, str]]) -
             known.apart_from_training(trial or (lambda: None))
             found.append((name, digests, None))
         except Exception as error:
-            found.append((name, digests, "untried" if isinstance(error, comparison.CannotRun) else repr(error)[:200]))
+            found.append(
+                (name, digests, "untried" if isinstance(error, comparison.CannotRun) else repr(error)[:200])
+            )
     return found
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--commit", action="append", help="record only this commit")
-    parser.add_argument("--untried", action="store_true", help="also record sparse layers that cannot run here")
+    parser.add_argument(
+        "--untried", action="store_true", help="also record sparse layers that cannot run here"
+    )
     parser.add_argument("--output", type=Path, default=RECORD, help="add to this record")
     args = parser.parse_args()
 
@@ -145,14 +169,18 @@ def main() -> None:
         with contextlib.suppress(ImportError):
             importlib.import_module(package)
     recorded: dict[str, dict[str, str]] = json.loads(args.output.read_text()) if args.output.exists() else {}
-    history = git("rev-list", "--reverse", "--abbrev-commit", "--abbrev=7", "HEAD", "--", "*.py").decode().split()
+    history = (
+        git("rev-list", "--reverse", "--abbrev-commit", "--abbrev=7", "HEAD", "--", "*.py").decode().split()
+    )
     seen, printed = set(), set()
     for commit in args.commit or history:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name).resolve()
             subprocess.run(["tar", "-x", "-C", folder], input=git("archive", commit, "*.py"), check=True)
             sources = [(path, path.read_text(errors="replace")) for path in sorted(folder.rglob("*.py"))]
-            relevant = tuple(text for path, text in sources if DEFINITIONS.search(text) or folder / "model" in path.parents)
+            relevant = tuple(
+                text for path, text in sources if DEFINITIONS.search(text) or folder / "model" in path.parents
+            )
             if not relevant or relevant in seen:
                 continue
             seen.add(relevant)

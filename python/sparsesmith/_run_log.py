@@ -69,7 +69,9 @@ def summary_of(reports: list[dict[str, Any]]) -> list[str]:
     trained = [report for report in reports if report["has_stepped"]]
     if len(trained) > 1:
         for part in dict.fromkeys(["sparsesmith's kernels", *[p for r in trained for p in r["parts"]]]):
-            count = sum(bool(r["launched"]) if part.endswith("kernels") else part in r["parts"] for r in trained)
+            count = sum(
+                bool(r["launched"]) if part.endswith("kernels") else part in r["parts"] for r in trained
+            )
             if count < len(trained):
                 lines.append(f"only {count} of the {len(trained)} processes that trained had {part}")
     return [*lines, _what_ran(reports)]

@@ -6,7 +6,8 @@ The drop-in imports it in every process, so it loads the compiler only inside th
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType
 from typing import Any, TypeVar
 from unittest import mock
 
@@ -21,13 +22,21 @@ from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimize
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
-__all__ = ["TorchDispatchMode", "are_transforms_active", "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"]
+__all__ = [
+    "TorchDispatchMode",
+    "are_transforms_active",
+    "tree_flatten",
+    "tree_leaves",
+    "tree_map",
+    "tree_unflatten",
+]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Tensors.
 
 version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
+_storage_address = operator.attrgetter("_cdata")
 copy_each = torch._foreach_copy_
 add_to_each = torch._foreach_add_
 csr_offsets = torch._convert_indices_from_coo_to_csr
@@ -42,11 +51,12 @@ def is_batched(tensor: Tensor) -> bool:
     return _functorch.is_batchedtensor(tensor) or _functorch.is_legacy_batchedtensor(tensor)
 
 
-def is_memory_shared(tensor: Tensor) -> bool:
-    """Whether another tensor, or an export such as a DLPack capsule of one, uses this tensor's storage."""
+def shared_among(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Those whose storage another tensor also uses, or an export of one such as a DLPack capsule."""
     # The two users that are always there are the tensor and this handle to its storage.
-    storage = tensor.untyped_storage()
-    return bool(torch._C._storage_Use_Count(storage._cdata) > 2)
+    storages = [*map(Tensor.untyped_storage, tensors)]
+    counts = [*map(torch._C._storage_Use_Count, map(_storage_address, storages))]
+    return [tensor for tensor, count in zip(tensors, counts, strict=True) if count > 2]
 
 
 def seal(tensor: Tensor) -> None:
@@ -92,6 +102,12 @@ def redispatch_below_autograd(op: Any, keyset: Any, inputs: tuple[Any, ...]) -> 
         return op.redispatch(keyset & torch._C._after_autograd_keyset, *inputs)
 
 
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """The function's `apply` without its Python wrapper, which serves only function transforms."""
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return apply
+
+
 def after_backward(callback: Callable[[], None]) -> None:
     torch.autograd.Variable._execution_engine.queue_callback(callback)
 
@@ -135,15 +151,10 @@ def step_hooks(optimizer: torch.optim.Optimizer) -> list[Any]:
     return hooks_before_step(optimizer) + after
 
 
-def parameters_of(net: torch.nn.Module) -> list[Tensor | None]:
-    """It takes a tenth of the time of `net.parameters()`, and may repeat a shared parameter."""
-    found: list[Tensor | None] = []
-    members: list[Any] = [net]
-    for member in members:
-        if member is not None:
-            found += member._parameters.values()
-            members += member._modules.values()
-    return found
+def uncompiled(module: Any) -> tuple[Any, bool]:
+    """Gives the module that torch.compile has wrapped, or else `module`, and whether inductor compiles it."""
+    inner = module._modules.get("_orig_mod")
+    return (module, False) if inner is None else (inner, module.dynamo_ctx.compiler_config is not None)
 
 
 # CUDA.
@@ -163,15 +174,18 @@ def end_allocating_to_pool(ordinal: int, pool: Any) -> None:
 # The compiler.
 
 
-# Each of these settings, where a version has it, lets torch.compile miss a change or split its graph.
+# Each of these settings, where a version has it, lets torch.compile miss a change or split its graph, or
+# slows its guards.
 _SHORTCUTS = (
     "guard_nn_modules_using_dict_tags",
     "optimize_ddp",
+    "record_runtime_overhead",
     "skip_guards_on_constant_func_defaults",
     "skip_nnmodule_hook_guards",
     "skip_no_tensor_aliasing_guards_on_parameters",
     "skip_tensor_guards_with_matching_dict_tags",
     "suppress_errors",
+    "use_lamba_guard_for_object_aliasing",
     "use_recursive_dict_tags_for_guards",
 )
 # With these, Python's numbers are guarded constants, and NumPy's draws are not turned into PyTorch's.
@@ -190,12 +204,6 @@ def called_while_tracing(function: Function) -> Function:
     """
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
-
-
-def without_compiling(function: Function) -> Function:
-    """The result runs code that was compiled for the function if its guards hold, and else the function."""
-    run: Function = torch._dynamo.run(function)
-    return run
 
 
 @functools.cache
@@ -244,10 +252,26 @@ def tracing_strictly(meet: Callable[[Any], None]) -> Iterator[None]:
         yield
 
 
-def failed_guard(function: Any, variables: dict[str, Any]) -> str:
-    """The text of a guard of the function's compiled code that fails for these local variables."""
-    entries = torch._dynamo.eval_frame._debug_get_cache_entry_list(function.__code__)
-    return "".join(part for entry in entries for part in entry.guard_manager.check_verbose(variables).verbose_code_parts[:1])
+class Compiled:
+    """What torch.compile has made of a function. Using it directly takes half the time of a call."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self._entries = functools.partial(
+            torch._C._dynamo.eval_frame._debug_get_cache_entry_list, function.__code__
+        )
+        # This has the function's effects, and calls the back end's result in place of its operations.
+        self.run = FunctionType(self._entries()[0].code, function.__globals__)
+
+    def holds(self, variables: dict[str, Any]) -> bool:
+        """Whether the guards hold for these arguments. The compiler may have been reset since."""
+        entries = self._entries()
+        return bool(entries and entries[0].guard_manager and entries[0].guard_manager.check(variables))
+
+    def failed_guard(self, variables: dict[str, Any]) -> str:
+        managers = [entry.guard_manager for entry in self._entries() if entry.guard_manager]
+        return "".join(
+            text for each in managers for text in each.check_verbose(variables).verbose_code_parts[:1]
+        )
 
 
 def _current_trace() -> Any:

@@ -25,7 +25,10 @@ SIDES, RUNS_OF_A_SIDE = ("nnue-pytorch", "sparsesmith"), 4
 
 def _save_batches(checkout: Path, binpack: Path, file: Path) -> None:
     preset = PRESETS[str(NET.preset)]
-    torch.save(loaders_batches(checkout, preset.features, binpack, preset.positions, STEPS + VALIDATION_BATCHES), file)
+    torch.save(
+        loaders_batches(checkout, preset.features, binpack, preset.positions, STEPS + VALIDATION_BATCHES),
+        file,
+    )
 
 
 def _train(side: str, number: int, file: Path) -> dict[str, Tensor]:

@@ -59,7 +59,10 @@ def loaders_batches(checkout: Path, features: str, binpack: Path, positions: int
 def training_batches(net: Net, positions: int, data: Path | None) -> list[tuple[Tensor, ...]]:
     """The scores come from a hidden worth for each feature, so that there is something to learn."""
     if net.preset is None:
-        checkout, sample = Path(importlib.import_module("model").__path__[0]).parent, Path(".pgo/small.binpack")
+        checkout, sample = (
+            Path(importlib.import_module("model").__path__[0]).parent,
+            Path(".pgo/small.binpack"),
+        )
         loaded = loaders_batches(checkout, str(net.features), sample, positions, 4)
         return [tuple(tensor.cuda() for tensor in batch) for batch in loaded]
     preset = dataclasses.replace(PRESETS[net.preset], positions=positions)
@@ -144,7 +147,9 @@ def _fit(net: Net, loader: _Turns) -> float:
     """Gives the last epoch's loss."""
     package = importlib.import_module("model")
     if hasattr(package, "WeightClippingCallback"):
-        quiet = dict.fromkeys(["logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary"], False)
+        quiet = dict.fromkeys(
+            ["logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary"], False
+        )
         trainer = importlib.import_module("lightning").Trainer(
             max_epochs=ROUNDS + 1, devices=1, callbacks=[package.WeightClippingCallback()], **quiet
         )
@@ -178,7 +183,8 @@ def _time_in_turn(title: str, pipes: dict[str, Connection]) -> dict[str, dict[st
 
     rounds = [{side: turn(pipe) for side, pipe in pipes.items()} for _ in range(ROUNDS)]
     figures = {
-        side: {"step_ms": statistics.median(one[side] for one in rounds), **pipe.recv()} for side, pipe in pipes.items()
+        side: {"step_ms": statistics.median(one[side] for one in rounds), **pipe.recv()}
+        for side, pipe in pipes.items()
     }
     print(title)
     for side, own in figures.items():
@@ -197,7 +203,9 @@ def compare(
     """The patch is for a whole process, so each side has its own. All of them compile together."""
     context = multiprocessing.get_context("spawn")
     cases: dict[str, dict[str, Connection]] = {}
-    for name, positions, side in itertools.product(nets, sizes, [*SIDES, *["other build"] * bool(other_build)]):
+    for name, positions, side in itertools.product(
+        nets, sizes, [*SIDES, *["other build"] * bool(other_build)]
+    ):
         pipe, other_end = context.Pipe()
         cases.setdefault(f"step {positions}" + f" {name}" * (name != "default"), {})[side] = pipe
         # A spawned process starts with this one's path.

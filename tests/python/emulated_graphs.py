@@ -68,7 +68,9 @@ class Graph(TorchDispatchMode):
     def note_launch(self, operation, direction, args):
         copy = type(args).from_buffer_copy(args)
         if hasattr(args, "tensor_count"):
-            entries = ctypes.string_at(args.tensors, args.tensor_count * ctypes.sizeof(_native._layouts.UpdateTensor))
+            entries = ctypes.string_at(
+                args.tensors, args.tensor_count * ctypes.sizeof(_native._layouts.UpdateTensor)
+            )
             self.owned.append(entries := ctypes.create_string_buffer(entries))
             copy.tensors = ctypes.addressof(entries)
         self.launches.append(lambda: LAUNCH(operation, direction, copy) or 1 / 0)
@@ -93,10 +95,16 @@ class Capturer:
     def noting_waits(self, note):
         return contextlib.nullcontext()
 
+    def free_memory(self):
+        pass
+
     def capture(self, work, beside):
         graph = Graph()
         try:
-            with mock.patch.object(_native.Operation, "launch", lambda *given: graph.note_launch(*given)), graph:
+            with (
+                mock.patch.object(_native.Operation, "launch", lambda *given: graph.note_launch(*given)),
+                graph,
+            ):
                 return graph, work()
         except RuntimeError as error:
             raise Obstacle(f"its capture failed: {error}") from error

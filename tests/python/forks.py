@@ -33,7 +33,14 @@ TWO_VIEWS = """
 class Both(torch.autograd.Function):
     @staticmethod
     def forward(ctx, i0, v0, i1, v1, weight, bias):
-        assert weight.is_cuda and False, "this kernel needs another GPU"
+        ctx.save_for_backward(i0, v0, i1, v1, weight, bias)
+        return sums(i0, v0, weight, bias), sums(i1, v1, weight, bias)
+
+    @staticmethod
+    def backward(ctx, first, second):
+        i0, v0, i1, v1, *table = ctx.saved_tensors
+        both = zip(gradients(first, i0, v0, *table), gradients(second, i1, v1, *table))
+        return None, None, None, None, *[one + other for one, other in both]
 """
 
 NO_VALUES = """
@@ -41,6 +48,32 @@ class Layer:
     @staticmethod
     def apply(idx, w, b, backend="auto"):
         return sums(idx, None, w, b)
+"""
+
+# Its own kernel passes no gradient at the clamp's bounds, where its PyTorch code may.
+OTHER_PAIRS = """
+def pairs(us, them, w, b, psqt, l1, clamp):
+    x = clamp(us * torch.cat([w[:, :l1], b[:, :l1]], 1) + them * torch.cat([b[:, :l1], w[:, :l1]], 1)).chunk(4, 1)
+    return torch.cat([x[0] * x[3], x[1] * x[2]], 1), *[side.gather(1, l1 + psqt[:, None]) for side in (w, b)]
+
+def transform(us, them, white_indices, black_indices, psqt, weight, bias, max_activation, l1, backend="auto"):
+    if backend == "auto":
+        w, b = (sums(view, None, weight, bias) for view in (white_indices, black_indices))
+        return pairs(us, them, w, b, psqt, l1, lambda x: oracle.clip(x, max_activation))
+    w, b = (Layer.apply(view, weight, bias, backend) for view in (white_indices, black_indices))
+    return pairs(us, them, w, b, psqt, l1, lambda x: torch.clamp(x, 0.0, max_activation))
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.bias = (torch.nn.Parameter((t * 8).round() / 8) for t in oracle.table(60, 40))
+
+    def forward(self, *positions):
+        return transform(*positions, self.weight, self.bias, 1.0, 32)
+
+    def expected(self, us, them, white, black, psqt):
+        w, b = (oracle.sparse_linear(view, self.weight, self.bias) for view in (white, black))
+        return pairs(us, them, w, b, psqt, 32, lambda x: oracle.clip(x, 1.0))
 """
 
 NET = """

@@ -21,7 +21,11 @@ def batches(model, has_values, device, seed):
     # A few hundred rows, from both tables, are used often enough to be learned.
     rows, worth = draw(model.input.NUM_INPUTS, 300), draw(200, 300) - 100.0
     for _ in range(STEPS):
-        us, pieces, chosen = draw(2, POSITIONS, 1).float(), 2 + draw(31, POSITIONS), draw(300, 2, POSITIONS, 32)
+        us, pieces, chosen = (
+            draw(2, POSITIONS, 1).float(),
+            2 + draw(31, POSITIONS),
+            draw(300, 2, POSITIONS, 32),
+        )
         is_present = torch.arange(32) < pieces[:, None]
         white, black = rows[chosen].masked_fill(~is_present, -1).int()
         score = ((worth[chosen[0]] - worth[chosen[1]]) * is_present).sum(1, keepdim=True) * (2 * us - 1)
@@ -45,7 +49,9 @@ def fit_with_lightning(package, net, data, options, device, note):
         def on_train_end(self, trainer, net):
             note(trainer.callback_metrics["train_loss_epoch"])
 
-    quiet = dict.fromkeys(["logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary"], False)
+    quiet = dict.fromkeys(
+        ["logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary"], False
+    )
     trainer = lightning.Trainer(
         max_epochs=EPOCHS,
         accelerator=device,
@@ -79,7 +85,9 @@ def fit(net, data, options, device, note):
     every = [callbacks.WeightClipper(), callbacks.TerminateOnNaN(), Recorder()]
     # With a world size of 2 the trainer wraps its net in DDP, however many ranks there are.
     ranks = int(os.environ.get("RANK", 0)), 1 + ("ddp" in options), 0
-    engine.SimpleTrainer(net, optimizer, schedulers, EPOCHS, 1, 0.05, 99, None, every, None, device, *ranks).fit(data, data[:2])
+    engine.SimpleTrainer(
+        net, optimizer, schedulers, EPOCHS, 1, 0.05, 99, None, every, None, device, *ranks
+    ).fit(data, data[:2])
 
 
 def main(result, device, *words):
@@ -95,7 +103,11 @@ def main(result, device, *words):
     config.optimizer_config.lr, config.optimizer_config.one_cycle_steps = 0.004, EPOCHS * STEPS
     config.optimizer_config.factorized_weight_decay = 0.001
     lambdas = getattr(config.loss_params, "lambda_config", config.loss_params)
-    lambdas.start_lambda, lambdas.end_lambda, lambdas.jitter_lambda_batch = 1.0, 0.75, 0.01 * ("compile" not in options)
+    lambdas.start_lambda, lambdas.end_lambda, lambdas.jitter_lambda_batch = (
+        1.0,
+        0.75,
+        0.01 * ("compile" not in options),
+    )
     torch.manual_seed(0)
     net, losses = package.NNUE(config, max_epoch=EPOCHS, num_batches_per_epoch=STEPS), []
     net.model.input.bias.data[: config.model_config.L1] += 0.25

@@ -18,9 +18,16 @@ def train_both(scripts, script, *arguments, switches=(), ranks=1):
     first, this gives the ranks' results and the first rank's output and messages."""
     processes = {}
     for name, launcher in (("theirs", ()), ("ours", (*RUN, *switches))):
-        group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": str(ranks), "LOCAL_RANK": "0"}
+        group = {
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": free_port(),
+            "WORLD_SIZE": str(ranks),
+            "LOCAL_RANK": "0",
+        }
         for rank in range(ranks):
-            processes[name, rank] = scripts.start(*launcher, script, name, *arguments, **group, RANK=str(rank))
+            processes[name, rank] = scripts.start(
+                *launcher, script, name, *arguments, **group, RANK=str(rank)
+            )
     try:
         texts = {key: process.communicate(timeout=500) for key, process in processes.items()}
     finally:

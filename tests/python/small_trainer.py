@@ -1,163 +1,241 @@
-"""Writes a small trainer that has the modules, classes and order of calls which the drop-in looks for."""
+"""Writes a small trainer that has the classes, members and order of calls which the drop-in looks for."""
 
 import inspect
+import textwrap
 
 import update_rules
-from test_patch import FUSED_LAYOUT, QUANTIZE
 
 SOURCES = {
-    "model/__init__.py": "from .nnue import NNUE, make_batch",
-    "model/quantize.py": QUANTIZE,
+    "model/__init__.py": "from .nnue import NNUE, NNUELightningConfig, make_batch",
+    "model/quantize.py": """
+        import oracle, torch
+
+        OFFSET = 1e-5
+
+        class QuantizationConfig:
+            hidden_quantized_one = 128.0
+
+        class QuantizationManager:
+            def __init__(self, config):
+                self.config, self.max_ft_activation, self.l0_correction_factor, self.nnue2score = config, 1.0, 0.5, 2.0
+                self.weight_scales_dict = {"ft_weight": 256.0, "ft_psqt_weight": 9600.0, "ft_bias": 256.0}
+
+            def fake_quantize_weights(self, x, key):
+                scale = self.weight_scales_dict.get(key, 4096.0)
+                return x - x.detach() + (x.detach() * scale).round() / scale
+
+            def fake_quantize_ft_act(self, x):
+                steps = self.config.hidden_quantized_one
+                return x - x.detach() + (x.detach() * steps + OFFSET).floor() / steps
+    """,
     "model/modules/__init__.py": "",
-    "model/modules/feature_transformer/__init__.py": "",
-    "model/modules/feature_transformer/definition.py": FUSED_LAYOUT["definition"],
-    "model/modules/feature_transformer/composed_feature_transformer.py": FUSED_LAYOUT[
-        "composed_feature_transformer"
-    ],
-    "model/modules/stacked_linear.py": """
+    "model/modules/features.py": """
         import torch
-        from torch.nn import functional as F
+
+        class InputFeature(torch.nn.Module):
+            def __init__(self, width):
+                super().__init__()
+                self.weight = torch.nn.Parameter(torch.randn(30, width) / 8)
+
+        class Plain(InputFeature):
+            def merged_weight(self):
+                return self.weight
+
+        class Factored(InputFeature):
+            def __init__(self, width):
+                super().__init__(width)
+                self.virtual_weight = torch.nn.Parameter(torch.randn(10, width) / 8)
+
+            def merged_weight(self):
+                return self.weight + self.virtual_weight.tile(3, 1)
+
+        def get_feature_cls(name):
+            return [Plain, Factored]
+    """,
+    "model/modules/layers.py": """
+        import torch
+
+        def double_feature_transform(us, them, white_indices, black_indices, psqt_indices, weight, bias,
+                                     max_ft_activation, l1_size, backend="auto"):
+            w, b = (
+                bias + (weight[view.long()] * (view >= 0)[..., None]).sum(1) for view in (white_indices, black_indices)
+            )
+            x = torch.stack([us * w + them * b, us * b + them * w], 1)[..., :l1_size].clamp(0, max_ft_activation)
+            products = (x[..., : l1_size // 2] * x[..., l1_size // 2 :]).flatten(1)
+            return products, *[side.gather(1, l1_size + psqt_indices[:, None]) for side in (w, b)]
+
+        class ComposedFeatureTransformer(torch.nn.Module):
+            NUM_INPUTS = 60
+
+            def __init__(self, kinds, l1, psqt, quantization):
+                super().__init__()
+                self.l1_size, self.quantization = l1, quantization
+                self.features = torch.nn.ModuleList(kind(l1 + psqt) for kind in kinds)
+                self.bias = torch.nn.Parameter(torch.rand(l1 + psqt) / 2)
+
+            def merged_weight_and_bias(self, rounds):
+                step = self.quantization.fake_quantize_weights if rounds else lambda x, key: x
+                left, right = torch.vstack([f.merged_weight() for f in self.features]).tensor_split([self.l1_size], 1)
+                bias = torch.cat([step(self.bias[: self.l1_size], "ft_bias"), torch.zeros_like(right[0])])
+                return torch.hstack([step(left, "ft_weight"), step(right, "ft_psqt_weight")]), bias
+
+            def forward(self, us, them, white, black, psqt, acts, rounds):
+                settings, table = self.quantization, self.merged_weight_and_bias(rounds)
+                top = settings.max_ft_activation
+                l0, *psqts = double_feature_transform(us, them, white, black, psqt, *table, top, self.l1_size)
+                l0 = settings.fake_quantize_ft_act(l0) if acts else l0
+                return l0 * settings.l0_correction_factor, *psqts
 
         class StackedLinear(torch.nn.Module):
-            def __init__(self, inputs, out_features, count, quantization=None, key=None):
+            def __init__(self, inputs, out_features, count):
                 super().__init__()
                 self.out_features, self.count = out_features, count
-                self.all = torch.nn.Linear(inputs, count * out_features)
+                self.linear = torch.nn.Linear(inputs, count * out_features)
 
-            def forward(self, rows, buckets, rounds=False):
-                every = F.linear(rows, self.all.weight, self.all.bias)
-                return self.select_output(every, buckets)
+            def forward(self, rows, buckets):
+                return self.select_output(self.linear(rows), buckets)
 
             def select_output(self, every, buckets):
                 return every.unflatten(1, (self.count, -1)).take_along_dim(buckets.view(-1, 1, 1), 1)[:, 0]
     """,
     "model/nnue.py": """
-        import oracle, torch
-        from .modules.feature_transformer.composed_feature_transformer import Net
-        from .modules.stacked_linear import StackedLinear
+        import oracle, torch, torchmetrics
+        from types import SimpleNamespace as Settings
+        from .modules.features import get_feature_cls
+        from .modules.layers import ComposedFeatureTransformer, StackedLinear
+        from .quantize import QuantizationConfig, QuantizationManager
 
-        class Settings:
-            def __init__(self, **values):
-                vars(self).update(values)
+        def NNUELightningConfig(features=None):
+            lambdas = Settings(jitter_lambda_batch=0.0, jitter_lambda_sample=0.0)
+            rounding = dict(use_fake_act_quantization=False, use_fake_weight_quantization=False)
+            return Settings(model_config=Settings(), loss_params=Settings(power=2.0, lambda_config=lambdas), **rounding)
 
-        class Model(torch.nn.Module):
+        class NNUEModel(torch.nn.Module):
             def __init__(self):
                 super().__init__()
-                self.first, self.head, self.quantization = Net(), StackedLinear(32, 1, 8), Settings()
+                self.quantization = QuantizationManager(QuantizationConfig())
+                self.input = ComposedFeatureTransformer(get_feature_cls(""), 32, 8, self.quantization)
+                self.head = StackedLinear(32, 1, 8)
 
-            def forward(self, *positions):
-                rows, white, black = self.first(*positions)
-                return self.head(rows, positions[4]) + white - black
+            def forward(self, us, them, white, black, pieces, acts, rounds):
+                rows, white, black = self.input(us, them, white, black, pieces % 8, acts, rounds)
+                return self.head(rows, pieces % 8) + white - black
 
-        class Lambda(torch.nn.Module):
-            def forward(self, loss_params, current_step, max_steps, is_training, scorenet):
-                return 1 - current_step / max_steps + torch.rand_like(scorenet) / 8
+            def clip_weights(self, include_input):
+                self.head.linear.weight.data.clamp_(-0.1, 0.1)
 
-        class Mean(torch.nn.Module):
-            def __init__(self):
-                super().__init__()
-                self.values = []
+        class LambdaController(torch.nn.Module):
+            def forward(self, loss_params, step, max_steps, is_training, scores):
+                return 1 - step / max_steps
 
-            def update(self, loss):
-                self.values.append(loss.item())
-
-            def compute(self):
-                return torch.tensor(self.values).mean()
+        def calculate_sf_loss(scores, score, outcome, loss_params, actual_lambda):
+            return (scores - actual_lambda * score - outcome).abs().pow(loss_params.power).mean()
 
         class NNUE(torch.nn.Module):
-            def __init__(self):
+            def __init__(self, config, max_epoch, num_batches_per_epoch):
                 super().__init__()
-                self.model, self.lambda_scheduler, self.max_steps = Model(), Lambda(), 40
-                self.config = Settings(loss_params=Settings(power=2.0))
-                self.loss_metrics = torch.nn.ModuleDict({"train_loss_epoch": Mean()})
+                self.config, self.max_steps = config, max_epoch * num_batches_per_epoch
+                self.model, self.lambda_scheduler = NNUEModel(), LambdaController()
+                self.loss_metrics = torch.nn.ModuleDict({"train_loss_epoch": torchmetrics.MeanMetric()})
+
+            def on_train_epoch_start(self):
+                self.loss_metrics["train_loss_epoch"].reset()
 
             def compute_loss(self, batch, step):
-                return self.loss_of(self.model(*batch[:5]), batch[5], step)
+                return self.compute_loss_with_scorenet(self.model(*batch[:4], batch[6], False, False), batch, step)
 
-            def loss_of(self, score, target, step):
-                settings = self.config.loss_params
-                share = self.lambda_scheduler(settings, step, self.max_steps, self.training, score)
-                return (score - share * target).abs().pow(settings.power).mean()
-
-            def train_step(self, batch, epoch, step, wrapped=None):
-                loss = self.loss_of((wrapped or self.model)(*batch[:5]), batch[5], step)
-                self.loss_metrics["train_loss_epoch"].update(loss)
-                return {"loss": loss, "train_loss": loss.detach()}
+            def compute_loss_with_scorenet(self, scores, batch, step):
+                settings, scores = self.config.loss_params, scores * self.model.quantization.nnue2score
+                share = self.lambda_scheduler(settings, step, self.max_steps, self.training, scores)
+                return calculate_sf_loss(scores, batch[5], batch[4], settings, share)
 
         def make_batch():
-            return *oracle.positions(48, 12, 60), torch.randn(48, 1)
+            *positions, buckets = oracle.positions(48, 12, 60)
+            return *positions, torch.rand(48, 1), torch.randn(48, 1), buckets
     """,
     "trainer/engine.py": """
         import torch
 
+        class TerminateOnNaN:
+            @staticmethod
+            def _is_finite(value):
+                return bool(value.isfinite())
+
         class SimpleTrainer:
-            def __init__(self, model, optimizer, device, rank, world_size):
-                self.model, self.optimizer, self.device = model, optimizer, torch.device(device)
-                self.rank, self.world_size = rank, world_size
-                self.global_step, self.gradient_clip_val = 0, 1.5
-                self.callbacks, self._schedulers, self.callback_metrics = [], [], {}
-                wrap = torch.nn.parallel.DistributedDataParallel
-                self._ddp_model = wrap(model.model) if world_size > 1 else None
+            def __init__(self, model, optimizer, device, has_ddp):
+                self.model, self.optimizer, self.device = model, optimizer, device
+                self.global_step, self.gradient_clip_val, self.callbacks = 0, 1.5, []
+                self.ddp = torch.nn.parallel.DistributedDataParallel(model.model) if has_ddp else None
 
             def _training_step(self, batch):
-                return self.model.train_step(batch, 0, self.global_step, self._ddp_model)
+                if self.ddp is None:
+                    loss = self.model.compute_loss(batch, self.global_step)
+                else:
+                    scores = self.ddp(*batch[:4], batch[6], False, False)
+                    loss = self.model.compute_loss_with_scorenet(scores, batch, self.global_step)
+                self.model.loss_metrics["train_loss_epoch"].update(loss.detach())
+                return {"loss": loss, "train_loss": loss.detach()}
 
             def _train_epoch(self, train_loader):
+                self.model.on_train_epoch_start()
                 for batch in train_loader:
-                    outputs = self._training_step([tensor.to(self.device) for tensor in batch])
+                    outputs = self._training_step(tuple(tensor.to(self.device) for tensor in batch))
                     self.optimizer.zero_grad()
                     outputs["loss"].backward()
                     if self.gradient_clip_val:
                         torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.gradient_clip_val)
                     self.optimizer.step()
                     self.global_step += 1
-                    self.callback_metrics["train_loss"] = float(outputs["train_loss"])
-                    for each in [*[scheduler.step for scheduler in self._schedulers], *self.callbacks]:
-                        each()
+                    assert TerminateOnNaN._is_finite(outputs["loss"])
+                    for callback in self.callbacks:
+                        callback(float(outputs["train_loss"]))
     """,
+    "model/optimizer.py": inspect.getsource(update_rules)
+    + textwrap.dedent("""
+        class RangerLite(PlainRanger):
+            def __init__(self, groups, lr, pnm_activate=True, normloss_active=False, **more):
+                super().__init__(groups, lr, pnm_active=pnm_activate, **more)
+    """),
     # It trains for two epochs, with a resume and new settings between them, and saves all that it can see.
     "train.py": """
-        import copy, os, sys, torch, model
+        import contextlib, copy, os, pathlib, sys, torch, model
+        from model.optimizer import RangerLite
         from trainer.engine import SimpleTrainer
-        from update_rules import PlainRanger
 
-        device, path = sys.argv[1:]
-        rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-        if ranks > 1:
-            torch.distributed.init_process_group("gloo")
-        if loop := sys.modules.get("sparsesmith.trainers.nnue_pytorch_loop"):
-            loop._has_graphs = lambda device: True  # On the CPU, all of that route runs but the capture.
+        path, device, record, backend = sys.argv[1:]
+        rank, graphs = int(os.environ["RANK"]), contextlib.ExitStack()
+        if backend:
+            torch.distributed.init_process_group(backend)
+        if known := sys.modules.get("sparsesmith.trainers.known"):
+            known.RECORD = pathlib.Path(record)
+            if device == "cpu":
+                graphs.enter_context(__import__("emulated_graphs").emulation())
         torch.manual_seed(rank)
-        net = model.NNUE().to(device)
-        optimizer = PlainRanger([{"params": [p]} for p in net.parameters()], 0.002, weight_decay=0.01)
-        trainer, seen = SimpleTrainer(net, optimizer, device, rank, ranks), []
-        trainer._schedulers.append(torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.95))
+        net = model.NNUE(model.NNUELightningConfig(), 2, 20).to(device)
+        optimizer = RangerLite([{"params": [p]} for p in net.parameters()], 0.002, weight_decay=0.01)
+        trainer, seen = SimpleTrainer(net, optimizer, device, bool(backend)), []
+        schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.95)
 
-        def look():
-            net.model.head.all.weight.data.clamp_(-0.1, 0.1)
-            norm = net.model.first.weight.grad.norm()
-            seen.append([trainer.callback_metrics["train_loss"], trainer.gradient_clip_val, norm])
+        def look(loss):
+            schedule.step()
+            net.model.clip_weights(include_input=False)
+            seen.append([loss, net.model.input.bias.grad.norm()])
 
-        replays = 12
         trainer.callbacks.append(look)
         for epoch in range(2):
             trainer._train_epoch([model.make_batch() for _ in range(8)])
+            seen.append(net.loss_metrics["train_loss_epoch"].compute())
             optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
-            optimizer.lookahead_step = 0
-            net.model.first.weight.data = net.model.first.weight.data.clone()
+            net.model.input.bias.data = net.model.input.bias.data.clone()
             net.config.loss_params.power = 2.5
-        if loop and device == "cuda" and (passes := loop.parts_of[trainer].passes):
-            assert passes.replays == replays
-        losses = net.loss_metrics["train_loss_epoch"].values
         states = net.state_dict(), optimizer.state_dict()["state"]
-        torch.save([seen, losses, states, torch.rand(1)], f"{path}{rank}")
+        torch.save([seen, states, torch.rand(1)], f"{path}{rank}")
     """,
 }
 
 
 def write_small_trainer(scripts, old="", new=""):
     """`old` becomes `new`, as in a fork."""
-    sources = {**SOURCES, "update_rules.py": inspect.getsource(update_rules)}
-    assert any(old in source for source in sources.values())
-    for name, source in sources.items():
+    assert any(old in source for source in SOURCES.values())
+    for name, source in SOURCES.items():
         scripts.write(name, source.replace(old, new) if old else source)

@@ -24,7 +24,17 @@ def test_the_gradient_at_the_bounds_is_zero_unless_it_is_asked_for(device, backe
     weight = torch.tensor([[0, TOP, 0.25, 0.5, 0.5, 0.5, 7]], device=device, requires_grad=True)
     ones, first = torch.ones(1, 1, device=device), torch.zeros(1, 1, dtype=torch.int32, device=device)
     l0, white_psqt, _ = sst.double_feature_transform(
-        ones, 0 * ones, first, first - 1, first[0].long(), weight, None, TOP, 6, backend, gradient_at_bounds=passes
+        ones,
+        0 * ones,
+        first,
+        first - 1,
+        first[0].long(),
+        weight,
+        None,
+        TOP,
+        6,
+        backend,
+        gradient_at_bounds=passes,
     )
     l0.sum().backward()
     assert l0.tolist() == [[0, TOP / 2, 0.125, 0, 0, 0]]
@@ -40,7 +50,10 @@ def test_both_transformers_pass_the_gradient_at_the_bounds_on_request(device, l1
     def results(function, table, *backend):
         return function(*positions, table, None, 0.5, l1, *backend, gradient_at_bounds=True)
 
-    for ours in (results(sst.double_feature_transform, weight), results(sst.composed_feature_transform, [weight])):
+    for ours in (
+        results(sst.double_feature_transform, weight),
+        results(sst.composed_feature_transform, [weight]),
+    ):
         oracle.assert_same(ours, results(sst.double_feature_transform, weight, "torch"), [weight])
 
 

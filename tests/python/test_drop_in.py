@@ -3,17 +3,17 @@
 from pathlib import Path
 
 import forks
+import oracle
 import pytest
 import torch
 from forks import FLAT, LAYOUTS, write_fork
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import sparsesmith
-from sparsesmith import Choice
-from sparsesmith.trainers import summary
-from sparsesmith.trainers.layer_kinds import KINDS
-from sparsesmith.trainers.signatures import form_of
-from sparsesmith.trainers.stand_ins import SparseLayer
+from sparsesmith._run_log import summary_of
+from sparsesmith.trainers.recognise.layer_kinds import KINDS, Reading
+from sparsesmith.trainers.recognise.signatures import form_of
+from sparsesmith.trainers.recognise.stand_ins import SparseLayer
 
 RUN = ("-m", "sparsesmith", "run")
 BY_HAND = "`from sparsesmith.torch import DoubleFeatureTransformer as"
@@ -32,8 +32,7 @@ def test_each_layout_runs_both_views_in_one_launch_eager_and_compiled(scripts, d
         assert stepping.launches() == [2, 2], stepping.launches()
     """
     lines = scripts.run(*RUN, scripts.write("train.py", source)).stderr.splitlines()
-    verdict = "not compared" if layout == "one-call" else "which agree"
-    assert [verdict in line for line in lines if "runs on sparsesmith's kernels" in line] == [True]
+    assert ["which agree" in line for line in lines if "runs on sparsesmith's kernels" in line] == [True]
     assert lines[-1].startswith(f"sparsesmith: ran sparse-linear on {device}")
     assert lines[-1].endswith("(default kernels); `sparsesmith tune` has 1 problem to tune")
 
@@ -113,7 +112,53 @@ def test_a_layer_that_differs_stays_and_the_user_is_warned(scripts):
     said = scripts.run(*RUN, scripts.write("train.py", source)).stderr
     assert said.count("Slice stays the trainer's: its gradients differ") == 1 and "runs on" not in said
     assert said.count("warning: this process trains, and has launched none") == 1
-    assert "this process ran none of sparsesmith's kernels" in said.splitlines()[-1]
+    assert "this run launched none of sparsesmith's kernels" in said.splitlines()[-1]
+
+
+def test_unknown_code_that_cannot_be_compared_is_not_replaced(scripts):
+    write_fork(
+        scripts,
+        {**FLAT, "layers.py": FLAT["layers.py"].replace("ctx.save_for", "assert False; ctx.save_for")},
+    )
+    said = scripts.run(
+        *RUN, scripts.write("train.py", "import net, stepping\nstepping.step(net.Net())"), status=1
+    ).stderr
+    assert "Slice stays the trainer's: it cannot be compared" in said and said.endswith("AssertionError\n")
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_a_layer_that_starts_to_differ_is_handed_back(scripts, device, backend):
+    layer = (
+        forks.NO_VALUES.replace("return sums(", "return settings['scale'] * sums(")
+        + "settings = {'scale': 1}\n"
+    )
+    write_fork(scripts, {"net.py": LAYOUTS["no-values"]["net.py"].replace(forks.NO_VALUES, layer)})
+    source = f"""
+        import net, stepping, torch
+
+        model, batch = net.Net().to("{device}"), [x.to("{device}") for _ in range(2) for x in stepping.view()]
+        run = torch.compile(model, backend={backend!r}, fullgraph=True) if {backend!r} else model
+        first = [run(*batch)[0] for _ in range(5)][-1]
+        net.settings["scale"] = 2
+        torch.testing.assert_close([run(*batch)[0] for _ in range(5)][-1], 2 * first)
+    """
+    said = scripts.run(*RUN, scripts.write("train.py", source)).stderr
+    assert said.count("warning: Layer is the trainer's again: its outputs differ") == 2, (
+        "at once, and at the end"
+    )
+
+
+def test_a_fork_that_pairs_the_products_differently_keeps_our_sums(scripts, device):
+    write_fork(scripts, {"net.py": forks.KERNEL + forks.NO_VALUES + forks.OTHER_PAIRS})
+    source = f"""
+        import net, oracle, stepping, torch
+
+        model, batch = net.Net().to("{device}"), oracle.positions(40, 12, 60, device="{device}")
+        for run in (torch.compile(model, backend="aot_eager"), model):
+            oracle.assert_same(run(*batch), model.expected(*batch), list(model.parameters()))
+    """
+    said = scripts.run(*RUN, scripts.write("train.py", source)).stderr
+    assert "so only its sums run on our kernels" in said and "ran sparse-linear" in said
 
 
 def test_an_unknown_argument_keeps_the_trainers_layer(scripts):
@@ -150,20 +195,41 @@ def plain(indices, values, weight, bias):
         (lambda i, v, w, b: plain(i, v, w, b).relu(), "differ from"),
         (lambda i, v, w, b: plain(i, v, w, b).half(), "outputs differ"),
         (lambda i, v, w, b: plain(i, v, w, b) * torch.nan, "outputs differ"),
-        (lambda i, v, w, b: plain(i.abs(), v, w, b), "differ from"),
+        (lambda i, v, w, b: plain(i.abs(), v + (i < 0), w, b), "differ from"),
         (lambda i, v, w, b: {"sums": plain(i, v, w, b)}, "outputs differ"),
         (lambda i, v, w, b: plain(i, v, w, b.detach()), "gradients differ"),
         (lambda i, v, w, b: plain(i, v, w, b) + 0 * w.mark, "failed with AttributeError"),
     ],
 )
-def test_what_zero_weights_would_hide_is_still_seen(device, theirs, message):
+def test_what_zero_weights_would_hide_is_still_seen(device, said, theirs, message):
     indices = torch.tensor([[3, 1, -1], [0, 0, 2]], dtype=torch.int32, device=device)
     weight, bias = torch.zeros(4, 10, device=device), torch.zeros(10, device=device)
     weight.mark = 1
-    layer = SparseLayer("Layer", "one view", lambda given, _: theirs(*given), replaces_failure=True)
-    verdict = layer.judge("auto", [indices, torch.ones(2, 3, device=device), weight, bias])
-    assert message in verdict.message and verdict.is_ours == (theirs is plain)
+    layer = SparseLayer("Layer", "one view", lambda given, _: theirs(*given))
+    verdict = layer.judge((), [indices, torch.ones(2, 3, device=device), weight, bias])
+    assert message in said() and (verdict.reading is not None) == (theirs is plain)
     assert not KINDS["one view"].fits(indices, None, weight.double(), bias)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "reading"),
+    [
+        (lambda i, v, w, b: oracle.sparse_linear(i, w, b, values=v).float(), Reading()),
+        (plain, Reading(skips_holes=True)),
+        (lambda i, v, w, b: plain(i, 1, w, b), Reading(skips_holes=True, ignores_values=True)),
+    ],
+)
+def test_holes_and_values_that_come_only_later_mean_what_the_trainers_layer_makes_of_them(
+    device, theirs, reading
+):
+    layer, table = (
+        SparseLayer("Layer", "one view", lambda given, _: theirs(*given)),
+        oracle.table(60, 40, device),
+    )
+    first = torch.randint(60, (50, 8), device=device).index_fill(1, torch.tensor([7], device=device), -1)
+    assert layer.judge((), [first, (first >= 0).float(), *table]).reading == reading
+    later = [oracle.ragged_indices(50, 8, 60, device), oracle.on_grid(50, 8, device=device), *table]
+    oracle.assert_same(layer.run(reading, later, ()), theirs(*later), table)
 
 
 @pytest.mark.parametrize("finish", [torch.clone, torch.sigmoid], ids=["agrees", "differs"])
@@ -176,7 +242,7 @@ def test_the_comparison_keeps_no_table_alive(device, finish):
 
     indices = torch.tensor([[3, 1, -1]], dtype=torch.int32, device=device)
     floats = (torch.ones(shape, device=device) for shape in ((1, 3), (4, 10), (10,)))
-    SparseLayer("Layer", "one view", theirs, replaces_failure=True).judge("auto", [indices, *floats])
+    SparseLayer("Layer", "one view", theirs).judge((), [indices, *floats])
     assert tables and all(table.expired() for table in tables)
 
 
@@ -191,6 +257,7 @@ def test_the_comparison_keeps_no_table_alive(device, finish):
         ("weights biases active_features backend", "one view", "active_features - weights biases"),
         ("stm_idx nstm_idx vals W b", "two views", "stm_idx vals nstm_idx vals W b"),
         ("w_indices b_indices table bias", "two views", "w_indices - b_indices - table bias"),
+        ("indices values weight bias unit_values", "one view", "indices values weight bias"),
         ("input weight bias", None, None),
         ("indices weight", None, None),
     ],
@@ -198,6 +265,13 @@ def test_the_comparison_keeps_no_table_alive(device, finish):
 def test_parameters_get_their_roles_in_any_order(parameters, kind, names):
     form = form_of(parameters.split())
     assert (form and (form.kind, " ".join(name or "-" for name in form.names))) == (kind and (kind, names))
+
+
+def report(route="winner", mode="cached", **more):
+    launched = [
+        ("cuda:0", f"op=update direction={d}", r) for d, r in (("forward", "winner"), ("backward", route))
+    ]
+    return {"launched": launched, "parts": [], "warnings": [], "mode": mode, "has_stepped": True, **more}
 
 
 @pytest.mark.parametrize(
@@ -213,7 +287,18 @@ def test_parameters_get_their_roles_in_any_order(parameters, kind, names):
     ],
 )
 def test_the_last_line_says_whether_tune_has_work(route, mode, ending):
-    passes = {"forward": "winner", "backward": route}
-    choices = [Choice("cuda:0", d, f"op=update direction={d}", "", r, "", None, 0) for d, r in passes.items()]
-    line = summary.what_ran(choices, mode)
+    (line,) = summary_of([report(route, mode)])
     assert line.startswith("ran update on cuda:0 (") and line.endswith(ending)
+
+
+def test_the_summary_says_what_only_some_processes_had():
+    reports = [
+        report(parts=["the update"], warnings=["warning: late"]),
+        report(launched=[]),
+        report(has_stepped=False),
+    ]
+    assert summary_of(reports)[:-1] == [
+        "warning: late",
+        "only 1 of the 2 processes that trained had sparsesmith's kernels",
+        "only 1 of the 2 processes that trained had the update",
+    ]

@@ -105,11 +105,22 @@ def test_it_keeps_a_graph_for_each_shape(train_both, said):
         lambda side: side.optimizer.load_state_dict(copy.deepcopy(side.optimizer.state_dict())),
         lambda side: side.optimizer.param_groups[0].update(max_grad_norm=None),
         lambda side: side.net.table.requires_grad_(False),
+        lambda side: sparsesmith.reload(),
         lambda side: setattr(side, "optimizer", sst.optim.SGD(side.net.parameters(), 0.1)),
         lambda side: side.net.head.register_forward_hook(lambda module, given, out: out * 3),
         lambda side: side.net.head.register_forward_pre_hook(lambda module, given: (-given[0], given[1])),
     ],
-    ids=["address", "attribute", "resume", "clipping", "freezing", "optimizer", "hook", "pre-hook"],
+    ids=[
+        "address",
+        "attribute",
+        "resume",
+        "clipping",
+        "freezing",
+        "winners",
+        "optimizer",
+        "hook",
+        "pre-hook",
+    ],
 )
 def test_it_captures_again_after_a_change(train_both, change):
     assert 3 <= train_both(16, between=lambda side, number: number == 6 and change(side)) <= 6
@@ -120,7 +131,11 @@ def test_it_captures_again_after_a_change(train_both, change):
     [
         ("net.head", "register_full_backward_pre_hook", lambda module, gradients: (-gradients[0],)),
         ("net.table", "register_hook", torch.neg),
-        ("net.table", "register_post_accumulate_grad_hook", lambda weight: weight.grad.neg_() is None or None),
+        (
+            "net.table",
+            "register_post_accumulate_grad_hook",
+            lambda weight: weight.grad.neg_() is None or None,
+        ),
         ("optimizer", "register_step_pre_hook", lambda optimizer, *_: change_rate(Box(optimizer), 0)),
         ("optimizer", "register_step_post_hook", lambda optimizer, *_: change_rate(Box(optimizer), 0)),
     ],
@@ -160,7 +175,9 @@ def test_code_after_backward_is_guarded_too(train_both, said):
     def clip(side, loss):
         nn.utils.clip_grad_norm_(side.net.parameters(), getattr(side, "limit", 0.5))
 
-    assert train_both(12, extra=clip, between=lambda side, n: n == 5 and setattr(side, "limit", 0.001)) == 4, said()
+    assert (
+        train_both(12, extra=clip, between=lambda side, n: n == 5 and setattr(side, "limit", 0.001)) == 4
+    ), said()
 
 
 @pytest.mark.parametrize(

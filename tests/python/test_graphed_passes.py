@@ -9,6 +9,7 @@ from torch import nn
 
 import sparsesmith.torch as sst
 from sparsesmith.torch._core import kept_gradients
+from sparsesmith.torch._graphs.passes import back_propagate
 
 ROWS, L1, WIDTH = 900, 32, 40
 
@@ -22,7 +23,7 @@ class Net(nn.Module):
         self.penalty, self.calls = penalty, calls
 
     def forward(self, *batch):
-        first, second, virtual = self.tables
+        first, second, virtual = self.tables[0], self.tables[1], self.tables[2]
         loss = first.square().sum() if self.penalty else 0
         for _ in range(self.calls):
             l0, white, _ = sst.composed_feature_transform(
@@ -115,7 +116,9 @@ def zeroing_in_place(run, batch, net):
 
 def two_calls_before_backward(run, batch, net):
     net.zero_grad()
-    (run(*batch)["loss"] + 2 * run(*[tensor.flip(0) for tensor in batch])["loss"].sqrt().nan_to_num()).backward()
+    (
+        run(*batch)["loss"] + 2 * run(*[tensor.flip(0) for tensor in batch])["loss"].sqrt().nan_to_num()
+    ).backward()
 
 
 def a_query_and_then_backward(run, batch, net):
@@ -132,11 +135,32 @@ def a_penalty_outside(run, batch, net):
 
 
 @pytest.mark.parametrize(
-    "step", [accumulating, zeroing_in_place, two_calls_before_backward, a_query_and_then_backward, a_penalty_outside]
+    "step",
+    [accumulating, zeroing_in_place, two_calls_before_backward, a_query_and_then_backward, a_penalty_outside],
 )
 def test_autograd_treats_them_as_any_other_passes(graph_device, replays, step):
     assert_same_training(graph_device, step=step)
     assert replays() >= 6
+
+
+def test_a_lone_loss_is_back_propagated_as_autograd_would(graph_device, replays):
+    results = []
+    for wrap in (sst.graphed_passes, lambda function: function):
+        weight, seen = torch.linspace(0, 1, 8, device=graph_device).requires_grad_(), []
+        run = wrap(lambda x, weight=weight: (weight * x).sin().sum())
+        for number in range(12):
+            weight.grad = weight.grad if number == 7 else None
+            hook = weight.register_hook(torch.neg) if number == 9 else None
+            loss = run(weight.detach() + number)
+            back_propagate(loss * 3 if number == 4 else loss)
+            seen.append(weight.grad.clone())
+            if hook:
+                hook.remove()
+        with pytest.raises(RuntimeError, match="retain_graph"):
+            loss.backward()
+        results.append(seen)
+    torch.testing.assert_close(*results)
+    assert replays() == 10
 
 
 @pytest.mark.parametrize("fuse", [False, True])

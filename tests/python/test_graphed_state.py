@@ -59,7 +59,9 @@ def method_of_a_class():
 
 def variable_of_the_environment():
     os.environ["STRENGTH_IN_A_TEST"] = "1"
-    return lambda: float(os.environ["STRENGTH_IN_A_TEST"]), lambda v: os.environ.update(STRENGTH_IN_A_TEST=str(v))
+    return lambda: float(os.environ["STRENGTH_IN_A_TEST"]), lambda v: os.environ.update(
+        STRENGTH_IN_A_TEST=str(v)
+    )
 
 
 def numpys_own_generator():
@@ -153,7 +155,9 @@ def test_the_audit_names_a_change_that_the_guards_miss(graph_device, wrap):
         read, write = item_of([1.0], 0)
         return torch.compiler.assume_constant_result(read), write
 
-    with pytest.raises(sparsesmith.SparsesmithError, match=r"test_graphed_state.py:\d+ it now runs aten.mul.*3\.0.*1\.0"):
+    with pytest.raises(
+        sparsesmith.SparsesmithError, match=r"test_graphed_state.py:\d+ it now runs aten.mul.*3\.0.*1\.0"
+    ):
         losses(graph_device, wrap, hidden, steps=70)
 
 

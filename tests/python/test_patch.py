@@ -73,74 +73,6 @@ OLDER_LAYOUT = {
     "__init__": "from .module import DoubleFeatureTransformer as Net, make_batch",
 }
 
-COMPOSED_LAYOUT = {
-    "definition": FUSED_LAYOUT["definition"],
-    "composed_feature_transformer": """
-        import oracle, torch
-        from ...quantize import QuantizationManager
-        from .definition import double_feature_transform
-
-        class InputFeature(torch.nn.Module):
-            pass
-
-        class Plain(InputFeature):
-            def __init__(self, width):
-                super().__init__()
-                self.weight = torch.nn.Parameter(oracle.on_grid(30, width) / 4)
-
-            def rows(self):
-                return self.weight
-
-        class Factored(Plain):
-            def __init__(self, width):
-                super().__init__(width)
-                self.virtual_weight = torch.nn.Parameter(oracle.on_grid(10, width) / 4)
-
-            def rows(self):
-                return self.weight + self.virtual_weight.tile(3, 1)
-
-        class ComposedFeatureTransformer(torch.nn.Module):
-            def __init__(self, kinds, l1, psqt, quantization):
-                super().__init__()
-                self.l1_size, self.quantization = l1, quantization
-                self.features = torch.nn.ModuleList(kind(l1 + psqt) for kind in kinds)
-                self.bias = torch.nn.Parameter(oracle.on_grid(l1 + psqt) / 4)
-
-            def merged_weight_and_bias(self, rounds):
-                def step(x, key):
-                    scale = self.quantization.weight_scales_dict[key]
-                    return x + (torch.round(x * scale) / scale - x).detach() if rounds else x
-
-                left, right = torch.vstack([f.rows() for f in self.features]).tensor_split([self.l1_size], 1)
-                bias = torch.cat([step(self.bias[: self.l1_size], "ft_bias"), torch.zeros_like(right[0])])
-                return torch.hstack([step(left, "ft_weight"), step(right, "ft_psqt_weight")]), bias
-
-            def forward(self, us, them, white, black, psqt, acts=True, rounds=True):
-                weight, bias = self.merged_weight_and_bias(rounds)
-                return double_feature_transform(
-                    us, them, white, black, psqt, weight, bias, 1.0, self.l1_size, "auto"
-                )
-
-            def expected(self, *batch):
-                return oracle.double_feature_transform(*batch, *self.merged_weight_and_bias(True), 1.0, 32)
-
-        def Net():
-            return ComposedFeatureTransformer([Plain, Factored], 32, 8, QuantizationManager({}))
-
-        def make_batch():
-            return oracle.positions(5, 12, 60)
-    """,
-    "__init__": FUSED_LAYOUT["__init__"],
-}
-
-QUANTIZE = """
-    QuantizationConfig = dict
-
-    class QuantizationManager:
-        def __init__(self, config):
-            self.weight_scales_dict = {"ft_weight": 256.0, "ft_psqt_weight": 9600.0, "ft_bias": 256.0}
-"""
-
 TRAIN = """
     import sys, model, sparsesmith.torch as sst
     model.Net()(*model.make_batch())
@@ -151,15 +83,12 @@ TRAIN = """
 def write_trainer(scripts, layout):
     scripts.write("model/__init__.py", "from .modules.feature_transformer import Net, make_batch")
     scripts.write("model/modules/__init__.py", "")
-    scripts.write("model/quantize.py", QUANTIZE)
     for name, source in layout.items():
         scripts.write(f"model/modules/feature_transformer/{name}.py", source)
     scripts.write("train.py", TRAIN)
 
 
-@pytest.mark.parametrize(
-    "layout", [FUSED_LAYOUT, COMPOSED_LAYOUT, OLDER_LAYOUT], ids=["fused", "composed", "older"]
-)
+@pytest.mark.parametrize("layout", [FUSED_LAYOUT, OLDER_LAYOUT], ids=["fused", "older"])
 def test_a_patched_model_trains_copies_saves_forks_and_falls_back(scripts, layout):
     write_trainer(scripts, layout)
     source = """
@@ -201,37 +130,6 @@ def test_a_patched_model_trains_copies_saves_forks_and_falls_back(scripts, layou
     messages = scripts.run_source(source).stderr
     assert messages.count("agree with the trainer's") == 2, "once here and once in the spawned process"
     assert messages.count("on meta, so the trainer keeps its own kernels") == 1
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "operation"),
-    [
-        ("", "", "composed-transformer"),
-        ("tile(3, 1)", "repeat_interleave(3, 0)", "double-transformer"),
-        ("torch.round(x * scale)", "torch.floor(x * scale + 0.5)", "double-transformer"),
-        (
-            "x + (torch.round(x * scale) / scale - x).detach()",
-            "2 * x + (torch.round(x * scale) / scale - 2 * x).detach()",
-            "double-transformer",
-        ),
-        ("psqt, weight, bias, 1.0", "psqt, 1 * weight, bias, 1.0", "double-transformer"),
-    ],
-    ids=["known", "other-virtual-rows", "other-ties", "other-gradient", "more-in-forward"],
-)
-def test_tables_are_taken_over_only_where_they_are_joined_as_we_would(scripts, old, new, operation):
-    name = "composed_feature_transformer"
-    write_trainer(scripts, {**COMPOSED_LAYOUT, name: COMPOSED_LAYOUT[name].replace(old, new)})
-    source = """
-        import model, oracle, torch, sparsesmith.torch as sst
-
-        state = torch.get_rng_state()
-        sst.patch_nnue_pytorch()
-        assert torch.get_rng_state().equal(state)
-        net, batch = model.Net(), model.make_batch()
-        oracle.assert_same(net(*batch), net.expected(*batch), list(net.parameters()))
-        print(*{choice.problem.split()[0] for choice in sst.explain()})
-    """
-    assert scripts.run_source(source).stdout == f"op={operation}\n"
 
 
 def test_rocm_is_not_mistaken_for_cuda(monkeypatch):
@@ -280,49 +178,14 @@ def test_run_says_when_there_is_nothing_to_run_or_patch(scripts):
     )
 
 
-ROUNDING_FORWARD = """
-            def forward(self, us, them, white_indices, black_indices, psqt_indices, fake_quantize_acts,
-                        fake_quantize_weights, backend="auto"):
-                settings = self.quantization
-                l0, white, black = double_feature_transform(
-                    us, them, white_indices, black_indices, psqt_indices,
-                    *self.merged_weight_and_bias(fake_quantize_weights),
-                    settings.max_ft_activation, self.l1_size, backend,
-                )
-                steps = settings.config.hidden_quantized_one
-                if fake_quantize_acts:
-                    l0 = l0 + (torch.floor(l0 * steps + 1e-5) / steps - l0).detach()
-                return l0 * settings.l0_correction_factor, white, black
-
-            def expected("""
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "is_fused"),
-    [
-        ("", "", True),
-        ("1e-5", "0", False),
-        ("white, black\n", "black, white\n", False),
-        (".detach()", "", False),
-    ],
-)
-def test_the_rounding_of_l0_is_fused_only_where_it_is_ours(scripts, old, new, is_fused):
-    layer = COMPOSED_LAYOUT["composed_feature_transformer"]
-    layer = layer.replace("\n            def expected(", ROUNDING_FORWARD.replace(old, new))
-    write_trainer(scripts, {**COMPOSED_LAYOUT, "composed_feature_transformer": layer})
-    more = """
-            self.config, self.hidden_quantized_one = self, 64
-            self.max_ft_activation, self.l0_correction_factor = 1.0, 0.5
-    """
-    scripts.write("model/quantize.py", QUANTIZE + more)
+def test_a_run_has_one_summary_for_all_of_its_processes(scripts):
+    write_trainer(scripts, FUSED_LAYOUT)
+    scripts.write("convert.py", "import torch\ntorch.nn.Linear(2, 2)")
     source = """
-        import model, oracle, sparsesmith.torch as sst
-
-        net, batch = model.Net(), model.make_batch()
-        expected = net(*batch, True, True)
-        sst.patch_nnue_pytorch()
-        found = net(*batch, True, fake_quantize_weights=True)
-        print(found[0].grad_fn.name())
-        oracle.assert_same(found, expected, list(net.parameters()))
+        import subprocess, sys, torch
+        for script in ("train.py", "convert.py", "train.py"):
+            subprocess.run([sys.executable, "-u", script], check=True)
     """
-    assert ("Sparsesmith" in scripts.run_source(source).stdout) == is_fused
+    lines = scripts.run("-m", "sparsesmith", "run", scripts.write("recipe.py", source)).stderr.splitlines()
+    assert [line for line in lines if "ran " in line or "none of" in line] == lines[-1:]
+    assert lines[-1].startswith("sparsesmith: ran double-transformer on cpu (default kernels)")

@@ -1,121 +1,146 @@
-"""The drop-in's update, bucketed layers, graph and feed meter, beside an unpatched trainer."""
+"""The drop-in's parts on a small trainer, beside the same trainer unpatched. test_real_trainer.py has more."""
 
-import socket
+import re
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
+from conftest import Scripts
+from side_by_side import RUN, train_both
 from small_trainer import write_small_trainer
+from torchmetrics import MeanMetric
 
 from sparsesmith import _messages
-from sparsesmith.trainers.feed import FeedMeter, MeteredLoader
+from sparsesmith.trainers.nnue_pytorch.feed import FeedMeter, MeteredLoader
+from sparsesmith.trainers.nnue_pytorch.loss_reading import update_in_bulk
 
-RUN = ("-m", "sparsesmith", "run")
-ALL = "active beyond the sparse layer: the bucketed layers, the update, the CUDA graph\n"
-
-
-def train_both(scripts, device, switches=(), ranks=1):
-    """Asserts that the two sides end the same, and gives what the patched one said."""
-    processes = []
-    for name, launcher in (("theirs", ()), ("ours", (*RUN, *switches))):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            group = dict(
-                MASTER_ADDR="127.0.0.1", MASTER_PORT=str(probe.getsockname()[1]), WORLD_SIZE=str(ranks)
-            )
-        processes += [
-            scripts.start(*launcher, "train.py", device, name, **group, RANK=str(rank))
-            for rank in range(ranks)
-        ]
-    try:
-        messages = [process.communicate(timeout=300)[1] for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    assert not any(process.returncode for process in processes), "\n".join(messages)
-    for rank in range(ranks):
-        ours, theirs = (torch.load(scripts.folder / f"{name}{rank}") for name in ("ours", "theirs"))
-        torch.testing.assert_close(ours, theirs, rtol=2e-3, atol=2e-5)
-    assert "Warning" not in messages[ranks]
-    return messages[ranks]
+PARTS = {"composed layer", "bucketed layers", "update", "clipping", "CUDA graph"}
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_the_training_is_the_same_with_every_part(scripts, device, ranks):
-    write_small_trainer(scripts)
-    assert train_both(scripts, device, ranks=ranks).count(ALL) == 1
+@pytest.fixture(scope="module")
+def record(tmp_path_factory):
+    """The record of the small trainer, whose second commit has a feature that the stand-in does not fit."""
+    scripts = Scripts(tmp_path_factory.mktemp("trainer"))
+    git = "git -c user.name=Test -c user.email=test@example.invalid"
+    for edit in ((), ("tile(3, 1)", "repeat_interleave(3, 0)")):
+        write_small_trainer(scripts, *edit)
+        subprocess.run(
+            f"git init -q && git add . && {git} commit -qm Trainer",
+            shell=True,
+            cwd=scripts.folder,
+            check=True,
+        )
+    recorder = Path(__file__).parents[2] / "scripts/record_trainer.py"
+    said = scripts.run(str(recorder), ".", "--output", "known.json").stdout
+    assert [line.split()[1] for line in said.splitlines() if "passed" not in line] == ["feature:"]
+    return str(scripts.folder / "known.json")
 
 
-LATE_HOOKS = """trainer.callbacks.append(look)
-        head = net.model.head
+@pytest.fixture
+def train(scripts, record):
+    """The function asserts that the two sides end the same, and gives our messages and the active parts."""
 
-        def negate_gradient(weight):
-            weight.grad.neg_()
-
-        adders = {
-            2: lambda: head.register_forward_hook(lambda module, given, out: out * 3),
-            4: lambda: head.all.bias.register_post_accumulate_grad_hook(negate_gradient),
-            6: lambda: net.model.first.weight.register_hook(torch.zeros_like),
+    def run(device, *edit, backend="", **settings):
+        write_small_trainer(scripts, *edit)
+        theirs, ours = train_both(scripts, "train.py", device, record, backend, **settings)
+        torch.testing.assert_close(ours[0], theirs[0], rtol=2e-3, atol=2e-5)
+        assert ours[1] == theirs[1] and "Warning" not in ours[2]
+        return ours[2], {
+            *re.findall("the ([^,\n]*)", "".join(re.findall("beyond the sparse layer:(.*)", ours[2])))
         }
-        handles = []
 
-        def hook_for_one_step():
-            while handles:
-                handles.pop().remove()
-            if trainer.global_step in adders:
-                handles.append(adders[trainer.global_step]())
-
-        if rank == 0:
-            trainer.callbacks.append(hook_for_one_step)
-            replays -= len(adders)
-"""
+    return run
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_hooks_that_one_rank_adds_during_an_epoch_are_called(scripts, device, ranks):
-    write_small_trainer(scripts, "trainer.callbacks.append(look)\n", LATE_HOOKS)
-    said = train_both(scripts, device, ranks=ranks)
-    assert said.count(ALL) == 1 and said.count("while the net has hooks") == 1
+@pytest.mark.parametrize(("backend", "ranks"), [("", 1), ("gloo", 2), ("nccl", 1)])
+def test_the_training_is_the_same_with_every_part(train, device, backend, ranks):
+    if (backend, device) == ("nccl", "cpu"):
+        pytest.skip("needs a GPU")
+    said, parts = train(device, backend=backend, ranks=ranks)
+    assert parts == PARTS and "without a CUDA graph" not in said
+
+
+RANGER = 'RangerLite([{"params": [p]} for p in net.parameters()], 0.002, weight_decay=0.01)'
+STEP = "self.optimizer.step()"
+LATE_METHOD = "            net.config.loss_params.power = 2.5"
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "kept"),
+    ("old", "new", "code", "lost"),
     [
         (
-            "variance.sqrt() + group",
-            "(variance + 0.01).sqrt() + group",
-            "not the update (the trainer's own gives other",
-        ),
-        ("clip_grad_norm_", "clip_grad_value_", "not the update (the trainer's own gives other"),
-        (
-            "self.optimizer.zero_grad()",
-            "self.global_step % 2 or self.optimizer.zero_grad()",
-            "not the CUDA graph (the",
+            'group["lr"] * self',
+            "(1 + (state['step'] > 13)) * group['lr'] * self",
+            "PlainRanger.step",
+            {"update", "clipping"},
         ),
         (
-            ".pow(settings.power)",
-            ".pow(settings.power + step / 99)",
-            "not the CUDA graph (its check failed with TypeError",
+            STEP,
+            f"print(self.model.model.input.bias.grad.neg_().shape); {STEP}",
+            "SimpleTrainer._train_epoch",
+            {"clipping"},
         ),
         (
-            "select_output(every, buckets)\n",
-            "select_output(every.cumsum(1), buckets)\n",
-            "not the bucketed layers",
+            "if acts else l0",
+            "if acts else l0 * (torch.rand_like(l0) > 0.2)",
+            "ComposedFeatureTransformer.forward",
+            {"composed layer"},
+        ),
+        ("tile(3, 1)", "repeat_interleave(3, 0)", "Factored.merged_weight", {"composed layer"}),
+        ("every.unflatten", "every.cumsum(1).unflatten", "StackedLinear.select_output", {"bucketed layers"}),
+        ("self.optimizer.zero_grad()", "self.global_step % 2 or self.optimizer.zero_grad()", None, set()),
+        ("settings, share)", "settings, share) * (1 + step % 3)", None, set()),
+        (RANGER, "torch.optim.AdamW(net.parameters(), 0.002)", None, set()),
+        (
+            LATE_METHOD,
+            "            type(net.model.input.features[0]).merged_weight = lambda self: -self.weight",
+            "<lambda>",
+            set(),
         ),
     ],
-    ids=["rule", "clipping", "accumulation", "loss", "layer"],
+    ids=[
+        "rule",
+        "clipping",
+        "dropout",
+        "feature",
+        "selection",
+        "accumulation",
+        "loss",
+        "AdamW",
+        "late method",
+    ],
 )
-def test_a_part_that_a_fork_changed_stays_the_trainers(scripts, old, new, kept):
-    write_small_trainer(scripts, old, new)
-    said = train_both(scripts, "cpu")
-    assert kept in said and said.count("; not ") == 1
+def test_an_edit_takes_effect_and_costs_only_its_own_part(train, old, new, code, lost):
+    said, parts = train("cpu", old, new)
+    assert parts == PARTS - lost
+    assert re.findall(r"`([^` ]*)[^`]*` is not a version", said) == [code] * bool(code)
 
 
-def test_each_part_has_a_switch(scripts):
-    write_small_trainer(scripts)
-    said = train_both(scripts, "cpu", ("--without", "Update, graph", "--without=bucketed"))
-    assert "active beyond the sparse layer: nothing;" in said and said.count("(turned off)") == 3
-    wrong = scripts.run(*RUN, "train.py", SPARSESMITH_WITHOUT="graphs", status=2)
-    assert "no part 'graphs'" in wrong.stderr
+def test_each_part_has_a_switch(train, scripts):
+    switches = ("--without", "Update, graph", "--without=bucketed")
+    assert train("cpu", switches=switches)[1] == {"composed layer"}
+    assert "no part 'graphs'" in scripts.run(*RUN, "train.py", SPARSESMITH_WITHOUT="graphs", status=2).stderr
+
+
+@pytest.mark.parametrize(("new", "is_trusted"), [("repeat(3, 1)", True), ("repeat_interleave(3, 0)", False)])
+def test_unknown_code_is_trusted_only_after_a_trial(train, new, is_trusted):
+    said, parts = train("cpu", "tile(3, 1)", new, switches=("--trust", "composed", "--without", "graph"))
+    assert ("composed layer" in parts) == is_trusted
+    assert ("It passed a small trial" if is_trusted else "its trial failed") in said
+
+
+def test_the_mean_loss_is_right_whenever_it_is_asked_for(graph_device):
+    metric = MeanMetric().to(graph_device)
+    update_in_bulk(metric)
+    for losses in ([1.0, 2.0, 6.0], [7.0], list(range(2001))):
+        for loss in (50.0, 60.0):
+            metric.update(torch.tensor(loss, device=graph_device))
+        metric.reset()
+        for loss in losses:
+            metric.update(torch.tensor(float(loss), device=graph_device))
+        assert metric.compute() == sum(losses) / len(losses)
+    assert metric.update_count < 9
 
 
 def test_run_keeps_freed_memory_unless_told_not_to(scripts):

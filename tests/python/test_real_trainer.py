@@ -99,23 +99,42 @@ EDITS = {
         {"update", "clipping"},
     ),
     "a line beside the clipping": (
-        before(ENGINE, "SimpleTrainer._train_epoch", "self.optimizer.step", "print('line'); self.model.model.input.features[0].weight.grad.neg_()"),
+        before(
+            ENGINE,
+            "SimpleTrainer._train_epoch",
+            "self.optimizer.step",
+            "print('line'); self.model.model.input.features[0].weight.grad.neg_()",
+        ),
         "SimpleTrainer._train_epoch",
         {"clipping"},
     ),
     "virtual rows": (
-        replace("model/modules/features/halfka_v2_hm.py", "return self.weight + ", "return self.weight + 9 * "),
+        replace(
+            "model/modules/features/halfka_v2_hm.py", "return self.weight + ", "return self.weight + 9 * "
+        ),
         "HalfKav2Hm.merged_weight",
         {"composed layer"},
     ),
-    "a constant": (append("model/quantize.py", "FAKE_QUANTIZE_EPS = 9.0"), "FAKE_QUANTIZE_EPS", {"composed layer"}),
+    "a constant": (
+        append("model/quantize.py", "FAKE_QUANTIZE_EPS = 9.0"),
+        "FAKE_QUANTIZE_EPS",
+        {"composed layer"},
+    ),
     "a method that is replaced": (
-        append(NNUE, "from .modules.features import FullThreats\nFullThreats.merged_weight = lambda self: self.weight * 3"),
+        append(
+            NNUE,
+            "from .modules.features import FullThreats\nFullThreats.merged_weight = lambda self: self.weight * 3",
+        ),
         "<lambda>",
         {"composed layer"},
     ),
     "the selection of a bucket": (
-        before("model/modules/stacked_linear.py", "StackedLinear.select_output", "indices", "ls_indices = ls_indices // 4"),
+        before(
+            "model/modules/stacked_linear.py",
+            "StackedLinear.select_output",
+            "indices",
+            "ls_indices = ls_indices // 4",
+        ),
         "StackedLinear.select_output",
         {"bucketed layers"},
     ),
@@ -124,33 +143,73 @@ EDITS = {
         None,
         set(),
     ),
-    "the loss": (before(NNUE, "calculate_sf_loss", "return", "loss = loss + qf.var() * torch.rand_like(loss)"), None, set()),
-    "a scheduled penalty": (
-        before(NNUE, "NNUE.compute_loss_with_scorenet", "return", "sf_loss = sf_loss + self.model.input.features[0].weight.abs().mean() * current_step / 9"),
+    "the loss": (
+        before(NNUE, "calculate_sf_loss", "return", "loss = loss + qf.var() * torch.rand_like(loss)"),
         None,
         set(),
     ),
-    "lambda": (before("model/lambda_utils.py", "LambdaController.forward", "cos_val", "actual_lambda *= current_step % 2"), None, set()),
+    "a scheduled penalty": (
+        before(
+            NNUE,
+            "NNUE.compute_loss_with_scorenet",
+            "return",
+            "sf_loss = sf_loss + self.model.input.features[0].weight.abs().mean() * current_step / 9",
+        ),
+        None,
+        set(),
+    ),
+    "lambda": (
+        before(
+            "model/lambda_utils.py",
+            "LambdaController.forward",
+            "cos_val",
+            "actual_lambda *= current_step % 2",
+        ),
+        None,
+        set(),
+    ),
     "logging": (
-        before(ENGINE, "SimpleTrainer._train_epoch", "self.optimizer.zero_grad", "print(loss.dtype, loss.device); loss = loss * (batch_idx % 2)"),
+        before(
+            ENGINE,
+            "SimpleTrainer._train_epoch",
+            "self.optimizer.zero_grad",
+            "print(loss.dtype, loss.device); loss = loss * (batch_idx % 2)",
+        ),
         None,
         set(),
     ),
     "accumulation": (
-        replace(ENGINE, "self.optimizer.zero_grad(set_to_none=True)", "batch_idx % 2 or self.optimizer.zero_grad()"),
+        replace(
+            ENGINE,
+            "self.optimizer.zero_grad(set_to_none=True)",
+            "batch_idx % 2 or self.optimizer.zero_grad()",
+        ),
         None,
         set(),
     ),
-    "an annealed attribute": (in_callback("trainer.model.model.quantization.l0_correction_factor = 3.0"), None, set()),
+    "an annealed attribute": (
+        in_callback("trainer.model.model.quantization.l0_correction_factor = 3.0"),
+        None,
+        set(),
+    ),
     "a setting of the loss": (in_callback("trainer.model.config.loss_params.pow_exp = 2.0"), None, set()),
-    "a late hook": (in_callback("trainer.model.model.input.features[0].weight.register_hook(torch.neg)"), None, set()),
+    "a late hook": (
+        in_callback("trainer.model.model.input.features[0].weight.register_hook(torch.neg)"),
+        None,
+        set(),
+    ),
     "AdamW": (with_optimizer("torch.optim.AdamW(train_params)"), None, set()),
     "SGD": (with_optimizer("torch.optim.SGD(train_params, momentum=0.99)"), None, set()),
 }
 
 RECIPES_EDITS = {
     "values": (
-        before("model/lightning_module.py", "NNUE.step_", "scorenet", "white_values = white_values * (1 + (self.global_step > 20))"),
+        before(
+            "model/lightning_module.py",
+            "NNUE.step_",
+            "scorenet",
+            "white_values = white_values * (1 + (self.global_step > 20))",
+        ),
         None,
         set(),
     ),
@@ -197,7 +256,9 @@ def unedited(scripts, device, known={}):  # noqa: B006
     return losses
 
 
-@pytest.mark.parametrize(("commit", "name"), [*((TODAY, e) for e in EDITS), *((RECIPE, e) for e in RECIPES_EDITS)])
+@pytest.mark.parametrize(
+    ("commit", "name"), [*((TODAY, e) for e in EDITS), *((RECIPE, e) for e in RECIPES_EDITS)]
+)
 def test_an_edit_takes_effect_and_costs_only_its_own_part(scripts, device, unedited, commit, name):
     edit, code, lost = (EDITS if commit == TODAY else RECIPES_EDITS)[name]
     without_edit = unedited(commit)
@@ -212,18 +273,24 @@ def test_comments_and_formatting_cost_nothing(scripts, device):
     def reformat(folder):
         for path in folder.rglob("*.py"):
             source = path.read_text().replace("__global__", "\n// A note.\n  __global__")
-            path.write_bytes(f"\ufeff# A note.\n{ast.unparse(ast.parse(source))}".replace("\n", "\r\n").encode())
+            path.write_bytes(
+                f"\ufeff# A note.\n{ast.unparse(ast.parse(source))}".replace("\n", "\r\n").encode()
+            )
 
     assert train(scripts, TODAY, device, edit=reformat)[3] == PARTS
 
 
 @pytest.mark.parametrize("commit", [TODAY, RECIPE])
 def test_a_compiled_net_gets_every_part(scripts, device, commit):
-    _, _, said, parts = train(scripts, commit, device, "compile=inductor" if device == "cuda" else "compile=aot_eager")
+    _, _, said, parts = train(
+        scripts, commit, device, "compile=inductor" if device == "cuda" else "compile=aot_eager"
+    )
     assert parts | {"clipping"} == PARTS and "without a CUDA graph" not in said
 
 
-@pytest.mark.parametrize(("commit", "backend", "ranks"), [(TODAY, "gloo", 2), (TODAY, "nccl", 1), (RECIPE, "nccl", 1)])
+@pytest.mark.parametrize(
+    ("commit", "backend", "ranks"), [(TODAY, "gloo", 2), (TODAY, "nccl", 1), (RECIPE, "nccl", 1)]
+)
 def test_ddp_averages_the_replayed_gradients(scripts, device, commit, backend, ranks):
     if (backend, device) == ("nccl", "cpu"):
         pytest.skip("needs a GPU")

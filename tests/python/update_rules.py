@@ -6,6 +6,9 @@ import torch
 
 
 class PlainRanger(torch.optim.Optimizer):
+    normloss_active = use_legacy_scoping_bug = False
+    eps, param_size = 1e-7, 0
+
     def __init__(self, params, lr, weight_decay=0.0, pnm_active=True, pnm_momentum=1.0, lookahead_steps=5):
         settings = dict(
             lr=lr, weight_decay=weight_decay, betas=(0.9, 0.999), eps=1e-7, pnm_momentum=pnm_momentum

@@ -11,7 +11,7 @@ import inspect
 import linecache
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -42,7 +42,10 @@ def _canonical(node: Any) -> Any:
     if not isinstance(node, ast.AST):
         return node
     fields = [(name, value) for name, value in ast.iter_fields(node) if name not in _IGNORED_FIELDS]
-    return [type(node).__name__, *[(name, _canonical(value)) for name, value in fields if value not in (None, [])]]
+    return [
+        type(node).__name__,
+        *[(name, _canonical(value)) for name, value in fields if value not in (None, [])],
+    ]
 
 
 def _codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -76,7 +79,10 @@ def _definition_of(code: CodeType) -> _Function | None:
 
 
 def _mentions(node: ast.AST, marks: Sequence[str]) -> bool:
-    return any(isinstance(part, ast.Attribute) and ast.unparse(part).endswith(tuple(marks)) for part in ast.walk(node))
+    return any(
+        isinstance(part, ast.Attribute) and ast.unparse(part).endswith(tuple(marks))
+        for part in ast.walk(node)
+    )
 
 
 def _span(statements: list[ast.stmt], marks: Sequence[str]) -> list[ast.stmt]:
@@ -98,20 +104,26 @@ class Code:
     def __init__(self) -> None:
         self.digests: dict[str, str] = {}
         self.members: set[str] = set()
-        self._bindings: list[tuple[Mapping[str, Any], str, Any]] = []
+        # Each name that was followed has the function that looks it up, and what that gave.
+        self._bindings: dict[tuple[int, str], tuple[Callable[[], Any], Any]] = {}
         self._seen: set[tuple[str, int, int]] = set()
 
     def is_still_loaded(self) -> bool:
         """Whether every name that was followed is still bound to the same object."""
-        return all([names.get(name, _ABSENT) is value for names, name, value in self._bindings])
+        for read, value in self._bindings.values():  # noqa: SIM110
+            if read() is not value:
+                return False
+        return True
+
+    def member(self, owner: type, name: str) -> Any:
+        self.members.add(name)
+        return next(
+            (value for base in owner.__mro__ if (value := self._read(base, name)) is not _ABSENT), None
+        )
 
     def add_methods(self, owner: type, *names: str) -> "Code":
         for name in names:
-            self.members.add(name)
-            for base in owner.__mro__:
-                if (value := self._read(vars(base), name)) is not _ABSENT:
-                    self.add(name, value, owner)
-                    break
+            self.add(name, self.member(owner, name), owner)
         return self
 
     def add(self, name: str, value: Any, owner: type | None = None) -> "Code":
@@ -138,21 +150,28 @@ class Code:
         return self
 
     def add_statements(self, function: Any, *marks: str, from_start: bool = False) -> "Code":
-        """Adds only those statements of the function that lie between the mentions of the marks."""
-        code = inspect.unwrap(function).__code__
-        definition: Any = _definition_of(code)
-        content = None
-        if isinstance(definition, ast.FunctionDef):
-            span = _span(definition.body, marks)
-            if from_start:
-                span = [definition.args, *definition.decorator_list, *[s for s in definition.body if s.lineno <= span[-1].lineno]]  # type: ignore[list-item]
-            content = _canonical(span)
-        self._note(code.co_name, f"{function.__qualname__} around {marks[0]}", content)
+        """Adds the function without what it calls. With marks, only the statements between their mentions."""
+        # Our own stand-ins may wrap it. A wrapper of the user's is not known.
+        while is_foundation(function.__globals__["__name__"]) and hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        content: Any = _definition_of(function.__code__)
+        if marks and isinstance(content, ast.FunctionDef):
+            span = _span(content.body, marks)
+            start = [
+                content.args,
+                *content.decorator_list,
+                *[s for s in content.body if s.lineno < span[0].lineno],
+            ]
+            content = start + span if from_start else span
+        title = f"{function.__qualname__} around {marks[0]}" if marks else function.__qualname__
+        self._note(function.__name__, title, _canonical(content))
         return self
 
-    def _read(self, names: Mapping[str, Any], name: str) -> Any:
-        self._bindings.append((names, name, names.get(name, _ABSENT)))
-        return self._bindings[-1][2]
+    def _read(self, holder: Any, name: str) -> Any:
+        """`holder` is a class, or the globals of a module."""
+        read = functools.partial((holder if isinstance(holder, dict) else vars(holder)).get, name, _ABSENT)
+        self._bindings[id(holder), name] = read, read()
+        return read()
 
     def _note(self, name: str, title: str, content: Any) -> None:
         self.digests[hashlib.sha256(repr((name, content)).encode()).hexdigest()[:12]] = title
@@ -163,7 +182,7 @@ class Code:
         for base in own:
             for member, value in list(vars(base).items()):
                 if isinstance(value, _METHODS):
-                    self.add(f"{name}.{member}", self._read(vars(base), member))
+                    self.add(f"{name}.{member}", self._read(base, member))
 
     def _add_function(self, name: str, function: FunctionType, owner: type | None) -> None:
         code = function.__code__
@@ -177,9 +196,8 @@ class Code:
         for position, default in enumerate(function.__defaults__ or ()):
             self.add(f"{name}'s default {position}", default)
         for node in ast.walk(definition) if definition else ():
-            if isinstance(node, ast.Name) and node.id in used:
-                if (value := self._read(function.__globals__, node.id)) is not _ABSENT:
-                    self.add(node.id, value)
+            if isinstance(node, ast.Name) and node.id in used and node.id in function.__globals__:
+                self.add(node.id, self._read(function.__globals__, node.id))
             elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
                 holder = function.__globals__.get(node.value.id)
                 if node.value.id == "self" and owner is not None:
@@ -190,7 +208,7 @@ class Code:
 
     def _add_from_module(self, module: ModuleType, name: str) -> None:
         """A library's function counts only if the user has put one of their own in its place."""
-        value = self._read(vars(module), name)
+        value = vars(module).get(name, _ABSENT)
         is_users = isinstance(value, FunctionType) and not _is_library(value.__globals__.get("__name__", ""))
         if value is not _ABSENT and (is_users or not _is_library(module.__name__)):
-            self.add(name, value)
+            self.add(name, self._read(vars(module), name))

@@ -82,7 +82,11 @@ def _count_step() -> bool:
     if _state.steps == 1 and not _native.history() and not discovery.is_off():
         why = summary.why_nothing_ran(discovery.has_found_any())
         say_once(f"warning: this process trains, and has launched none of sparsesmith's kernels: {why}")
-    if _state.steps == _STEPS_TO_SETTLE and (parts := summary.active_parts()) and os.environ.get("RANK", "0") == "0":
+    if (
+        _state.steps == _STEPS_TO_SETTLE
+        and (parts := summary.active_parts())
+        and os.environ.get("RANK", "0") == "0"
+    ):
         say_once(f"active beyond the sparse layer: {', '.join(parts)}")
     # A process may be killed, or end without Python's exit handlers.
     if _state.steps in (1, _STEPS_TO_SETTLE):

@@ -28,11 +28,12 @@ Result = TypeVar("Result")
 class Piece(NamedTuple):
     """Code of the trainer's that one part stands in for. Both functions take the same classes or functions.
 
+    `loss` tells the user what unknown code costs. It is None for a shortcut without which the part remains.
     `trial` raises unless the stand-in gives the trainer's results on small inputs.
     """
 
     part: str
-    loss: str
+    loss: str | None
     code: Callable[..., Code]
     trial: Callable[..., None] | None = None
 
@@ -55,12 +56,16 @@ state, _trial = _State(), _Trial()
 @functools.cache
 def _versions() -> dict[str, list[frozenset[str]]]:
     recorded = json.loads(RECORD.read_text())
-    return {name: [frozenset(text.split()) for text in versions.values()] for name, versions in recorded.items()}
+    return {
+        name: [frozenset(text.split()) for text in versions.values()] for name, versions in recorded.items()
+    }
 
 
 def unknown_in(name: str, code: Code) -> list[str]:
     """The titles of the code that the nearest recorded version of the piece lacks."""
-    missing = [[t for d, t in code.digests.items() if d not in version] for version in _versions().get(name, [])]
+    missing = [
+        [t for d, t in code.digests.items() if d not in version] for version in _versions().get(name, [])
+    ]
     return min(missing, key=len, default=list(code.digests.values()))
 
 
@@ -71,7 +76,11 @@ def apart_from_training(work: Callable[[], Result]) -> Result:
     def run() -> Result:
         _trial.is_running = True
         devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-        with torch.random.fork_rng(devices), _native.without_cache(), torch.autograd.set_multithreading_enabled(False):
+        with (
+            torch.random.fork_rng(devices),
+            _native.without_cache(),
+            torch.autograd.set_multithreading_enabled(False),
+        ):
             return work()
 
     with ThreadPoolExecutor(1) as thread:
@@ -92,6 +101,8 @@ def _judge(name: str, code: Code, subjects: tuple[Any, ...]) -> bool:
     piece, unknown = pieces[name], unknown_in(name, code)
     if not unknown:
         return True
+    if piece.loss is None:
+        return False
     what = f"`{unknown[0]}` is not a version that sparsesmith knows"
     if piece.trial is None or piece.part not in parts_named("--trust"):
         return say_once(f"{what}, so {piece.loss}")
@@ -137,5 +148,7 @@ def hides_none(instance: object, part: str, *methods: str) -> bool:
     """A function that is set on an instance hides the method whose digest we know."""
     for method in methods:
         if method in instance.__dict__:
-            return say_once(f"`{method}` has been replaced on a {type(instance).__name__}, so {pieces[part].loss}")
+            return say_once(
+                f"`{method}` has been replaced on a {type(instance).__name__}, so {pieces[part].loss}"
+            )
     return True

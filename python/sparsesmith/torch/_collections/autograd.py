@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ... import _torch_private as private
 from .._core.eager import are_plain, may_skip_dispatcher
 from .tables import HOST_ANCHOR, Batch, Tables
 
@@ -68,7 +69,7 @@ class _EagerLookup(torch.autograd.Function):
         return None, of_values, *_by_table(flat, tables.layout.shapes, trained)
 
 
-_apply_eagerly: Callable[..., Tensor] = super(torch.autograd.Function, _EagerLookup).apply
+_apply_eagerly: Callable[..., Tensor] = private.bare_apply(_EagerLookup)
 
 
 def _tables_of(handle: int) -> Tables:

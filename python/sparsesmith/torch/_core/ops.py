@@ -94,8 +94,7 @@ class Op(Generic[Inputs]):
         self._trained_in = itemgetter(*map(self._tensor_names.index, self.trained or self._tensor_names))
         self._plans: dict[Hashable, Any] = {}
         self._function = _autograd_function(self)
-        # The Python wrapper round `apply` only serves transforms that `is_plain_mode` rules out.
-        self._apply_eagerly = super(torch.autograd.Function, self._function).apply  # type: ignore[misc]
+        self._apply_eagerly = private.bare_apply(self._function)
 
         # An input added after its op's release defaults to False or an empty list, so old programs load.
         optional = inputs_type._field_defaults  # type: ignore[attr-defined]

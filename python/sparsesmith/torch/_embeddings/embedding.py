@@ -98,10 +98,7 @@ class _Forward(Op[ForwardInputs]):
         if not torch.is_grad_enabled() and (lookup := _backward.planned_if_plain(given)):
             of_table, of_values = _backward.gradients(lookup, given)
             return table_gradient.kept_coalesced(ctx, of_table) if is_sparse else of_table, of_values
-        if (
-            torch.is_grad_enabled()
-            or private.is_batched(given.grad_out)
-        ):
+        if torch.is_grad_enabled() or private.is_batched(given.grad_out):
             form = None if given.gradient == NO_GRADIENT else is_sparse
             return pytorch_route.gradients(given, given.grad_out, given.weight, given.inputs, form)
         grad_weight, grad_values = _backward.call_for_sparse_result(given) if is_sparse else _backward(given)

@@ -22,7 +22,7 @@ class Operation(NamedTuple):
 
 def is_due(replays: int) -> bool:
     """An audit takes as long as a few dozen replays of the smallest step, so these cost under 1% of a run."""
-    return replays in (64, 512) or (replays > 0 and replays % 8192 == 0)
+    return replays in (64, 512) or (replays > 0 and replays % 16384 == 0)
 
 
 def _users_line() -> str:
@@ -52,14 +52,18 @@ class _Recorder(private.TorchDispatchMode):
         result = op(*args) if is_constant else op(*fake_args, **fake_kwargs)
         if op.namespace == "prim":
             return result
-        if torch.Tag.nondeterministic_seeded in op.tags and not capture.is_on_gpu(private.tree_leaves(result)[0]):
+        if torch.Tag.nondeterministic_seeded in op.tags and not capture.is_on_gpu(
+            private.tree_leaves(result)[0]
+        ):
             raise Obstacle("it draws random numbers on the CPU")
         given = private.tree_leaves((args, kwargs or {}))
         texts = [str(list(value.shape)) if isinstance(value, Tensor) else repr(value) for value in given]
         if is_constant:
             with private.real_tensors():
                 texts, given = [str(given[0].tolist())], []
-        addresses = [value.data_ptr() for value in given if _is_real(value) and id(value) not in self._arguments]
+        addresses = [
+            value.data_ptr() for value in given if _is_real(value) and id(value) not in self._arguments
+        ]
         self.operations.append(Operation(f"{op}({', '.join(texts)})", tuple(addresses), _users_line()))
         return result
 

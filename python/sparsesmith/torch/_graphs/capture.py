@@ -42,7 +42,7 @@ def unowned(tensor: Tensor, graph: torch.cuda.CUDAGraph) -> Tensor:
     """An alias of a tensor that the graph made. Later captures in its pool are free to use the same memory."""
     if tensor.layout is not torch.strided or tensor.numel() == 0:
         return tensor.detach()
-    storage = torch.as_tensor(_PoolMemory(tensor, graph)).untyped_storage()
+    storage = torch.as_tensor(_PoolMemory(tensor, graph), device=tensor.device).untyped_storage()
     return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
@@ -85,6 +85,11 @@ class Capturer:
             finally:
                 torch.cuda.set_sync_debug_mode(mode)
 
+    def free_memory(self) -> None:
+        gc.collect()
+        torch.cuda.synchronize(self.device)
+        torch.cuda.empty_cache()
+
     def capture(
         self, work: Callable[[], Result], beside: torch.cuda.CUDAGraph | None
     ) -> tuple[torch.cuda.CUDAGraph, Result]:
@@ -95,9 +100,7 @@ class Capturer:
         graph = torch.cuda.CUDAGraph()
         pool = torch.cuda.graph_pool_handle() if beside is None else beside.pool()
         # A graph that the collector destroyed during the capture would spoil it.
-        gc.collect()
-        torch.cuda.synchronize(self.device)
-        torch.cuda.empty_cache()
+        self.free_memory()
         # Autocast's cache would hand the graph weights that were cast before it, and never cast them again.
         torch.clear_autocast_cache()
         with self.on_own_stream():

@@ -43,7 +43,7 @@ def _optimizer_state(optimizer: torch.optim.Optimizer) -> State:
 class _StepGraph(Graphs):
     def __init__(self, step: "_StepVariant", call: Call, inputs: Sequence[Tensor]) -> None:
         replayer, weights = step.replayer, step.outline.weights
-        self._capturer, self._pool = replayer.capturer, replayer.pool
+        self._capturer, self._pool = replayer.capturer, replayer.pools[0]
         before = [weight.grad for weight in weights]
         read = [weight.grad for weight in step.adds_to if weight.grad is not None]
         # A gradient that the shared pool has lent lies where this graph's temporaries might go.
@@ -57,12 +57,16 @@ class _StepGraph(Graphs):
         finally:
             for weight, gradient in zip(weights, before, strict=True):
                 weight.grad = gradient
-        self._written = [t for t, version in zip(tensors, versions, strict=True) if private.version_of(t) != version]
+        self._written = [
+            t for t, version in zip(tensors, versions, strict=True) if private.version_of(t) != version
+        ]
         replaced = [(w, new) for w, old, new in zip(weights, before, after, strict=True) if new is not old]
         self._weights = [weight for weight, _ in replaced]
         self._gradients = [None if new is None else capture.unowned(new, self._graph) for _, new in replaced]
         outputs, self._form = private.tree_flatten(result)
-        self._outputs = [capture.unowned(out, self._graph) if isinstance(out, Tensor) else out for out in outputs]
+        self._outputs = [
+            capture.unowned(out, self._graph) if isinstance(out, Tensor) else out for out in outputs
+        ]
         self._unread = [weight for weight in self._weights if weight not in step.adds_to]
 
     def replay(self, inputs: Sequence[Tensor]) -> Any:
@@ -82,7 +86,9 @@ class _StepGraph(Graphs):
 
 
 class _StepVariant(Variant):
-    def __init__(self, replayer: "_StepReplayer", survey: Survey, call: Call, used: Sequence[Participant]) -> None:
+    def __init__(
+        self, replayer: "_StepReplayer", survey: Survey, call: Call, used: Sequence[Participant]
+    ) -> None:
         self.replayer, self.outline = replayer, Outline(replayer.function, survey)
         with self.outline:
             trace = Trace(self.outline.run, call)

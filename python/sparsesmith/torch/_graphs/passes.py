@@ -7,13 +7,11 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from ... import _torch_private as private
 from .._core.kept_gradients import Keeper
 from .._core.launch import Participant
 from . import capture
-from .pool import Pool
 from .replayer import Graphs, Note, Recording, Replayer, State, Variant
 from .trace import Call, Obstacle, Trace
 
@@ -24,21 +22,55 @@ Result = TypeVar("Result")
 _MOST_FUSED = 3
 
 
-
 class _Node(torch.autograd.Function):
     """Autograd's view of both passes. So hooks, accumulation and DDP treat the gradients as any others."""
 
     @staticmethod
     def forward(ctx: Any, passes: tuple[Any, ...], *trained: Tensor) -> tuple[Tensor, ...]:
         outputs, is_differentiable, saved, ctx.differentiate = passes
+        ctx.trained, ctx.has_one_output = trained, len(outputs) == 1
         ctx.save_for_backward(*saved)
-        ctx.mark_non_differentiable(*[out for out, flag in zip(outputs, is_differentiable, strict=True) if not flag])
+        ctx.mark_non_differentiable(
+            *[out for out, flag in zip(outputs, is_differentiable, strict=True) if not flag]
+        )
         return tuple(outputs)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError(
+                "replayed passes have no second derivative; leave out create_graph=True"
+            )
         return None, *ctx.differentiate(ctx.saved_tensors, gradients)
+
+
+_apply_node = private.bare_apply(_Node)
+
+
+def _nothing() -> None:
+    return None
+
+
+def back_propagate(loss: Tensor) -> None:
+    """Does `loss.backward()` with less of the host's time, which is what limits a small net.
+
+    Where the loss comes straight from a replay, and autograd would only store its gradients, they are stored
+    here. DDP's hooks cannot be seen from Python, so a process group rules that out.
+    """
+    node: Any = loss.grad_fn
+    if (
+        isinstance(getattr(node, "differentiate", None), functools.partial)
+        and node.has_one_output
+        and not (loss.retains_grad or torch.is_anomaly_enabled() or private.has_gradient_hooks(loss))
+        and not (torch.distributed.is_available() and torch.distributed.is_initialized())
+        and all([w.is_leaf and w.grad is None and not private.has_gradient_hooks(w) for w in node.trained])
+    ):
+        for weight, gradient in zip(node.trained, node.differentiate((), None), strict=True):
+            weight.grad = gradient
+    else:
+        # Waking autograd's thread for the GPU takes longer than launching the graphs.
+        with torch.autograd.set_multithreading_enabled(False):
+            torch.autograd.backward(loss)
 
 
 def _own_leaves(inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -56,15 +88,17 @@ class _PassGraphs(Graphs):
         leaves = _own_leaves(inputs)
         replayer.keeper.notice_writes()
         self._tables = replayer.keeper.tables  # The graph writes to them, even if the keeper lets them go.
-        self._forward, outputs = replayer.pool.capture(lambda: variant.forward(leaves))
+        self._forward, outputs = replayer.pools[0].capture(lambda: variant.forward(leaves))
         self._is_differentiable = [out.requires_grad for out in outputs]
         self._outputs = [capture.unowned(out, self._forward) for out in outputs]
         self._seeds = [torch.empty_like(out) for out in self._outputs]
-        self._backward, gradients = replayer.backward_pool.capture(
+        self._is_seed_one = False
+        self._backward, gradients = variant.backward_pool.capture(
             lambda: variant.backward(outputs, leaves, self._seeds)
         )
         self._gradients = [
-            g if g is None or replayer.keeper.owns(g) else capture.unowned(g, self._backward) for g in gradients
+            g if g is None or replayer.keeper.owns(g) else capture.unowned(g, self._backward)
+            for g in gradients
         ]
 
     def is_usable(self) -> bool:
@@ -80,24 +114,35 @@ class _PassGraphs(Graphs):
         differentiate = functools.partial(self._differentiate, pending)
         return self._variant.result(inputs, (outputs, self._is_differentiable, [token], differentiate))
 
-    def _differentiate(self, pending: object, _: Sequence[Tensor], seeds: Sequence[Tensor]) -> list[Tensor | None]:
+    def _differentiate(self, pending: object, _: Any, seeds: Sequence[Tensor] | None) -> list[Tensor | None]:
+        """Seeds of None stand for a gradient of 1 for the only output, in the last backward pass of a call."""
         replayer = self._variant.replayer
         if pending is not replayer.pending:
-            raise RuntimeError("a later call has overwritten what this backward pass needs; run it without a graph")
+            raise RuntimeError(
+                "what this backward pass needs has been freed or overwritten; pass retain_graph=True"
+            )
 
         def work() -> list[Tensor | None]:
-            private.copy_each(self._seeds, list(seeds))
+            if seeds is not None:
+                private.copy_each(self._seeds, list(seeds))
+            elif not self._is_seed_one:
+                self._seeds[0].fill_(1)
+            self._is_seed_one = seeds is None
             with replayer.keeper.writing():
                 self._backward.replay()
             return self._gradients
 
+        if seeds is None:
+            replayer.pending = _nothing
         return self._variant.backward_pool.lend(work)
 
 
 class _PassesVariant(Variant):
-    def __init__(self, replayer: "PassesReplayer", call: Call, used: Sequence[Participant], fuses: bool) -> None:
+    def __init__(
+        self, replayer: "PassesReplayer", call: Call, used: Sequence[Participant], fuses: bool
+    ) -> None:
         super().__init__(Trace(replayer.function, call, fuses), call, used)
-        self.replayer, self.backward_pool = replayer, replayer.backward_pool
+        self.replayer, self.backward_pool = replayer, replayer.pools[1]
         marks = [torch.empty(0) for _ in range(self.trace.outputs)]
         positions = {id(mark): position for position, mark in enumerate(marks)}
         leaves, self._form = private.tree_flatten(self.trace.result(call, marks))
@@ -121,19 +166,23 @@ class _PassesVariant(Variant):
         keeper, trained = self.replayer.keeper, _trained(leaves)
         seeds = [seed for seed, out in zip(seeds, outputs, strict=True) if out.requires_grad]
         with keeper.in_use(), torch.autocast(trained[0].device.type, enabled=False):
-            found = torch.autograd.grad(_trained(outputs), trained, seeds, retain_graph=True, allow_unused=True)
+            found = torch.autograd.grad(
+                _trained(outputs), trained, seeds, retain_graph=True, allow_unused=True
+            )
         gradients: list[Tensor | None] = keeper.claim(found)
         # Autograd takes a gradient over as it is, so none may share memory, or lie unlike its weight.
         storages = set()
         for i, (weight, gradient) in enumerate(zip(trained, gradients, strict=True)):
             if gradient is not None and not gradient.is_sparse and not keeper.owns(gradient):
-                if (address := gradient.untyped_storage().data_ptr()) in storages or gradient.stride() != weight.stride():
+                if (
+                    address := gradient.untyped_storage().data_ptr()
+                ) in storages or gradient.stride() != weight.stride():
                     gradients[i] = torch.empty_like(weight).copy_(gradient)
                 storages.add(address)
         return gradients
 
     def result(self, inputs: Sequence[Tensor], passes: tuple[Any, ...]) -> Any:
-        outputs = _Node.apply(passes, *_trained(inputs))  # type: ignore[no-untyped-call]
+        outputs = _apply_node(passes, *_trained(inputs))
         leaves = [leaf if position is None else outputs[position] for position, leaf in self._leaves]
         return private.tree_unflatten(leaves, self._form)
 
@@ -164,12 +213,11 @@ class PassesReplayer(Replayer):
     def __init__(self, function: Callable[..., Any], fuse: bool) -> None:
         super().__init__(function)
         self._fusions_left = _MOST_FUSED * fuse
-        self.pending: Callable[[], Tensor | None] = lambda: None
+        self.pending: Callable[[], Tensor | None] = _nothing
 
     def start(self, device: torch.device) -> None:
         super().start(device)
-        # Forward has a pool of its own, so it never overwrites gradients that are still to be used.
-        self.backward_pool, self.keeper = Pool(self.capturer), Keeper()
+        self.keeper = Keeper()
 
     def is_bypassed(self) -> bool:
         return not torch.is_grad_enabled() or super().is_bypassed()

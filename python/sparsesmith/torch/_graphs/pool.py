@@ -36,15 +36,21 @@ class Pool:
         self._first = self._first or graph
         return graph, result
 
+    def release(self) -> None:
+        """Lets the memory go with the graphs that have been captured so far."""
+        self._first, self._lent = None, private.shared_among(self._lent)
+
     def has_lent(self, gradient: Tensor) -> bool:
         return gradient.layout is torch.strided and any(_overlap(gradient, lent) for lent in self._lent)
 
-    def lend(self, work: Callable[[], Sequence[Tensor | None]], is_reused: Callable[[Tensor], bool] | None = None) -> list[Tensor | None]:
+    def lend(
+        self, work: Callable[[], Sequence[Tensor | None]], is_reused: Callable[[Tensor], bool] | None = None
+    ) -> list[Tensor | None]:
         """`work` writes gradients and gives them. Those that it gave earlier keep their values.
 
         It writes to the same memory each time, except for gradients of which `is_reused` says otherwise.
         """
-        held = [lent for lent in self._lent if private.is_memory_shared(lent)]
+        held = private.shared_among(self._lent)
         values = [tensor.clone() for tensor in held]
         given: list[Tensor | None] = []
         self._lent = list(held)

@@ -85,10 +85,7 @@ class Variant:
         return self.trace.change(call)
 
     def state(self, inputs: Sequence[Tensor]) -> State:
-        if _native.is_refresh_due():
-            refresh()
         return {
-            "the choice of kernels": _native.reloads(),
             "the address of a tensor that it reads": tuple([inputs[i].data_ptr() for i in self._addressed]),
             "a tensor on the CPU that it reads": tuple([repr(inputs[i].tolist()) for i in self._on_host]),
             "a table or an optimizer's state": tuple([used.before_replay() for used in self._participants]),
@@ -121,7 +118,9 @@ class Recording:
     def __init__(self) -> None:
         self.rehearsals = self.replays = 0
         self.graphs: Graphs | None = None
-        self.places: list[Tensor] = []
+        # The graph's copies of the arguments, with their positions among the inputs. One launch copies all
+        # those of one type.
+        self.places: list[tuple[list[Tensor], list[int]]] = []
         self.operations: list[audit.Operation] = []
 
 
@@ -129,11 +128,12 @@ class Replayer:
     """A call that is not replayed is an ordinary call of the function, so warming up has nothing to undo."""
 
     capturer: capture.Capturer
-    pool: Pool
+    # A backward pass has the second pool, so that no forward pass overwrites gradients that are still in use.
+    pools: list[Pool]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self.has_given_up = False
+        self.has_given_up = self.is_quiet = False
         self._device: torch.device | None = None
         self._variants: list[Variant] = []
         self._recordings: dict[Hashable, Recording] = {}
@@ -151,8 +151,8 @@ class Replayer:
 
     def start(self, device: torch.device) -> None:
         self._device, self.capturer = device, capture.Capturer(device)
-        self.pool = Pool(self.capturer)
-        self._variants, self._recordings = [], {}
+        self.pools = [Pool(self.capturer), Pool(self.capturer)]
+        self._variants, self._recordings, self._reloads = [], {}, _native.reloads()
 
     def is_bypassed(self) -> bool:
         return self.has_given_up or not is_plain_mode() or is_capturing() or bool(recordings.get())
@@ -181,12 +181,13 @@ class Replayer:
 
     def _say(self, why: str) -> None:
         name = getattr(self.function, "__name__", type(self.function).__name__)
-        say_once(f"{name} runs without a CUDA graph, because {why}")
+        if not self.is_quiet:
+            say_once(f"{name} runs without a CUDA graph, because {why}")
 
     def _give_up(self, why: str) -> None:
         self._say(why)
         self.has_given_up, self._variants, self._recordings = True, [], {}
-        vars(self).pop("pool", None)
+        self.pools = []
 
     def _count_obstacle(self, why: str) -> None:
         self._obstacles += 1
@@ -241,7 +242,9 @@ class Replayer:
             obstacles.append("it returns something other than tensors on the GPU")
         if not obstacles and self._may_spend():
             # With arguments of its own, the trace cannot mistake a tensor that is also read elsewhere for one.
-            aliases = replacing_tensors(call, lambda tensor: tensor.detach().requires_grad_(tensor.requires_grad))
+            aliases = replacing_tensors(
+                call, lambda tensor: tensor.detach().requires_grad_(tensor.requires_grad)
+            )
             try:
                 with self._budget.spending():
                     self._variants = [make_variant(aliases, list(used)), *self._variants[: _MOST_KEPT - 1]]
@@ -256,9 +259,20 @@ class Replayer:
             self._say(f"{self._last_change} changes too often to capture it each time")
         return self._budget.allows()
 
+    def _drop_graphs(self) -> None:
+        """There are new winners. Rehearsals cannot use a graph's memory, so that is given back first."""
+        self._reloads, self._recordings = _native.reloads(), {}
+        for pool in self.pools:
+            pool.release()
+        self.capturer.free_memory()
+
     def _run(self, variant: Variant, call: Call, inputs: Sequence[Tensor]) -> Any:
         if variant is not self._variants[0]:
             self._variants.insert(0, self._variants.pop(self._variants.index(variant)))
+        if _native.is_refresh_due():
+            refresh()
+        if self._reloads != _native.reloads():
+            self._drop_graphs()
         state = variant.state(inputs)
         key = (variant, *state.values())
         recording = self._recordings.pop(key, None)
@@ -287,20 +301,25 @@ class Replayer:
         self._obstacles = self._calls_without_replay = 0
         if audit.is_due(recording.replays):
             self._audit(variant, recording, call)
-        if recording.places:
-            with torch.no_grad():
-                private.copy_each(recording.places, [inputs[i] for i in variant.copied])
+        for places, positions in recording.places:
+            private.copy_each(
+                places, [t.detach() if (t := inputs[i]).requires_grad else t for i in positions]
+            )
         return recording.graphs.replay(inputs)
 
     def _capture(self, variant: Variant, recording: Recording, call: Call, inputs: Sequence[Tensor]) -> None:
         try:
-            recording.operations = audit.operations_of(lambda: variant.run_dry(call), private.tree_leaves(call))
+            recording.operations = audit.operations_of(
+                lambda: variant.run_dry(call), private.tree_leaves(call)
+            )
         except Obstacle:
             raise
         except Exception as error:
             raise Obstacle(f"it cannot be audited on fake tensors ({type(error).__name__})") from error
         places = {id(inputs[i]): _place_for(inputs[i]) for i in variant.copied}
-        recording.places = list(places.values())
+        for dtype in dict.fromkeys(place.dtype for place in places.values()):
+            positions = [i for i in variant.copied if inputs[i].dtype is dtype]
+            recording.places.append(([places[id(inputs[i])].detach() for i in positions], positions))
         recording.graphs = variant.capture(
             replacing_tensors(call, lambda tensor: places.get(id(tensor), tensor)),
             [places.get(id(tensor), tensor) for tensor in inputs],

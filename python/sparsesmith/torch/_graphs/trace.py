@@ -1,6 +1,7 @@
 """Asks torch.compile what a function reads, and whether any of that has changed."""
 
 import contextlib
+import itertools
 import operator
 import random
 import re
@@ -20,6 +21,7 @@ CONSTANTS = (bool, int, float, str, type(None), torch.dtype, torch.device)
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
+_form_of = operator.attrgetter("requires_grad", "dtype", "shape")
 _scratch: set[int] = set()
 
 
@@ -34,12 +36,12 @@ class Obstacle(Exception):
 
 
 class _Stopped(Exception):
-    """It ends a call of the traced code before any operation. It has the graph's inputs if the guards held."""
+    """It ends a call of the traced code before any operation. It has the graph's inputs."""
 
 
 def _enter(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not torch.compiler.is_dynamo_compiling():
-        raise _Stopped(None)
+        raise Obstacle("torch.compile is turned off, and only it can tell what changes")
     # Without one operation there would be no graph, and nothing to stop the call.
     torch.empty(0, device="meta")
     return function(*args, **kwargs)
@@ -50,12 +52,14 @@ def _stop(*inputs: Any) -> Any:
 
 
 def _forms_of(tensors: Sequence[Tensor]) -> list[object]:
-    return [(tensor.requires_grad, tensor.dtype, tensor.shape) for tensor in tensors]
+    return [*map(_form_of, tensors)]
 
 
 def _readable(expression: str) -> str:
     """Gives the end of one of the compiler's expressions for a value, which the user will recognise."""
-    plain = re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]|\.__dict__\['(\w+)'\]", r".\1\2", expression)
+    plain = re.sub(
+        r"\._(?:modules|parameters|buffers)\['(\w+)'\]|\.__dict__\['(\w+)'\]", r".\1\2", expression
+    )
     return re.sub(r"^.*(cell_contents|L\['function'\]|__self__|\b[LG](?=\['))\.?", "", plain) or "a variable"
 
 
@@ -77,14 +81,15 @@ class Trace:
         self._on_graph: Callable[..., Any] = _stop
         # torch.compile keeps its work with the code object, so a copy keeps this trace apart from all others.
         self._enter = FunctionType(_enter.__code__.replace(), globals())
-        self._guarded = private.without_compiling(self._enter)
         classes: dict[type, None] = {}
         undoing = contextlib.ExitStack()
 
         def meet(value: Any) -> None:
             classes[value if issubclass(type(value), type) else type(value)] = None
             # The compiler calls a generator's bound method, to see what type it gives.
-            if isinstance(value, MethodType | BuiltinMethodType) and isinstance(value.__self__, random.Random):
+            if isinstance(value, MethodType | BuiltinMethodType) and isinstance(
+                value.__self__, random.Random
+            ):
                 undoing.callback(value.__self__.setstate, value.__self__.getstate())
 
         try:
@@ -92,13 +97,17 @@ class Trace:
                 warnings.simplefilter("ignore")
                 torch.compile(self._enter, backend=self._take, fullgraph=True, dynamic=False)(function, *call)
         except _Stopped as stopped:
-            if stopped.args[0] is None:
-                raise Obstacle("torch.compile is turned off, and only it can tell what changes") from None
-            self._forms = _forms_of(stopped.args[0])
+            self._compiled, self._forms = private.Compiled(self._enter), _forms_of(stopped.args[0])
+        except Obstacle:
+            raise
         except Exception as error:
             raise Obstacle(self._obstacle or _reason_for(error)) from error
-        bases = {base: None for kind in classes for base in kind.__mro__ if not is_foundation(base.__module__)}
-        self._classes = [(base, vars(base), tuple(vars(base).values())) for base in bases]
+        bases = {
+            base: None for kind in classes for base in kind.__mro__ if not is_foundation(base.__module__)
+        }
+        self._classes = {base: [*vars(base).values()] for base in bases}
+        self._members = [vars(base).values() for base in bases]
+        self._member_ids = [*map(id, itertools.chain(*self._members))]
 
     def _take(self, graph: Any, inputs: list[Any]) -> Callable[..., Any]:
         changed = [
@@ -125,28 +134,32 @@ class Trace:
         )
         return lambda *given: self._on_graph(*given)
 
+    def _variables(self, call: Call) -> dict[str, Any]:
+        return {"function": self._function, "args": call[0], "kwargs": call[1]}
+
     def _changed_class(self) -> type | None:
-        for kind, members, values in self._classes:
-            if len(members) != len(values) or not all(map(operator.is_, members.values(), values)):
-                return kind
-        return None
+        if [*map(id, itertools.chain(*self._members))] == self._member_ids:
+            return None
+        return next(
+            k for k, values in self._classes.items() if [*map(id, vars(k).values())] != [*map(id, values)]
+        )
 
     def inputs(self, call: Call) -> Sequence[Tensor] | None:
         """Every tensor that the function would read in this call, or None if the trace no longer holds."""
-        if self._changed_class() is not None:
+        if self._changed_class() is not None or not self._compiled.holds(self._variables(call)):
             return None
         try:
-            self._guarded(self._function, *call)
+            self._compiled.run(self._function, *call)
         except _Stopped as stopped:
-            inputs: Sequence[Tensor] | None = stopped.args[0]
+            inputs: Sequence[Tensor] = stopped.args[0]
         # PyTorch 2.6 does not guard a module's parameter again while that stays the same object.
-        return inputs if inputs is not None and _forms_of(inputs) == self._forms else None
+        return inputs if _forms_of(inputs) == self._forms else None
 
     def result(self, call: Call, outputs: Sequence[Tensor]) -> Any:
         """What the function returns if its graph gives these outputs."""
         self._on_graph = lambda *_: outputs
         try:
-            return self._guarded(self._function, *call)
+            return self._compiled.run(self._function, *call)
         finally:
             self._on_graph = _stop
 
@@ -154,7 +167,7 @@ class Trace:
         """Names something that has changed, after `inputs` has given None."""
         if kind := self._changed_class():
             return f"an attribute of the class {kind.__name__}"
-        guard = private.failed_guard(self._enter, {"function": self._function, "args": call[0], "kwargs": call[1]})
+        guard = self._compiled.failed_guard(self._variables(call))
         if "L['args']" in guard and re.search(r"L\['args'\](\[[^]]*\])*(?![.\[])", guard):
             return "the form of its arguments, or a Python number among them,"
         found = re.search(r"[LG]\['[^\s,)]*", guard)

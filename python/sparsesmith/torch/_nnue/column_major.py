@@ -26,7 +26,7 @@ def _may_move(weight: Tensor) -> bool:
         return False
     if weight.is_cuda and torch.cuda.is_current_stream_capturing():
         return False
-    return not private.is_memory_shared(weight)
+    return not private.shared_among([weight])
 
 
 def _has_other_ranks() -> bool:

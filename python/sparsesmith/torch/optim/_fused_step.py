@@ -4,6 +4,7 @@ The optimizer keeps its own groups and state, so its schedules and checkpoints w
 `step` can take over at any time. The device keeps a copy of its step counts.
 """
 
+import operator
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from ... import _torch_private as private
 from ._optimizer import UNSUPPORTED, Group
 from ._rules import ranger_state_keys
 from ._updater import Kind, Settings, StateKeys, Updater, why_not_updatable
+
+_ranger_settings = operator.itemgetter("lr", "betas", "eps", "weight_decay", "pnm_momentum")
 
 
 def _is_ranger_lite(optimizer: Any) -> bool:
@@ -32,6 +35,8 @@ def _why_not_ranger(optimizer: Any, weights: list[Tensor]) -> str | None:
 
 
 def _why_not_pytorchs(optimizer: Any) -> str | None:
+    if type(optimizer) not in (torch.optim.AdamW, torch.optim.SGD):
+        return f"{type(optimizer).__name__} has another rule"
     if hasattr(optimizer, "found_inf"):
         return "GradScaler leaves the unscaling to it"
     for group in optimizer.param_groups:
@@ -52,7 +57,11 @@ class FusedStep:
     def why_not(self, optimizer: Any) -> str | None:
         """Says why the fused update would differ from the optimizer's own next step, if it would."""
         weights = [w for group in optimizer.param_groups for w in group["params"] if w.grad is not None]
-        why = _why_not_ranger(optimizer, weights) if _is_ranger_lite(optimizer) else _why_not_pytorchs(optimizer)
+        why = (
+            _why_not_ranger(optimizer, weights)
+            if _is_ranger_lite(optimizer)
+            else _why_not_pytorchs(optimizer)
+        )
         if why is None and any([type(g := w.grad) is not Tensor or g.is_sparse for w in weights]):
             why = "a gradient is sparse, or of a subclass"
         if why is None and self._checked != (addresses := [*map(Tensor.data_ptr, weights)]):
@@ -65,7 +74,6 @@ class FusedStep:
             self._updater = None
         return why
 
-    @torch.no_grad()
     def __call__(self, optimizer: Any, max_grad_norm: float | None = None) -> None:
         """With `max_grad_norm`, it first does what `clip_grad_norm_` does for the optimizer's parameters."""
         trained = [(w, g) for g in optimizer.param_groups for w in g["params"] if w.grad is not None]
@@ -104,7 +112,9 @@ class FusedStep:
         if self._counted != [*map(id, weights + counts), *map(private.version_of, counts)]:
             for weight, count in zip(weights, counts, strict=True):
                 updater.progress(weight).step.copy_(count)
-        settings = [Settings(g["lr"], g["betas"][0], g["betas"][1], g["eps"], g["weight_decay"]) for _, g in trained]
+        settings = [
+            Settings(g["lr"], g["betas"][0], g["betas"][1], g["eps"], g["weight_decay"]) for _, g in trained
+        ]
         keys = [StateKeys(moment="exp_avg", variance="exp_avg_sq")] * len(trained)
         kind = Kind(_layouts.ADAMW, limit is not None)
         updater.step(kind, weights, states, keys, [*range(len(trained))], settings, limit)
@@ -121,20 +131,21 @@ class FusedStep:
             stable_decay=any([group["weight_decay"] != 0 for _, group in trained]),
             lookahead=bool(optimizer.lookahead_active),
         )
-        period = max(1, optimizer.lookahead_mergetime)
+        alpha, period = optimizer.lookahead_alpha, max(1, optimizer.lookahead_mergetime)
         since_merge = min(optimizer.lookahead_step, period - 1)
         weights = [weight for weight, _ in trained]
         states = [*map(optimizer.state.__getitem__, weights)]
         counts = [state.setdefault("step", 0) for state in states]
         # Neighbours of one group that have taken as many steps share their settings.
-        settings: list[Settings] = []
+        settings: list[tuple[Any, ...]] = []
         numbers, last = [], None
         for (_, group), count in zip(trained, counts, strict=True):
             if last != (last := (id(group), count)):
                 # RangerLite counts the steps to a merge apart from the others, and anew after a resume.
-                lookahead = optimizer.lookahead_alpha, period, (since_merge - count) % period
-                rule = group["lr"], *group["betas"], group["eps"], group["weight_decay"], group["pnm_momentum"]
-                settings.append(Settings(*rule, 0.0, *lookahead))
+                lr, (beta1, beta2), eps, decay, momentum = _ranger_settings(group)
+                phase = (since_merge - count) % period
+                # These are the fields of Settings, which takes five times as long to make.
+                settings.append((lr, beta1, beta2, eps, decay, momentum, 0, alpha, period, phase, 0, 0))
             numbers.append(len(settings) - 1)
         if self._counted != [*map(id, weights), *counts]:
             for weight, count in zip(weights, counts, strict=True):

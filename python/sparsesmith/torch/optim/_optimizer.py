@@ -155,7 +155,9 @@ class FusedOptimizer(torch.optim.Optimizer):
         ]
         keys = list(map(self._state_keys, self.param_groups))
         versions = [
-            private.version_of(state[keys[0].variance]) for state in self.state.values() if keys[0].variance in state
+            private.version_of(state[keys[0].variance])
+            for state in self.state.values()
+            if keys[0].variance in state
         ]
         return self._kind(), *keys, *places, *versions
 

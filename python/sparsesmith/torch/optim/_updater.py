@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import operator
+import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from .._core.launch import Launcher
 _NATIVE = _native.Operation("update", passes=("forward",))
 
 Scalar = float | Tensor
+_is_sparse, _dtype_of = operator.attrgetter("is_sparse"), operator.attrgetter("dtype")
 _NUMBERS = frozenset({float, int, bool})
 
 
@@ -74,9 +76,13 @@ class Progress:
         """Makes the sum that of `variance`. None stands for a step that will not keep the sum."""
         if variance is None:
             self._summed = None
-        elif self._summed is None or self._summed[0] is not variance or self._summed[1] != private.version_of(variance):
+        elif (
+            self._summed is None
+            or self._summed[0] is not variance
+            or self._summed[1] != private.version_of(variance)
+        ):
             refuse_capture(variance.device)
-            self.words.view(torch.float32)[2].copy_(variance.sum())
+            self.words.view(torch.float32)[2].copy_(variance.detach().sum())
             self._summed = variance, private.version_of(variance)
 
 
@@ -99,7 +105,9 @@ def _lies_like(tensor: Tensor, weight: Tensor) -> bool:
 def _laid_out_like(name: str, tensor: Tensor, weight: Tensor) -> Tensor:
     if tensor.shape != weight.shape:
         raise ValueError(f"a parameter of shape {list(weight.shape)} has a {name} of {list(tensor.shape)}")
-    return tensor if _lies_like(tensor, weight) else torch.empty_like(weight).copy_(tensor.to_dense())
+    return (
+        tensor if _lies_like(tensor, weight) else torch.empty_like(weight).copy_(tensor.detach().to_dense())
+    )
 
 
 def why_not_updatable(weight: Tensor) -> str | None:
@@ -145,7 +153,9 @@ class Updater:
             self._progress[weight] = Progress(self.device)
         return self._progress[weight]
 
-    def upload(self, groups: Sequence[Settings], max_grad_norm: float | None) -> list[tuple[int, Tensor]]:
+    def upload(
+        self, groups: Sequence[tuple[Any, ...]], max_grad_norm: float | None
+    ) -> list[tuple[int, Tensor]]:
         """Sends the host's numbers if any has changed, without waiting. Gives the places of the others."""
         values: list[Any] = [max_grad_norm or 0.0, *itertools.chain.from_iterable(groups)]
         on_device = []
@@ -158,7 +168,10 @@ class Updater:
             refuse_capture(self.device)
             if len(values) != len(self._uploaded):
                 self.scalars = self.scalars.new_empty(len(values))
-            staged = torch.tensor(values, dtype=torch.float64, device="cpu", pin_memory=self.scalars.is_cuda)
+            staged = torch.empty(
+                len(values), dtype=torch.float64, device="cpu", pin_memory=self.scalars.is_cuda
+            )
+            ctypes.memmove(staged.data_ptr(), struct.pack(f"{len(values)}d", *values), 8 * len(values))
             self.scalars.copy_(staged, non_blocking=True)
             self._uploaded = values
         return on_device
@@ -188,14 +201,20 @@ class Updater:
     ) -> object:
         """While it stays the same, as under a graph, so do the entries. None stands for no signature."""
         gradients: list[Any] = [weight.grad for weight in weights]
-        moments: list[Any] = [state.get(key) for state, own in zip(states, keys, strict=True) for key in own if key]
-        if {*map(type, gradients + moments)} != {Tensor} or any([g.is_sparse or g.is_neg() for g in gradients]):
+        moments: list[Any] = [
+            state.get(key) for state, own in zip(states, keys, strict=True) for key in own if key
+        ]
+        if {*map(type, gradients + moments)} != {Tensor} or any(map(_is_sparse, gradients)):
             return None
         moving = weights + gradients
-        variances = [state[own.variance] for state, own in zip(states, keys, strict=True) if kind.stable_decay]
+        variances = (
+            [state[own.variance] for state, own in zip(states, keys, strict=True)]
+            if kind.stable_decay
+            else []
+        )
         # An id can be reused only after its tensor has gone, and `Progress` holds the weights and the state.
         places = [*map(id, weights + moments), *map(Tensor.data_ptr, moving + moments)]
-        layouts = [*map(Tensor.stride, moving), *[tensor.dtype for tensor in moving], *map(Tensor.numel, moving)]
+        layouts = [*map(Tensor.stride, moving), *map(_dtype_of, moving), *map(Tensor.is_neg, gradients)]
         return kind, keys, places, layouts, [*map(private.version_of, variances)]
 
     def _check(self, weight: Tensor, state: dict[Any, Any], keys: StateKeys) -> Progress:
@@ -225,7 +244,7 @@ class Updater:
         states: list[dict[Any, Any]],
         keys: list[StateKeys],
         group_numbers: list[int],
-        groups: Sequence[Settings],
+        groups: Sequence[tuple[Any, ...]],
         max_grad_norm: float | None,
     ) -> None:
         """The four lists have an item for each weight, and every weight has a gradient."""
@@ -238,14 +257,21 @@ class Updater:
                 for entry, number, (_, gradient) in zip(self._entries, group_numbers, found, strict=True):
                     entry.group = number
                     if (table := kept.get(entry.gradient)) and gradient.is_set_to(table.gradient):
-                        entry.touched_rows, entry.row_elements = table.touched_rows.data_ptr(), gradient.shape[1]
+                        entry.touched_rows, entry.row_elements = (
+                            table.touched_rows.data_ptr(),
+                            gradient.shape[1],
+                        )
                 self._has_flags = any([entry.touched_rows for entry in self._entries])
                 self._described = self._signature(kind, weights, states, keys), group_numbers, flags
             for place, value in self.upload(groups, max_grad_norm):
-                self.scalars[place].copy_(value.reshape(()))
+                self.scalars[place].copy_(value.detach().reshape(()))
             launcher = self._launcher(kind, len(weights), self._has_flags)
             args, scalars = launcher.new_args(), self.scalars.data_ptr()
-            args.tensors, args.groups, args.group_count = ctypes.addressof(self._entries), scalars + 8, len(groups)
+            args.tensors, args.groups, args.group_count = (
+                ctypes.addressof(self._entries),
+                scalars + 8,
+                len(groups),
+            )
             args.max_grad_norm = scalars if kind.clips else 0
             launcher.launch(args, self.totals)
 

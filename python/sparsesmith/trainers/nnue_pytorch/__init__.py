@@ -33,6 +33,7 @@ PATCHES = (
     Patch("composed", "NNUEModel", "forward_ft", "composed.patch_model"),
     Patch("graph", "NNUEModel", "clip_weights", "graph.patch_clipper"),
     Patch("graph", None, "calculate_sf_loss", "graph.patch_loss"),
+    Patch("graph", "NNUE", "compute_loss_with_scorenet", "objective.patch"),
     Patch("graph", "NNUE", "on_train_epoch_start", "loss_reading.patch_metric"),
     Patch("graph", "SimpleTrainer", "_training_step", "loss_reading.patch_step"),
     Patch("graph", "TerminateOnNaN", "_is_finite", "loss_reading.patch_nan_check"),

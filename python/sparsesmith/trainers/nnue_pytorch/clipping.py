@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from ... import _torch_private as private
 from ..._imports import is_foundations
 from ..._messages import say_once
 from .. import known, summary
@@ -24,12 +23,29 @@ known.pieces["loop"] = known.Piece(
 )
 
 
+# It has the identities of a net and of an optimizer's parameters, while the net is known to have the same.
+_matching: set[tuple[int, ...]] = set()
+
+
+def _forget_matches(*_: Any) -> None:
+    _matching.clear()
+
+
+def _have_same_gradients(net: torch.nn.Module, optimizer: Any) -> bool:
+    trained = [weight for group in optimizer.param_groups for weight in group["params"]]
+    if (identities := (id(net), *map(id, trained))) in _matching:
+        return True
+    others = set(net.parameters()) ^ set(trained)
+    if not others:
+        _matching.add(identities)
+    return all(weight.grad is None for weight in others)
+
+
 def _postpones(trainer: Any, epoch: Any, limit: float) -> bool:
     optimizer = trainer.optimizer
     if not update.is_fused(optimizer) or not known.holds("loop", epoch):
         return False
-    clipped = {id(w) for w in private.parameters_of(trainer.model) if w is not None and w.grad is not None}
-    if clipped != {id(w) for group in optimizer.param_groups for w in group["params"] if w.grad is not None}:
+    if not _have_same_gradients(trainer.model, optimizer):
         return say_once(f"the net and the optimizer have different parameters, so {_LOSS}")
     summary.note_active("clipping")
     update.postponed_clipping[optimizer] = limit
@@ -49,4 +65,6 @@ def patch(definer: Any) -> None:
                 return None
         return original(*args, **kwargs)
 
+    torch.nn.modules.module.register_module_parameter_registration_hook(_forget_matches)
+    torch.nn.modules.module.register_module_module_registration_hook(_forget_matches)
     torch.nn.utils.clip_grad_norm_ = clip_grad_norm_

@@ -84,7 +84,9 @@ def _fits(layer: Any, us: Tensor, them: Tensor) -> bool:
     if not known.hides_none(layer.quantization, "layer", *_ROUNDERS):
         return False
     for feature in layer.features:
-        if not (known.holds("feature", type(feature)) and known.hides_none(feature, "layer", "merged_weight")):
+        if not (
+            known.holds("feature", type(feature)) and known.hides_none(feature, "layer", "merged_weight")
+        ):
             return False
     if len(layer.features) > MAX_TABLES or any([w.dtype is not torch.float32 for w in layer.parameters()]):
         return say_once(f"the composed layer takes up to {MAX_TABLES} tables, in float32, so {_LOSS}")
@@ -106,7 +108,9 @@ def _layer_forward(
     backend: str = "auto",
 ) -> Any:
     """It gives None for a call that is left to the trainer."""
-    if backend != "auto" or not (known.hides_none(self, "layer", "merged_weight_and_bias") and _fits(self, us, them)):
+    if backend != "auto" or not (
+        known.hides_none(self, "layer", "merged_weight_and_bias") and _fits(self, us, them)
+    ):
         return None
     positions = (us, them, white_indices, black_indices, psqt_indices)
     return _transform(self, positions, fake_quantize_acts, fake_quantize_weights, is_fused=True)
@@ -192,7 +196,9 @@ def _model_code(definer: Any, kind: type, layer: type, quantization: type) -> Co
 
 def _small_layer(kind: type) -> Any:
     features = sys.modules[f"{kind.__module__.partition('.')[0]}.modules.features"]
-    return kind(features.get_feature_cls("Full_Threats+HalfKAv2_hm^"), 8, 2, trials.default_quantization(kind))
+    return kind(
+        features.get_feature_cls("Full_Threats+HalfKAv2_hm^"), 8, 2, trials.default_quantization(kind)
+    )
 
 
 def _small_positions(layer: Any) -> list[Tensor]:

@@ -1,6 +1,6 @@
 """The net, the loss and the weights' clamps are replayed as CUDA graphs, under the trainer's own loop.
 
-They need no digest. The trainer's own code is what is traced, and torch.compile's guards notice any change.
+The trainer's own code is what is traced, and torch.compile's guards notice any change.
 The Python between the net and the loss, such as the lambda schedule, runs at every step.
 """
 
@@ -23,47 +23,51 @@ from ..recognise import stand_ins
 
 
 class _Training:
-    """The loss is compiled if the trainer compiles the net."""
+    is_compiled = False  # The loss is compiled if the trainer compiles the net.
+    is_inside_region = False
 
-    is_compiled = False
 
-
-_training = _Training()
+training = _Training()
 
 
 def is_for_graphs(tensor: Any) -> bool:
     return isinstance(tensor, Tensor) and capture.is_on_gpu(tensor) and is_supported(tensor.device)
 
 
-class _Region:
+class Region:
     """Once it has given up, the stand-in calls the trainer's code, which the trainer may compile as usual."""
 
-    def __init__(self, original: Callable[..., Any]) -> None:
-        self.is_on = True
+    def __init__(self, original: Callable[..., Any], is_quiet: bool = False) -> None:
+        self.is_on, self._is_quiet = True, is_quiet
         self._original, self._calls = original, 0
         self._replayer: PassesReplayer | None = None
 
     def takes(self, first: Any) -> bool:
-        return self.is_on and torch.is_grad_enabled() and is_for_graphs(first) and not known.is_in_trial()
+        is_outermost = not training.is_inside_region and not known.is_in_trial()
+        return self.is_on and is_outermost and torch.is_grad_enabled() and is_for_graphs(first)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._replayer = self._replayer or PassesReplayer(self._original, fuse=_training.is_compiled)
+        if self._replayer is None:
+            self._replayer = PassesReplayer(self._original, fuse=training.is_compiled)
+            self._replayer.is_quiet = self._is_quiet
         self._calls += 1
-        # A replay would skip the comparisons of a sparse layer that we do not know.
-        if self._calls > 4 and self._calls.bit_count() == 1 and stand_ins.make_comparisons_due():
-            return self._original(*args, **kwargs)
-        result = self._replayer(args, kwargs)
-        self.is_on = not self._replayer.has_given_up
-        return result
+        training.is_inside_region = True
+        try:
+            # A replay would skip the comparisons of a sparse layer that we do not know.
+            if self._calls > 4 and self._calls.bit_count() == 1 and stand_ins.make_comparisons_due():
+                return self._original(*args, **kwargs)
+            return self._replayer(args, kwargs)
+        finally:
+            training.is_inside_region, self.is_on = False, not self._replayer.has_given_up
 
 
 def patch_model(definer: Any) -> None:
     original = definer.forward
-    region = _Region(original)
+    region = Region(original)
 
     @private.never_traced
     def replayed(is_compiled: bool, *args: Any, **kwargs: Any) -> Any:
-        _training.is_compiled = is_compiled
+        training.is_compiled = is_compiled
         result = region.run(args, kwargs)
         summary.note_active("graph", region.is_on)
         return result
@@ -71,7 +75,9 @@ def patch_model(definer: Any) -> None:
     @functools.wraps(original)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         if args and region.takes(args[0]):
-            return replayed(torch.compiler.is_compiling() and private.is_traced_for_inductor(), self, *args, **kwargs)
+            return replayed(
+                torch.compiler.is_compiling() and private.is_traced_for_inductor(), self, *args, **kwargs
+            )
         return original(self, *args, **kwargs)
 
     definer.forward = forward
@@ -79,13 +85,15 @@ def patch_model(definer: Any) -> None:
 
 def patch_loss(module: ModuleType) -> None:
     original = module.calculate_sf_loss
-    region, names = _Region(original), list(inspect.signature(original).parameters)
+    region, names = Region(original), list(inspect.signature(original).parameters)
 
     @private.never_traced
     def replayed(*args: Any, **kwargs: Any) -> Any:
         # Lambda follows the step count, so it enters the graph as a tensor.
         given = [
-            args[0].new_full((), value, dtype=torch.float32) if (name, type(value)) == ("actual_lambda", float) else value
+            args[0].new_full((), value, dtype=torch.float32)
+            if (name, type(value)) == ("actual_lambda", float)
+            else value
             for name, value in zip(names, args, strict=False)
         ]
         return region.run((*given, *args[len(given) :]), kwargs)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ... import _torch_private as private
+from ...torch._graphs.passes import back_propagate
 from .. import known, summary
 from ..digests import Code
 from .graph import is_for_graphs
@@ -21,8 +22,9 @@ class _HostCopy:
 
     def __init__(self, loss: Tensor) -> None:
         self._value = loss.detach().to("cpu", non_blocking=True)
-        self._version, self._arrived = private.version_of(loss), torch.cuda.Event()
-        self._arrived.record(torch.cuda.current_stream(loss.device))
+        api: Any = torch.cuda if loss.is_cuda else torch.cpu
+        self._version, self._arrived = private.version_of(loss), api.Event()
+        self._arrived.record(api.current_stream(loss.device))
 
     def read(self, loss: Tensor) -> float:
         if private.version_of(loss) != self._version:
@@ -41,6 +43,12 @@ class _Loss(Tensor):
         return self.host_copy.read(self)
 
     __float__ = item
+
+    def backward(self, *args: Any, **kwargs: Any) -> None:
+        if args or kwargs:
+            super().backward(*args, **kwargs)  # type: ignore[no-untyped-call]
+        else:
+            back_propagate(self)
 
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.as_subclass(Tensor))
@@ -62,7 +70,7 @@ def patch_step(definer: Any) -> None:
     def training_step(*args: Any, **kwargs: Any) -> Any:
         outputs = original(*args, **kwargs)
         loss = outputs.get("loss") if type(outputs) is dict else None
-        if is_for_graphs(loss) and loss.is_cuda and loss.dim() == 0 and summary.is_active("graph"):
+        if is_for_graphs(loss) and loss.dim() == 0 and summary.is_active("graph"):
             copy = _HostCopy(loss)
             for name, value in outputs.items():
                 if type(value) is Tensor and value.is_set_to(loss) and value.dtype is loss.dtype:
@@ -74,11 +82,16 @@ def patch_step(definer: Any) -> None:
 
 def _try_nan_check(check: Any) -> None:
     values = [0.0, -1e38, 3.5, math.inf, -math.inf, math.nan]
-    torch.testing.assert_close([check(torch.tensor(value)) for value in values], [*map(math.isfinite, values)])
+    torch.testing.assert_close(
+        [check(torch.tensor(value)) for value in values], [*map(math.isfinite, values)]
+    )
 
 
 known.pieces["nan check"] = known.Piece(
-    "graph", "that check waits for each step to end", lambda check: Code().add("_is_finite", check), _try_nan_check
+    "graph",
+    "that check waits for each step to end",
+    lambda check: Code().add("_is_finite", check),
+    _try_nan_check,
 )
 
 
@@ -130,7 +143,9 @@ def patch_metric(definer: Any) -> None:
     @functools.wraps(original)
     def on_train_epoch_start(self: Any, *args: Any, **kwargs: Any) -> Any:
         metric: Any = dict(self.named_modules()).get("loss_metrics.train_loss_epoch")
-        is_mean = f"{type(metric).__module__}.{type(metric).__name__}" == "torchmetrics.aggregation.MeanMetric"
+        is_mean = (
+            f"{type(metric).__module__}.{type(metric).__name__}" == "torchmetrics.aggregation.MeanMetric"
+        )
         if is_mean and metric.nan_strategy in ("warn", "ignore") and metric.update.__name__ == "update":
             update_in_bulk(metric)
         return original(self, *args, **kwargs)

@@ -42,7 +42,9 @@ def _takes_fused_step(optimizer: Any) -> bool:
 def _hand_back(optimizer: Any) -> None:
     _steps.pop(optimizer, None)
     if (limit := postponed_clipping.pop(optimizer, None)) is not None:
-        torch.nn.utils.clip_grad_norm_([w for group in optimizer.param_groups for w in group["params"]], limit)
+        torch.nn.utils.clip_grad_norm_(
+            [w for group in optimizer.param_groups for w in group["params"]], limit
+        )
 
 
 def is_fused(optimizer: Any) -> bool:
@@ -112,7 +114,10 @@ def _try(definer: Any, kind: Any) -> None:
         for is_ours in (False, True):
             weights = [weight.clone().requires_grad_() for weight in start]
             groups = [{"params": [w], "weight_decay": decay * i} for i, w in enumerate(weights)]
-            optimizer, fused = kind(groups, lr=0.05, pnm_activate=pnm, normloss_active=False), sst.optim.FusedStep()
+            optimizer, fused = (
+                kind(groups, lr=0.05, pnm_activate=pnm, normloss_active=False),
+                sst.optim.FusedStep(),
+            )
             for number in range(12):
                 for weight in weights:
                     weight.grad = (weight.detach() + number).sin()
@@ -121,4 +126,6 @@ def _try(definer: Any, kind: Any) -> None:
         torch.testing.assert_close(sides[1], sides[0], rtol=1e-4, atol=1e-5)
 
 
-known.pieces["ranger"] = known.Piece("update", _LOSS, lambda definer, kind: Code().add("step", definer.step, kind), _try)
+known.pieces["ranger"] = known.Piece(
+    "update", _LOSS, lambda definer, kind: Code().add("step", definer.step, kind), _try
+)

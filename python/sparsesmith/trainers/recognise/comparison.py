@@ -63,7 +63,11 @@ def _agree(theirs: Any, ours: Tensor, tolerance: float) -> bool:
 
 
 def _agreeing(
-    kind: Kind, theirs: Callable[..., Any], ours: Callable[..., Any], given: list[Any], readings: list[Reading]
+    kind: Kind,
+    theirs: Callable[..., Any],
+    ours: Callable[..., Any],
+    given: list[Any],
+    readings: list[Reading],
 ) -> list[Reading]:
     at = kind.table_at
     for i in (at, at + 1) if kind.is_clamped else ():
@@ -82,7 +86,10 @@ def _agreeing(
         if their_gradients is None:
             upstream = [torch.randn_like(output) for output in found]
             their_gradients = torch.autograd.grad(expected, trained, upstream, allow_unused=True)
-        pairs, what = zip(their_gradients, torch.autograd.grad(found, trained, upstream), strict=True), "gradients"
+        pairs, what = (
+            zip(their_gradients, torch.autograd.grad(found, trained, upstream), strict=True),
+            "gradients",
+        )
         if all(_agree(*pair, tolerance) for pair in pairs):
             agreeing.append(reading)
     if not agreeing:
@@ -95,7 +102,9 @@ def _harder(kind: Kind, arguments: list[Any]) -> list[Any]:
     ones, but the trainer's own code may change either later on."""
     given, at = list(arguments), kind.table_at
     # A layer with a clamp of its own needs sums that often lie between its bounds, and often on one.
-    sizes = torch.logspace(-4 if kind.is_clamped else -2, 0 if kind.is_clamped else 2, 5, device=given[at].device)
+    sizes = torch.logspace(
+        -4 if kind.is_clamped else -2, 0 if kind.is_clamped else 2, 5, device=given[at].device
+    )
     sizes = sizes[torch.arange(given[at].shape[1]) % 5]
     given[at : at + 2] = [None if t is None else torch.randn_like(t).mul_(sizes) for t in given[at : at + 2]]
     for indices_at, values_at in kind.views:

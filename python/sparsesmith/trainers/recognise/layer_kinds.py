@@ -41,7 +41,9 @@ class Kind(NamedTuple):
     def readings(self) -> list[Reading]:
         """The cheapest come first."""
         varies = self.is_clamped, self.is_clamped, bool(self.views) and not self.is_clamped, bool(self.views)
-        return [Reading(*flags[::-1]) for flags in itertools.product(*[(False, True)[: 1 + v] for v in varies])]
+        return [
+            Reading(*flags[::-1]) for flags in itertools.product(*[(False, True)[: 1 + v] for v in varies])
+        ]
 
     def as_read(self, reading: Reading, arguments: Sequence[Any]) -> list[Any]:
         """Gives the arguments for which our function computes what the trainer's does for these."""

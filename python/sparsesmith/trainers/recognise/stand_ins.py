@@ -29,7 +29,7 @@ _KERNEL_BACKENDS = ("auto", "fused", "sparse")
 Theirs = Callable[[Sequence[Any], dict[str, Any]], Any]
 Options = tuple[tuple[str, Any], ...]
 
-known.pieces["sparse layer"] = known.Piece("layer", "", lambda function: Code().add("layer", function))
+known.pieces["sparse layer"] = known.Piece("layer", None, lambda function: Code().add("layer", function))
 
 # While an unfused layer runs, its `is_unfused` has the plain layers that it calls run ours.
 _scope = scratch(threading.local())
@@ -48,7 +48,11 @@ class _Verdict:
 
     def count_call(self, arguments: Sequence[Any]) -> None:
         self.calls += 1
-        if self.calls < self.due or self.reading is None or not _can_be_read(arguments[self.layer.kind.table_at]):
+        if (
+            self.calls < self.due
+            or self.reading is None
+            or not _can_be_read(arguments[self.layer.kind.table_at])
+        ):
             return
         self.due = 2 * self.calls
         try:
@@ -118,7 +122,9 @@ class SparseLayer:
                 return None
 
         def prepared(given: Sequence[Any]) -> list[Any]:
-            return self._watched(number, given) if number >= 0 and torch.compiler.is_compiling() else list(given)
+            return (
+                self._watched(number, given) if number >= 0 and torch.compiler.is_compiling() else list(given)
+            )
 
         def for_one(*given: Any) -> Any:
             return self.run(reading, prepared(given), options)
@@ -155,7 +161,9 @@ class SparseLayer:
         finally:
             _scope.is_unfused = False
 
-    def compare(self, arguments: Sequence[Any], options: Options, readings: list[Reading], is_first: bool) -> Reading:
+    def compare(
+        self, arguments: Sequence[Any], options: Options, readings: list[Reading], is_first: bool
+    ) -> Reading:
         return comparison.agreeing_reading(
             self.kind,
             lambda *given: self._theirs(given, dict(options)),
@@ -243,7 +251,10 @@ def make_comparisons_due() -> bool:
 
 def replacement(name: str, original: Any, signature: inspect.Signature, form: Form) -> Callable[..., Any]:
     """Gives a function that is called as `original` is, or as its `apply` is if it is a class."""
-    function, parameters = original.apply if isinstance(original, type) else original, tuple(signature.parameters)
+    function, parameters = (
+        original.apply if isinstance(original, type) else original,
+        tuple(signature.parameters),
+    )
     defaults = {p.name: p.default for p in signature.parameters.values() if p.default is not p.empty}
     by_keyword = {p.name for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY}
     names, others = form.names, form.others
@@ -251,10 +262,15 @@ def replacement(name: str, original: Any, signature: inspect.Signature, form: Fo
     def theirs(arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         given = {own: value for own, value in zip(names, arguments, strict=True) if own is not None}
         given.update(options)
-        return function(*[given[p] for p in parameters if p not in by_keyword], **{p: given[p] for p in by_keyword})
+        return function(
+            *[given[p] for p in parameters if p not in by_keyword], **{p: given[p] for p in by_keyword}
+        )
 
     layer = SparseLayer(name, form.kind, theirs, original)
-    layer.takes_values, layer.defaults = None not in names, tuple((other, defaults.get(other)) for other in others)
+    layer.takes_values, layer.defaults = (
+        None not in names,
+        tuple((other, defaults.get(other)) for other in others),
+    )
 
     def call(*args: Any, **kwargs: Any) -> Any:
         given = {**defaults, **dict(zip(parameters, args, strict=False)), **kwargs}
