@@ -3,8 +3,8 @@
     python scripts/record_trainer.py CHECKOUT                  # every commit up to the checkout's HEAD
     python scripts/record_trainer.py CHECKOUT --commit 6cf793e
 
-A version is recorded only if its stand-in passes a trial beside it. A trial cannot see everything, so read each
-new version that is printed before you commit the record. Trying a CUDA kernel takes a GPU and CuPy.
+A version is recorded only if its stand-in passes a trial beside it. A trial cannot see everything, so read
+each new version that is printed before you commit the record. Trying a CUDA kernel takes a GPU and CuPy.
 """
 
 import argparse

@@ -33,6 +33,9 @@ __all__ = [
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# It is public, but PyTorch's annotations do not export it.
+is_jit_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
+
 # Tensors.
 
 version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
@@ -220,14 +223,14 @@ def _make_clipping_traceable() -> None:
         return groups
 
     if not hasattr(torch._dynamo.polyfills, "group_tensors_by_device_and_dtype"):
-        original = torch.utils._foreach_utils._group_tensors_by_device_and_dtype
+        original: Any = torch.utils._foreach_utils._group_tensors_by_device_and_dtype
         torch.compiler.substitute_in_graph(original, skip_signature_check=True)(grouped)
 
 
 @contextlib.contextmanager
 def tracing_strictly(meet: Callable[[Any], None]) -> Iterator[None]:
-    """Sets torch.compile to guard all that it can. It guards neither the constants nor the methods of a class,
-    so `meet` is given each class and each object that it meets."""
+    """Sets torch.compile to guard all that it can. It does not guard a class's constants or methods, so
+    `meet` is given each class and each object that it meets."""
     from torch._dynamo.variables.user_defined import UserDefinedClassVariable, UserDefinedObjectVariable
 
     _make_clipping_traceable()
@@ -259,19 +262,18 @@ class Compiled:
         self._entries = functools.partial(
             torch._C._dynamo.eval_frame._debug_get_cache_entry_list, function.__code__
         )
+        (entry,) = self._entries()
+        self._guards, self._check = entry.guard_manager, entry.guard_manager.root.check
         # This has the function's effects, and calls the back end's result in place of its operations.
-        self.run = FunctionType(self._entries()[0].code, function.__globals__)
+        self.run = FunctionType(entry.code, function.__globals__)
 
     def holds(self, variables: dict[str, Any]) -> bool:
-        """Whether the guards hold for these arguments. The compiler may have been reset since."""
+        """The compiler drops its guards when it is reset, or when an object that they name is freed."""
         entries = self._entries()
-        return bool(entries and entries[0].guard_manager and entries[0].guard_manager.check(variables))
+        return bool(entries and entries[0].guard_manager is self._guards and self._check(variables))
 
     def failed_guard(self, variables: dict[str, Any]) -> str:
-        managers = [entry.guard_manager for entry in self._entries() if entry.guard_manager]
-        return "".join(
-            text for each in managers for text in each.check_verbose(variables).verbose_code_parts[:1]
-        )
+        return "".join(self._guards.check_verbose(variables).verbose_code_parts[:1])
 
 
 def _current_trace() -> Any:

@@ -15,6 +15,10 @@ os.environ["SPARSESMITH_DB"] = os.path.join(_cache_folder.name, "tuning.db")
 os.environ.pop("SPARSESMITH_MODE", None)
 os.environ.pop("SPARSESMITH_LOG", None)
 
+# PyTorch's latest releases have no TorchScript.
+for _name in {"script", "trace"} - set(vars(torch.jit)):
+    setattr(torch.jit, _name, lambda *args, **kwargs: pytest.skip("needs TorchScript"))
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU")

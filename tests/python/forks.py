@@ -53,7 +53,7 @@ class Layer:
 # Its own kernel passes no gradient at the clamp's bounds, where its PyTorch code may.
 OTHER_PAIRS = """
 def pairs(us, them, w, b, psqt, l1, clamp):
-    x = clamp(us * torch.cat([w[:, :l1], b[:, :l1]], 1) + them * torch.cat([b[:, :l1], w[:, :l1]], 1)).chunk(4, 1)
+    x = clamp(torch.stack([us * w + them * b, us * b + them * w], 1)[..., :l1]).flatten(1).chunk(4, 1)
     return torch.cat([x[0] * x[3], x[1] * x[2]], 1), *[side.gather(1, l1 + psqt[:, None]) for side in (w, b)]
 
 def transform(us, them, white_indices, black_indices, psqt, weight, bias, max_activation, l1, backend="auto"):

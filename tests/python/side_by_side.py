@@ -14,8 +14,8 @@ def free_port():
 
 
 def train_both(scripts, script, *arguments, switches=(), ranks=1):
-    """The script's first argument names its result, to which it adds its rank. For each side, the unpatched one
-    first, this gives the ranks' results and the first rank's output and messages."""
+    """The script's first argument names its result, to which it adds its rank. For each side, the unpatched
+    one first, this gives the ranks' results and the first rank's output and messages."""
     processes = {}
     for name, launcher in (("theirs", ()), ("ours", (*RUN, *switches))):
         group = {

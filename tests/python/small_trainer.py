@@ -17,7 +17,8 @@ SOURCES = {
 
         class QuantizationManager:
             def __init__(self, config):
-                self.config, self.max_ft_activation, self.l0_correction_factor, self.nnue2score = config, 1.0, 0.5, 2.0
+                self.config, self.nnue2score = config, 2.0
+                self.max_ft_activation, self.l0_correction_factor = 1.0, 0.5
                 self.weight_scales_dict = {"ft_weight": 256.0, "ft_psqt_weight": 9600.0, "ft_bias": 256.0}
 
             def fake_quantize_weights(self, x, key):
@@ -57,11 +58,10 @@ SOURCES = {
 
         def double_feature_transform(us, them, white_indices, black_indices, psqt_indices, weight, bias,
                                      max_ft_activation, l1_size, backend="auto"):
-            w, b = (
-                bias + (weight[view.long()] * (view >= 0)[..., None]).sum(1) for view in (white_indices, black_indices)
-            )
-            x = torch.stack([us * w + them * b, us * b + them * w], 1)[..., :l1_size].clamp(0, max_ft_activation)
-            products = (x[..., : l1_size // 2] * x[..., l1_size // 2 :]).flatten(1)
+            views = white_indices, black_indices
+            w, b = (bias + (weight[view.long()] * (view >= 0)[..., None]).sum(1) for view in views)
+            x = torch.stack([us * w + them * b, us * b + them * w], 1).clamp(0, max_ft_activation)
+            products = (x[..., : l1_size // 2] * x[..., l1_size // 2 : l1_size]).flatten(1)
             return products, *[side.gather(1, l1_size + psqt_indices[:, None]) for side in (w, b)]
 
         class ComposedFeatureTransformer(torch.nn.Module):
@@ -75,7 +75,8 @@ SOURCES = {
 
             def merged_weight_and_bias(self, rounds):
                 step = self.quantization.fake_quantize_weights if rounds else lambda x, key: x
-                left, right = torch.vstack([f.merged_weight() for f in self.features]).tensor_split([self.l1_size], 1)
+                joined = torch.vstack([feature.merged_weight() for feature in self.features])
+                left, right = joined.tensor_split([self.l1_size], 1)
                 bias = torch.cat([step(self.bias[: self.l1_size], "ft_bias"), torch.zeros_like(right[0])])
                 return torch.hstack([step(left, "ft_weight"), step(right, "ft_psqt_weight")]), bias
 
@@ -108,7 +109,8 @@ SOURCES = {
         def NNUELightningConfig(features=None):
             lambdas = Settings(jitter_lambda_batch=0.0, jitter_lambda_sample=0.0)
             rounding = dict(use_fake_act_quantization=False, use_fake_weight_quantization=False)
-            return Settings(model_config=Settings(), loss_params=Settings(power=2.0, lambda_config=lambdas), **rounding)
+            loss = Settings(power=2.0, lambda_config=lambdas)
+            return Settings(model_config=Settings(), loss_params=loss, **rounding)
 
         class NNUEModel(torch.nn.Module):
             def __init__(self):
@@ -142,7 +144,8 @@ SOURCES = {
                 self.loss_metrics["train_loss_epoch"].reset()
 
             def compute_loss(self, batch, step):
-                return self.compute_loss_with_scorenet(self.model(*batch[:4], batch[6], False, False), batch, step)
+                scores = self.model(*batch[:4], batch[6], False, False)
+                return self.compute_loss_with_scorenet(scores, batch, step)
 
             def compute_loss_with_scorenet(self, scores, batch, step):
                 settings, scores = self.config.loss_params, scores * self.model.quantization.nnue2score

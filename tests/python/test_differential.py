@@ -287,13 +287,16 @@ def test_a_gradient_that_we_lack_is_refused(name, label):
 
 def test_a_tangent_is_refused(name):
     case = cases_of(name, "cpu", "tangent")
-    traced = torch.jit.trace(case.ours, tuple(case.tensors), check_trace=False)
+
+    def assert_refused(function, words):
+        for i in range(len(case.tensors)):
+            with forward_ad.dual_level(), pytest.raises(Exception, match=words):
+                function(*[forward_ad.make_dual(t, t) if j == i else t for j, t in enumerate(case.tensors)])
+
     # An eager lookup runs on PyTorch's operators, of which only `embedding` has a tangent.
-    refusing = (traced,) if name == "embedding" else (case.ours, traced)
-    for function, i in itertools.product(refusing, range(len(case.tensors))):
-        words = "forward AD" if name == "embedding_bag" and function is case.ours else "forward-mode"
-        with forward_ad.dual_level(), pytest.raises(Exception, match=words):
-            function(*[forward_ad.make_dual(t, t) if j == i else t for j, t in enumerate(case.tensors)])
+    if name != "embedding":
+        assert_refused(case.ours, "forward AD" if name == "embedding_bag" else "forward-mode")
+    assert_refused(torch.jit.trace(case.ours, tuple(case.tensors), check_trace=False), "forward-mode")
 
 
 def test_a_trace_passes_pytorchs_own_check(name):

@@ -176,7 +176,7 @@ def test_with_nothing_to_recognise_the_import_by_hand_is_shown(scripts):
     dense = """
         import torch
 
-        layer = torch.jit.script(torch.nn.Linear(2, 2))
+        layer = getattr(torch.jit, "script", lambda layer: layer)(torch.nn.Linear(2, 2))
         torch.optim.SGD(layer.parameters()).step()
     """
     said = scripts.run(*RUN, scripts.write("dense.py", dense)).stderr

@@ -98,10 +98,10 @@ def test_loading_pytorchs_groups_keeps_our_own_settings_and_refuses_a_rule_that_
     optimizer = sst.optim.AdamW([{"params": [p], "clamp": (-1, 1)}], max_grad_norm=2)
     optimizer.load_state_dict(torch.optim.AdamW([p], lr=0.25).state_dict())
     assert [optimizer.param_groups[0][key] for key in ("lr", "clamp", "max_grad_norm")] == [0.25, (-1, 1), 2]
-    for other, word in [
-        (torch.optim.AdamW([p], amsgrad=True), "amsgrad"),
-        (torch.optim.Adam([p], weight_decay=1), "as Adam does"),
-    ]:
+    refused = {torch.optim.AdamW([p], amsgrad=True): "amsgrad"}
+    if torch.__version__ >= "2.7":  # Before, nothing in Adam's groups tells them from AdamW's.
+        refused[torch.optim.Adam([p], weight_decay=1)] = "as Adam does"
+    for other, word in refused.items():
         with pytest.raises(ValueError, match=word):
             optimizer.load_state_dict(other.state_dict())
     assert optimizer.param_groups[0]["lr"] == 0.25

@@ -1,4 +1,4 @@
-"""The drop-in's parts on a small trainer, beside the same trainer unpatched. test_real_trainer.py has more."""
+"""The drop-in's parts on a small trainer, beside the same trainer unpatched."""
 
 import re
 import subprocess
@@ -91,6 +91,7 @@ LATE_METHOD = "            net.config.loss_params.power = 2.5"
         ("every.unflatten", "every.cumsum(1).unflatten", "StackedLinear.select_output", {"bucketed layers"}),
         ("self.optimizer.zero_grad()", "self.global_step % 2 or self.optimizer.zero_grad()", None, set()),
         ("settings, share)", "settings, share) * (1 + step % 3)", None, set()),
+        ("- actual_lambda *", "- round(actual_lambda, 1) *", None, set()),
         (RANGER, "torch.optim.AdamW(net.parameters(), 0.002)", None, set()),
         (
             LATE_METHOD,
@@ -107,6 +108,7 @@ LATE_METHOD = "            net.config.loss_params.power = 2.5"
         "selection",
         "accumulation",
         "loss",
+        "lambda as a number",
         "AdamW",
         "late method",
     ],

@@ -123,7 +123,7 @@ EDITS = {
     "a method that is replaced": (
         append(
             NNUE,
-            "from .modules.features import FullThreats\nFullThreats.merged_weight = lambda self: self.weight * 3",
+            "from .modules import features\nfeatures.FullThreats.merged_weight = lambda f: f.weight * 3",
         ),
         "<lambda>",
         {"composed layer"},
@@ -228,7 +228,7 @@ RECIPES_EDITS = {
 
 
 def train(scripts, commit, device, *options, edit=None, ranks=1):
-    """Asserts that both sides have the same losses. Gives them, our messages, and the parts that were active."""
+    """Asserts that both sides have the same losses. Gives them, our messages and the active parts."""
     archive = subprocess.check_output(["git", "-C", CLONE, "archive", commit, "*.py"])
     subprocess.run(["tar", "-x", "-C", scripts.folder], input=archive, check=True)
     if edit:

@@ -19,7 +19,6 @@ from .._imports import is_foundation
 
 _IGNORED_FIELDS = frozenset({"annotation", "returns", "type_comment", "kind", "ctx"})
 _Function = ast.FunctionDef | ast.Lambda
-_METHODS = (FunctionType, staticmethod, classmethod)
 _ABSENT = object()
 
 
@@ -144,9 +143,9 @@ class Code:
             self._add_class(name, value)
         elif type(value) in (int, float, str, tuple):
             self._note(name, name, _canonical(ast.Constant(value)))
-        elif callable(value):
+        # Flags, None and dicts are left out. Known code keeps its caches there, and whether it has CuPy.
+        elif type(value) not in (bool, type(None), dict):
             self._note(name, name, getattr(value, "__name__", type(value).__name__))
-        # Flags, None and containers are left out. Known code keeps its caches there, and whether it has CuPy.
         return self
 
     def add_statements(self, function: Any, *marks: str, from_start: bool = False) -> "Code":
@@ -181,7 +180,8 @@ class Code:
         self._note(name, name, [base.__name__ for base in kind.__bases__] if own else kind.__name__)
         for base in own:
             for member, value in list(vars(base).items()):
-                if isinstance(value, _METHODS):
+                # A class keeps its compiled kernels too. Those are callable, but they are not descriptors.
+                if hasattr(type(value), "__get__") and member not in ("__dict__", "__weakref__"):
                     self.add(f"{name}.{member}", self._read(base, member))
 
     def _add_function(self, name: str, function: FunctionType, owner: type | None) -> None:
@@ -201,7 +201,8 @@ class Code:
             elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
                 holder = function.__globals__.get(node.value.id)
                 if node.value.id == "self" and owner is not None:
-                    if isinstance(inspect.getattr_static(owner, node.attr, None), _METHODS):
+                    member = inspect.getattr_static(owner, node.attr, None)
+                    if callable(member) or hasattr(member, "__get__"):
                         self.add_methods(owner, node.attr)
                 elif isinstance(holder, ModuleType):
                     self._add_from_module(holder, node.attr)

@@ -97,6 +97,10 @@ def first_line(error: Exception) -> str:
     return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
 
 
+def _cost(piece: Piece) -> str:
+    return f"so the part '{piece.part}' is left out there: {piece.loss}"
+
+
 def _judge(name: str, code: Code, subjects: tuple[Any, ...]) -> bool:
     piece, unknown = pieces[name], unknown_in(name, code)
     if not unknown:
@@ -105,11 +109,11 @@ def _judge(name: str, code: Code, subjects: tuple[Any, ...]) -> bool:
         return False
     what = f"`{unknown[0]}` is not a version that sparsesmith knows"
     if piece.trial is None or piece.part not in parts_named("--trust"):
-        return say_once(f"{what}, so {piece.loss}")
+        return say_once(f"{what}, {_cost(piece)}")
     try:
         apart_from_training(functools.partial(piece.trial, *subjects))
     except Exception as error:
-        return say_once(f"{what}, and its trial failed ({first_line(error)}), so {piece.loss}")
+        return say_once(f"{what}, and its trial failed ({first_line(error)}), {_cost(piece)}")
     say_once(f"{what}. It passed a small trial and is replaced, as --trust asks: an edit may be dropped")
     return True
 
@@ -130,8 +134,9 @@ def _decide(name: str, subjects: tuple[Any, ...], before: tuple[Code, bool] | No
 
 def check_again() -> None:
     """Compiled code asks for no verdict, so this notices a function that the user has replaced since."""
-    for name, subjects in list(state.verdicts):
-        verdict(name, *subjects)
+    for (name, subjects), before in list(state.verdicts.items()):
+        if not before[0].is_still_loaded():
+            _decide(name, subjects, before)
 
 
 @called_while_tracing
@@ -144,11 +149,11 @@ def holds(name: str, *subjects: Any) -> bool:
     return _holds(state.generation, name, *subjects)
 
 
-def hides_none(instance: object, part: str, *methods: str) -> bool:
+def hides_none(instance: object, name: str, *methods: str) -> bool:
     """A function that is set on an instance hides the method whose digest we know."""
     for method in methods:
         if method in instance.__dict__:
             return say_once(
-                f"`{method}` has been replaced on a {type(instance).__name__}, so {pieces[part].loss}"
+                f"`{method}` has been replaced on a {type(instance).__name__}, {_cost(pieces[name])}"
             )
     return True

@@ -45,7 +45,7 @@ def is_plain_mode() -> bool:
         torch.compiler.is_compiling()
         or private.is_any_mode_active()
         or private.are_transforms_active()
-        or torch.jit.is_tracing()
+        or private.is_jit_tracing()
         or private.is_forward_ad_active()
     )
 

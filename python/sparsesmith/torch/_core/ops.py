@@ -112,7 +112,7 @@ class Op(Generic[Inputs]):
         """The flags must be as `decide` would set them."""
         planned = self.planned_if_plain(inputs)
         if planned is None:
-            if not torch.compiler.is_compiling() and torch.jit.is_tracing():
+            if not torch.compiler.is_compiling() and private.is_jit_tracing():
                 # torch.jit.trace checks its trace against a second one without gradients.
                 with torch.no_grad():
                     inputs = self.decide(inputs)

@@ -36,7 +36,7 @@ def _lack_in_mode(tensors: tuple[Tensor | None, ...]) -> str | None:
         t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors
     ):
         return "forward-mode derivatives"
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    is_traced = torch.compiler.is_compiling() or private.is_jit_tracing()
     return "ONNX" if is_traced and "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export() else None
 
 

@@ -39,7 +39,7 @@ class _PoolMemory:
 
 
 def unowned(tensor: Tensor, graph: torch.cuda.CUDAGraph) -> Tensor:
-    """An alias of a tensor that the graph made. Later captures in its pool are free to use the same memory."""
+    """An alias of a tensor that the graph made. Later captures in its pool may use the same memory."""
     if tensor.layout is not torch.strided or tensor.numel() == 0:
         return tensor.detach()
     storage = torch.as_tensor(_PoolMemory(tensor, graph), device=tensor.device).untyped_storage()

@@ -140,7 +140,9 @@ class _StepReplayer(Replayer):
 
     def survey(self, call: Call) -> tuple[Any, Survey]:
         with self.capturer.on_own_stream(), Survey() as survey:
-            return self.function(*call[0], **call[1]), survey
+            result = self.function(*call[0], **call[1])
+        # A loss that kept its autograd graph would tie the parameters to this stream in the next step.
+        return private.tree_map(lambda out: out.detach() if isinstance(out, Tensor) else out, result), survey
 
     def run_plainly(self, call: Call) -> tuple[Any, Callable[[Call, Sequence[Participant]], Variant]]:
         result, survey = self.survey(call)

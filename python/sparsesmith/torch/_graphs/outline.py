@@ -94,7 +94,7 @@ class _Idle:
 
 
 @functools.cache
-def _idle(kind: type) -> type:
+def _idle(kind: Any) -> type:
     return type(kind.__name__, (kind,), {"step": _Idle.step, "zero_grad": _Idle.zero_grad})
 
 
@@ -114,7 +114,7 @@ class Outline:
         # A scheduler puts a `step` on the instance, which would hide the class's.
         self._hidden = [(type(optimizer), vars(optimizer).pop("step", None)) for optimizer in self.optimizers]
         for optimizer in self.optimizers:
-            optimizer.__class__ = _idle(type(optimizer))
+            optimizer.__class__ = _idle(optimizer.__class__)  # type: ignore[arg-type]
 
     def __exit__(self, *_: object) -> None:
         for optimizer, (kind, step) in zip(self.optimizers, self._hidden, strict=True):

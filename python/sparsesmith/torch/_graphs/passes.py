@@ -115,7 +115,7 @@ class _PassGraphs(Graphs):
         return self._variant.result(inputs, (outputs, self._is_differentiable, [token], differentiate))
 
     def _differentiate(self, pending: object, _: Any, seeds: Sequence[Tensor] | None) -> list[Tensor | None]:
-        """Seeds of None stand for a gradient of 1 for the only output, in the last backward pass of a call."""
+        """Seeds of None stand for a gradient of 1 for the only output, in a call's last backward pass."""
         replayer = self._variant.replayer
         if pending is not replayer.pending:
             raise RuntimeError(

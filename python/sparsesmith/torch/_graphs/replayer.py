@@ -132,7 +132,7 @@ class Replayer:
     pools: list[Pool]
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+        self.function, self._name = function, getattr(function, "__name__", type(function).__name__)
         self.has_given_up = self.is_quiet = False
         self._device: torch.device | None = None
         self._variants: list[Variant] = []
@@ -180,9 +180,8 @@ class Replayer:
         return self._meet(call)
 
     def _say(self, why: str) -> None:
-        name = getattr(self.function, "__name__", type(self.function).__name__)
         if not self.is_quiet:
-            say_once(f"{name} runs without a CUDA graph, because {why}")
+            say_once(f"{self._name} runs without a CUDA graph, because {why}")
 
     def _give_up(self, why: str) -> None:
         self._say(why)
@@ -241,7 +240,7 @@ class Replayer:
         ):
             obstacles.append("it returns something other than tensors on the GPU")
         if not obstacles and self._may_spend():
-            # With arguments of its own, the trace cannot mistake a tensor that is also read elsewhere for one.
+            # The trace gets aliases, so that it can tell an argument from the same tensor read elsewhere.
             aliases = replacing_tensors(
                 call, lambda tensor: tensor.detach().requires_grad_(tensor.requires_grad)
             )
@@ -330,9 +329,8 @@ class Replayer:
         if why := audit.difference(recording.operations, now):
             self.has_given_up = True
             raise _native.SparsesmithError(
-                f"{getattr(self.function, '__name__', 'the function')} has changed in a way that torch.compile "
-                f"did not see: {why}. Its last replays were stale. Pass what changes as an argument, or run it "
-                "without a graph"
+                f"{self._name} has changed in a way that torch.compile did not see: {why}. Its last replays "
+                "were stale. Pass what changes as an argument, or run it without a graph"
             )
 
 

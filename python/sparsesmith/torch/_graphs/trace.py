@@ -1,7 +1,6 @@
 """Asks torch.compile what a function reads, and whether any of that has changed."""
 
 import contextlib
-import itertools
 import operator
 import random
 import re
@@ -105,9 +104,7 @@ class Trace:
         bases = {
             base: None for kind in classes for base in kind.__mro__ if not is_foundation(base.__module__)
         }
-        self._classes = {base: [*vars(base).values()] for base in bases}
-        self._members = [vars(base).values() for base in bases]
-        self._member_ids = [*map(id, itertools.chain(*self._members))]
+        self._classes = [(base, vars(base), dict(vars(base))) for base in bases]
 
     def _take(self, graph: Any, inputs: list[Any]) -> Callable[..., Any]:
         changed = [
@@ -138,11 +135,13 @@ class Trace:
         return {"function": self._function, "args": call[0], "kwargs": call[1]}
 
     def _changed_class(self) -> type | None:
-        if [*map(id, itertools.chain(*self._members))] == self._member_ids:
-            return None
-        return next(
-            k for k, values in self._classes.items() if [*map(id, vars(k).values())] != [*map(id, values)]
-        )
+        for kind, members, before in self._classes:
+            try:
+                if members != before:
+                    return kind
+            except (RuntimeError, ValueError):  # A tensor or an array has been replaced.
+                return kind
+        return None
 
     def inputs(self, call: Call) -> Sequence[Tensor] | None:
         """Every tensor that the function would read in this call, or None if the trace no longer holds."""

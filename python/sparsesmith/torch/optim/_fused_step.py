@@ -47,7 +47,8 @@ def _why_not_pytorchs(optimizer: Any) -> str | None:
 
 class FusedStep:
     """Called with an optimizer, it does what the `step()` of torch.optim.AdamW, torch.optim.SGD or
-    nnue-pytorch's RangerLite does, without the hooks. Keep one for each optimizer, and ask `why_not` first."""
+    nnue-pytorch's RangerLite does, without the hooks. Keep one for each optimizer, and ask `why_not` before
+    each step."""
 
     def __init__(self) -> None:
         self._updater: Updater | None = None
@@ -95,7 +96,7 @@ class FusedStep:
     ) -> None:
         settings = [Settings(g["lr"], g["momentum"], weight_decay=g["weight_decay"]) for _, g in trained]
         keys = [StateKeys("momentum_buffer" if g["momentum"] != 0 else None) for _, g in trained]
-        states = [optimizer.state[w] if g["momentum"] != 0 else {} for w, g in trained]
+        states: list[Any] = [optimizer.state[w] if g["momentum"] != 0 else {} for w, g in trained]
         kind = Kind(_layouts.SGD, limit is not None)
         updater.step(kind, [w for w, _ in trained], states, keys, [*range(len(trained))], settings, limit)
 

@@ -29,7 +29,7 @@ _ROUNDING_OFFSET = 1e-5
 
 
 class _Batch:
-    """Older trainers multiply each row by a value, which the operation cannot. Their loader gives only ones."""
+    """Older trainers multiply each row by a value, which the operation cannot. Their loader gives ones."""
 
     has_unit_values = False
 
@@ -80,6 +80,11 @@ def _transform(
     )
 
 
+def _type_of(owner: Any, member: str) -> type:
+    """An edited trainer may lack the member."""
+    return type(getattr(owner, member, None))
+
+
 def _fits(layer: Any, us: Tensor, them: Tensor) -> bool:
     if not known.hides_none(layer.quantization, "layer", *_ROUNDERS):
         return False
@@ -121,7 +126,7 @@ def patch_layer(definer: Any) -> None:
 
     @functools.wraps(original)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        is_known = known.holds("layer", definer, type(self), type(self.quantization))
+        is_known = known.holds("layer", definer, type(self), _type_of(self, "quantization"))
         results = _layer_forward(self, *args, **kwargs) if is_known else None
         return original(self, *args, **kwargs) if results is None else results
 
@@ -151,11 +156,13 @@ def patch_model(definer: Any) -> None:
     has_values = "white_values" in inspect.signature(original).parameters
 
     def is_known(model: Any) -> bool:
-        return known.holds("model", definer, type(model), type(model.input), type(model.quantization))
+        return known.holds(
+            "model", definer, type(model), _type_of(model, "input"), _type_of(model, "quantization")
+        )
 
     @functools.wraps(original)
     def forward_ft(self: Any, *given: Any, **named: Any) -> Any:
-        layer = self.input
+        layer: Any = getattr(self, "input", None)
         if (
             is_known(self)
             and not named
@@ -166,7 +173,7 @@ def patch_model(definer: Any) -> None:
             and known.hides_none(layer, "model", "forward")
             and _fits(layer, *given[:2])
         ):
-            return _transform(layer, _positions_in(given), *given[-2:], is_fused=False)
+            return _transform(layer, _positions_in(given), given[-2], given[-1], is_fused=False)
         return original(self, *given, **named)
 
     @functools.wraps(outer)
@@ -209,7 +216,7 @@ def _small_positions(layer: Any) -> list[Tensor]:
 
 def _try_both_ways(layer: Any, theirs: Any, positions: Sequence[Tensor]) -> None:
     for flags in ((False, False), (True, True)):
-        ours = functools.partial(_transform, layer, positions, *flags, is_fused=False)
+        ours = functools.partial(_transform, layer, positions, *flags, False)
         trials.require_same_passes(layer, functools.partial(theirs, *flags), ours)
 
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from ... import _torch_private as private
 from ... import torch as sst
 from ...torch._core.arguments import is_supported
+from ...torch._core.eager import is_plain_mode
 from ...torch._graphs import capture
 from ...torch._graphs.passes import PassesReplayer
 from .. import known, summary
@@ -25,6 +26,7 @@ from ..recognise import stand_ins
 class _Training:
     is_compiled = False  # The loss is compiled if the trainer compiles the net.
     is_inside_region = False
+    actual_lambda = 0.0
 
 
 training = _Training()
@@ -83,20 +85,37 @@ def patch_model(definer: Any) -> None:
     definer.forward = forward
 
 
+def lambda_as_tensor(number: float, like: Tensor) -> Tensor:
+    """Lambda follows the step count, so it enters a graph as a tensor."""
+    training.actual_lambda = number
+    return like.new_full((), number, dtype=torch.float32)
+
+
+def lambda_for_loss(tensor: Tensor) -> Tensor | float:
+    """A loss that needs a Python number cannot be traced, and then runs with the number."""
+    return training.actual_lambda if is_plain_mode() else tensor
+
+
 def patch_loss(module: ModuleType) -> None:
     original = module.calculate_sf_loss
-    region, names = Region(original), list(inspect.signature(original).parameters)
+    names = list(inspect.signature(original).parameters)
+    at = names.index("actual_lambda") if "actual_lambda" in names else len(names)
+
+    @functools.wraps(original)
+    def with_lambda(is_number: bool, *args: Any, **kwargs: Any) -> Any:
+        return (
+            original(*args[:at], lambda_for_loss(args[at]), *args[at + 1 :], **kwargs)
+            if is_number
+            else original(*args, **kwargs)
+        )
+
+    region = Region(with_lambda)
 
     @private.never_traced
     def replayed(*args: Any, **kwargs: Any) -> Any:
-        # Lambda follows the step count, so it enters the graph as a tensor.
-        given = [
-            args[0].new_full((), value, dtype=torch.float32)
-            if (name, type(value)) == ("actual_lambda", float)
-            else value
-            for name, value in zip(names, args, strict=False)
-        ]
-        return region.run((*given, *args[len(given) :]), kwargs)
+        is_number = at < len(args) and type(args[at]) is float
+        given = (*args[:at], lambda_as_tensor(args[at], args[0]), *args[at + 1 :]) if is_number else args
+        return region.run((is_number, *given), kwargs)
 
     @functools.wraps(original)
     def calculate_sf_loss(*args: Any, **kwargs: Any) -> Any:

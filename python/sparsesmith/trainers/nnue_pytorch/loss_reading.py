@@ -18,19 +18,30 @@ _MOST_WAITING = 1024
 
 
 class _HostCopy:
-    """The value of a loss, which is sent to the host before backward is queued."""
+    """The value of a loss, which is sent to the host before backward is queued.
 
-    def __init__(self, loss: Tensor) -> None:
-        self._value = loss.detach().to("cpu", non_blocking=True)
+    It takes over the pinned memory and the event of the step before, since new ones take longer to make.
+    """
+
+    def __init__(self, loss: Tensor, earlier: "_HostCopy | None") -> None:
         api: Any = torch.cuda if loss.is_cuda else torch.cpu
-        self._version, self._arrived = private.version_of(loss), api.Event()
+        self._form, self.version = (loss.device, loss.dtype), private.version_of(loss)
+        self._value: float | None = None
+        if earlier is not None and earlier._form == self._form:
+            earlier.read()
+            self._place: Tensor = earlier._place
+            self._arrived: Any = earlier._arrived
+        else:
+            self._place = torch.empty_like(loss, device="cpu", pin_memory=loss.is_cuda)
+            self._arrived = api.Event()
+        self._place.copy_(loss.detach(), non_blocking=True)
         self._arrived.record(api.current_stream(loss.device))
 
-    def read(self, loss: Tensor) -> float:
-        if private.version_of(loss) != self._version:
-            return float(Tensor.item(loss))
-        self._arrived.synchronize()
-        return float(self._value)
+    def read(self) -> float:
+        if self._value is None:
+            self._arrived.synchronize()
+            self._value = float(self._place)
+        return self._value
 
 
 class _Loss(Tensor):
@@ -40,7 +51,8 @@ class _Loss(Tensor):
     host_copy: _HostCopy
 
     def item(self) -> float:
-        return self.host_copy.read(self)
+        is_unchanged = private.version_of(self) == self.host_copy.version
+        return self.host_copy.read() if is_unchanged else float(Tensor.item(self))
 
     __float__ = item
 
@@ -65,14 +77,16 @@ class _Loss(Tensor):
 
 def patch_step(definer: Any) -> None:
     original = definer._training_step
+    copy: _HostCopy | None = None
 
     @functools.wraps(original)
     def training_step(*args: Any, **kwargs: Any) -> Any:
+        nonlocal copy
         outputs = original(*args, **kwargs)
-        loss = outputs.get("loss") if type(outputs) is dict else None
+        loss: Any = outputs.get("loss") if type(outputs) is dict else None
         if is_for_graphs(loss) and loss.dim() == 0 and summary.is_active("graph"):
-            copy = _HostCopy(loss)
-            for name, value in outputs.items():
+            copy = _HostCopy(loss, copy)
+            for value in outputs.values():
                 if type(value) is Tensor and value.is_set_to(loss) and value.dtype is loss.dtype:
                     value.__class__, value.host_copy = _Loss, copy  # type: ignore[attr-defined]
         return outputs

@@ -14,7 +14,7 @@ from ... import _torch_private as private
 from .. import known, summary
 from ..digests import Code
 from . import trials
-from .graph import Region, training
+from .graph import Region, lambda_as_tensor, lambda_for_loss, training
 
 
 def _objective(module: Any, net: Any, model: Any, batch: tuple[Tensor, ...], share: Tensor) -> Any:
@@ -22,14 +22,14 @@ def _objective(module: Any, net: Any, model: Any, batch: tuple[Tensor, ...], sha
     config = net.config
     outputs = model(*positions, pieces, config.use_fake_act_quantization, config.use_fake_weight_quantization)
     return module.calculate_sf_loss(
-        outputs * model.quantization.nnue2score, score, outcome, config.loss_params, share
+        outputs * model.quantization.nnue2score, score, outcome, config.loss_params, lambda_for_loss(share)
     )
 
 
 def _lambda(net: Any, step: int, like: Tensor) -> Tensor:
     """Without jitter, lambda needs no scores and draws no random number, so it can be worked out first."""
     share = net.lambda_scheduler.forward(net.config.loss_params, step, net.max_steps, net.training, None)
-    return like.new_full((), share, dtype=torch.float32)
+    return lambda_as_tensor(share, like)
 
 
 def _fits(net: Any) -> bool:
@@ -41,8 +41,13 @@ def _fits(net: Any) -> bool:
 
 def patch(definer: Any) -> None:
     original = definer.compute_loss
+    module = sys.modules[definer.__module__]
+
+    def net_and_loss(*given: Any) -> Any:
+        return _objective(module, *given)
+
     # Where this graph fails, the net's and the loss's own graphs say why.
-    region = Region(functools.partial(_objective, sys.modules[definer.__module__]), is_quiet=True)
+    region = Region(net_and_loss, is_quiet=True)
 
     @functools.wraps(original)
     def compute_loss(self: Any, *args: Any, **kwargs: Any) -> Any:

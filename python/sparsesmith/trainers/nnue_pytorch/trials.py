@@ -27,6 +27,8 @@ def require_same_passes(layer: nn.Module, theirs: Callable[[], Any], ours: Calla
     results = []
     for side in (theirs, ours):
         outputs = tree_leaves(side())
-        loss = sum((output * torch.arange(output.numel()).view_as(output).cos()).sum() for output in outputs)
+        loss: Any = sum(
+            (output * torch.arange(output.numel()).view_as(output).cos()).sum() for output in outputs
+        )
         results.append([outputs, torch.autograd.grad(loss, weights)])
     torch.testing.assert_close(results[1], results[0], rtol=1e-4, atol=1e-4)

@@ -74,7 +74,8 @@ def _agreeing(
         given[i] = None if given[i] is None else given[i].detach().div(_GRID).round_().mul_(_GRID)
     trained = [t.requires_grad_() for t in given[at : at + 2] if t is not None]
     tolerance = max(_FLOAT32_TOLERANCE, 8 * torch.finfo(trained[0].dtype).eps)
-    expected, their_gradients, agreeing, what = _outputs(theirs(*given)), None, [], "outputs"
+    agreeing: list[Reading] = []
+    expected, their_gradients, what = _outputs(theirs(*given)), None, "outputs"
     for reading in readings:
         if reading.is_unfused and any(not earlier.is_unfused for earlier in agreeing):
             break

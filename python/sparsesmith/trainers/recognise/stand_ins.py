@@ -61,8 +61,8 @@ class _Verdict:
             self.reading = None
             known.state.generation += "+"
             summary.warn(
-                f"{self.layer.name} is the trainer's again: {difference}. It agreed earlier, so up to half of "
-                "the steps so far may have run ours where the trainer's would have differed"
+                f"{self.layer.name} is the trainer's again: {difference}. It agreed earlier, so up to half "
+                "of the steps so far may have run ours where the trainer's would have differed"
             )
 
 
@@ -196,7 +196,7 @@ class SparseLayer:
 
 def _can_be_read(table: Tensor) -> bool:
     is_real = type(table) in (Tensor, torch.nn.Parameter)
-    return is_real and not (private.are_transforms_active() or torch.jit.is_tracing() or is_capturing())
+    return is_real and not (private.are_transforms_active() or private.is_jit_tracing() or is_capturing())
 
 
 @private.called_while_tracing
@@ -252,7 +252,7 @@ def make_comparisons_due() -> bool:
 def replacement(name: str, original: Any, signature: inspect.Signature, form: Form) -> Callable[..., Any]:
     """Gives a function that is called as `original` is, or as its `apply` is if it is a class."""
     function, parameters = (
-        original.apply if isinstance(original, type) else original,
+        getattr(original, "apply", original),
         tuple(signature.parameters),
     )
     defaults = {p.name: p.default for p in signature.parameters.values() if p.default is not p.empty}

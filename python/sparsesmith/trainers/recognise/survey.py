@@ -11,7 +11,7 @@ from types import CodeType
 from .discovery import is_installed
 from .signatures import form_of
 
-_SPARSE_BATCH = re.compile(r"sparse_(coo|csr)_tensor|to_sparse.*")
+_SPARSE_BATCH = re.compile(r"_?sparse_(coo|csr)_tensor.*|to_sparse.*")
 
 
 def _has_sparse_work(code: CodeType) -> bool:
