@@ -208,7 +208,8 @@ SOURCES = {
         path, device, record, backend = sys.argv[1:]
         rank, graphs = int(os.environ["RANK"]), contextlib.ExitStack()
         if backend:
-            torch.distributed.init_process_group(backend)
+            own_gpu = torch.device("cuda:0") if backend == "nccl" else None
+            torch.distributed.init_process_group(backend, device_id=own_gpu)
         if known := sys.modules.get("sparsesmith.trainers.known"):
             known.RECORD = pathlib.Path(record)
             if device == "cpu":

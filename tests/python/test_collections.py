@@ -1,4 +1,3 @@
-import itertools
 from pathlib import Path
 
 import pytest
@@ -219,31 +218,26 @@ def test_a_compiled_model_trains_as_an_eager_one(mode, optimizer, device):
     assert_near(trained(True), trained(False), 1e-4)
 
 
-@pytest.mark.gpu
-def test_a_graphed_step_takes_new_batches_and_rates_and_never_waits():
+def test_a_graphed_step_takes_new_batches_and_rates_and_never_waits(graph_device, replays):
+    on_a_wait = torch.cuda.set_sync_debug_mode if graph_device == "cuda" else lambda mode: None
+
     def trained(wrap):
         torch.manual_seed(3)
-        tables, calls = collection("sum", "cuda", optimizer="adam", dtype=torch.float16), itertools.count()
-
-        def step(indices, offsets):
-            count()
-            train(tables, [(indices, offsets)])
-
-        count, run = calls.__next__, wrap(step)
+        tables = collection("sum", graph_device, optimizer="adam", dtype=torch.float16)
+        run = wrap(lambda indices, offsets: train(tables, [(indices, offsets)]))
         for number in range(8):
-            indices, offsets = batch_for(ROWS, 20, "cuda")
+            indices, offsets = batch_for(ROWS, 20, graph_device)
             indices = torch.nn.functional.pad(indices, (0, 240 - len(indices)))
-            torch.cuda.set_sync_debug_mode("error" if number > 3 else "default")
+            on_a_wait("error" if number > 3 else "default")
             try:
                 tables.lr = 0.1 / (number + 1)
                 run(indices, offsets)
             finally:
-                torch.cuda.set_sync_debug_mode("default")
-        return tables.state_dict(), count()
+                on_a_wait("default")
+        return tables.state_dict()
 
-    (graphed, python_steps), (eager, _) = trained(sst.graphed), trained(lambda step: step)
-    torch.testing.assert_close(graphed, eager, atol=0, rtol=0)
-    assert python_steps == 4, "one call finds the parameters, two rehearse, and one captures"
+    torch.testing.assert_close(trained(sst.graphed), trained(lambda step: step), atol=0, rtol=0)
+    assert replays() >= 5
 
 
 def test_a_collection_is_tuned_as_one_problem_on_its_own_indices(device):
