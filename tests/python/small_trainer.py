@@ -234,6 +234,8 @@ SOURCES = {
             net.config.loss_params.power = 2.5
         states = net.state_dict(), optimizer.state_dict()["state"]
         torch.save([seen, states, torch.rand(1)], f"{path}{rank}")
+        if backend:
+            torch.distributed.destroy_process_group()
     """,
 }
 

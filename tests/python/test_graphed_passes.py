@@ -189,3 +189,31 @@ def test_a_nan_norm_leaves_the_zeros_of_a_kept_gradient(device):
     keeper.seal()
     sst.optim.SGD([weight], max_grad_norm=1.0).step()
     assert weight.isnan().all() and weight.grad.count_nonzero() == 1
+
+
+@pytest.mark.parametrize("graphs", ["the passes", "the step"])
+def test_ddp_reduces_every_gradient(graph_device, replays, said, graphs, request):
+    distributed = torch.distributed
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    request.addfinalizer(distributed.destroy_process_group)
+
+    def doubling(state, bucket):
+        future = torch.futures.Future()
+        future.set_result(bucket.buffer() * 2)
+        return future
+
+    net = nn.Sequential(nn.Linear(3, 1, bias=False)).to(graph_device)
+    if graphs == "the passes":
+        net.forward = sst.graphed_passes(net.forward)
+    wrapped = nn.parallel.DistributedDataParallel(net)
+    wrapped.register_comm_hook(None, doubling)
+
+    def step(rows):
+        net.zero_grad()
+        wrapped(rows).sum().backward()
+
+    run = sst.graphed(step) if graphs == "the step" else step
+    for number in range(8):
+        run(torch.full((2, 3), float(number), device=graph_device))
+        assert net[0].weight.grad.tolist() == [[4.0 * number] * 3]
+    assert (replays() > 0, "without a CUDA graph" in said()) == (graphs == "the passes", graphs == "the step")
