@@ -24,6 +24,11 @@ def scale_state(weight, optimizer):
             value.mul_(2)
 
 
+def scale_state_and_count_through_data(weight, optimizer):
+    for value in filter(torch.is_tensor, optimizer.state[weight].values()):
+        value.data.mul_(4)
+
+
 CHANGES = {
     3: lambda weight, optimizer: setattr(weight, "data", weight.data * 2),
     5: lambda weight, optimizer: setattr(weight, "grad", weight.grad.t().contiguous().t() + 1),
@@ -31,6 +36,7 @@ CHANGES = {
     9: scale_state,
     11: lambda weight, optimizer: optimizer.step(),
     13: lambda weight, optimizer: optimizer.param_groups[0].update(lr=0.03),
+    14: scale_state_and_count_through_data,
 }
 
 

@@ -4,6 +4,7 @@ The optimizer keeps its own groups and state, so its schedules and checkpoints w
 `step` can take over at any time. The device keeps a copy of its step counts.
 """
 
+import contextlib
 import operator
 from typing import Any
 
@@ -43,6 +44,19 @@ def _why_not_pytorchs(optimizer: Any) -> str | None:
         if any(map(group.get, UNSUPPORTED)):
             return f"it has {next(filter(group.get, UNSUPPORTED))}"
     return None
+
+
+def _count_writes(tensors: list[Tensor]) -> None:
+    """The device keeps figures that follow from these tensors for as long as their versions stay the same.
+    A write through `.data` changes no version, but it breaks the seal."""
+    torch.autograd.graph.increment_version([tensor for tensor in tensors if not private.is_sealed(tensor)])
+
+
+def _seal(tensors: list[Tensor]) -> None:
+    for tensor in tensors:
+        # Shared or mapped memory takes no seal, and so counts as written at every step.
+        with contextlib.suppress(RuntimeError):
+            private.seal(tensor)
 
 
 class FusedStep:
@@ -110,6 +124,7 @@ class FusedStep:
                 device = weight.device if group["capturable"] or group["fused"] else "cpu"
                 state["step"] = torch.zeros((), dtype=torch.float32, device=device)
         counts = [state["step"] for state in states]
+        _count_writes(counts)
         if self._counted != [*map(id, weights + counts), *map(private.version_of, counts)]:
             for weight, count in zip(weights, counts, strict=True):
                 updater.progress(weight).step.copy_(count)
@@ -120,6 +135,7 @@ class FusedStep:
         kind = Kind(_layouts.ADAMW, limit is not None)
         updater.step(kind, weights, states, keys, [*range(len(trained))], settings, limit)
         private.add_to_each(counts, 1)
+        _seal(counts)
         self._counted = [*map(id, weights + counts), *map(private.version_of, counts)]
         self._counts = counts  # While these live, no other tensor has their ids.
 
@@ -152,7 +168,10 @@ class FusedStep:
             for weight, count in zip(weights, counts, strict=True):
                 updater.progress(weight).step.fill_(count)
         keys = [ranger_state_keys(optimizer.pnm_active, kind.lookahead)] * len(trained)
+        summed = states if kind.stable_decay else []
+        _count_writes([state["variance_ma"] for state in summed if "variance_ma" in state])
         updater.step(kind, weights, states, keys, numbers, settings, limit)
+        _seal([state["variance_ma"] for state in summed])
         for state in states:
             state["step"] += 1
         self._counted = [*map(id, weights), *[count + 1 for count in counts]]
