@@ -5,7 +5,7 @@ Names only make a candidate. Its arguments are checked at each call, and its res
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # A parameter has the role of the first pattern that matches its whole name.
 _ROLES = {
@@ -29,6 +29,11 @@ class Form(NamedTuple):
     kind: str
     names: tuple[str | None, ...]
     others: tuple[str, ...]
+
+
+def by_name(parameters: Sequence[str], args: Sequence[Any]) -> dict[str, Any]:
+    """PyTorch 2.6's compiler cannot zip sequences of unequal lengths."""
+    return {name: args[i] for i, name in enumerate(parameters[: len(args)])}
 
 
 def form_of(parameters: Sequence[str]) -> Form | None:

@@ -1,5 +1,8 @@
 """What stands in the place of a trainer's sparse layer: it runs ours where the two agree, and else theirs."""
 
+# PyTorch 2.6's compiler cannot evaluate a nested function's annotations.
+from __future__ import annotations
+
 import functools
 import inspect
 import pkgutil
@@ -20,7 +23,7 @@ from .. import known, summary
 from ..digests import Code
 from . import comparison, two_views
 from .layer_kinds import KINDS, Reading
-from .signatures import Form
+from .signatures import Form, by_name
 
 # These are nnue-pytorch's names for its kernels. Any other back end asks for the trainer's own code.
 _KERNEL_BACKENDS = ("auto", "fused", "sparse")
@@ -273,7 +276,7 @@ def replacement(name: str, original: Any, signature: inspect.Signature, form: Fo
     )
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        given = {**defaults, **dict(zip(parameters, args, strict=False)), **kwargs}
+        given = {**defaults, **by_name(parameters, args), **kwargs}
         if len(args) > len(parameters) or set(given) != set(parameters):
             return function(*args, **kwargs)
         for other in others:

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from ...torch._graphs.trace import scratch
+from .signatures import by_name
 
 _STRAIGHT_STATEMENTS = (ast.Assign, ast.AnnAssign, ast.Return)
 _BRANCHES = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.comprehension)
@@ -129,7 +130,7 @@ def announce_views(owner: Any, layers: Container[str]) -> None:
 
     @functools.wraps(original)
     def forward(*args: Any, **kwargs: Any) -> Any:
-        given = {**dict(zip(parameters, args, strict=False)), **kwargs}
+        given = {**by_name(parameters, args), **kwargs}
         outer = getattr(_scope, "views", None)
         _scope.views = views = _Views(
             [(given.get(first), given.get(second)) for first, second in pairing.names]
