@@ -3,6 +3,8 @@
 import copy
 import io
 import math
+import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -232,3 +234,38 @@ def test_a_step_never_waits_and_can_be_captured():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert_agree(ours, theirs)
+
+
+@pytest.mark.parametrize("kind", [sst.optim.SGD, sst.optim.AdamW, sst.optim.Ranger, torch.optim.AdamW])
+def test_a_parameter_that_leaves_the_groups_is_freed_with_its_state(device, kind):
+    optimizer = kind([torch.ones(3, device=device, requires_grad=True) for _ in range(2)], 0.1)
+    step = partial(sst.optim.FusedStep(), optimizer) if kind is torch.optim.AdamW else optimizer.step
+    weights, gone = optimizer.param_groups[0]["params"], []
+    for _ in range(4):
+        sum(weight.sum() for weight in weights).backward()
+        step()
+        assert not any(reference() is not None for reference in gone)
+        state = optimizer.state.pop(weights[1], {})
+        gone += [weakref.ref(t) for t in (weights[1], *state.values()) if torch.is_tensor(t) and t.dim()]
+        weights[1], state = torch.ones(3, device=device, requires_grad=True), None
+
+
+@pytest.mark.parametrize("kind", [sst.optim.AdamW, sst.optim.Ranger])
+def test_a_resume_after_offloading_and_with_a_users_own_state_is_the_uninterrupted_run(device, kind):
+    def train(is_disturbed):
+        weight = torch.ones(3, device=device, requires_grad=True)
+        optimizer = kind([weight], 0.1)
+        for step in range(9):
+            weight.grad = (weight.detach() + step).sin()
+            optimizer.step()
+            if is_disturbed and step == 2:
+                for tensor in optimizer.state[weight].values():
+                    tensor.data = tensor.data.to("cpu", copy=True)
+                optimizer.state["epoch"] = 3
+            if is_disturbed and step == 5:
+                saved, optimizer = copy.deepcopy(optimizer.state_dict()), kind([weight], 0.1)
+                optimizer.load_state_dict(saved)
+                assert optimizer.state["epoch"] == 3
+        return weight
+
+    assert torch.equal(train(True), train(False))

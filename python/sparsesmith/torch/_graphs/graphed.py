@@ -29,11 +29,12 @@ def _optimizer_state(optimizer: torch.optim.Optimizer) -> State:
     kind, groups = type(optimizer).__name__, optimizer.param_groups
     weights = [weight for group in groups for weight in group["params"]]
     state: State = {f"a parameter of {kind}": tuple([*map(Tensor.data_ptr, weights), *map(len, groups)])}
+    states = [own for own in optimizer.state.values() if isinstance(own, dict)]
     if isinstance(optimizer, FusedOptimizer):
-        kept = [_summary(value) for own in optimizer.state.values() for value in own.values()]
+        kept = [_summary(value) for own in states for value in own.values()]
         return {**state, f"{kind}'s state": (optimizer.before_replay(), *kept)}
     values: dict[str, list[Hashable]] = {}
-    for holder in (*groups, *optimizer.state.values()):
+    for holder in (*groups, *states):
         for key, value in holder.items():
             if key != "params":
                 values.setdefault(key, []).append(_summary(value))

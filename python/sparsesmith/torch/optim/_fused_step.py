@@ -104,6 +104,7 @@ class FusedStep:
         else:
             self._step_adamw(self._updater, optimizer, trained, max_grad_norm)
         torch.autograd.graph.increment_version(weights)
+        self._updater.forget_removed(optimizer, len(weights))
 
     def _step_sgd(
         self, updater: Updater, optimizer: Any, trained: list[tuple[Tensor, Group]], limit: float | None

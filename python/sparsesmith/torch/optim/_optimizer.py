@@ -85,6 +85,10 @@ class FusedOptimizer(torch.optim.Optimizer):
         low, high = _bounds(group["clamp"])
         return self._rule_settings(group)._replace(weight_decay=group["weight_decay"], low=low, high=high)
 
+    def _parameters_states(self) -> list[tuple[Tensor, dict[str, Any]]]:
+        """PyTorch also lets a user keep values of their own in `state`, under other keys."""
+        return [(key, state) for key, state in self.state.items() if isinstance(key, Tensor)]
+
     def _shared(self, name: str) -> Any:
         values = {group[name] for group in self.param_groups}
         if len(values) > 1:
@@ -131,14 +135,18 @@ class FusedOptimizer(torch.optim.Optimizer):
                 self._adopt_step(updater, weight, state)
             updater.step(kind, weights, states, all_keys, numbers, settings, self._max_grad_norm())
             torch.autograd.graph.increment_version(weights)
+        for device, updater in self._updaters.items():
+            updater.forget_removed(self, len(items.get(device, ())))
 
     def _adopt_step(self, updater: Updater, weight: Tensor, state: dict[str, Any]) -> None:
         """The state's `step` becomes the device's own counter, which starts from the count that it held."""
-        counter = updater.progress(weight).step
-        if type(self)._saved_step is not None and state.get("step") is not counter:
+        progress, count = updater.progress(weight), state.get("step", 0)
+        if type(self)._saved_step is not None and not (
+            isinstance(count, Tensor) and count.data_ptr() == progress.words.data_ptr()
+        ):
             refuse_capture(weight.device)
-            counter.fill_(state.get("step", 0))
-            state["step"] = counter
+            # The state gets a view of its own, since offloading may point that at other memory.
+            state["step"] = progress.step.fill_(count).detach()
 
     def before_replay(self) -> Hashable:
         """Sends the groups' settings to the device. Call it before you replay a graph of your own.
@@ -156,7 +164,7 @@ class FusedOptimizer(torch.optim.Optimizer):
         keys = list(map(self._state_keys, self.param_groups))
         versions = [
             private.version_of(state[keys[0].variance])
-            for state in self.state.values()
+            for _, state in self._parameters_states()
             if keys[0].variance in state
         ]
         return self._kind(), *keys, *places, *versions
@@ -165,7 +173,9 @@ class FusedOptimizer(torch.optim.Optimizer):
         saved = super().state_dict()
         if (form := type(self)._saved_step) is not None:
             saved["state"] = {
-                key: {**state, "step": form(int(state["step"]))} if "step" in state else state
+                key: {**state, "step": form(int(state["step"]))}
+                if isinstance(state, dict) and "step" in state
+                else state
                 for key, state in saved["state"].items()
             }
         return saved

@@ -137,14 +137,14 @@ class Ranger(FusedOptimizer):
         self._swap(to_slow=False)
 
     def _swap(self, to_slow: bool) -> None:
-        for weight, state in self.state.items():
+        for weight, state in self._parameters_states():
             if "lookahead_params" in state and ("is_swapped" in state) != to_slow:
                 weight.data, state["lookahead_params"] = state["lookahead_params"], weight.data
                 if state.pop("is_swapped", None) is None:
                     state["is_swapped"] = True
 
     def _update(self) -> None:
-        if any("is_swapped" in state for state in self.state.values()):
+        if any("is_swapped" in state for _, state in self._parameters_states()):
             raise RuntimeError("the parameters hold the slow weights; call the optimizer's train() first")
         super()._update()
 

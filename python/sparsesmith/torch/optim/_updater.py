@@ -153,6 +153,17 @@ class Updater:
             self._progress[weight] = Progress(self.device)
         return self._progress[weight]
 
+    def forget_removed(self, optimizer: Any, stepped: int) -> None:
+        """Lets go of parameters that have left the optimizer's groups, and of their state.
+
+        `stepped` parameters have just taken a step here, so only a larger count needs the search.
+        """
+        if len(self._progress) > stepped:
+            members = {weight for group in optimizer.param_groups for weight in group["params"]}
+            for weight in self._progress.keys() - members:
+                del self._progress[weight]
+                self._described = None
+
     def upload(
         self, groups: Sequence[tuple[Any, ...]], max_grad_norm: float | None
     ) -> list[tuple[int, Tensor]]:
