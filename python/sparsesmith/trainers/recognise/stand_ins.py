@@ -42,7 +42,7 @@ class _Verdict:
     """A reading of None leaves the layer to the trainer. Unknown code is compared again when `calls` reaches
     `due`."""
 
-    def __init__(self, layer: "SparseLayer", options: Options) -> None:
+    def __init__(self, layer: SparseLayer, options: Options) -> None:
         self.layer, self.options = layer, options
         self.reading: Reading | None = None
         self.is_watched, self.calls, self.due = False, 0, 2
@@ -70,7 +70,7 @@ class _Verdict:
 
 
 # torch.compile can pass only constants and tensors to a function that it calls, so these go by number.
-layers: list["SparseLayer"] = []
+layers: list[SparseLayer] = []
 _verdicts: list[_Verdict] = []
 
 
