@@ -44,10 +44,16 @@ def is_foundation(name: str) -> bool:
     return package in ("torch", "sparsesmith") or package in sys.stdlib_module_names
 
 
+def home_of(function: object) -> str:
+    """The name of the module in which the function was written. A wrapper's `__module__` names another."""
+    name: str = getattr(function, "__globals__", {}).get("__name__", "")
+    return name
+
+
 def is_foundations(function: object) -> bool:
     """Whether the function, and each that it wraps, was written in such a module."""
     while function is not None:
-        if not is_foundation(getattr(function, "__globals__", {}).get("__name__", "")):
+        if not is_foundation(home_of(function)):
             return False
         function = getattr(function, "__wrapped__", None)
     return True

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from .._imports import is_foundation
+from .._imports import home_of, is_foundation
 
 _IGNORED_FIELDS = frozenset({"annotation", "returns", "type_comment", "kind", "ctx"})
 _Function = ast.FunctionDef | ast.Lambda
@@ -96,6 +96,10 @@ def _is_library(name: str) -> bool:
     return is_foundation(name) or name.partition(".")[0] in ("numpy", "cupy", "cupy_backends")
 
 
+def _is_trainers_function(value: Any) -> bool:
+    return isinstance(value, FunctionType) and not _is_library(home_of(value))
+
+
 class Code:
     """`digests` maps each digest to the name that the user knows its code by. `members` has the names of the
     methods, which an instance could hide."""
@@ -132,7 +136,7 @@ class Code:
         self._seen.add((name, id(value), id(owner)))
         if isinstance(value, staticmethod | classmethod | MethodType):
             return self.add(name, value.__func__, owner)
-        if isinstance(value, FunctionType) and not _is_library(value.__globals__.get("__name__", "")):
+        if _is_trainers_function(value):
             self._add_function(name, value, owner)
         elif isinstance(value, ModuleType):
             if _is_library(value.__name__):
@@ -151,7 +155,7 @@ class Code:
     def add_statements(self, function: Any, *marks: str, from_start: bool = False) -> "Code":
         """Adds the function without what it calls. With marks, only the statements between their mentions."""
         # Our own stand-ins may wrap it. A wrapper of the user's is not known.
-        while is_foundation(function.__globals__["__name__"]) and hasattr(function, "__wrapped__"):
+        while is_foundation(home_of(function)) and hasattr(function, "__wrapped__"):
             function = function.__wrapped__
         content: Any = _definition_of(function.__code__)
         if marks and isinstance(content, ast.FunctionDef):
@@ -210,6 +214,5 @@ class Code:
     def _add_from_module(self, module: ModuleType, name: str) -> None:
         """A library's function counts only if the user has put one of their own in its place."""
         value = vars(module).get(name, _ABSENT)
-        is_users = isinstance(value, FunctionType) and not _is_library(value.__globals__.get("__name__", ""))
-        if value is not _ABSENT and (is_users or not _is_library(module.__name__)):
+        if value is not _ABSENT and (_is_trainers_function(value) or not _is_library(module.__name__)):
             self.add(name, self._read(vars(module), name))

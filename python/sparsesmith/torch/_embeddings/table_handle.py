@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ... import _layouts, _native
 from .._core import arguments
+from .._core.launch import is_capturing
 from .._core.ops import Op
 from . import lookups
 from .lookups import Lookup
@@ -25,7 +26,7 @@ def _release(table: ctypes.c_void_p, owner: int) -> None:
     if os.getpid() != owner:
         return
     _unwanted.append(table)
-    if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+    if not is_capturing():
         with contextlib.suppress(IndexError):  # Another thread may take the last one.
             while True:
                 _native.destroy_table(_unwanted.pop())

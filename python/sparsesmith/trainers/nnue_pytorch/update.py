@@ -11,7 +11,7 @@ import torch
 from torch.optim import Optimizer
 
 from ... import torch as sst
-from ..._imports import is_foundation, is_foundations
+from ..._imports import home_of, is_foundation, is_foundations
 from ..._messages import say_once
 from ..._torch_private import hooks_before_step
 from ...torch._core.launch import is_capturing
@@ -51,7 +51,7 @@ def is_fused(optimizer: Any) -> bool:
     """Whether the optimizer's last step was ours, and a call of its `step` still runs nothing before ours."""
     step = optimizer.step
     while step is not None and (function := getattr(step, "__func__", step)) not in _stand_ins:
-        if not is_foundation(getattr(function, "__globals__", {}).get("__name__", "")):
+        if not is_foundation(home_of(function)):
             return False
         step = getattr(function, "__wrapped__", None)
     return step is not None and optimizer in _steps and all(map(is_foundations, hooks_before_step(optimizer)))
