@@ -1,5 +1,7 @@
 // The Store's functions for misses, and for the samples of real indices that misses and winners keep.
+#include "core/operation.hpp"
 #include "core/text.hpp"
+#include "db/permissions.hpp"
 #include "db/store.hpp"
 
 namespace sparsesmith {
@@ -72,8 +74,17 @@ void Store::forget_miss(const std::string& device, const Problem& problem) {
   atomically([&] { connection_.run("DELETE FROM misses WHERE device = ? AND problem = ?", device, key); });
 }
 
+std::string Store::why_no_sample_of(const Problem& problem) const {
+  if (shares_samples_ || problem.op->declared.indices_are_public || !others_can_read(path())) return "";
+  return text(
+      "others can read the cache {}, so it keeps no sample of private indices, and later tunes use "
+      "generated ones. Make the file private with chmod 600, or set SPARSESMITH_SHARE_SAMPLES=on",
+      path());
+}
+
 void Store::put_sample(const std::string& device, const Problem& problem, std::string_view packed_rows,
                        bool is_degenerate, std::int64_t most_bytes) {
+  if (!why_no_sample_of(problem).empty()) return;
   atomically([&] {
     connection_.run("INSERT OR REPLACE INTO samples VALUES (NULL, ?, ?, ?, ?)", device,
                     problem.facing(Direction::forward).key(), is_degenerate, sql::Blob{packed_rows});

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "core/error.hpp"
+#include "db/permissions.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -163,7 +164,7 @@ const Migrations& cache_migrations() {
   return migrations;
 }
 
-sql::Connection open_cache(const std::string& path, Access access, int wait_ms,
+sql::Connection open_cache(const std::string& path, Access access, int wait_ms, Reading reading,
                            const Migrations& migrations) {
   using Mode = sql::Connection::Mode;
   namespace fs = std::filesystem;
@@ -175,10 +176,11 @@ sql::Connection open_cache(const std::string& path, Access access, int wait_ms,
     return copy;
   };
   const bool writes = access == Access::write || access == Access::alone;
-  if (writes) {
+  if (access == Access::write) {
+    create_cache_file(path);
+  } else if (writes) {
+    // An export holds neither samples nor cubins, so it follows the umask, which SQLite would not.
     fs::create_directories(fs::path(path).parent_path(), ignored);
-    // SQLite would make the file with mode 0644 whatever the umask, so that a group could not share it. mknod
-    // makes it without a descriptor, whose closing would drop the locks of this process's other connections.
     mknod(path.c_str(), S_IFREG | 0666, 0);
   } else if (fs::status(path, ignored).type() == fs::file_type::not_found) {
     return in_memory(nullptr);
@@ -195,14 +197,17 @@ sql::Connection open_cache(const std::string& path, Access access, int wait_ms,
     if (access == Access::write) {
       fail(Failure::store,
            "cannot write the cache {}: its file system has no locks (Lustre needs the mount option flock). "
-           "Put a file on a local disk first, as in SPARSESMITH_DB=/tmp/tuning.db:{}",
+           "Put a file in a folder of your own on a local disk first, as in SPARSESMITH_DB=FILE:{}",
            path, path);
     }
     // No writer of ours shares a file there, so it is safe to go without.
     file = sql::Connection(path, writes ? mode : Mode::read, 0, sql::Connection::Locks::none);
+  } else if (!writes && file.needs_recovery()) {
+    file = sql::Connection(path, Mode::recover, wait_ms);
   }
   const std::int64_t version = format_version(file, migrations);
-  if (version == std::ssize(migrations)) return file;
+  if (version == std::ssize(migrations) || (!writes && version > 0 && reading == Reading::for_launches))
+    return file;
   if (!writes) return in_memory(version == 0 ? nullptr : &file);
   migrate(file, migrations);
   return file;

@@ -19,9 +19,13 @@ enum class Access {
   alone,   ///< As `write`, for a file that no other process knows of. It needs no locks.
 };
 
-/// Opens a cache in the current format. For readers, a missing file is an empty cache and an older format
-/// is migrated in memory. A file that is not ours, or is newer, is refused and left alone.
+/// Launches read only runs, winners and cubins, whose tables are the same in every format.
+enum class Reading { everything, for_launches };
+
+/// Opens a cache. For readers, a missing file is an empty cache. An older format is migrated in memory,
+/// unless it is read for launches. A file that is not ours, or is newer, is refused and left alone.
 sql::Connection open_cache(const std::string& path, Access access, int wait_ms,
+                           Reading reading = Reading::everything,
                            const Migrations& migrations = cache_migrations());
 
 }  // namespace sparsesmith

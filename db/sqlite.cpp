@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "core/error.hpp"
+#include "db/overlay.hpp"
 
 namespace sparsesmith::sql {
 namespace {
@@ -34,8 +35,8 @@ Connection::Connection(std::string path, Mode mode, int wait_ms, Locks locks)
   // A leading "./" keeps a file called ":memory:" or "file:x" a file.
   const std::string file = mode == Mode::memory ? ":memory:" : path_.starts_with('/') ? path_ : "./" + path_;
   sqlite3* handle = nullptr;
-  const int status =
-      sqlite3_open_v2(file.c_str(), &handle, flags, locks == Locks::none ? "unix-none" : nullptr);
+  const char* vfs = mode == Mode::recover ? overlay_vfs() : locks == Locks::none ? "unix-none" : nullptr;
+  const int status = sqlite3_open_v2(file.c_str(), &handle, flags, vfs);
   handle_.reset(handle);
   check(status);
   is_open_ = true;
@@ -46,6 +47,7 @@ Connection::Connection(std::string path, Mode mode, int wait_ms, Locks locks)
   sqlite3_db_config(handle, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, nullptr);
   sqlite3_db_config(handle, SQLITE_DBCONFIG_ENABLE_VIEW, 0, nullptr);
   sqlite3_db_config(handle, SQLITE_DBCONFIG_ENABLE_FKEY, 1, nullptr);
+  if (mode == Mode::recover) run_script("PRAGMA query_only = 1");
 }
 
 bool Connection::lacks_locks() const {
@@ -57,6 +59,16 @@ bool Connection::lacks_locks() const {
   if (file->pMethods->xLock(file, SQLITE_LOCK_SHARED) != SQLITE_OK)
     return errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP;
   check(file->pMethods->xUnlock(file, SQLITE_LOCK_NONE));
+  return false;
+}
+
+bool Connection::needs_recovery() const {
+  const int status = sqlite3_exec(handle_.get(), "PRAGMA user_version", nullptr, nullptr, nullptr);
+  // The other two statuses come from a journal, or a folder, that this user cannot write.
+  const int cause = sqlite3_extended_errcode(handle_.get());
+  if (cause == SQLITE_READONLY_ROLLBACK || cause == SQLITE_CANTOPEN || cause == SQLITE_IOERR_DELETE)
+    return true;
+  check(status);
   return false;
 }
 

@@ -56,7 +56,8 @@ class Statement {
 
 class Connection {
  public:
-  enum class Mode { read, write, create, memory };
+  /// In mode `recover`, a killed writer's journal is rolled back in memory, and the file is only read.
+  enum class Mode { read, recover, write, create, memory };
   enum class Locks { usual, none };
 
   /// In mode `memory` the path only names the connection in messages.
@@ -64,6 +65,8 @@ class Connection {
 
   /// Whether the file system refuses every lock. It must be asked before any statement.
   bool lacks_locks() const;
+  /// Whether a killed writer has left a journal that this connection may not roll back.
+  bool needs_recovery() const;
 
   const std::string& path() const { return path_; }
 

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "core/error.hpp"
+#include "db/permissions.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -240,6 +241,7 @@ void Store::put_binary(const std::string& source, int architecture, const Binary
 std::vector<Binary> Store::binaries(const std::string& source, int architecture) const {
   std::vector<Binary> sound;
   for_each_file([&](const sql::Connection& file, std::int64_t) {
+    if (anyone_can_write(file.path())) return;
     auto row = file.query(
         "SELECT image, compiler, checksum FROM cubins WHERE source = ? AND architecture = ? ORDER BY "
         "compiler",

@@ -22,8 +22,9 @@ class Store {
   static constexpr int patient_wait_ms = 30000;
   static constexpr int most_misses = 1024, most_live = 256;
 
-  Store(const std::string& path, Access access, int wait_ms = patient_wait_ms)
-      : connection_(open_cache(path, access, wait_ms)) {}
+  Store(const std::string& path, Access access, int wait_ms = patient_wait_ms,
+        Reading reading = Reading::everything)
+      : connection_(open_cache(path, access, wait_ms, reading)) {}
 
   const std::string& path() const { return connection_.path(); }
 
@@ -54,7 +55,7 @@ class Store {
   std::string winners_stamp() const;
 
   void put_binary(const std::string& source, int architecture, const Binary& binary);
-  /// One from each compiler. A damaged one is left out.
+  /// One from each compiler. A damaged one is left out, and so is one from a file that any user can write.
   std::vector<Binary> binaries(const std::string& source, int architecture) const;
 
   /// Keeps the largest batch seen, and only the newest and the costliest `most_misses` problems. Gives the
@@ -67,7 +68,12 @@ class Store {
   /// Its sample stays, for the winner.
   void forget_miss(const std::string& device, const Problem& problem);
 
-  /// Replaces the problem's sample, and removes others until they take no more than `most_bytes`.
+  /// Lets private indices be sampled into a file that others can read.
+  void share_samples() { shares_samples_ = true; }
+  /// Says why the file must not have a sample of this problem; empty if it may.
+  std::string why_no_sample_of(const Problem& problem) const;
+  /// Replaces the problem's sample, if the file may have one, and removes others until they take no more than
+  /// `most_bytes`.
   void put_sample(const std::string& device, const Problem& problem, std::string_view packed_rows,
                   bool is_degenerate, std::int64_t most_bytes = std::int64_t{256} << 20);
   /// It is empty if there is none.
@@ -108,6 +114,7 @@ class Store {
 
   sql::Connection connection_;
   std::vector<sql::Connection> layers_;
+  bool shares_samples_ = false;
 };
 
 }  // namespace sparsesmith

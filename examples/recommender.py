@@ -1,6 +1,6 @@
 """Trains a small DLRM-style click model on made-up data. Runs on a GPU or the CPU.
 
-Its tables are one collection, which updates itself inside backward. PyTorch's optimizer has the dense layers.
+Its tables are one collection under a TableOptimizer. PyTorch's Adam has the dense layers.
 """
 
 import argparse
@@ -16,7 +16,7 @@ ROWS, WIDTH, NUMBERS, BATCH = (3, 24, 600, 5_000, 40_000, 200_000), 16, 4, 512
 class ClickModel(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.tables = sst.EmbeddingBagCollection([(rows, WIDTH) for rows in ROWS], "mean", "rowwise_adagrad")
+        self.tables = sst.EmbeddingBagCollection([(rows, WIDTH) for rows in ROWS], "mean")
         for weight in self.tables.weights:
             nn.init.normal_(weight, std=0.05)
         self.bottom = nn.Sequential(nn.Linear(NUMBERS, 32), nn.ReLU(), nn.Linear(32, WIDTH))
@@ -47,14 +47,17 @@ def main() -> None:
     torch.manual_seed(0)
     appeals = [torch.randn(rows) for rows in ROWS]
     model = ClickModel().to(device)
-    optimizer = torch.optim.Adam([*model.bottom.parameters(), *model.top.parameters()], lr=0.01)
+    sparse = sst.optim.TableOptimizer(model.tables, "rowwise_adagrad", lr=0.1)
+    dense = torch.optim.Adam([*model.bottom.parameters(), *model.top.parameters()], lr=0.01)
+    schedule = torch.optim.lr_scheduler.LinearLR(sparse, 1, 0, steps + 1)
     for step in range(steps + 1):
         *inputs, clicked = (tensor.to(device) for tensor in clicks(appeals))
-        model.tables.lr = 0.1 * (1 - step / (steps + 1))
         loss = nn.functional.binary_cross_entropy_with_logits(model(*inputs), clicked)
-        optimizer.zero_grad()
+        model.zero_grad()
         loss.backward()
-        optimizer.step()
+        sparse.step()
+        dense.step()
+        schedule.step()
         if step % 50 == 0:
             print(f"step {step} loss {loss.item():.4f}")
 

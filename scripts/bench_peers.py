@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument(
         "--table-sizes", action="store_true", help="time sparse=True on a small and a huge table"
     )
-    parser.add_argument("--update", action="store_true", help="time AdamW with clipping")
+    parser.add_argument("--update", action="store_true", help="time AdamW with clipping, and sparse SGD")
     parser.add_argument("--grid", action="store_true", help="time a grid of shapes, untuned and with --tune")
     parser.add_argument("--cliffs", action="store_true", help="time inputs that are hard on the kernels")
     parser.add_argument("--json", type=Path, help="also write the figures here")
@@ -137,6 +137,8 @@ def main() -> None:
     if args.update:
         figures["update"] = times = update.compare(args.tune)
         timing.show("AdamW with clipping", times)
+        figures["sparse update"] = times = update.compare_sparse()
+        timing.show("SGD on a sparse gradient", times)
     if args.step:
         figures.update(
             step.compare(args.net or ["default"], args.step, args.data, args.tune, args.other_build)

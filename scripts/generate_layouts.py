@@ -41,7 +41,9 @@ def class_name(struct: str) -> str:
 
 
 def field_line(declaration: str) -> str:
-    found = re.fullmatch(r"(?:const\s+)?(\w+)(\*?)\s+(\w+)(?:\[SPARSESMITH_(\w+)\])?", declaration)
+    found = re.fullmatch(
+        r"(?:const\s+)?(\w+)((?:\* const)?\*?)\s+(\w+)(?:\[SPARSESMITH_(\w+)\])?", declaration
+    )
     if found is None:
         raise ValueError(f"cannot read the field '{declaration}'")
     kind, pointer, name, length = found.groups()

@@ -85,6 +85,11 @@ typedef struct sparsesmith_embedding_collection_args {
   const sparsesmith_row_settings* settings;
   int64_t* step;       /* It starts at 0, and each backward pass adds 1. */
   const int64_t* seed; /* With the step, it decides how 16-bit weights round. */
+  /* These two are on the device, and either may be NULL. */
+  const void* const*
+      grad_out_rows;            /* Each row's address, for a gradient that lies in several buffers. All are
+                                   aligned as `grad_out` and its stride are, which only stand for them. */
+  const float* gradient_scales; /* [features]: factors of the tables' gradients, but not of the weights'. */
 } sparsesmith_embedding_collection_args;
 
 SPARSESMITH_API sparsesmith_status sparsesmith_embedding_collection_saved_bytes(

@@ -22,7 +22,8 @@ typedef enum sparsesmith_status {
   SPARSESMITH_BAD_INDEX = 3,   /* On a GPU this concerns this thread's earlier launch; nothing new ran. */
   SPARSESMITH_UNAVAILABLE = 4, /* No driver, GPU or NVRTC. */
   SPARSESMITH_OUT_OF_MEMORY = 5,
-  SPARSESMITH_FAILED = 6
+  SPARSESMITH_FAILED = 6,
+  SPARSESMITH_NOT_FINITE = 7 /* A collection's gradient was inf or NaN. It comes as a bad index does. */
 } sparsesmith_status;
 
 enum { SPARSESMITH_CPU = -1 }; /* A device; GPUs count from 0, as in CUDA. */

@@ -37,6 +37,7 @@ BAD_INDEX = 3
 UNAVAILABLE = 4
 OUT_OF_MEMORY = 5
 FAILED = 6
+NOT_FINITE = 7
 CPU = -1
 FORWARD = 0
 BACKWARD = 1
@@ -124,6 +125,8 @@ class EmbeddingCollectionArgs(Struct):
         ("settings", ctypes.c_void_p),
         ("step", ctypes.c_void_p),
         ("seed", ctypes.c_void_p),
+        ("grad_out_rows", ctypes.c_void_p),
+        ("gradient_scales", ctypes.c_void_p),
     )
 
 

@@ -30,6 +30,10 @@ class BadIndexError(SparsesmithError, IndexError):
     """An index was past the table. On a GPU, this is raised by a call after the one that met it."""
 
 
+class NotFiniteError(SparsesmithError, FloatingPointError):
+    """A collection's update met a gradient that is infinite or NaN. It is raised as BadIndexError is."""
+
+
 @dataclass(frozen=True)
 class Choice:
     """The kernels that one pass of one problem runs, and why."""
@@ -113,6 +117,7 @@ def _raise_if_failed(status: int) -> None:
         kinds = {
             _layouts.INVALID_ARGUMENT: ValueError,
             _layouts.BAD_INDEX: BadIndexError,
+            _layouts.NOT_FINITE: NotFiniteError,
             _layouts.OUT_OF_MEMORY: MemoryError,
         }
         raise kinds.get(status, SparsesmithError)(_library.sparsesmith_last_error().decode(errors="replace"))

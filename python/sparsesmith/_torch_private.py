@@ -6,7 +6,8 @@ The drop-in imports it in every process, so it loads the compiler only inside th
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Container, Iterator, Sequence
 from types import FunctionType
 from typing import Any, TypeVar
 from unittest import mock
@@ -43,6 +44,8 @@ _storage_address = operator.attrgetter("_cdata")
 copy_each = torch._foreach_copy_
 add_to_each = torch._foreach_add_
 csr_offsets = torch._convert_indices_from_coo_to_csr
+users: Callable[[Tensor], int] = Tensor._use_count  # type: ignore[attr-defined]
+make_wrapper: Callable[..., Any] = Tensor._make_wrapper_subclass
 without_torch_function: Any = torch._C._disabled_torch_function_impl
 
 
@@ -115,6 +118,29 @@ def after_backward(callback: Callable[[], None]) -> None:
     torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
+backward_pass_id: Callable[[], int] = torch._C._current_graph_task_id  # It is -1 outside a backward pass.
+current_node: Callable[[], Any] = torch._C._current_autograd_node
+
+
+def use_of_leaf(node: Any) -> str | None:
+    """What the running backward pass does with the gradient of the leaf that has this node."""
+    try:
+        return "accumulated" if torch._C._will_engine_execute_node(node) else None
+    except RuntimeError:
+        return "returned"
+
+
+def written_or_aliased(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    given = dict(zip([argument.name for argument in op._schema.arguments], args, strict=False)) | kwargs
+    return [given.get(argument.name) for argument in op._schema.arguments if argument.alias_info]
+
+
+def is_in_derivative_transform() -> bool:
+    """Whether torch.func's grad, vjp or jvp, or one that is built on them, is running."""
+    kinds = _functorch.TransformType
+    return any(level.key() in (kinds.Grad, kinds.Jvp) for level in _functorch.get_interpreter_stack() or ())
+
+
 def fake_tensors() -> Any:
     """A mode whose operations launch nothing, once its `from_tensor` has replaced their real arguments."""
     from torch._subclasses import FakeTensorMode
@@ -129,6 +155,10 @@ real_tensors: Callable[[], contextlib.AbstractContextManager[Any]] = _disable_cu
 
 def has_gradient_hooks(weight: Tensor) -> bool:
     return bool(weight._backward_hooks or weight._post_accumulate_grad_hooks)
+
+
+def any_has_gradient_hooks(weights: Sequence[Tensor]) -> bool:
+    return any([weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in weights])
 
 
 def has_hooks(module: torch.nn.Module) -> bool:
@@ -154,10 +184,61 @@ def step_hooks(optimizer: torch.optim.Optimizer) -> list[Any]:
     return hooks_before_step(optimizer) + after
 
 
+def with_hooks_on_demand(step: Function) -> Function:
+    """PyTorch wraps an optimizer's `step` to call its hooks and to mark it for the profiler. That takes
+    longer than a small step's kernels, so this wrapper does it only where there is a hook or a profiler."""
+    wrapped = torch.optim.Optimizer.profile_hook_step(step)
+
+    @functools.wraps(step)
+    def run(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        is_watched = (
+            torch.compiler.is_compiling() or step_hooks(optimizer) or torch._C._autograd._profiler_enabled()
+        )
+        return (wrapped if is_watched else step)(optimizer, *args, **kwargs)
+
+    vars(run)["hooked"] = True
+    return run  # type: ignore[return-value]
+
+
 def uncompiled(module: Any) -> tuple[Any, bool]:
     """Gives the module that torch.compile has wrapped, or else `module`, and whether inductor compiles it."""
     inner = module._modules.get("_orig_mod")
     return (module, False) if inner is None else (inner, module.dynamo_ctx.compiler_config is not None)
+
+
+# Several processes.
+
+
+def replicated_parameters(ddp: Any) -> list[Tensor]:
+    weights: list[Tensor] = ddp._module_parameters
+    return weights
+
+
+def is_managed_by_fsdp(module: torch.nn.Module) -> bool:
+    return "_is_fsdp_managed_module" in vars(module)
+
+
+def is_fsdp_shard(weight: Tensor) -> bool:
+    return hasattr(weight, "_fsdp_flattened") or hasattr(weight, "_is_flat_param")
+
+
+def filter_checkpoint_loads(is_loaded: Callable[[str, Any, Container[str]], bool]) -> None:
+    """Has torch.distributed.checkpoint, if it has been imported, load only the keys that `is_loaded` passes.
+    That is given a key, the state dict and the checkpoint's keys."""
+    planner: Any = sys.modules.get("torch.distributed.checkpoint.default_planner")
+    if planner is None or hasattr(original := planner.create_default_local_load_plan, "is_filtered"):
+        return
+
+    def plan(state_dict: dict[str, Any], metadata: Any, *args: Any, **kwargs: Any) -> Any:
+        kept = {
+            key: value
+            for key, value in state_dict.items()
+            if is_loaded(key, state_dict, metadata.state_dict_metadata)
+        }
+        return original(kept, metadata, *args, **kwargs)
+
+    vars(plan)["is_filtered"] = True
+    planner.create_default_local_load_plan = plan
 
 
 # CUDA.

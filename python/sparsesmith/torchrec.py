@@ -5,174 +5,36 @@ docs/collections.md is the manual.
 """
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torchrec.distributed import batched_embedding_kernel as kernels
+from torch import nn
 from torchrec.distributed import embedding, embedding_lookup, embeddingbag
 from torchrec.distributed.embedding_types import EmbeddingComputeKernel, GroupedEmbeddingConfig
-from torchrec.distributed.types import ParameterSharding, ShardingType
-from torchrec.modules.embedding_configs import PoolingType, data_type_to_dtype
-from torchrec.optim.fused import FusedOptimizerModule
+from torchrec.distributed.types import ParameterSharding, ShardingEnv2D, ShardingType
+from torchrec.modules.embedding_configs import PoolingType
 
-from . import torch as sst
+from ._torchrec.kernels import BagKernel, RowKernel, allow_state_without_counts
+from ._torchrec.settings import refuse_pytorchs_decay
 
 __all__ = ["EmbeddingBagCollectionSharder", "EmbeddingCollectionSharder"]
 
 _SHARDING_TYPES = (ShardingType.TABLE_WISE.value, ShardingType.ROW_WISE.value)
 _FUSED = EmbeddingComputeKernel.FUSED.value
-# Checkpoints call the optimizers' states by FBGEMM's names.
-_STATE_NAMES = {("variance",): ("sum",), ("moment", "variance"): ("exp_avg", "exp_avg_sq"), (): ()}
-
-
-def _options_from(fused_params: dict[str, Any] | None) -> dict[str, Any]:
-    """Turns FBGEMM's settings into a collection's, with FBGEMM's defaults."""
-    given = dict(fused_params or {})
-    optimizer = str(given.pop("optimizer", "sgd"))
-    decay, decay_mode = (
-        given.pop("weight_decay", 0.0),
-        getattr(given.pop("weight_decay_mode", None), "name", "NONE"),
-    )
-    is_rowwise = "row" in optimizer
-    if is_rowwise and decay and decay_mode not in ("NONE", "DECOUPLE"):
-        raise ValueError(
-            f"weight_decay_mode is {decay_mode}, but sparsesmith's decay is decoupled; use DECOUPLE"
-        )
-    output_dtype = given.pop("output_dtype", None)
-    options = {
-        "optimizer": optimizer,
-        "lr": given.pop("learning_rate", 0.01),
-        "eps": given.pop("eps", 1e-8),
-        "betas": (given.pop("beta1", 0.9), given.pop("beta2", 0.999)),
-        # FBGEMM's other optimizers ignore the decay.
-        "weight_decay": decay if optimizer == "adam" or (is_rowwise and decay_mode == "DECOUPLE") else 0.0,
-        "output_dtype": torch.float32 if output_dtype is None else output_dtype.as_dtype(),
-    }
-    if given.get("stochastic_rounding"):
-        del given["stochastic_rounding"]
-    if given:
-        raise ValueError(f"sparsesmith's tables cannot follow these fused parameters: {given}")
-    return options
-
-
-class _LocalShards(nn.Module):
-    """A collection with those of FBGEMM's methods that TorchRec calls."""
-
-    def __init__(self, config: GroupedEmbeddingConfig, mode: str | None, device: torch.device | None) -> None:
-        super().__init__()
-        shapes = [(table.local_rows, table.local_cols) for table in config.embedding_tables]
-        options = _options_from(config.fused_params)
-        options.update(
-            device=device,
-            dtype=data_type_to_dtype(config.data_type),
-            features=[table.num_features() for table in config.embedding_tables],
-        )
-        self.tables = (
-            sst.EmbeddingCollection(shapes, **options)
-            if mode is None
-            else sst.EmbeddingBagCollection(shapes, mode, **options)
-        )
-
-    def forward(self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None) -> Tensor:
-        out: Tensor = self.tables(
-            indices, offsets, *(() if per_sample_weights is None else (per_sample_weights,))
-        )
-        return out
-
-    def split_embedding_weights(self) -> list[Tensor]:
-        return [weight.detach() for weight in self.tables.weights]
-
-    def get_optimizer_state(self) -> list[dict[str, Tensor]]:
-        states = [dict(table.named_buffers()) for table in self.tables.children()]
-        return [dict(zip(_STATE_NAMES[tuple(state)], state.values(), strict=True)) for state in states]
-
-    def get_learning_rate(self) -> float:
-        return float(self.tables.lr)
-
-    def set_learning_rate(self, lr: float) -> None:
-        self.tables.lr = lr
-
-    def set_optimizer_step(self, step: int) -> None:
-        self.tables.get_buffer("step").fill_(step)
-
-
-class _ComputeKernel(FusedOptimizerModule):  # type: ignore[misc]
-    """What the pooled and the unpooled kernel add to TorchRec's base classes."""
-
-    def _build(self, mode: str | None, device: torch.device | None) -> None:
-        self._shards = _LocalShards(self._config, mode, device)
-        self._optimizer = kernels.EmbeddingFusedOptimizer(self._config, self._shards, self._pg)
-        for table, weight in zip(self._config.embedding_tables, self._shards.tables.weights, strict=True):
-            own = kernels.EmbeddingFusedOptimizer(
-                self._config,
-                self._shards,
-                self._pg,
-                create_for_table=table.name,
-                param_weight_for_table=weight,
-            )
-            # This mark keeps a parameter from DistributedDataParallel and from the dense optimizer.
-            vars(weight)["_in_backward_optimizers"] = [own]
-            self._param_per_table[table.name] = weight
-        self.init_parameters()
-
-    @property
-    def emb_module(self) -> _LocalShards:
-        return self._shards
-
-    @property
-    def fused_optimizer(self) -> Any:
-        return self._optimizer
-
-    def named_buffers(self, *_: Any, **__: Any) -> Iterator[tuple[str, Tensor]]:
-        return iter(())
-
-    def named_parameters(self, prefix: str = "", *_: Any, **__: Any) -> Iterator[tuple[str, Tensor]]:
-        for name, weight in self._param_per_table.items():
-            yield ".".join(filter(None, (prefix, name, "weight"))), weight
-
-    def _require_fixed_stride(self, features: Any) -> None:
-        if features.variable_stride_per_key():
-            raise ValueError(
-                "the batch has a variable stride, but sparsesmith's tables need a bag for each sample"
-            )
-
-
-class _BagKernel(_ComputeKernel, kernels.BaseBatchedEmbeddingBag):  # type: ignore[misc]
-    def __init__(
-        self, config: GroupedEmbeddingConfig, pg: Any, device: torch.device | None, sharding_type: Any
-    ) -> None:
-        super().__init__(config, pg, device, sharding_type)
-        self._build(self._pooling.name.lower(), device)
-
-    def forward(self, features: Any, *args: Any, **kwargs: Any) -> Any:
-        self._require_fixed_stride(features)
-        return super().forward(features, *args, **kwargs)
-
-
-class _RowKernel(_ComputeKernel, kernels.BaseBatchedEmbedding):  # type: ignore[misc]
-    def __init__(self, config: GroupedEmbeddingConfig, pg: Any, device: torch.device | None) -> None:
-        super().__init__(config, pg, device)
-        self._build(None, device)
-
-    def forward(self, features: Any) -> Any:
-        self._require_fixed_stride(features)
-        return super().forward(features)
 
 
 class _BagLookup(embedding_lookup.GroupedPooledEmbeddingsLookup):  # type: ignore[misc]
     def _create_embedding_kernel(
         self, config: GroupedEmbeddingConfig, device: Any, pg: Any, sharding_type: Any, env: Any
     ) -> Any:
-        return _BagKernel(config, pg, device, sharding_type)
+        return BagKernel(config, pg, device, sharding_type)
 
 
 class _RowLookup(embedding_lookup.GroupedEmbeddingsLookup):  # type: ignore[misc]
     def _create_embedding_kernel(
         self, config: GroupedEmbeddingConfig, pg: Any, device: Any, env: Any = None
     ) -> Any:
-        return _RowKernel(config, pg, device)
+        return RowKernel(config, pg, device)
 
 
 def _placement_of(sharding: Any) -> dict[str, Any]:
@@ -219,8 +81,17 @@ class _ShardedRows(embedding.ShardedEmbeddingCollection):  # type: ignore[misc]
         )
 
 
-def _as_fused(plan: dict[str, ParameterSharding]) -> dict[str, ParameterSharding]:
+def _checked_plan(
+    module: nn.Module, plan: dict[str, ParameterSharding], env: Any
+) -> dict[str, ParameterSharding]:
     """TorchRec leaves a customized kernel's tables out of its checkpoints, so ours are called fused."""
+    if isinstance(env, ShardingEnv2D):
+        raise ValueError(
+            "sparsesmith's tables do not serve the 2D parallelism of DMPCollection, whose sync() averages "
+            "only FBGEMM's; use DistributedModelParallel, or TorchRec's sharders"
+        )
+    refuse_pytorchs_decay(module)
+    allow_state_without_counts()
     for name, table in plan.items():
         if table.sharding_type not in _SHARDING_TYPES or table.compute_kernel not in (
             _FUSED,
@@ -258,7 +129,7 @@ class EmbeddingBagCollectionSharder(_Placements, embeddingbag.EmbeddingBagCollec
     ) -> Any:
         return _ShardedBags(
             module,
-            _as_fused(params),
+            _checked_plan(module, params, env),
             env,
             self.fused_params,
             device,
@@ -281,7 +152,7 @@ class EmbeddingCollectionSharder(_Placements, embedding.EmbeddingCollectionShard
     ) -> Any:
         return _ShardedRows(
             module,
-            _as_fused(params),
+            _checked_plan(module, params, env),
             env,
             self.fused_params,
             device,

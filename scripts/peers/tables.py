@@ -66,7 +66,7 @@ def _offsets(lengths: Tensor) -> Tensor:
 
 
 def steps(workload: Workload, optimizer: str, budget: str | None) -> dict[str, Pass]:
-    """Both sides start from the same weights. PyTorch's side is spared the joining of its outputs."""
+    """All sides start from the same weights. PyTorch's side is spared the joining of its outputs."""
     torch.manual_seed(0)
     batches, pools = [_draw(workload) for _ in range(BATCHES)], workload.lengths is not None
     modules = [
@@ -76,7 +76,9 @@ def steps(workload: Workload, optimizer: str, budget: str | None) -> dict[str, P
         for shape in workload.shapes
     ]
     collection = sst.EmbeddingBagCollection if pools else sst.EmbeddingCollection
-    tables = collection.from_modules(modules, optimizer=optimizer, lr=0.01, eps=1e-12)  # type: ignore[arg-type]
+    tables = collection.from_modules(modules)  # type: ignore[arg-type]
+    ours = sst.optim.TableOptimizer(tables, optimizer, lr=0.01, eps=1e-12)
+    fused = collection.from_modules(modules, optimizer=optimizer, lr=0.01, eps=1e-12)  # type: ignore[arg-type]
     theirs = PYTORCH_OPTIMIZERS[optimizer]([module.weight for module in modules])
     apart = [[(indices, _offsets(lengths))[: 1 + pools] for indices, lengths in bags] for bags in batches]
     joined = [
@@ -90,7 +92,24 @@ def steps(workload: Workload, optimizer: str, budget: str | None) -> dict[str, P
     def our_step(batch: int) -> Sequence[Tensor]:
         out = tables(*joined[batch])
         out.backward(upstream)
+        ours.step()
+        ours.zero_grad()
         return [out]
+
+    def fused_step(batch: int) -> Sequence[Tensor]:
+        out = fused(*joined[batch])
+        out.backward(upstream)
+        return [out]
+
+    @sst.graphed
+    def replayed(indices: Tensor, offsets: Tensor) -> None:
+        tables(indices, offsets).backward(upstream)
+        ours.step()
+        ours.zero_grad()
+
+    def graphed_step(batch: int) -> Sequence[Tensor]:
+        replayed(*joined[batch])
+        return []
 
     def their_step(batch: int) -> Sequence[Tensor]:
         outs = [module(*inputs) for module, inputs in zip(modules, apart[batch], strict=True)]
@@ -101,12 +120,16 @@ def steps(workload: Workload, optimizer: str, budget: str | None) -> dict[str, P
 
     # A batch's second lookup shows the first one's update.
     changes = []
-    for step in (our_step, their_step):
+    for step in (their_step, our_step, fused_step):
         before, after = (torch.cat([*step(0)], int(pools)).detach() for _ in range(2))
         changes.append(after - before)
-    if not (error := float((changes[0] - changes[1]).norm() / changes[1].norm())) < 1e-3:
-        raise RuntimeError(f"PyTorch's update differs from sparsesmith's by {error:.1e}")
-    return {"sparsesmith": our_step, "PyTorch's modules": their_step}
+    for change in changes[1:]:
+        if not (error := float((change - changes[0]).norm() / changes[0].norm())) < 1e-3:
+            raise RuntimeError(f"PyTorch's update differs from sparsesmith's by {error:.1e}")
+    for number in range(8 * BATCHES):
+        graphed_step(number % BATCHES)
+    sides = {"sparsesmith": our_step, "with optimizer=": fused_step, "graphed": graphed_step}
+    return sides | {"PyTorch's modules": their_step}
 
 
 def compare(name: str, budget: str | None) -> Iterator[tuple[str, Times]]:

@@ -69,3 +69,18 @@ def compare(budget: str | None) -> timing.Times:
             "a copy of as many bytes": _as_pass(lambda: target.copy_(source), []),
         }
     )
+
+
+def compare_sparse() -> timing.Times:
+    """Plain SGD on the sparse gradient of 4,096 lookups in a table of 10 million x 64."""
+    torch.manual_seed(0)
+    ours, rows = torch.randn(10**7, 64, device="cuda"), torch.randint(10**7, (4096,), device="cuda")
+    theirs = ours.clone().requires_grad_()
+    torch.nn.functional.embedding(rows, theirs, sparse=True).sum().backward()
+    ours.grad = theirs.grad
+    return timing.timed(
+        {
+            "sparsesmith": _as_pass(sst.optim.SGD([ours]).step, []),
+            "PyTorch": _as_pass(torch.optim.SGD([theirs]).step, []),
+        }
+    )

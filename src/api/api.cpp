@@ -41,7 +41,9 @@ sparsesmith_status sparsesmith_runtime_create(const sparsesmith_runtime_options*
 
 void sparsesmith_runtime_destroy(sparsesmith_runtime* runtime) {
   const sparsesmith::ForkGuard guard;
-  if (runtime != nullptr) sparsesmith_runtime_save_activity(runtime);
+  if (runtime == nullptr) return;
+  sparsesmith_runtime_save_activity(runtime);
+  runtime->log_unread_faults();
   delete runtime;
 }
 

@@ -26,6 +26,8 @@ inline sparsesmith_status status_of(Failure kind) {
       return SPARSESMITH_WORKSPACE_TOO_SMALL;
     case Failure::bad_index:
       return SPARSESMITH_BAD_INDEX;
+    case Failure::not_finite:
+      return SPARSESMITH_NOT_FINITE;
     case Failure::unavailable:
     case Failure::busy:
       return SPARSESMITH_UNAVAILABLE;

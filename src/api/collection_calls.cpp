@@ -69,6 +69,9 @@ void add_gradients(CollectionBuilder& builder, const sparsesmith_embedding_colle
   require(problem.rule != RowRule::frozen || problem.values_gradient,
           "the tables are frozen and weights_gradient is 0, so there is no backward pass");
   add_output(builder, args.grad_out, "grad_out", a.grad_out, a.grad_out_stride);
+  builder.add_array(args.grad_out_rows, "grad_out_rows", static_cast<const void*>(a.grad_out_rows),
+                    sizeof(void*), false);
+  builder.add_array(args.gradient_scales, "gradient_scales", a.gradient_scales, sizeof(float), false);
   builder.add_array(args.grad_values, "grad_per_sample_weights", a.grad_per_sample_weights, sizeof(float),
                     problem.values_gradient && args.entries > 0);
   builder.add_typed(args.grad_weight, "grad_weight", a.grad_weight,

@@ -49,7 +49,7 @@ int db_export_command(const Invocation& invocation) {
 int db_import_command(const Invocation& invocation) {
   const Access access = invocation.write_access();
   const Store source = open_existing(invocation.options.files.front());
-  Store store(invocation.settings.db_path, access);
+  Store store = open_first_cache(invocation.settings, access);
   const ImportSummary summary = import_winners(invocation.platform, store, source);
   if (source.rows_from_later_release() > 0)
     invocation.log(LogLevel::warn, text("left out: what a later release stored in {}; upgrade to import that",

@@ -45,6 +45,9 @@ constexpr unsigned no_fault = 0;
 template <char A, char B, char C, char D>
 constexpr unsigned fault_kind = A << 24 | B << 16 | C << 8 | D;
 
+/// An update met a gradient that is infinite or NaN. The fault's value is the row.
+constexpr unsigned not_finite_fault = fault_kind<'n', 'f', 'i', 'n'>;
+
 /// Each operation derives its own struct from this one. Its kernels take that struct by value.
 struct Args {
   Tensor saved;  ///< The state that a forward pass leaves for its backward pass, or a plan's kept memory.

@@ -38,6 +38,12 @@ void raise_if_faulted(Fault& fault) {
   }
   const unsigned kind = reported.exchange(no_fault, std::memory_order_acquire);
   if (kind == no_fault) return;
+  if (kind == not_finite_fault) {
+    fail(Failure::not_finite,
+         "the gradient of row {} in a table of {} rows is infinite or NaN. The update took such elements for "
+         "zero, so the table is still finite",
+         fault.value, fault.limit);
+  }
   std::optional<std::string> cause;
   for (const Operation* operation : all_operations()) {
     if (!cause) cause = operation->explain({fault.value, fault.limit, kind});

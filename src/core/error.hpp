@@ -12,6 +12,7 @@ enum class Failure {
   invalid_argument,
   workspace_too_small,
   bad_index,
+  not_finite,
   unavailable,  ///< No driver, GPU or compiler.
   compile,
   device,       ///< The driver refused a call; the context still works.

@@ -25,6 +25,8 @@ struct Declaration {
   std::string items = "rows";  ///< What its batch counts.
   std::string yardstick;       ///< The family that its speed-ups are quoted against, if it has one.
   bool accumulates = false;    ///< Whether backward can add to the gradients instead of overwriting them.
+  /// Whether its indices may go into a file that others can read. Those of tokens would spell out a text.
+  bool indices_are_public = false;
 };
 
 /// What a command line says about a problem.

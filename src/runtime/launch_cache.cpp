@@ -12,7 +12,7 @@ constexpr double pause_s = 60;
 }  // namespace
 
 LaunchCache::LaunchCache(const Settings& settings, const Log& log, Clock clock)
-    : mode_(settings.mode), log_(log), clock_(std::move(clock)), write_again_at_(clock_()) {
+    : settings_(settings), log_(log), clock_(std::move(clock)), write_again_at_(clock_()) {
   files_.emplace_back(settings.db_path, write_again_at_);
   for (const std::string& path : settings.shared_db_paths) files_.emplace_back(path, write_again_at_);
 }
@@ -31,20 +31,21 @@ bool LaunchCache::attempt(File& file, std::atomic<double>& retry_at, const std::
 }
 
 void LaunchCache::read(const std::function<void(const Store&)>& work) {
-  if (mode_ == Mode::off) return;
-  const Access access = mode_ == Mode::frozen ? Access::frozen : Access::read;
+  if (settings_.mode == Mode::off) return;
+  const Access access = settings_.mode == Mode::frozen ? Access::frozen : Access::read;
   for (File& file : files_) {
     attempt(file, file.read_again_at, [&] {
-      work(&file == &files_.front() ? Store(file.path, access, wait_ms) : open_existing(file.path, wait_ms));
+      work(&file == &files_.front() ? open_first_cache(settings_, access, wait_ms, Reading::for_launches)
+                                    : open_existing(file.path, wait_ms, Reading::for_launches));
     });
   }
 }
 
 bool LaunchCache::write(const std::function<void(Store&)>& work) {
-  return (mode_ == Mode::cached || mode_ == Mode::tune) && attempt(files_.front(), write_again_at_, [&] {
-           Store store(files_.front().path, Access::write, wait_ms);
-           work(store);
-         });
+  return !settings_.leaves_cache_alone() && attempt(files_.front(), write_again_at_, [&] {
+    Store store = open_first_cache(settings_, Access::write, wait_ms);
+    work(store);
+  });
 }
 
 }  // namespace sparsesmith

@@ -19,7 +19,8 @@ class LaunchCache {
  public:
   LaunchCache(const Settings& settings, const Log& log, Clock clock);
 
-  /// Calls `work` for the first file and then for each shared one, as far as they can be read.
+  /// Calls `work` for the first file and then for each shared one, as far as they can be read. It may read
+  /// only runs, winners and cubins.
   void read(const std::function<void(const Store&)>& work);
   /// Gives whether `work` ran to its end on the first file. The mode may forbid it.
   bool write(const std::function<void(Store&)>& work);
@@ -39,7 +40,7 @@ class LaunchCache {
   bool attempt(File& file, std::atomic<double>& retry_at, const std::function<void()>& work);
 
   std::deque<File> files_;
-  Mode mode_;
+  const Settings& settings_;
   const Log& log_;
   Clock clock_;
   std::atomic<double> write_again_at_;

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/parallel.hpp"
+#include "db/permissions.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -27,6 +28,9 @@ Binaries Loader::binaries_for(Device& device, const Plan& plan) {
       continue;
     }
     cache_.read([&](const Store& store) {
+      if (anyone_can_write(store.path()))
+        log_.warn_once("untrusted",
+                       text("any user can write {}, so its cubins are not loaded", store.path()));
       for (Binary& stored : store.binaries(sources[i], architecture)) {
         // Another compiler's cubin is better than none, but may be too new for this driver.
         if (stored.compiler == compiler || (compiler.empty() && !binaries[i]))

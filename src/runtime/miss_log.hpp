@@ -13,7 +13,7 @@ struct Call;
 /// their real indices and their costs.
 class MissLog {
  public:
-  explicit MissLog(LaunchCache& cache) : cache_(cache) {}
+  MissLog(LaunchCache& cache, const Log& log) : cache_(cache), log_(log) {}
 
   /// Gives the miss as it is stored, or nothing if it was not.
   std::optional<Miss> note(const Device& device, const Call& call);
@@ -28,6 +28,7 @@ class MissLog {
 
  private:
   LaunchCache& cache_;
+  const Log& log_;
 };
 
 }  // namespace sparsesmith

@@ -40,6 +40,17 @@ FaultBoard* Runtime::faults_on(int ordinal) {
   return found == devices_.end() ? nullptr : found->second.faults.get();
 }
 
+void Runtime::log_unread_faults() {
+  const std::shared_lock lock(mutex_);
+  for (const auto& [ordinal, place] : devices_) {
+    try {
+      if (place.faults != nullptr) place.faults->check();
+    } catch (const Error& error) {
+      log_(LogLevel::error, text("in the last launches on {}, {}", device_label(ordinal), error.what()));
+    }
+  }
+}
+
 std::vector<Winner> Runtime::winners_for(const Device& device, const Problem& problem) {
   std::vector<Winner> winners;
   cache_.read([&](const Store& store) {

@@ -52,6 +52,8 @@ class Runtime {
 
   /// Gives null for the CPU, and for a GPU on which nothing has been prepared.
   FaultBoard* faults_on(int ordinal);
+  /// Logs a fault of each GPU that no call has reported, as one in the last launch. It does not wait.
+  void log_unread_faults();
 
   /// Makes each key look for its winner again at its next launch.
   void reload();
@@ -95,7 +97,7 @@ class Runtime {
   const Platform platform_;
   const Log log_;
   LaunchCache cache_;
-  MissLog misses_{cache_};
+  MissLog misses_{cache_, log_};
   std::atomic<int> timing_period_;
   std::atomic<bool> tuning_was_interrupted_ = false, said_graph_fallback_ = false;
 

@@ -54,8 +54,8 @@ std::string home_folder(const Environment& environment) {
 
 fs::path cache_folder(const Environment& environment, const std::string& home) {
   if (const auto xdg = environment("XDG_CACHE_HOME"); xdg && xdg->starts_with('/')) return *xdg;
-  if (!home.empty()) return fs::path(home) / ".cache";
-  return fs::path(environment("TMPDIR").value_or("/tmp")) / text("sparsesmith-{}", getuid());
+  // The temporary folder is no place for a user with no home, since anyone could plant code there.
+  return fs::path(home.empty() ? "/" : home) / ".cache";
 }
 
 /// The folder of the program or shared library that holds this code. The loader's own name for it may be
@@ -90,9 +90,12 @@ Settings::Settings(const Environment& untrimmed) : home_(home_folder(untrimmed))
     const std::string value = trimmed(untrimmed(name).value_or(""));
     return value.empty() ? std::nullopt : std::optional(value);
   };
-  db_path = full_path(cache_folder(environment, home_) / "sparsesmith/tuning.db");
+  db_path = default_db_path = full_path(cache_folder(environment, home_) / "sparsesmith/tuning.db");
   name_caches(environment("SPARSESMITH_DB").value_or(""));
   if (const auto period = environment("SPARSESMITH_TIMING")) timing_period = timing_period_of(*period);
+  if (const auto shares = environment("SPARSESMITH_SHARE_SAMPLES"))
+    shares_samples =
+        *shares == "1" || (*shares != "0" && switches.name_for(*shares, "SPARSESMITH_SHARE_SAMPLES") == "on");
   read_choice(environment, "SPARSESMITH_MODE", modes, mode);
   read_choice(environment, "SPARSESMITH_LOG", levels, log_level);
   read_choice(environment, "SPARSESMITH_LIMITS", limit_names, limits);

@@ -30,7 +30,9 @@ struct Settings {
   explicit Settings(const Environment& untrimmed = process_environment);
 
   std::string db_path;  ///< Absolute, so that a later change of directory does not move the cache.
+  std::string default_db_path;
   bool db_is_named = false;
+  bool shares_samples = false;  ///< Whether private indices may go into a file that others can read.
   std::vector<std::string> shared_db_paths;  ///< Read, and never written.
   Mode mode = Mode::cached;
   std::optional<double> budget_s;

@@ -170,9 +170,11 @@ class TuningJob {
       }
       for (const Winner& winner : found) store.put_winner(winner);
       for (const Loaded* plan : plans) save_binaries(*plan);
-      if (!sample.empty())
-        store.put_sample(found[0].run.device, any_indices.problem, sample,
-                         is_degenerate(*context_.request.workload.sample));
+      if (sample.empty()) return;
+      if (const std::string refusal = store.why_no_sample_of(any_indices.problem); !refusal.empty())
+        context_.observer.on_note(refusal);
+      store.put_sample(found[0].run.device, any_indices.problem, sample,
+                       is_degenerate(*context_.request.workload.sample));
     });
   }
 

@@ -6,11 +6,12 @@
 #include <cerrno>
 
 #include "core/text.hpp"
+#include "db/permissions.hpp"
 
 namespace sparsesmith {
 
 TuningLock::TuningLock(const std::string& db_path, std::string_view subject)
-    : descriptor_(open((db_path + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)),
+    : descriptor_(open((db_path + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, mode_of(db_path) | 0600)),
       offset_(std::stol(digest(subject).substr(25), nullptr, 16)) {}
 
 TuningLock::~TuningLock() {

@@ -69,6 +69,15 @@ TEST_P(Collections, WithoutAnOptimizerTheGradientsLieEndToEnd) {
   EXPECT_THAT(layer_->first_column(args_.grad_weight, 10), ElementsAre(0, 0, 3, 1, 0, 0, 0, 0, 0, 1));
 }
 
+TEST_P(Collections, AGradientMayLieElsewhereAndHaveAFactorForEachFeature) {
+  args_.grad_weight = layer_->put(std::vector<float>(40, -1));
+  const void* row = layer_->put(std::vector<float>(12, 2));
+  args_.grad_out_rows = static_cast<const void* const*>(layer_->put<const void*>({row}));
+  args_.gradient_scales = static_cast<float*>(layer_->put<float>({1, 10, 0.25}));
+  both_passes();
+  EXPECT_THAT(layer_->first_column(args_.grad_weight, 10), ElementsAre(0, 0, 24, 2, 0, 0, 0, 0, 0, 0.5));
+}
+
 TEST_P(Collections, WhatIsMissingIsNamed) {
   char small = 0;
   EXPECT_NE(sparsesmith_collection_directory(tables_.data(), 2, &small, 1), SPARSESMITH_OK);

@@ -137,14 +137,6 @@ TEST_F(Input, ANamedFileThatIsAbsentOrEmptyIsAnError) {
               HasSubstr("nothing was checked"));
 }
 
-TEST_F(Input, ANewCacheFollowsTheUmask) {
-  const mode_t usual = umask(002);
-  ASSERT_EQ(sparsesmith(Words{"tune"} + small_problem()).status, 0);
-  umask(usual);
-  for (const std::string& path : {db_, db_ + ".lock", folder_.path("cache")})
-    EXPECT_NE(fs::status(path).permissions() & fs::perms::group_write, fs::perms::none) << path;
-}
-
 TEST_F(Input, ACacheThatIsDeletedInUseIsSaidToBe) {
   Store store(db_, Access::write);
   fs::remove(db_);

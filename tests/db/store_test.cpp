@@ -144,13 +144,13 @@ TEST_F(StoreTest, MigrationsKeepTheRowsAndAreAtomic) {
   Migrations later = cache_migrations();
   later.emplace_back("ALTER TABLE trials ADD COLUMN note TEXT NOT NULL DEFAULT 'new'");
   const std::string count = "SELECT count(*) FROM trials WHERE note = 'new'";
-  EXPECT_EQ(open_cache(path_, Access::frozen, 0, later).scalar(count), 1);
+  EXPECT_EQ(open_cache(path_, Access::frozen, 0, Reading::everything, later).scalar(count), 1);
   Migrations broken = later;
   broken.emplace_back("not SQL");
-  EXPECT_THROW(open_cache(path_, Access::write, 0, broken), Error);
+  EXPECT_THROW(open_cache(path_, Access::write, 0, Reading::everything, broken), Error);
   EXPECT_EQ(read_file(path_), before);
 
-  EXPECT_EQ(open_cache(path_, Access::write, 0, later).scalar(count), 1);
+  EXPECT_EQ(open_cache(path_, Access::write, 0, Reading::everything, later).scalar(count), 1);
   EXPECT_COMPLAINT(Store(path_, Access::write), "upgrade sparsesmith");
 }
 
@@ -198,6 +198,36 @@ TEST_F(StoreTest, EveryCommittedRowSurvivesAKill) {
     EXPECT_THAT(store.integrity_problems(), IsEmpty());
     committed = store.trial_count();
   }
+}
+
+TEST_F(StoreTest, AReaderSeesPastAKilledWritersJournalAndChangesNeitherFile) {
+  Store writable(path_, Access::write);
+  store_winner(writable, gpu_, small_linear());
+  status_of(spawn([&] {
+    const sql::Connection writer = raw();
+    writer.run_script(
+        "PRAGMA cache_size = 1; BEGIN; DELETE FROM winners; CREATE TABLE filler AS SELECT zeroblob(1 << 20)");
+    _exit(0);
+  }));
+  const auto files = [&] { return read_file(path_) + read_file(path_ + "-journal"); };
+  const std::string before = files();
+  const Store reader(path_, Access::frozen);
+  EXPECT_EQ(reader.winners().size(), 1U);
+  EXPECT_THAT(reader.integrity_problems(), IsEmpty());
+  EXPECT_TRUE(files() == before);
+  // The reader holds no lock that stops the real rollback, and it follows later writes.
+  store_winner(writable, gpu_, small_linear(64));
+  EXPECT_EQ(reader.winners().size(), 2U);
+}
+
+TEST_F(StoreTest, LaunchesReadAnOlderFormatWithoutCopyingIt) {
+  raw().run_script(read_file(source_path("tests/db/format-1.sql")));
+  EXPECT_EQ(open_cache(path_, Access::frozen, 0, Reading::for_launches).scalar("PRAGMA user_version"), 1);
+  const Store store(path_, Access::frozen, 0, Reading::for_launches), migrated(path_, Access::frozen);
+  EXPECT_EQ(store.winners_stamp(), migrated.winners_stamp());
+  for (const Winner& winner : migrated.winners())
+    EXPECT_EQ(store.winners_like(winner.run.device, winner.run.problem).at(0).config, winner.config);
+  EXPECT_THAT(store.binaries("none", 90), IsEmpty());
 }
 
 TEST_F(StoreTest, ALookupReadsAnIndexAndNoTrials) {

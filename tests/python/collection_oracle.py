@@ -26,18 +26,19 @@ class Oracle:
         self.weights = [weight.detach().double().cpu().requires_grad_() for weight in weights]
         self.moments, self.variances = ([torch.zeros_like(w) for w in self.weights] for _ in range(2))
         self.mode, self.optimizer, self.tables = mode, optimizer, tables or range(len(weights))
-        self.betas, self.eps, self.weight_decay, self.steps = betas, eps, weight_decay, 0
+        self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
+        self.steps = [0] * len(weights)
+        self.touched = [torch.zeros(len(weight), 1, dtype=torch.bool) for weight in self.weights]
 
     def __call__(self, indices, offsets, values=None):
         indices, offsets, outputs = indices.cpu().long(), offsets.cpu().long(), []
         samples = (len(offsets) - 1) // len(self.tables)
-        self.touched = [torch.zeros(len(weight), 1, dtype=torch.bool) for weight in self.weights]
         for feature, table in enumerate(self.tables):
             own = offsets[feature * samples : (feature + 1) * samples + 1]
             rows = self.weights[table][indices[own[0] : own[-1]]]
             self.touched[table][indices[own[0] : own[-1]]] = True
             if values is not None:
-                rows = rows * values[own[0] : own[-1], None]
+                rows = rows * values[own[0] : own[-1], None].cpu()
             if self.mode is not None:
                 bags = torch.arange(samples).repeat_interleave(own.diff())
                 rows = rows.new_zeros(samples, rows.shape[1]).index_add(0, bags, rows)
@@ -47,20 +48,18 @@ class Oracle:
 
     @torch.no_grad()
     def step(self, lr):
-        self.steps += 1
+        """Moves the rows that have been looked up since the last step, in the tables that have a gradient."""
         beta1, beta2 = self.betas
-        for weight, moment, variance, touched in zip(
-            self.weights, self.moments, self.variances, self.touched, strict=True
-        ):
-            move, weight.grad = weight.grad, None
+        for number, weight in enumerate(self.weights):
+            moment, variance, touched = self.moments[number], self.variances[number], self.touched[number]
+            move, weight.grad, self.touched[number] = weight.grad, None, torch.zeros_like(touched)
+            if move is None:
+                continue
+            self.steps[number] = steps = self.steps[number] + 1
             if self.optimizer == "adam":
                 moment.copy_(torch.where(touched, moment.lerp(move, 1 - beta1), moment))
                 variance.copy_(torch.where(touched, variance.lerp(move**2, 1 - beta2), variance))
-                move = (
-                    moment
-                    / (1 - beta1**self.steps)
-                    / ((variance / (1 - beta2**self.steps)).sqrt() + self.eps)
-                )
+                move = moment / (1 - beta1**steps) / ((variance / (1 - beta2**steps)).sqrt() + self.eps)
             elif self.optimizer != "sgd":
                 variance += move**2 if self.optimizer == "adagrad" else (move**2).mean(1, keepdim=True)
                 move = move / (variance.sqrt() + self.eps)

@@ -101,6 +101,17 @@ class Scripts:
         assert process.returncode == status, out + err
         return subprocess.CompletedProcess(arguments, status, out, err)
 
+    def run_ranks(self, count, *arguments, after=()):
+        """Each process gets its rank between `arguments` and `after`. Gives what each printed."""
+        ranks = [self.start(*arguments, str(rank), *after, OMP_NUM_THREADS="1") for rank in range(count)]
+        try:
+            said = [rank.communicate(timeout=400) for rank in ranks]
+        finally:
+            for rank in ranks:
+                rank.kill()
+        assert [rank.returncode for rank in ranks] == [0] * count, "".join(out + err for out, err in said)
+        return [out for out, _ in said]
+
     def run_source(self, source, *arguments, **variables):
         return self.run(self.write("script.py", source), *arguments, **variables)
 

@@ -123,7 +123,6 @@ def check(folder, mode, optimizer, placements, resumes_on_fbgemm=False):
     checkpoint.load(state, checkpoint_id=folder)
     resumed.load_state_dict(state["model"])
     resumed.fused_optimizer.load_state_dict(state["optimizer"])
-    resumed.fused_optimizer.set_optimizer_step(2)
     torch.manual_seed(2)
     step(resumed, whole, 0.2)
     print(mode, optimizer, "agrees", flush=True)

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from collection_oracle import OPTIMIZERS, assert_near, batch_for, train
 from torch import nn
 
 import sparsesmith.torch as sst
+from sparsesmith.torch._collections.tables import Tables
 
 SHAPES = [(3, 8), (90, 4)]
 
@@ -99,3 +101,21 @@ def test_a_replaced_weight_is_the_one_that_is_read_and_updated(device):
     assert not tables(*batch)[:, :8].any()
     train(tables, [batch])
     assert tables.weights[0].any()
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_an_exported_collection_never_trains_another(mode, monkeypatch):
+    """A new registry and count stand for another process, whose first collection is not the exported one."""
+
+    def first_of_a_process(mode):
+        monkeypatch.setattr(Tables, "_count", itertools.count())
+        monkeypatch.setattr(Tables, "by_handle", {})
+        return sst.EmbeddingBagCollection(SHAPES, mode, "sgd")
+
+    [batch], file = batches(1, "cpu"), io.BytesIO()
+    torch.export.save(torch.export.export(first_of_a_process("sum"), batch), file)
+    other = first_of_a_process(mode)
+    before = copy.deepcopy(other)
+    with pytest.raises(RuntimeError, match="process"):
+        train(torch.export.load(io.BytesIO(file.getvalue())).module(), [batch])
+    assert_same_state(other, before)

@@ -261,7 +261,7 @@ def test_what_is_malformed_is_refused_by_name():
         ("mode is", {"mode": "median"}),
         ("lr is nan", {"lr": float("nan")}),
         ("eps is 0", {"eps": 0}),
-        ("a beta is 1", {"betas": (0.9, 1)}),
+        (r"betas\[1\] is 1", {"betas": (0.9, 1)}),
         ("float64", {"dtype": torch.float64}),
         ("features", {"features": ["a", 1, 1]}),
         ("features", {"features": [1]}),

@@ -1,8 +1,10 @@
 """Our embeddings in the place of PyTorch's."""
 
 import copy
+import functools
 import io
 import pickle
+from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from torch.nn import functional
 
 import sparsesmith
 import sparsesmith.torch as sst
+from sparsesmith import _native
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # TorchScript, ONNX and quantization are each deprecated.
 
@@ -43,6 +46,39 @@ def test_convert_keeps_ties_hooks_optimizers_and_checkpoints(device):
     assert pickle.loads(pickle.dumps(model.tags)).raises_as_pytorch
     assert sst.revert(model) is model and not sst.prepare(model, indices)
     assert seen == [sst.Embedding] * 4 + [nn.Embedding] and vars(model.tags).keys() == vars(plain.tags).keys()
+
+
+def wrap_in_attribute(module):
+    module._old_forward = module.forward
+    module.forward = functools.partial(lambda own, *given: 2 * own._old_forward(*given), module)
+
+
+def wrap_in_partial(module):
+    module.forward = functools.partial(lambda inner, *given: 2 * inner(*given), module.forward)
+
+
+def wrap_in_closures(module):
+    def wrapped(inner):
+        return functools.wraps(inner)(lambda *given: 2**0.5 * inner(*given))
+
+    module.forward = wrapped(wrapped(module.forward))
+
+
+@pytest.mark.parametrize("wrap", [wrap_in_attribute, wrap_in_partial, wrap_in_closures])
+@pytest.mark.parametrize("kind", [nn.Embedding, nn.EmbeddingBag])
+def test_convert_and_revert_reach_inside_a_wrapped_forward(kind, wrap, said):
+    indices, (first, second) = torch.tensor([[1, 2]]), (kind(5, 4), sst.convert(kind(5, 4)))
+    for module, changes in ((first, (sst.convert, sst.revert)), (second, (sst.revert, sst.convert))):
+        expected = 2 * module(indices)
+        wrap(module)
+        for change in changes:
+            with mock.patch.object(
+                _native.Operation, "launch", autospec=True, side_effect=_native.Operation.launch
+            ) as launch:
+                torch.testing.assert_close(change(module)(indices), expected)
+            assert launch.called == (change is sst.convert)
+    (opaque := kind(5, 4)).forward = torch.zeros_like
+    assert not said() and sst.convert(opaque) and "before wrapping" in said()
 
 
 def test_a_subclass_is_left_alone():

@@ -285,6 +285,20 @@ def test_a_gradient_that_we_lack_is_refused(name, label):
             TRANSFORMS[label](case.ours, case.leaves([i, *case.trainable]))
 
 
+@pytest.mark.parametrize("transform", [torch.func.grad, lambda f, at: torch.func.jacrev(f, at, chunk_size=1)])
+def test_a_derivative_by_torch_func_is_pytorchs_or_refused_in_our_words(name, transform):
+    case = cases_of(name, "cpu", "torch.func")
+
+    def derivative(function):
+        return transform(lambda *tensors: function(*tensors).sum(), case.trainable[-1])(*case.tensors)
+
+    if name in ("embedding", "embedding_bag"):
+        torch.testing.assert_close(derivative(case.ours), derivative(case.theirs))
+    else:
+        with pytest.raises(NotImplementedError, match=r"sparsesmith's .* torch\.func"):
+            derivative(case.ours)
+
+
 def test_a_tangent_is_refused(name):
     case = cases_of(name, "cpu", "tangent")
 

@@ -126,11 +126,57 @@ def test_any_dense_layout_a_missing_gradient_and_a_later_decay(device):
             ours[1].grad = theirs[1].grad = None
         for o, parameters in ((optimizer, ours), (expected, theirs)):
             o.param_groups[0]["weight_decay"] = 0.1 * (step in (4, 5, 8, 9, 10))
-            if step == 10:
-                o.state[parameters[0]]["variance_ma"].mul_(100)
+            if step in (9, 10):
+                variance = o.state[parameters[0]]["variance_ma"]
+                (variance if step == 9 else variance.data).mul_(100)
             o.step()
     assert_agree(ours, theirs)
     assert memory[0] == first
+
+
+@pytest.mark.filterwarnings("ignore:optimizer contains a parameter group with duplicate")
+@pytest.mark.parametrize("limit", [None, 0.01])
+@pytest.mark.parametrize("name", ["momentum", "adamw", "ranger without decay"])
+def test_parameters_with_gaps_or_repeats_move_as_pytorchs_do(name, limit, device):
+    kind, reference, settings = PAIRS[name]
+    memory = torch.randn(6, 8, device=device)
+    sides = [
+        (own, [own[:, :3].requires_grad_(), own.t()[4::2].requires_grad_()])
+        for own in (memory, memory.double())
+    ]
+    (_, ours), (_, theirs) = sides
+    repeats = 1 if limit or kind is sst.optim.Ranger else 2
+    optimizer = kind(ours * repeats, torch.tensor([[0.25]]), **settings, max_grad_norm=limit)
+    expected = reference(theirs * repeats, 0.25, **settings, **{"foreach": False} if repeats > 1 else {})
+    for step in range(6):
+        give_gradients(step, ours, theirs)
+        optimizer.step()
+        torch.nn.utils.clip_grad_norm_(theirs, limit or math.inf)
+        expected.step()
+    assert_agree(*[[own, *[p.grad for p in parameters]] for own, parameters in sides])
+    if limit:
+        with pytest.raises(ValueError, match="each of them once"):
+            kind(ours * 2, max_grad_norm=limit).step()
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_grad_norm": 0.5}, {"lr": torch.tensor([0.25])}], ids=str)
+@pytest.mark.parametrize("sparse_dim", [1, 2])
+def test_plain_sgd_keeps_a_sparse_gradient_sparse(sparse_dim, settings, device, monkeypatch):
+    ours, theirs = twins([(300, 4), (5,)], device)
+    optimizer, expected = sst.optim.SGD(ours, **{"lr": 0.25, **settings}), torch.optim.SGD(theirs, 0.25)
+    monkeypatch.setattr(torch.Tensor, "to_dense", None)
+    for step in range(4):
+        give_gradients(step, ours, theirs)
+        half = (ours[0].grad / 2).to_sparse(sparse_dim)
+        ours[0].grad = torch.sparse_coo_tensor(
+            half.indices().repeat(1, 2), torch.cat([half.values()] * 2), half.shape, check_invariants=True
+        )
+        optimizer.step()
+        torch.nn.utils.clip_grad_norm_(theirs, settings.get("max_grad_norm", math.inf))
+        expected.step()
+    monkeypatch.undo()
+    assert ours[0].grad.is_sparse
+    assert_agree([*ours, ours[0].grad.to_dense()], [*theirs, theirs[0].grad])
 
 
 def test_adamw_without_bias_correction_and_a_clamp_for_one_group(device):
@@ -205,9 +251,9 @@ def test_a_bad_setting_is_named(settings):
 
 
 def test_a_parameter_that_we_cannot_update_is_refused_before_any_changes():
-    for other, word in [(torch.zeros(2).half(), "float16"), (torch.zeros(4)[::2], "dense block")]:
+    for other, word in [(torch.zeros(2).half(), "float16"), (torch.zeros(2).to_sparse(), "sparse")]:
         p = torch.zeros(2)
-        p.grad, other.grad = torch.ones_like(p), torch.ones_like(other)
+        p.grad, other.grad = torch.ones_like(p), other.clone()
         with pytest.raises(TypeError, match=word):
             sst.optim.SGD([p, other], 1).step()
         assert not p.any()

@@ -66,6 +66,22 @@ def test_an_exported_program_gets_its_table_or_a_refusal(scripts):
     assert "the process that exported" in scripts.run("script.py", status=1).stderr
 
 
+@pytest.mark.gpu
+def test_a_bad_index_in_the_last_launch_is_reported_at_exit(scripts):
+    source = """
+        import torch, sparsesmith.torch as sst
+        sst.embedding(torch.tensor([77], device="cuda"), torch.ones(5, 4, device="cuda"))
+    """
+    assert "in the last launches on cuda:0, index 77" in scripts.run_source(source).stderr
+
+
+@pytest.mark.parametrize(("ranks", "backend"), [(2, "gloo"), pytest.param(1, "nccl", marks=pytest.mark.gpu)])
+def test_replicas_stay_equal_or_are_refused(scripts, ranks, backend):
+    scripts.run_ranks(
+        ranks, "-m", "replicated_training", str(scripts.folder / "rendezvous"), after=(str(ranks), backend)
+    )
+
+
 def test_a_served_table_refuses_a_gradient_that_a_trace_hides():
     indices, weights = torch.zeros(2, 3, dtype=torch.int64), torch.ones(2, 3)
     table = sst.PreparedTable(torch._neg_view(torch.ones(4, 2)), indices, mode="sum")

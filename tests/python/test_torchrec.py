@@ -60,32 +60,5 @@ def test_a_keyed_jagged_tensor_is_read_by_name_or_else_in_order():
 
 
 def test_two_ranks_train_and_resume_as_one_process_does(scripts):
-    rendezvous = str(scripts.folder / "rendezvous")
-    ranks = [
-        scripts.start("-m", "sharded_training", rendezvous, str(rank), OMP_NUM_THREADS="1")
-        for rank in range(2)
-    ]
-    try:
-        for rank in ranks:
-            out, err = rank.communicate(timeout=400)
-            assert rank.returncode == 0 and out.count("agrees") == 5, out + err
-    finally:
-        for rank in ranks:
-            rank.kill()
-
-
-def test_settings_that_we_cannot_follow_are_refused_by_name():
-    from sparsesmith.torchrec import _options_from
-
-    rowwise = {"optimizer": fbgemm.OptimType.EXACT_ROWWISE_ADAGRAD, "weight_decay": 0.5}
-    assert _options_from(rowwise)["weight_decay"] == 0
-    assert (
-        _options_from({**rowwise, "weight_decay_mode": fbgemm.WeightDecayMode.DECOUPLE})["weight_decay"]
-        == 0.5
-    )
-    for words, given in [
-        ("L2", {**rowwise, "weight_decay_mode": fbgemm.WeightDecayMode.L2}),
-        ("gradient_clipping", {"gradient_clipping": True}),
-    ]:
-        with pytest.raises(ValueError, match=words):
-            _options_from(given)
+    printed = scripts.run_ranks(2, "-m", "sharded_training", str(scripts.folder / "rendezvous"))
+    assert [out.count("agrees") for out in printed] == [5, 5]

@@ -26,7 +26,8 @@ class BucketedLinear final : public OperationOf<BucketedProblem> {
   BucketedLinear()
       : OperationOf({.name = "bucketed-linear",
                      .options = bucketed_options(),
-                     .args = ARGS_TYPE(BucketedArgs, "kernels/dense/bucketed_linear/args.h")}) {}
+                     .args = ARGS_TYPE(BucketedArgs, "kernels/dense/bucketed_linear/args.h"),
+                     .indices_are_public = true}) {}
 
   void normalise(BucketedProblem& problem) const override {
     const std::int64_t weights = problem.buckets * problem.out_features * problem.in_features;

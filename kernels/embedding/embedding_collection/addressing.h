@@ -97,12 +97,27 @@ SPARSESMITH_SHARED float* variance_row(const CollectionArgs& args, const Feature
          1ULL * row * (rule == RowRule::rowwise_adagrad ? 1 : feature.width);
 }
 
-/// Where the output, or its gradient, has the row that an entry of a list adds to.
-SPARSESMITH_SHARED char* output_row(const Tensor& matrix, const Lists& lists, unsigned list, unsigned entry,
-                                    int type) {
-  if (!lists.are_bags) return matrix.row(entry);
-  return matrix.row(list % lists.samples()) +
-         1ULL * feature_at(lists.args, lists.feature_of(list)).first_column * element::bytes(type);
+/// The bytes of an output row that come before a list's own columns.
+SPARSESMITH_SHARED unsigned long long bytes_before(const Lists& lists, unsigned list, int type) {
+  if (!lists.are_bags) return 0;
+  return 1ULL * feature_at(lists.args, lists.feature_of(list)).first_column * element::bytes(type);
+}
+
+SPARSESMITH_SHARED char* pooled_row(const Lists& lists, unsigned list, int type) {
+  return lists.args.out.row(list % lists.samples()) + bytes_before(lists, list, type);
+}
+
+/// The gradient of the output row that an entry of a list adds to.
+SPARSESMITH_SHARED const char* output_gradient(const Lists& lists, unsigned list, unsigned entry, int type) {
+  const CollectionArgs& args = lists.args;
+  const unsigned row = lists.are_bags ? list % lists.samples() : entry;
+  return (args.grad_out_rows.data == nullptr ? args.grad_out.row(row)
+                                             : elements<char*>(args.grad_out_rows)[row]) +
+         bytes_before(lists, list, type);
+}
+
+SPARSESMITH_SHARED float gradient_scale(const CollectionArgs& args, unsigned feature) {
+  return args.gradient_scales.data == nullptr ? 1 : elements<float>(args.gradient_scales)[feature];
 }
 
 }  // namespace sparsesmith

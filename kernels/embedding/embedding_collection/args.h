@@ -38,6 +38,8 @@ struct CollectionArgs : LookupArgs {
   Tensor moment, variance;
   Tensor settings, step, seed;
   Tensor grad_values;
+  Tensor grad_out_rows;    ///< If it is not null, it has the address of each row of `grad_out`.
+  Tensor gradient_scales;  ///< If it is not null, it has a factor for each feature's terms.
   Scratch step_scalars;
   Scratch folded_sums;  ///< sorted_update/kernel.cuh explains these.
 

@@ -48,6 +48,10 @@ SPARSESMITH_SHARED void begin_step(const CollectionArgs& args, RowRule kind) {
   *elements<StepScalars>(args.step_scalars) = {c, scrambled(of_seed + static_cast<unsigned>(step))};
 }
 
+SPARSESMITH_SHARED bool is_finite(float number) {
+  return (element::bits_of(number) & 0x7f800000U) != 0x7f800000U;
+}
+
 /// A rule that keeps no moment is given 0 for it.
 template <RowRule Kind>
 SPARSESMITH_SHARED float moved_element(const StepScalars& scalars, float weight, float gradient,
@@ -64,8 +68,7 @@ SPARSESMITH_SHARED unsigned short narrow_at_random(int type, float value, unsign
   const auto other = static_cast<unsigned short>(miss > 0 ? nearest + 1 : nearest - 1);
   const float gap = size(size(element::widen(type, other)) - near);
   // An infinite value keeps its infinity, and so does one that has overflowed.
-  const bool is_finite = near < element::from_bits(0x7f800000U);
-  return is_finite && static_cast<float>(noise >> 8) * 0x1p-24F * gap < size(miss) ? other : nearest;
+  return is_finite(near) && static_cast<float>(noise >> 8) * 0x1p-24F * gap < size(miss) ? other : nearest;
 }
 
 }  // namespace sparsesmith

@@ -75,7 +75,8 @@ const Operation& double_transformer_operation() {
   static const DoubleTransformer operation(
       {.name = "double-transformer",
        .args = ARGS_TYPE(DoubleTransformerArgs, "kernels/nnue/double_transformer/args.h"),
-       .accumulates = true});
+       .accumulates = true,
+       .indices_are_public = true});
   return operation;
 }
 

@@ -60,7 +60,8 @@ class SparseLinear final : public LayerOperation {
                                                   {"screlu", "squared-clipped-relu"}})
                                         .with_help("none, relu, clipped-relu or squared-clipped-relu")},
                         .args = ARGS_TYPE(SparseLinearArgs, "kernels/nnue/sparse_linear/args.h"),
-                        .accumulates = true},
+                        .accumulates = true,
+                        .indices_are_public = true},
                        /*default_psqt=*/0) {}
 
   Stages stages(const LayerProblem& problem) const override { return sparse_linear_stages(problem); }

@@ -3,6 +3,7 @@
 Pickled models name this module, so it stays at this path.
 """
 
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -11,15 +12,19 @@ from torch import Tensor, nn
 
 from .._layouts import NO_POOLING, ROWS_GRADIENT
 from ._collections import autograd, batches, options
+from ._collections.binding import state_shapes
+from ._collections.in_backward import InBackward, refuse_misuse
 from ._collections.options import Features
+from ._collections.recorded_gradient import RecordedGradient
+from ._collections.row_update import RowSettings
 from ._collections.tables import Layout, Tables
 from ._core import arguments
+from ._core.checkpoints import allow_older_checkpoints
 from ._embeddings.lookups import pooling_of
 
-Collection = TypeVar("Collection", bound="_Collection")
+Own = TypeVar("Own", bound="Collection")
 
-# A float32 subnormal would not keep 0 / 0 out of an element with no gradient.
-_LEAST_EPS = torch.finfo(torch.float32).tiny
+_live: "weakref.WeakSet[Collection]" = weakref.WeakSet()
 
 
 class _Table(nn.Module):
@@ -27,10 +32,10 @@ class _Table(nn.Module):
 
     forward_keeps_buffers = True
 
-    def __init__(self, weight: Tensor, state_shapes: dict[str, tuple[int, ...]]) -> None:
+    def __init__(self, weight: Tensor, shapes: dict[str, tuple[int, ...]]) -> None:
         super().__init__()
         self.weight = nn.Parameter(weight)
-        for name, shape in state_shapes.items():
+        for name, shape in shapes.items():
             self.register_buffer(name, weight.new_empty(shape, dtype=torch.float32))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "_Table":
@@ -41,6 +46,8 @@ class _Table(nn.Module):
                 else fn(tensor)
             )
 
+        if isinstance(self.weight.grad, RecordedGradient):
+            self.weight.grad = self.weight.grad.plain()
         super()._apply(keeping_state_type, recurse)  # type: ignore[no-untyped-call]
         return self
 
@@ -54,11 +61,13 @@ def _without_cast(convert: Callable[[Tensor], Tensor], state: Tensor) -> Tensor:
     return convert(state) if probe.dtype == state.dtype else state.to(probe.device)
 
 
-def _follow_loaded(collection: "_Collection", _: object) -> None:
+def _follow_loaded(collection: "Collection", _: object) -> None:
     collection._tables.follow()
 
 
-class _Collection(nn.Module):
+class Collection(nn.Module):
+    """What the pooled and the unpooled collection share."""
+
     forward_keeps_buffers = True
 
     def __init__(
@@ -88,36 +97,32 @@ class _Collection(nn.Module):
                 f"dtype is {dtype} and output_dtype is {output_dtype}; tables are float32, "
                 "float16 or bfloat16, and the output has their type or float32"
             )
-        if not eps >= _LEAST_EPS:
-            raise ValueError(f"eps is {eps}; it must be positive")
         counts, self.feature_names = options.features_of(features, len(shapes))
         self.optimizer = optimizer
         self._layout = Layout(
             shapes, counts, pooling, options.rule_of(optimizer), output_dtype is torch.float32
         )
-        beta1, beta2 = (options.setting("a beta", beta, below=1) for beta in betas)
-        self._constants = (
-            beta1,
-            beta2,
-            options.setting("eps", eps),
-            options.setting("weight_decay", weight_decay),
-        )
-        self._lr: float | Tensor = options.setting("lr", float(lr))
+        beta1, beta2 = betas
+        settings = [*map(options.setting, options.SETTINGS, (float(lr), beta1, beta2, eps, weight_decay))]
         for number, shape in enumerate(shapes):
             self.add_module(
                 str(number),
-                _Table(torch.empty(shape, device=device, dtype=dtype), self._layout.state_shapes(*shape)),
+                _Table(
+                    torch.empty(shape, device=device, dtype=dtype), state_shapes(self._layout.rule, *shape)
+                ),
             )
         for name in ("step", "seed") if self._layout.rule != ROWS_GRADIENT else ():
             self.register_buffer(name, torch.empty((), dtype=torch.int64, device=device))
         self.reset_parameters()
-        self._connect()
+        self._connect(settings)
         self.register_load_state_dict_post_hook(_follow_loaded)  # type: ignore[no-untyped-call]
 
+    @staticmethod
+    def live() -> list["Collection"]:
+        return list(_live)
+
     @classmethod
-    def _like(
-        cls: type[Collection], modules: Sequence[nn.Embedding | nn.EmbeddingBag], **given: Any
-    ) -> Collection:
+    def _like(cls: type[Own], modules: Sequence[nn.Embedding | nn.EmbeddingBag], **given: Any) -> Own:
         for number, module in enumerate(modules):
             if module.padding_idx is not None or module.max_norm is not None or module.scale_grad_by_freq:
                 raise ValueError(
@@ -147,48 +152,66 @@ class _Collection(nn.Module):
 
     @property
     def lr(self) -> float | Tensor:
-        """The learning rate of the next backward pass, also in a graph that is already captured."""
-        return self._lr
+        """The rate of `optimizer=` in the next backward pass, also in a graph that is already captured."""
+        return self._settings.values()[0]
 
     @lr.setter
     def lr(self, value: float | Tensor) -> None:
+        if self._tables.records and self.optimizer is None:
+            raise RuntimeError("a TableOptimizer trains this collection; set the rate in its param_groups")
         if isinstance(value, Tensor) and not value.is_cpu:
-            self._lr = value.detach().reshape(()).clone()
+            value = value.detach().reshape(()).clone()
         elif self.weights[0].is_cuda and torch.cuda.is_current_stream_capturing():
             raise RuntimeError("a CUDA graph would repeat this learning rate; set it outside the graph")
         else:
-            self._lr = options.setting("lr", float(value))
-        self._tables.set_settings((self._lr, *self._constants))
+            value = options.setting("lr", float(value))
+        self._settings.set([value, *self._settings.values()[1:]])
 
     def set_learning_rate(self, lr: float | Tensor) -> None:
         """It is FBGEMM's name for setting `lr`."""
         self.lr = lr
 
-    def _connect(self) -> None:
-        tables = list(self.children())
-        self._tables = Tables(
-            self._layout, [t._parameters for t in tables], [t._buffers for t in tables], self._buffers
-        )
-        self._tables.set_settings((self._lr, *self._constants))
-        self._tables.follow()
+    def _connect(self, settings: Sequence[float | Tensor]) -> None:
+        children, self._settings = list(self.children()), RowSettings(settings)
+        self._tables = tables = Tables(self._layout, [table._parameters for table in children])
+        if tables.records:
+            states = [table._buffers for table in children]
+            tables.in_backward = InBackward(tables, states, self._buffers, self._settings)
+        tables.follow()
+        _live.add(self)
 
-    def _apply(self: Collection, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Collection:
+    def _apply(self: Own, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Own:
         self._tables.release()
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         self._tables.follow()
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "_tables"}  # type: ignore[no-untyped-call]
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        del state["_tables"]
+        state["_lr"], *state["_constants"] = state.pop("_settings").values()
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._connect()
+        self._connect([vars(self).pop("_lr"), *vars(self).pop("_constants")])
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """The rate is the device's own, so that a checkpoint can be loaded into it in place."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.optimizer is not None:
+            allow_older_checkpoints()
+            destination[prefix + "lr"] = self._settings.on(self.weights[0].device)[0]
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
     ) -> None:
-        """Weights that come with no optimizer state, as from PyTorch's modules, start theirs afresh."""
+        """Weights that come with no optimizer state, as from PyTorch's modules, start theirs afresh.
+
+        A state dict with no rate leaves the present one.
+        """
+        if self.optimizer is not None and (lr := state_dict.pop(prefix + "lr", None)) is not None:
+            self.lr = float(lr)
         states = dict(self.named_buffers())
         loaded = {
             name: state_dict[key] for name in self._modules if (key := f"{prefix}{name}.weight") in state_dict
@@ -218,18 +241,21 @@ class _Collection(nn.Module):
         indices, offsets, values = batches.checked(
             indices, offsets, values if tables.pools else None, tables.features
         )
-        return autograd.look_up(tables, self.weights, indices, offsets, values)
+        weights = self.weights
+        if self.optimizer is not None and torch.is_grad_enabled() and any([w.requires_grad for w in weights]):
+            refuse_misuse(self, indices.device.type)
+        return autograd.look_up(tables, weights, indices, offsets, values)
 
     def extra_repr(self) -> str:
-        return "" if self.optimizer is None else f"optimizer={self.optimizer!r}, lr={self._lr}"
+        return "" if self.optimizer is None else f"optimizer={self.optimizer!r}, lr={self.lr}"
 
 
-class EmbeddingBagCollection(_Collection):
+class EmbeddingBagCollection(Collection):
     """Pooled lookups in any number of tables, each given as (rows, width).
 
-    With an `optimizer` ("sgd", "adagrad", "rowwise_adagrad" or "adam"), backward updates the touched rows
-    and the tables get no gradient. `more` may have `betas`, `eps`, `weight_decay`, `features` and
-    `output_dtype`.
+    Train it with sst.optim.TableOptimizer. With an `optimizer` ("sgd", "adagrad", "rowwise_adagrad" or
+    "adam"), each backward pass ends with a step instead. `more` may have `betas`, `eps`, `weight_decay`,
+    `features` and `output_dtype`.
     """
 
     def __init__(
@@ -262,7 +288,7 @@ class EmbeddingBagCollection(_Collection):
         return self._look_up(indices, offsets, per_sample_weights)
 
 
-class EmbeddingCollection(_Collection):
+class EmbeddingCollection(Collection):
     """Lookups of single rows in tables of one width. Its arguments are EmbeddingBagCollection's."""
 
     def __init__(

@@ -3,11 +3,15 @@
 Pickled models name this module, so it stays at this path.
 """
 
-from typing import TypeVar
+import contextlib
+import functools
+from types import FunctionType, MethodType
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from .._messages import say_once
 from .._native import BadIndexError
 from ._embeddings.embedding import embedding, embedding_bag, look_up_rows
 
@@ -93,6 +97,38 @@ def _modules_of(model: nn.Module) -> list[nn.Module]:
     return list(model.modules())
 
 
+def _change_class(module: nn.Module, kind: type[nn.Module]) -> None:
+    """A library that offloads or places a model sets a wrapper on each module, which keeps the old class's
+    bound `forward` in an attribute, in a partial's arguments or in a closure."""
+    old, seen, found = MethodType(type(module).forward, module), set[int](), []
+    module.__class__ = kind
+
+    def rebound(value: Any) -> Any:
+        if isinstance(value, MethodType) and value == old:
+            found.append(value)
+            return MethodType(kind.forward, module)
+        if not isinstance(value, FunctionType | functools.partial) or id(value) in seen:
+            return value
+        seen.add(id(value))
+        vars(value).update({name: rebound(item) for name, item in vars(value).items()})
+        if isinstance(value, functools.partial):
+            keywords = {name: rebound(item) for name, item in value.keywords.items()}
+            value.__setstate__((rebound(value.func), tuple(map(rebound, value.args)), keywords, vars(value)))  # type: ignore[attr-defined]
+            return value
+        value.__defaults__ = value.__defaults__ and tuple(map(rebound, value.__defaults__))
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # The cell is empty.
+                cell.cell_contents = rebound(cell.cell_contents)
+        return value
+
+    vars(module).update({name: rebound(value) for name, value in vars(module).items()})
+    if "forward" in vars(module) and not found:
+        say_once(
+            f"a {kind.__name__} has a `forward` of its own, in which no call of its class's was found, so "
+            "convert and revert may not change what it runs; call them before wrapping"
+        )
+
+
 def convert(model: Model) -> Model:
     """Makes each nn.Embedding and nn.EmbeddingBag of `model` run our kernels, in place, and gives the model.
 
@@ -101,7 +137,7 @@ def convert(model: Model) -> Model:
     """
     for module in _modules_of(model):
         if type(module) in _OURS:
-            module.__class__ = _OURS[type(module)]
+            _change_class(module, _OURS[type(module)])
             vars(module)["raises_as_pytorch"] = True
     return model
 
@@ -111,6 +147,6 @@ def revert(model: Model) -> Model:
     theirs = {ours: original for original, ours in _OURS.items()}
     for module in _modules_of(model):
         if type(module) in theirs:
-            module.__class__ = theirs[type(module)]
+            _change_class(module, theirs[type(module)])
             vars(module).pop("raises_as_pytorch", None)
     return model

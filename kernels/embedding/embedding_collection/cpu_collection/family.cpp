@@ -44,7 +44,7 @@ class HostCollection {
           if (const char* row = checked_row(feature, entry)) add_row(sums_, type(), row, value_of(entry));
         }
         for (float& sum : sums_) sum *= factor_of(list);
-        write_row(sums_, problem_.out_type(), output_row(args_.out, lists_, list, 0, problem_.out_type()));
+        write_row(sums_, problem_.out_type(), pooled_row(lists_, list, problem_.out_type()));
       }
     }
   }
@@ -96,8 +96,13 @@ class HostCollection {
       const Feature& feature = feature_of(owners()[pairs()[begin].payload]);
       sums_.assign(feature.width, 0);
       for (unsigned at = begin; at < count && pairs()[at].key == key; ++at) {
-        const unsigned entry = pairs()[at].payload;
-        add_row(sums_, problem_.out_type(), gradient_of(entry), value_of(entry) * factor_of(owners()[entry]));
+        const unsigned entry = pairs()[at].payload, list = owners()[entry];
+        add_row(sums_, problem_.out_type(), gradient_of(entry),
+                gradient_scale(args_, lists_.feature_of(list)) * value_of(entry) * factor_of(list));
+      }
+      if (is_optimizer(problem_.rule) && !std::ranges::all_of(sums_, is_finite)) {
+        std::ranges::replace_if(sums_, std::not_fn(is_finite), 0.0F);
+        report_on_host(args_, not_finite_fault, key - feature.first_row, feature.rows);
       }
       apply(feature, key - feature.first_row);
     }
@@ -115,7 +120,7 @@ class HostCollection {
     return problem_.pooling == Pooling::mean ? lists_.at(list).mean_factor() : 1;
   }
   const char* gradient_of(unsigned entry) const {
-    return output_row(args_.grad_out, lists_, owners()[entry], entry, problem_.out_type());
+    return output_gradient(lists_, owners()[entry], entry, problem_.out_type());
   }
 
   List checked(unsigned number) const {

@@ -81,8 +81,9 @@ struct StagedTerms {
       Term term{};
       if (pair.key != no_row) {
         const unsigned list = shares.list_of(pair), feature = lists.feature_of(list);
-        term.gradient = output_row(args.grad_out, lists, list, pair.payload, P::out_type);
-        term.scale = P::has_values ? elements<float>(args.values)[pair.payload] : 1;
+        term.gradient = output_gradient(lists, list, pair.payload, P::out_type);
+        term.scale =
+            gradient_scale(args, feature) * (P::has_values ? elements<float>(args.values)[pair.payload] : 1);
         if constexpr (P::pooling == mean_pooling) term.scale *= lists.at(list).mean_factor();
         term.width = feature_at(args, feature).width;
         const bool ends = !goes_on || (i + 1) % P::share == 0;
@@ -112,7 +113,6 @@ SPARSESMITH_DEVICE void store_sums(float* row, const Sweep<P>& sweep, unsigned w
 template <class P>
 SPARSESMITH_DEVICE void update_shares(const ArgsOf<P>& args) {
   constexpr unsigned groups = StagedTerms<P>::groups;
-  constexpr bool is_scaled = P::has_values || P::pooling == mean_pooling;
   const Shares<P> shares{args};
   if (blockIdx.x * (groups * P::share) >= static_cast<unsigned>(args.entries)) return;
   const StagedTerms<P> staged;
@@ -140,7 +140,7 @@ SPARSESMITH_DEVICE void update_shares(const ArgsOf<P>& args) {
       for (int u = 0; u < P::in_flight; ++u) {
         const Term term = staged.terms[slot + u];
 #pragma unroll
-        for (int c = 0; c < P::chunks; ++c) add_scaled(sums.at[c], held[u].at[c], is_scaled ? term.scale : 1);
+        for (int c = 0; c < P::chunks; ++c) add_scaled(sums.at[c], held[u].at[c], term.scale);
         rows[u].apply(args, sweep, scalars, staged.targets[slot + u],
                       term.sequel == apply_sum ? term.width : 0, sums);
         if (term.sequel == more_terms) continue;

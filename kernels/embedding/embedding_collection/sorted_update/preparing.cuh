@@ -41,7 +41,7 @@ SPARSESMITH_DEVICE void differentiate_values(const ArgsOf<P>& args) {
   if (list != no_list) {
     const Feature& feature = feature_at(args, lists.feature_of(list));
     const char* row = weight_row(args, feature, static_cast<unsigned>(lists.index(entry)), P::dtype);
-    const char* gradient = output_row(args.grad_out, lists, list, entry, P::out_type);
+    const char* gradient = output_gradient(lists, list, entry, P::out_type);
     for (unsigned column = threadIdx.x % P::lanes * P::vector; column < feature.width;
          column += P::lanes * P::vector) {
       const auto weights = load_as<P::dtype, P::vector>(row + column * element::bytes(P::dtype));

@@ -86,8 +86,10 @@ class RowUpdate {
         store_streaming<P::dtype>(gradient_row(args, feature, row, P::dtype) + offset, gradient.at[c]);
         continue;
       }
+      Floats<V> finite = gradient.at[c];
+      if (zero_unless_finite(finite)) report(args, not_finite_fault, row, feature.rows);
       write_words<bytes>(weight_row(args, feature, row, P::dtype) + offset,
-                         moved(scalars, target.key, column, c, gradient.at[c]));
+                         moved(scalars, target.key, column, c, finite));
       if constexpr (has_moments) store_streaming(moment_row(args, feature, row) + column, moments_[c]);
       if constexpr (has_own_variances)
         store_streaming(variance_row(args, feature, row, rule) + column, variances_[c]);
@@ -100,6 +102,17 @@ class RowUpdate {
   static constexpr bool has_moments = rule == RowRule::adam,
                         has_own_variances = has_moments || rule == RowRule::adagrad;
 
+  /// Gives whether it has changed any element.
+  static SPARSESMITH_DEVICE bool zero_unless_finite(Floats<V>& gradient) {
+    bool has_changed = false;
+#pragma unroll
+    for (float& sum : gradient.at) {
+      has_changed |= !is_finite(sum);
+      sum = is_finite(sum) ? sum : 0;
+    }
+    return has_changed;
+  }
+
   /// Only the group's first lane touches a row-wise variance in memory.
   SPARSESMITH_DEVICE void measure(const CollectionArgs& args, const Sweep<P>& sweep, const TargetRow& target,
                                   unsigned width, const Sums<P>& gradient) {
@@ -109,7 +122,7 @@ class RowUpdate {
 #pragma unroll
       for (const Floats<V>& chunk : gradient.at) {
 #pragma unroll
-        for (const float term : chunk.at) squares += term * term;
+        for (const float term : chunk.at) squares += is_finite(term) ? term * term : 0;
       }
       squares = sum_across_lanes<1, P::lanes>(squares);
       if (width != 0 && threadIdx.x % P::lanes == 0) {

@@ -1,9 +1,6 @@
-"""A collection's lookup under autograd: a plain function in eager mode, and two custom ops under a tracer.
+"""A collection's lookup under autograd: a plain function in eager mode, and custom ops under a tracer."""
 
-Tables that are updated inside backward get no gradient, so an anchor stands in for them as the input that
-needs one. The backward op does not declare the update, since a compiler would then copy the tables.
-"""
-
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +9,10 @@ from torch import Tensor
 
 from ... import _torch_private as private
 from .._core.eager import are_plain, may_skip_dispatcher
-from .tables import HOST_ANCHOR, Batch, Tables
+from .._core.ops import LIBRARY, refuse_transforms
+from .binding import Batch
+from .recording import ANCHOR, record_eagerly, record_traced
+from .tables import Tables
 
 
 def _by_table(
@@ -31,42 +31,33 @@ def _refuse_second_derivative() -> None:
         raise NotImplementedError("a collection has no second derivative; leave out create_graph=True")
 
 
-def _run_backward(
-    tables: Tables, saved: Sequence[Tensor], trained: Sequence[bool], batch: Batch, gradient: Tensor
-) -> tuple[Tensor | None, Tensor | None]:
-    weights = saved or tables.weights()
-    gradients = tables.differentiate(weights, trained, batch, gradient)
-    if tables.is_fused:
-        torch.autograd.graph.increment_version(weights)
-    return gradients
-
-
 class _EagerLookup(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        given: tuple[Tables, list[Tensor], list[bool], Batch],
+        given: tuple[Tables, list[Tensor], list[bool], Batch, bool],
         values: Tensor | None,
+        anchor: Tensor | None,
         *leaves: Tensor,
     ) -> Tensor:
-        tables, weights, trained, batch = given
-        ctx.settings = tables, trained, batch.values_gradient
-        ctx.save_for_backward(*batch[:3], *(weights if batch.values_gradient and not tables.is_fused else ()))
-        return tables.look_up(weights, trained, batch)
+        tables, weights, trained, batch, of_values = given
+        ctx.settings = tables, weights, trained, of_values
+        ctx.save_for_backward(*batch, *(weights if of_values else ()))
+        return tables.look_up(weights, trained, batch, of_values)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         _refuse_second_derivative()
-        tables, trained, values_gradient = ctx.settings
-        indices, offsets, values, *weights = ctx.saved_tensors
+        tables, weights, trained, of_values = ctx.settings
+        indices, offsets, values, *saved = ctx.saved_tensors
+        batch, flat, for_values = Batch(indices, offsets, values), None, None
         if not are_plain((gradient,)):
             gradient = gradient.clone()  # This gives memory to a lazy zero or negation.
-        flat, of_values = _run_backward(
-            tables, weights, trained, Batch(indices, offsets, values, values_gradient), gradient
-        )
-        if tables.is_fused:
-            return None, of_values, None
-        return None, of_values, *_by_table(flat, tables.layout.shapes, trained)
+        if of_values or not tables.records:
+            flat, for_values = tables.differentiate(saved or weights, trained, batch, of_values, gradient)
+        if tables.records:
+            return None, for_values, None, *record_eagerly(ctx, tables, weights, trained, batch, gradient)
+        return None, for_values, None, *_by_table(flat, tables.layout.shapes, trained)
 
 
 _apply_eagerly: Callable[..., Tensor] = private.bare_apply(_EagerLookup)
@@ -78,145 +69,107 @@ def _tables_of(handle: int) -> Tables:
     return tables
 
 
-def _dense_batch(indices: Tensor, offsets: Tensor, values: Tensor | None, values_gradient: bool) -> Batch:
-    return Batch(
-        indices.contiguous(),
-        offsets.contiguous(),
-        None if values is None else values.contiguous(),
-        values_gradient,
-    )
+def _dense_batch(indices: Tensor, offsets: Tensor, values: Tensor | None) -> Batch:
+    return Batch(indices.contiguous(), offsets.contiguous(), None if values is None else values.contiguous())
 
 
 # PyTorch 2.6 cannot infer a schema from `list[Tensor]`, so the schemas are written out.
 _BATCH = "Tensor indices, Tensor offsets, Tensor? values, SymInt handle, bool[] trained, bool values_gradient"
 
 
-@torch.library.custom_op(
-    "sparsesmith::collection",
-    mutates_args=(),
-    schema=f"(Tensor[] weights, Tensor? anchor, {_BATCH}, SymInt rows, SymInt columns, ScalarType dtype) "
-    "-> Tensor",
+def _define(name: str, schema: str, run: Callable[..., Any], allocate: Callable[..., Any], *tags: Any) -> Any:
+    LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
+    LIBRARY.impl(name, private.never_traced(run), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"sparsesmith::{name}", allocate, lib=LIBRARY)
+    return getattr(torch.ops.sparsesmith, name).default
+
+
+def _look_up(weights: list[Tensor], _: Tensor | None, *given: Any) -> Tensor:
+    handle, trained, of_values = given[3:6]
+    return _tables_of(handle).look_up(weights, trained, _dense_batch(*given[:3]), of_values)
+
+
+def _allocate_output(weights: list[Tensor], _: Tensor | None, indices: Tensor, *given: Any) -> Tensor:
+    return indices.new_empty(given[-3:-1], dtype=given[-1])
+
+
+_forward = _define(
+    "collection",
+    f"(Tensor[] weights, Tensor? anchor, {_BATCH}, SymInt rows, SymInt columns, ScalarType dtype) -> Tensor",
+    _look_up,
+    _allocate_output,
 )
-def _forward(
-    weights: list[Tensor],
-    anchor: Tensor | None,
-    indices: Tensor,
-    offsets: Tensor,
-    values: Tensor | None,
-    handle: int,
-    trained: list[bool],
-    values_gradient: bool,
-    rows: int,
-    columns: int,
-    dtype: torch.dtype,
-) -> Tensor:
-    return _tables_of(handle).look_up(
-        weights, trained, _dense_batch(indices, offsets, values, values_gradient)
-    )
 
 
-@_forward.register_fake
-def _allocate_output(
-    weights: list[Tensor],
-    anchor: Tensor | None,
-    indices: Tensor,
-    offsets: Tensor,
-    values: Tensor | None,
-    handle: int,
-    trained: list[bool],
-    values_gradient: bool,
-    rows: int,
-    columns: int,
-    dtype: torch.dtype,
-) -> Tensor:
-    return indices.new_empty((rows, columns), dtype=dtype)
-
-
-@torch.library.custom_op(
-    "sparsesmith::collection_backward",
-    mutates_args=(),
-    schema=f"(Tensor gradient, Tensor[] weights, {_BATCH}, SymInt elements, ScalarType dtype) "
-    "-> (Tensor, Tensor)",
-)
-def _backward(
-    gradient: Tensor,
-    weights: list[Tensor],
-    indices: Tensor,
-    offsets: Tensor,
-    values: Tensor | None,
-    handle: int,
-    trained: list[bool],
-    values_gradient: bool,
-    elements: int,
-    dtype: torch.dtype,
-) -> tuple[Tensor, Tensor]:
-    """Where the tables get no gradient, the first result has one element, which is the anchor's."""
-    batch = _dense_batch(indices, offsets, values, values_gradient)
-    flat, of_values = _run_backward(_tables_of(handle), weights, trained, batch, gradient)
+def _run_backward(gradient: Tensor, weights: list[Tensor], *given: Any) -> tuple[Tensor, Tensor]:
+    handle, trained, of_values, _, dtype = given[3:]
+    tables = _tables_of(handle)
+    batch = _dense_batch(*given[:3])
+    flat, for_values = tables.differentiate(weights or tables.weights(), trained, batch, of_values, gradient)
     return (
-        gradient.new_zeros(elements, dtype=dtype) if flat is None else flat,
-        gradient.new_empty(0, dtype=torch.float32) if of_values is None else of_values,
+        gradient.new_empty(0, dtype=dtype) if flat is None else flat,
+        gradient.new_empty(0, dtype=torch.float32) if for_values is None else for_values,
     )
 
 
-@_backward.register_fake
 def _allocate_gradients(
-    gradient: Tensor,
-    weights: list[Tensor],
-    indices: Tensor,
-    offsets: Tensor,
-    values: Tensor | None,
-    handle: int,
-    trained: list[bool],
-    values_gradient: bool,
-    elements: int,
-    dtype: torch.dtype,
+    gradient: Tensor, _: list[Tensor], indices: Tensor, *given: Any
 ) -> tuple[Tensor, Tensor]:
-    return gradient.new_empty(elements, dtype=dtype), gradient.new_empty(
-        indices.numel() if values_gradient else 0, dtype=torch.float32
-    )
+    of_values, elements, dtype = given[-3:]
+    for_values = gradient.new_empty(indices.numel() if of_values else 0, dtype=torch.float32)
+    return gradient.new_empty(elements, dtype=dtype), for_values
+
+
+_backward = _define(
+    "collection_backward",
+    f"(Tensor gradient, Tensor[] weights, {_BATCH}, SymInt elements, ScalarType dtype) -> (Tensor, Tensor)",
+    _run_backward,
+    _allocate_gradients,
+)
+
+
+def _run_record(gradient: Tensor, *given: Any) -> Tensor:
+    record_traced(_tables_of(given[3]), given[4], _dense_batch(*given[:3]), gradient)
+    return torch.zeros_like(ANCHOR)
+
+
+# The op's result is the anchor's gradient, which keeps a compiler from dropping it. `serial` keeps one from
+# merging two equal lookups' records. The op must run at every step, so inductor may not put it in a CUDA
+# graph: the tag says so where PyTorch has it, and before that a result on the CPU does.
+_record = _define(
+    "collection_record",
+    f"(Tensor gradient, {_BATCH}, int serial) -> Tensor",
+    _run_record,
+    lambda gradient, *_: gradient.new_empty((), dtype=ANCHOR.dtype, device="cpu"),
+    *filter(None, [getattr(torch.Tag, "cudagraph_unsafe", None)]),
+)
+_serials = itertools.count()
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    weights, anchor, indices, offsets, values, ctx.handle, ctx.trained, ctx.values_gradient = inputs[:8]
-    ctx.is_fused, ctx.shapes, ctx.dtype = (
-        anchor is not None,
-        [weight.shape for weight in weights],
-        weights[0].dtype,
-    )
-    ctx.save_for_backward(
-        indices, offsets, values, *(weights if ctx.values_gradient and anchor is None else ())
-    )
+    weights, anchor, indices, offsets, values, *ctx.settings = inputs[:8]
+    ctx.records, ctx.shapes, ctx.dtype = anchor is not None, [w.shape for w in weights], weights[0].dtype
+    ctx.save_for_backward(indices, offsets, values, *(weights if ctx.settings[-1] else ()))
 
 
 def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     _refuse_second_derivative()
     indices, offsets, values, *weights = ctx.saved_tensors
-    elements = sum(shape.numel() for shape, flag in zip(ctx.shapes, ctx.trained, strict=True) if flag)
-    first_result = (1, torch.float32) if ctx.is_fused else (elements, ctx.dtype)
-    flat, of_values = _backward(
-        gradient,
-        weights,
-        indices,
-        offsets,
-        values,
-        ctx.handle,
-        ctx.trained,
-        ctx.values_gradient,
-        *first_result,
-    )
-    of_tables = _by_table(None if ctx.is_fused else flat, ctx.shapes, ctx.trained)
-    return (
-        of_tables,
-        flat[0] if ctx.is_fused else None,
-        None,
-        None,
-        of_values if ctx.values_gradient else None,
-        *[None] * 6,
-    )
+    given, (_, trained, of_values) = (indices, offsets, values, *ctx.settings), ctx.settings
+    dense = [flag and not ctx.records for flag in trained]
+    flat = for_values = for_anchor = None
+    if of_values or not ctx.records:
+        elements = sum(shape.numel() for shape in itertools.compress(ctx.shapes, dense))
+        flat, for_values = _backward(gradient, weights, *given, elements, ctx.dtype)
+    if ctx.records:
+        for_anchor = _record(gradient, *given, next(_serials))
+    for_tables = _by_table(flat, ctx.shapes, dense)
+    return for_tables, for_anchor, None, None, for_values if of_values else None, *[None] * 6
 
 
-_forward.register_autograd(_differentiate, setup_context=_remember)
+torch.library.register_autograd(
+    "sparsesmith::collection", _differentiate, setup_context=_remember, lib=LIBRARY
+)
 
 
 def look_up(
@@ -224,28 +177,16 @@ def look_up(
 ) -> Tensor:
     """The problem ignores `torch.no_grad`, so validation runs the kernels that were tuned for training."""
     trained = [weight.requires_grad for weight in weights]
-    values_gradient, updates = values is not None and values.requires_grad, tables.is_fused and any(trained)
+    of_values = values is not None and values.requires_grad
+    anchor = ANCHOR if tables.records and any(trained) else None
     if not may_skip_dispatcher((indices, offsets, values)):
+        refuse_transforms([*weights, values])
         rows = (offsets.shape[0] - 1) // tables.features if tables.pools else indices.shape[0]
         dtype = torch.float32 if tables.float_output else weights[0].dtype
-        anchor = tables.anchor if updates else None
-        out: Tensor = _forward(
-            weights,
-            anchor,
-            indices,
-            offsets,
-            values,
-            tables.handle,
-            trained,
-            values_gradient,
-            rows,
-            tables.columns,
-            dtype,
-        )
+        given = (indices, offsets, values, tables.handle, trained, of_values)
+        out: Tensor = _forward(weights, anchor, *given, rows, tables.columns, dtype)
         return out
-    batch = _dense_batch(indices, offsets, values, values_gradient)
+    batch = _dense_batch(indices, offsets, values)
     if not torch.is_grad_enabled():
-        return tables.look_up(weights, trained, batch)
-    leaves = weights if not tables.is_fused else [HOST_ANCHOR] if updates else []
-    out = _apply_eagerly((tables, weights, trained, batch), batch.values, *leaves)
-    return out
+        return tables.look_up(weights, trained, batch, of_values)
+    return _apply_eagerly((tables, weights, trained, batch, of_values), batch.values, anchor, *weights)

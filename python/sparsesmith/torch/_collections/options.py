@@ -8,24 +8,40 @@ from ... import _layouts
 
 Features = Sequence[int | str | Sequence[str]]
 
+# These are the fields of sparsesmith_row_settings, each with its least value and the bound that it stays
+# below. A float32 subnormal eps would not keep 0 / 0 out of an element with no gradient.
+SETTINGS = {
+    "lr": (0.0, math.inf),
+    "betas[0]": (0.0, 1.0),
+    "betas[1]": (0.0, 1.0),
+    "eps": (2.0**-126, math.inf),
+    "weight_decay": (0.0, math.inf),
+}
+
+# State dicts call the kernels' states by the names that PyTorch's and FBGEMM's optimizers have for them.
+STATE_KEYS = {("variance",): ("sum",), ("moment", "variance"): ("exp_avg", "exp_avg_sq"), (): ()}
+
 _RULES = {
     "sgd": _layouts.ROWS_SGD,
     "adagrad": _layouts.ROWS_ADAGRAD,
-    "rowwiseadagrad": _layouts.ROWS_ROWWISE_ADAGRAD,
+    "rowwise_adagrad": _layouts.ROWS_ROWWISE_ADAGRAD,
     "adam": _layouts.ROWS_ADAM,
 }
 
 
-def rule_of(optimizer: str | None) -> int:
-    """It also takes the names as PyTorch's classes and FBGEMM's OptimType spell them."""
-    if optimizer is None:
-        return _layouts.ROWS_GRADIENT
-    word = "".join(filter(str.isalpha, str(optimizer).lower())).removeprefix("exact")
+def name_of(optimizer: object) -> str:
+    """It also takes PyTorch's classes, and the names as those and FBGEMM's OptimType spell them."""
+    spelled = optimizer.__name__ if isinstance(optimizer, type) else str(optimizer)
+    word = "".join(filter(str.isalpha, spelled.lower())).removeprefix("exact").replace("rowwise", "rowwise_")
     if word not in _RULES:
-        raise ValueError(
-            f"optimizer is {optimizer!r}; use 'sgd', 'adagrad', 'rowwise_adagrad', 'adam' or None"
-        )
-    return _RULES[word]
+        raise ValueError(f"optimizer is {optimizer!r}; use 'sgd', 'adagrad', 'rowwise_adagrad' or 'adam'")
+    return word
+
+
+def rule_of(optimizer: str | None) -> int:
+    return (
+        _layouts.ROWS_GRADIENT if optimizer is None else _RULES.get(optimizer) or _RULES[name_of(optimizer)]
+    )
 
 
 def shapes_of(tables: Iterable[Sequence[int]]) -> tuple[tuple[int, int], ...]:
@@ -64,7 +80,8 @@ def features_of(features: Features | None, tables: int) -> tuple[tuple[int, ...]
     return counts, [name for names in named for name in names] or None
 
 
-def setting(name: str, value: float, below: float = math.inf) -> float:
-    if not 0 <= float(value) < below:
-        raise ValueError(f"{name} is {value}; it must be 0 or more, and below {below}")
+def setting(name: str, value: float) -> float:
+    least, bound = SETTINGS[name]
+    if not least <= float(value) < bound:
+        raise ValueError(f"{name} is {value}; it must be {least:g} or more, and below {bound:g}")
     return float(value)

@@ -1,5 +1,7 @@
 """Preparing, tuning and asking what runs."""
 
+import atexit
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -66,3 +68,13 @@ def check(device: torch.device | str | int | None = None) -> None:
         with torch.cuda.device(device):
             torch.cuda.synchronize()
             _native.check(torch.cuda.current_device())
+
+
+@atexit.register
+def _report_last_launches() -> None:
+    """No later call would raise for a bad index in a process's last launch on a GPU."""
+    for device in {choice.device for choice in _native.history()} - {"cpu"}:
+        try:
+            check(device)
+        except _native.SparsesmithError as error:
+            print(f"sparsesmith: in the last launches on {device}, {error}", file=sys.stderr)

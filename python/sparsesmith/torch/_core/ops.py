@@ -19,7 +19,7 @@ from .eager import are_plain, is_plain_mode, plain_shapes, require_memory
 # A size that torch.compile may keep symbolic.
 Size = Annotated[int, "SymInt"]
 
-_LIBRARY = torch.library.Library("sparsesmith", "DEF")
+LIBRARY = torch.library.Library("sparsesmith", "DEF")
 _SCHEMA_TYPES: dict[object, str] = {
     Tensor: "Tensor",
     Tensor | None: "Tensor?",
@@ -102,16 +102,17 @@ class Op(Generic[Inputs]):
             f"{kind} {name}" + ("=False" if kind == "bool" else "=[]") * (name in optional)
             for name, kind in kinds.items()
         )
-        _LIBRARY.define(f"{self.name}({parameters}) -> {self.results}", tags=(torch.Tag.pt2_compliant_tag,))
+        LIBRARY.define(f"{self.name}({parameters}) -> {self.results}", tags=(torch.Tag.pt2_compliant_tag,))
         self.dispatched = getattr(torch.ops.sparsesmith, self.name).default
-        _LIBRARY.impl(self.name, self._kernel, "CompositeExplicitAutograd")
-        _LIBRARY.impl(self.name, self._autograd_kernel, "Autograd", with_keyset=True)
-        torch.library.register_fake(f"sparsesmith::{self.name}", self._fake, lib=_LIBRARY)
+        LIBRARY.impl(self.name, self._kernel, "CompositeExplicitAutograd")
+        LIBRARY.impl(self.name, self._autograd_kernel, "Autograd", with_keyset=True)
+        torch.library.register_fake(f"sparsesmith::{self.name}", self._fake, lib=LIBRARY)
 
     def __call__(self, inputs: Inputs) -> Any:
         """The flags must be as `decide` would set them."""
         planned = self.planned_if_plain(inputs)
         if planned is None:
+            refuse_transforms(inputs[: self._tensor_count])
             if not torch.compiler.is_compiling() and private.is_jit_tracing():
                 # torch.jit.trace checks its trace against a second one without gradients.
                 with torch.no_grad():
@@ -195,6 +196,20 @@ def _autograd_function(op: Op[Any]) -> Any:
             return None, None, None, *op.differentiate(ctx, *gradients)
 
     return Sparsesmith
+
+
+def refuse_transforms(tensors: Sequence[Tensor | None]) -> None:
+    """A custom op's derivative does not run under torch.func, which would fail in its own words."""
+    if (
+        not torch.compiler.is_compiling()
+        and torch.is_grad_enabled()
+        and private.is_in_derivative_transform()
+        and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    ):
+        raise NotImplementedError(
+            "sparsesmith's operations cannot be differentiated by torch.func's grad, vjp or jacrev; use "
+            "torch.autograd.grad or backward()"
+        )
 
 
 def _refuse_tangents(tensors: Sequence[Tensor | None]) -> None:

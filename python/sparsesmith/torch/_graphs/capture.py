@@ -112,7 +112,7 @@ class Capturer:
                     self._abandon(graph, pool)
                     raise
                 self._end(graph, pool)
-            except _native.BadIndexError:
+            except (_native.BadIndexError, _native.NotFiniteError):
                 raise
             except Exception as error:
                 reason = str(error).strip().partition("\n")[0] or type(error).__name__

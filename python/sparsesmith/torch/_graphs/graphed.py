@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from ... import _torch_private as private
+from .._collections.replayed_gradients import ReplayedGradients
 from .._core.launch import Participant
-from ..optim._optimizer import FusedOptimizer
+from .._nnue.column_major import take_back_state
+from ..optim._base import DeviceOptimizer
 from . import capture
 from .outline import Outline, Survey, has_users_hooks
 from .pool import Pool
@@ -26,13 +28,17 @@ def _summary(value: Any) -> Hashable:
 
 
 def _optimizer_state(optimizer: torch.optim.Optimizer) -> State:
+    take_back_state(optimizer)
     kind, groups = type(optimizer).__name__, optimizer.param_groups
     weights = [weight for group in groups for weight in group["params"]]
     state: State = {f"a parameter of {kind}": tuple([*map(Tensor.data_ptr, weights), *map(len, groups)])}
     states = [own for own in optimizer.state.values() if isinstance(own, dict)]
-    if isinstance(optimizer, FusedOptimizer):
-        kept = [_summary(value) for own in states for value in own.values()]
-        return {**state, f"{kind}'s state": (optimizer.before_replay(), *kept)}
+    if isinstance(optimizer, DeviceOptimizer):
+        baked_in = optimizer.before_replay()
+        return {
+            **state,
+            f"{kind}'s state": (baked_in, *[_summary(v) for own in states for v in own.values()]),
+        }
     values: dict[str, list[Hashable]] = {}
     for holder in (*groups, *states):
         for key, value in holder.items():
@@ -63,7 +69,9 @@ class _StepGraph(Graphs):
         ]
         replaced = [(w, new) for w, old, new in zip(weights, before, after, strict=True) if new is not old]
         self._weights = [weight for weight, _ in replaced]
-        self._gradients = [None if new is None else capture.unowned(new, self._graph) for _, new in replaced]
+        self._gradients = ReplayedGradients(
+            [new for _, new in replaced], lambda t: capture.unowned(t, self._graph)
+        )
         outputs, self._form = private.tree_flatten(result)
         self._outputs = [
             capture.unowned(out, self._graph) if isinstance(out, Tensor) else out for out in outputs
@@ -76,12 +84,12 @@ class _StepGraph(Graphs):
         def work() -> list[Tensor | None]:
             self._capturer.replay(self._graph)
             outputs.extend([out.clone() if isinstance(out, Tensor) else out for out in self._outputs])
-            return self._gradients
+            return self._gradients.tensors
 
         for weight in self._unread:
             weight.grad = None
-        for weight, gradient in zip(self._weights, self._pool.lend(work), strict=True):
-            weight.grad = gradient
+        self._gradients.release()
+        self._gradients.give(self._weights, self._pool.lend(work))
         torch.autograd.graph.increment_version(self._written)
         return private.tree_unflatten(outputs, self._form)
 
@@ -114,7 +122,10 @@ class _StepVariant(Variant):
         state["which weights have gradients"] = tuple([weight.grad is None for weight in outline.weights])
         read = [weight.grad for weight in self.adds_to]
         state["a gradient that it adds to"] = tuple(
-            [None if g is None else object() if g.is_sparse else g.data_ptr() for g in read]
+            [
+                None if g is None else object() if g.is_sparse or type(g) is not Tensor else g.data_ptr()
+                for g in read
+            ]
         )
         return state
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ... import _torch_private as private
+from .._collections.tables import Tables
 from .._core.kept_gradients import Keeper
 from .._core.launch import Participant
 from . import capture
@@ -141,6 +142,10 @@ class _PassesVariant(Variant):
     def __init__(
         self, replayer: "PassesReplayer", call: Call, used: Sequence[Participant], fuses: bool
     ) -> None:
+        if any(isinstance(each, Tables) and each.records for each in used):
+            raise Obstacle(
+                "it looks up a collection that has an optimizer, whose backward pass runs in Python"
+            )
         super().__init__(Trace(replayer.function, call, fuses), call, used)
         self.replayer, self.backward_pool = replayer, replayer.pools[1]
         marks = [torch.empty(0) for _ in range(self.trace.outputs)]

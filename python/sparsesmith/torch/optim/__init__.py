@@ -1,6 +1,7 @@
-"""Optimizers that clip, update and clamp all their tensors in a few launches. See docs/step.md."""
+"""Optimizers that update all their tensors in a few launches. See docs/step.md and docs/collections.md."""
 
 from ._fused_step import FusedStep
 from ._rules import SGD, AdamW, Ranger
+from ._table_optimizer import TableOptimizer
 
-__all__ = ["SGD", "AdamW", "FusedStep", "Ranger"]
+__all__ = ["SGD", "AdamW", "FusedStep", "Ranger", "TableOptimizer"]

@@ -4,7 +4,6 @@ The optimizer keeps its own groups and state, so its schedules and checkpoints w
 `step` can take over at any time. The device keeps a copy of its step counts.
 """
 
-import contextlib
 import operator
 from typing import Any
 
@@ -13,9 +12,10 @@ from torch import Tensor
 
 from ... import _layouts
 from ... import _torch_private as private
-from ._optimizer import UNSUPPORTED, Group
+from ._base import Group
+from ._optimizer import UNSUPPORTED
 from ._rules import ranger_state_keys
-from ._updater import Kind, Settings, StateKeys, Updater, why_not_updatable
+from ._updater import Kind, Settings, StateKeys, Updater, is_one_block, seal, why_not_updatable
 
 _ranger_settings = operator.itemgetter("lr", "betas", "eps", "weight_decay", "pnm_momentum")
 
@@ -46,19 +46,6 @@ def _why_not_pytorchs(optimizer: Any) -> str | None:
     return None
 
 
-def _count_writes(tensors: list[Tensor]) -> None:
-    """The device keeps figures that follow from these tensors for as long as their versions stay the same.
-    A write through `.data` changes no version, but it breaks the seal."""
-    torch.autograd.graph.increment_version([tensor for tensor in tensors if not private.is_sealed(tensor)])
-
-
-def _seal(tensors: list[Tensor]) -> None:
-    for tensor in tensors:
-        # Shared or mapped memory takes no seal, and so counts as written at every step.
-        with contextlib.suppress(RuntimeError):
-            private.seal(tensor)
-
-
 class FusedStep:
     """Called with an optimizer, it does what the `step()` of torch.optim.AdamW, torch.optim.SGD or
     nnue-pytorch's RangerLite does, without the hooks. Keep one for each optimizer, and ask `why_not` before
@@ -81,6 +68,8 @@ class FusedStep:
             why = "a gradient is sparse, or of a subclass"
         if why is None and self._checked != (addresses := [*map(Tensor.data_ptr, weights)]):
             why = next(filter(None, map(why_not_updatable, weights)), None)
+            if why is None and not all(map(is_one_block, weights)):
+                why = "a parameter is not one dense block of memory"
             if len({weight.device for weight in weights}) > 1 or len(set(addresses)) < len(addresses):
                 why = "its parameters are on several devices, or share memory"
             self._checked = None if why else addresses
@@ -125,7 +114,8 @@ class FusedStep:
                 device = weight.device if group["capturable"] or group["fused"] else "cpu"
                 state["step"] = torch.zeros((), dtype=torch.float32, device=device)
         counts = [state["step"] for state in states]
-        _count_writes(counts)
+        # A write through `.data` changes no version, but it breaks the seal.
+        torch.autograd.graph.increment_version([count for count in counts if not private.is_sealed(count)])
         if self._counted != [*map(id, weights + counts), *map(private.version_of, counts)]:
             for weight, count in zip(weights, counts, strict=True):
                 updater.progress(weight).step.copy_(count)
@@ -136,7 +126,7 @@ class FusedStep:
         kind = Kind(_layouts.ADAMW, limit is not None)
         updater.step(kind, weights, states, keys, [*range(len(trained))], settings, limit)
         private.add_to_each(counts, 1)
-        _seal(counts)
+        seal(counts)
         self._counted = [*map(id, weights + counts), *map(private.version_of, counts)]
         self._counts = counts  # While these live, no other tensor has their ids.
 
@@ -169,10 +159,7 @@ class FusedStep:
             for weight, count in zip(weights, counts, strict=True):
                 updater.progress(weight).step.fill_(count)
         keys = [ranger_state_keys(optimizer.pnm_active, kind.lookahead)] * len(trained)
-        summed = states if kind.stable_decay else []
-        _count_writes([state["variance_ma"] for state in summed if "variance_ma" in state])
         updater.step(kind, weights, states, keys, numbers, settings, limit)
-        _seal([state["variance_ma"] for state in summed])
         for state in states:
             state["step"] += 1
         self._counted = [*map(id, weights), *[count + 1 for count in counts]]

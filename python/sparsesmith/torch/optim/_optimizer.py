@@ -1,27 +1,30 @@
-"""What our optimizers share: groups, state dicts, clipping and clamping."""
+"""What SGD, AdamW and Ranger share: groups, clipping and clamping."""
 
+import collections
 import math
-from collections.abc import Callable, Hashable
-from typing import Any, ClassVar
+import sys
+import traceback
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from ... import _torch_private as private
-from ._updater import Kind, Settings, StateKeys, Updater, refuse_capture
-
-Group = dict[str, Any]
+from .._core.launch import is_capturing
+from ._base import DeviceOptimizer, Group, require_within
+from ._updater import Kind, Settings, StateKeys, Updater, is_one_block, refuse_capture, require_updatable
 
 # PyTorch's groups may hold these, and our rules have only their defaults.
 UNSUPPORTED = ("amsgrad", "maximize", "nesterov", "dampening", "differentiable")
 
-
-def require_within(name: str, value: Any, low: float, high: float = math.inf) -> None:
-    """The range includes `low` but not `high`. A tensor on a GPU is not read, since that would wait."""
-    if not (isinstance(value, Tensor) and value.is_cuda) and not low <= value < high:
-        bounds = f"at least {low}" + (f" and below {high}" if high < math.inf else " and finite")
-        raise ValueError(f"{name} must be {bounds}, not {value}")
+# These modules give each rank's optimizer a shard of the parameters.
+_SHARDERS = (
+    "torch.distributed.optim.zero_redundancy_optimizer",
+    "deepspeed.runtime.zero",
+    "fairscale.optim.oss",
+)
 
 
 def _bounds(clamp: Any) -> tuple[float, float]:
@@ -38,14 +41,37 @@ def _bounds(clamp: Any) -> tuple[float, float]:
     raise ValueError(f"clamp must be a pair (low, high) with low below high, not {clamp}")
 
 
-class FusedOptimizer(torch.optim.Optimizer):
-    """A subclass gives its kind of update, and each group's settings and state keys."""
+def _refuse_shards(weights: list[Tensor]) -> None:
+    ranks = torch.distributed
+    if not (ranks.is_available() and ranks.is_initialized() and ranks.get_world_size() > 1):
+        return
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    if any(map(private.is_fsdp_shard, weights)) or any(name.startswith(_SHARDERS) for name in callers):
+        raise ValueError(
+            "max_grad_norm and Ranger's weight_decay need all the parameters, but under ZeRO or FSDP this "
+            "rank has only a shard. Clip with clip_grad_norm_, or FSDP's own, before the step, and decay "
+            "with AdamW"
+        )
 
-    # This function gives a step count the form that a state dict holds. A rule with no count has None.
-    _saved_step: ClassVar[Any] = None
+
+class _Item(NamedTuple):
+    """`block` is what the kernel updates: the weight itself, or a dense copy of its elements at `places`."""
+
+    weight: Tensor
+    block: Tensor
+    places: Any
+    state: dict[str, Any]
+    keys: StateKeys
+    group: int
+
+
+class FusedOptimizer(DeviceOptimizer):
+    """A subclass gives its kind of update, and each group's settings and state keys."""
 
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         self._updaters: dict[torch.device, Updater] = {}
+        self._blocks: dict[Tensor, Tensor] = {}
+        self._is_whole = False
         super().__init__(params, defaults)
 
     def _kind(self) -> Kind:
@@ -68,8 +94,6 @@ class FusedOptimizer(torch.optim.Optimizer):
     def add_param_group(self, param_group: Group) -> None:
         super().add_param_group(param_group)
         try:
-            if len(set(param_group["params"])) != len(param_group["params"]):
-                raise ValueError("a parameter stands twice in one group")
             self._settings(param_group)
             self._max_grad_norm()
         except ValueError:
@@ -85,10 +109,6 @@ class FusedOptimizer(torch.optim.Optimizer):
         low, high = _bounds(group["clamp"])
         return self._rule_settings(group)._replace(weight_decay=group["weight_decay"], low=low, high=high)
 
-    def _parameters_states(self) -> list[tuple[Tensor, dict[str, Any]]]:
-        """PyTorch also lets a user keep values of their own in `state`, under other keys."""
-        return [(key, state) for key, state in self.state.items() if isinstance(key, Tensor)]
-
     def _shared(self, name: str) -> Any:
         values = {group[name] for group in self.param_groups}
         if len(values) > 1:
@@ -101,58 +121,90 @@ class FusedOptimizer(torch.optim.Optimizer):
             raise ValueError(f"max_grad_norm must be positive or None, not {limit}")
         return limit
 
-    @private.never_traced
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Clips, updates and clamps every parameter that has a gradient. It never waits for the GPU."""
-        loss = None
-        if closure is not None:
-            with torch.enable_grad():
-                loss = closure()
-        with torch.no_grad():
-            self._update()
-        return loss
+    def _updater(self, device: torch.device) -> Updater:
+        if device not in self._updaters:
+            self._updaters[device] = Updater(device)
+        return self._updaters[device]
+
+    def _rounds(self, kind: Kind) -> dict[tuple[int, torch.device], list[tuple[Tensor, int]]]:
+        """Gives the weights that have a gradient, with their groups' numbers, by launch.
+
+        Memory that stands several times in the groups takes a step for each, in turn, as in PyTorch.
+        """
+        rounds: dict[tuple[int, torch.device], list[tuple[Tensor, int]]] = {}
+        turns: collections.defaultdict[int, int] = collections.defaultdict(int)
+        for number, group in enumerate(self.param_groups):
+            for weight in [weight for weight in group["params"] if weight.grad is not None]:
+                require_updatable(weight)
+                turns[memory := weight.data_ptr() or id(weight)] += 1
+                rounds.setdefault((turns[memory], weight.device), []).append((weight, number))
+        if rounds and (kind.clips or kind.stable_decay):
+            if len(rounds) > 1:
+                raise ValueError(
+                    "clipping and stable weight decay need all parameters on one device, and each of them "
+                    "once"
+                )
+            if not self._is_whole:
+                _refuse_shards([weight for weight, _ in next(iter(rounds.values()))])
+                self._is_whole = True
+        return rounds
 
     def _update(self) -> None:
         kind, settings = self._kind(), list(map(self._settings, self.param_groups))
-        items: dict[torch.device, list[tuple[Tensor, dict[str, Any], StateKeys, int]]] = {}
-        for number, group in enumerate(self.param_groups):
-            keys = self._state_keys(group)
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    state = self.state[weight] if any(keys) else {}
-                    items.setdefault(weight.device, []).append((weight, state, keys, number))
-        if len(items) > 1 and (kind.clips or kind.stable_decay):
-            devices = " and ".join(map(str, items))
-            raise ValueError(
-                f"clipping and stable weight decay need all parameters on one device, not {devices}"
-            )
-        for device, own in items.items():
-            if device not in self._updaters:
-                self._updaters[device] = Updater(device)
-            updater = self._updaters[device]
-            weights, states, all_keys, numbers = map(list, zip(*own, strict=True))
-            for weight, state in zip(weights, states, strict=True):
-                self._adopt_step(updater, weight, state)
-            updater.step(kind, weights, states, all_keys, numbers, settings, self._max_grad_norm())
-            torch.autograd.graph.increment_version(weights)
+        keys, limit = list(map(self._state_keys, self.param_groups)), self._max_grad_norm()
+        stepped: collections.Counter[torch.device] = collections.Counter()
+        rounds = self._rounds(kind)
+        # In its first step, PyTorch's SGD starts the momentum anew at each repeat of a parameter.
+        restarts = {
+            w for (turn, _), own in rounds.items() if turn > 1 for w, _ in own if not self.state.get(w)
+        }
+        for (_, device), members in rounds.items():
+            updater, items = self._updater(device), []
+            for weight, number in members:
+                gradient: Any = weight.grad
+                # Plain SGD leaves alone the elements that a sparse gradient does not name.
+                is_local = (
+                    gradient.is_sparse and not any(keys[number]) and settings[number].moves_only_named()
+                )
+                if is_local and not kind.clips:
+                    updater.send(settings, limit)
+                    rate = updater.rate(number) if is_capturing() else settings[number].lr
+                    weight.add_(gradient * -rate.reshape(())) if isinstance(rate, Tensor) else weight.add_(
+                        gradient, alpha=-rate
+                    )
+                    continue
+                block, places = _named_elements(weight) if is_local else self._block_of(weight)
+                state = self.state[weight] if any(keys[number]) else {}
+                if keys[number].variance:
+                    _adopt_step(updater, block, state)
+                elif restarts and weight in restarts:
+                    state.clear()
+                items.append(_Item(weight, block, places, state, keys[number], number))
+            if items:
+                weights, blocks, _, states, all_keys, numbers = map(list, zip(*items, strict=True))
+                updater.step(kind, blocks, states, all_keys, numbers, settings, limit)
+                for item in items:
+                    if item.block is not item.weight:
+                        _write_back(item, kind.clips)
+                torch.autograd.graph.increment_version(weights)
+                stepped[device] += len(items)
+        if self._blocks:
+            members_now = {weight for group in self.param_groups for weight in group["params"]}
+            self._blocks = {weight: block for weight, block in self._blocks.items() if weight in members_now}
         for device, updater in self._updaters.items():
-            updater.forget_removed(self, len(items.get(device, ())))
+            updater.forget_removed(self, stepped[device], self._blocks.values())
 
-    def _adopt_step(self, updater: Updater, weight: Tensor, state: dict[str, Any]) -> None:
-        """The state's `step` becomes the device's own counter, which starts from the count that it held."""
-        progress, count = updater.progress(weight), state.get("step", 0)
-        if type(self)._saved_step is not None and not (
-            isinstance(count, Tensor) and count.data_ptr() == progress.words.data_ptr()
-        ):
-            refuse_capture(weight.device)
-            # The state gets a view of its own, since offloading may point that at other memory.
-            state["step"] = progress.step.fill_(count).detach()
+    def _block_of(self, weight: Tensor) -> tuple[Tensor, Any]:
+        """A parameter with gaps, such as some columns of a matrix, is updated in a dense copy."""
+        if is_one_block(weight):
+            return weight, None
+        block = self._blocks.get(weight)
+        if block is None or block.shape != weight.shape or block.device != weight.device:
+            block = self._blocks[weight] = torch.empty_like(weight)
+        block.copy_(weight).grad = weight.grad
+        return block, ...
 
-    def before_replay(self) -> Hashable:
-        """Sends the groups' settings to the device. Call it before you replay a graph of your own.
-
-        A graph is stale once the result differs from what it was at the capture.
-        """
+    def _baked_in(self) -> Hashable:
         settings, limit = list(map(self._settings, self.param_groups)), self._max_grad_norm()
         places = [
             (
@@ -167,28 +219,35 @@ class FusedOptimizer(torch.optim.Optimizer):
             for _, state in self._parameters_states()
             if keys[0].variance in state
         ]
-        return self._kind(), *keys, *places, *versions
-
-    def state_dict(self) -> dict[str, Any]:
-        saved = super().state_dict()
-        if (form := type(self)._saved_step) is not None:
-            saved["state"] = {
-                key: {**state, "step": form(int(state["step"]))}
-                if isinstance(state, dict) and "step" in state
-                else state
-                for key, state in saved["state"].items()
-            }
-        return saved
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """A setting that the saved groups lack, as PyTorch's lack `clamp`, keeps its present value."""
-        groups = state_dict["param_groups"]
-        if len(groups) == len(self.param_groups):
-            groups = [{**own, **saved} for own, saved in zip(self.param_groups, groups, strict=True)]
-            for group in groups:
-                self._settings(group)
-        super().load_state_dict({**state_dict, "param_groups": groups})
+        return self._kind(), *keys, *places, *versions, *[own.moves_only_named() for own in settings]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self.__dict__.setdefault("_updaters", {})
+        vars(self).update({"_updaters": {}, "_blocks": {}, "_is_whole": False} | vars(self))
+
+
+def _named_elements(weight: Tensor) -> tuple[Tensor, Any]:
+    """Gives a dense copy of the elements that the weight's sparse gradient names, and their places."""
+    assert weight.grad is not None
+    weight.grad = gradient = weight.grad.coalesce()
+    places = tuple(gradient.indices())
+    block = weight[places].contiguous()
+    block.grad = gradient.values()
+    return block, places
+
+
+def _write_back(item: _Item, has_clipped: bool) -> None:
+    item.weight[item.places] = item.block
+    gradient: Any = item.weight.grad
+    if has_clipped and (item.places is not ... or not gradient.is_sparse):
+        (gradient.values() if gradient.is_sparse else gradient).copy_(item.block.grad)
+    item.block.grad = None
+
+
+def _adopt_step(updater: Updater, block: Tensor, state: dict[str, Any]) -> None:
+    """The state's `step` becomes the device's own counter, which starts from the count that it held."""
+    progress, count = updater.progress(block), state.get("step", 0)
+    if not (isinstance(count, Tensor) and count.data_ptr() == progress.words.data_ptr()):
+        refuse_capture(block.device)
+        # The state gets a view of its own, since offloading may point that at other memory.
+        state["step"] = progress.step.fill_(int(count)).detach()

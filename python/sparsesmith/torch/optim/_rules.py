@@ -1,11 +1,15 @@
 """SGD, AdamW and Ranger. docs/operations.md gives their rules."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from ... import _layouts
-from ._optimizer import FusedOptimizer, Group, require_within
+from ._base import Group, require_within
+from ._optimizer import FusedOptimizer
 from ._updater import Kind, Settings, StateKeys
 
 Bounds = tuple[float | None, float | None]
@@ -99,8 +103,6 @@ class Ranger(FusedOptimizer):
     `pnm_active=False` gives Adam's momentum, and `lookahead_steps=0` turns lookahead off.
     """
 
-    _saved_step = int
-
     def __init__(
         self,
         params: ParamsT,
@@ -128,25 +130,53 @@ class Ranger(FusedOptimizer):
         )
         super().__init__(params, dict(settings, max_grad_norm=max_grad_norm, clamp=clamp))
 
+    @torch.no_grad()
     def eval(self) -> None:
-        """Puts the slow weights into the parameters, for validation or export. A second call does nothing."""
-        self._swap(to_slow=True)
+        """Puts the slow weights, clamped, into the parameters. A second call does nothing.
 
+        Until `train()`, a state has the fast weights in place of the slow ones. Its `step` is then a pair of
+        the count and, under a clamp, the exact slow weights. torch.distributed.checkpoint would drop a key
+        that the resumed optimizer lacks, so these cannot have their own.
+        """
+        self._hand_out_counts()
+        for weight, state, clamp in self._with_slow_weights(is_swapped=False):
+            slow = state["lookahead_params"].to(weight.device, copy=True)
+            state["lookahead_params"].copy_(weight)
+            weight.copy_(slow if clamp is None else slow.clamp(*clamp))
+            state["step"] = (state["step"], None if clamp is None else slow)
+
+    @torch.no_grad()
     def train(self) -> None:
         """Puts the fast weights back. A second call does nothing."""
-        self._swap(to_slow=False)
+        self._take_back_counts()
+        for weight, state, clamp in self._with_slow_weights(is_swapped=True):
+            (state["step"], exact), slow = state["step"], weight.clone()
+            if exact is not None and clamp is not None:
+                exact = exact.to(weight.device)
+                slow = torch.where(slow == exact.clamp(*clamp), exact, slow)
+            weight.copy_(state["lookahead_params"])
+            state["lookahead_params"].copy_(slow)
 
-    def _swap(self, to_slow: bool) -> None:
-        for weight, state in self._parameters_states():
-            if "lookahead_params" in state and ("is_swapped" in state) != to_slow:
-                weight.data, state["lookahead_params"] = state["lookahead_params"], weight.data
-                if state.pop("is_swapped", None) is None:
-                    state["is_swapped"] = True
+    def _with_slow_weights(self, is_swapped: bool) -> Iterator[tuple[Tensor, dict[str, Any], Any]]:
+        for group in self.param_groups:
+            clamp = (
+                None if group["clamp"] is None or tuple(group["clamp"]) == (None, None) else group["clamp"]
+            )
+            for weight in group["params"]:
+                state = self.state.get(weight, {})
+                if "lookahead_params" in state and isinstance(state["step"], tuple) == is_swapped:
+                    yield weight, state, clamp
 
     def _update(self) -> None:
-        if any("is_swapped" in state for _, state in self._parameters_states()):
+        if any(isinstance(state.get("step"), tuple) for _, state in self._parameters_states()):
             raise RuntimeError("the parameters hold the slow weights; call the optimizer's train() first")
         super()._update()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for _, own in self._parameters_states():
+            if own.pop("is_swapped", False):  # Checkpoints of 0.2 mark eval mode with this key.
+                own["step"] = (int(own["step"]), None)
 
     def _kind(self) -> Kind:
         return Kind(

@@ -1,10 +1,11 @@
 """From parameters and their optimizer state to one call of the update."""
 
+import contextlib
 import ctypes
 import itertools
 import operator
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from ... import _torch_private as private
 from .._core import kept_gradients
 from .._core.arguments import is_supported
 from .._core.eager import are_plain
-from .._core.launch import Launcher
+from .._core.launch import Launcher, is_capturing
 
 _NATIVE = _native.Operation("update", passes=("forward",))
 
@@ -39,6 +40,10 @@ class Settings(NamedTuple):
     lookahead_phase: float = 0.0
     low: float = 0.0
     high: float = 0.0
+
+    def moves_only_named(self) -> bool:
+        """Whether neither decay nor a clamp can change an element that has no gradient."""
+        return not isinstance(self.weight_decay, Tensor) and self.weight_decay == 0 and self.low == self.high
 
 
 class Kind(NamedTuple):
@@ -92,6 +97,13 @@ def refuse_capture(device: torch.device) -> None:
         raise RuntimeError("take one step, with the same settings and state, before capturing the optimizer")
 
 
+def seal(tensors: list[Tensor]) -> None:
+    for tensor in tensors:
+        # Shared or mapped memory takes no seal, and so counts as written at every step.
+        with contextlib.suppress(RuntimeError):
+            private.seal(tensor)
+
+
 def _lies_like(tensor: Tensor, weight: Tensor) -> bool:
     return (
         tensor.dtype is torch.float32
@@ -110,19 +122,21 @@ def _laid_out_like(name: str, tensor: Tensor, weight: Tensor) -> Tensor:
     )
 
 
+def is_one_block(weight: Tensor) -> bool:
+    return weight.is_contiguous() or weight.permute(weight.dim_order()).is_contiguous()
+
+
 def why_not_updatable(weight: Tensor) -> str | None:
     if weight.dtype is not torch.float32:
         return f"a parameter is {weight.dtype}, and the update takes float32"
-    if not is_supported(weight.device):
+    if not (weight.is_cpu or is_supported(weight.device)):
         return f"a parameter is on {weight.device}, and the update runs on NVIDIA GPUs and on the CPU"
-    if not are_plain((weight,)) or not (
-        weight.is_contiguous() or weight.permute(weight.dim_order()).is_contiguous()
-    ):
-        return f"a parameter of shape {list(weight.shape)} is not one dense block of memory"
+    if not are_plain((weight,)):
+        return f"a parameter of shape {list(weight.shape)} is sparse, of a subclass, or without memory"
     return None
 
 
-def _require_updatable(weight: Tensor) -> None:
+def require_updatable(weight: Tensor) -> None:
     if why := why_not_updatable(weight):
         raise TypeError(f"{why}; give that one to an optimizer of torch.optim")
 
@@ -148,19 +162,19 @@ class Updater:
 
     def progress(self, weight: Tensor) -> Progress:
         if weight not in self._progress:
-            _require_updatable(weight)
             refuse_capture(self.device)
             self._progress[weight] = Progress(self.device)
         return self._progress[weight]
 
-    def forget_removed(self, optimizer: Any, stepped: int) -> None:
-        """Lets go of parameters that have left the optimizer's groups, and of their state.
+    def forget_removed(self, optimizer: Any, stepped: int, kept: Iterable[Tensor] = ()) -> None:
+        """Lets go of parameters that have left the optimizer's groups, and of their state, unless they are
+        `kept`.
 
         `stepped` parameters have just taken a step here, so only a larger count needs the search.
         """
         if len(self._progress) > stepped:
             members = {weight for group in optimizer.param_groups for weight in group["params"]}
-            for weight in self._progress.keys() - members:
+            for weight in self._progress.keys() - members - set(kept):
                 del self._progress[weight]
                 self._described = None
 
@@ -186,6 +200,13 @@ class Updater:
             self.scalars.copy_(staged, non_blocking=True)
             self._uploaded = values
         return on_device
+
+    def send(self, groups: Sequence[tuple[Any, ...]], max_grad_norm: float | None) -> None:
+        for place, value in self.upload(groups, max_grad_norm):
+            self.scalars[place].copy_(value.detach().reshape(()))
+
+    def rate(self, group: int) -> Tensor:
+        return self.scalars[1 + group * len(Settings._fields)]
 
     def _describe(
         self, weight: Tensor, state: dict[Any, Any], keys: StateKeys, kind: Kind
@@ -229,7 +250,7 @@ class Updater:
         return kind, keys, places, layouts, [*map(private.version_of, variances)]
 
     def _check(self, weight: Tensor, state: dict[Any, Any], keys: StateKeys) -> Progress:
-        _require_updatable(weight)
+        require_updatable(weight)
         progress = self.progress(weight)
         entry = _layouts.UpdateTensor(
             count=weight.numel(), weight=weight.data_ptr(), progress=progress.words.data_ptr()
@@ -259,6 +280,17 @@ class Updater:
         max_grad_norm: float | None,
     ) -> None:
         """The four lists have an item for each weight, and every weight has a gradient."""
+        summed = [*zip(weights, states, keys, strict=True)] if kind.stable_decay else []
+        # The device keeps the sum of each variance. A write through `.data` changes no version, but it breaks
+        # the seal.
+        for weight, state, own in summed if summed and not is_capturing() else ():
+            if (
+                own.variance in state
+                and not private.is_sealed(state[own.variance])
+                and weight in self._progress
+            ):
+                self._progress[weight].follow(None)
+                self._described = None
         with kept_gradients.by_address() as kept:
             signature = self._signature(kind, weights, states, keys)
             flags = [(address, table.touched_rows.data_ptr()) for address, table in kept.items()]
@@ -274,8 +306,7 @@ class Updater:
                         )
                 self._has_flags = any([entry.touched_rows for entry in self._entries])
                 self._described = self._signature(kind, weights, states, keys), group_numbers, flags
-            for place, value in self.upload(groups, max_grad_norm):
-                self.scalars[place].copy_(value.detach().reshape(()))
+            self.send(groups, max_grad_norm)
             launcher = self._launcher(kind, len(weights), self._has_flags)
             args, scalars = launcher.new_args(), self.scalars.data_ptr()
             args.tensors, args.groups, args.group_count = (
@@ -285,6 +316,7 @@ class Updater:
             )
             args.max_grad_norm = scalars if kind.clips else 0
             launcher.launch(args, self.totals)
+        seal([state[own.variance] for _, state, own in summed])
 
     def _launcher(self, kind: Kind, count: int, has_flags: bool) -> Launcher:
         if (kind, count, has_flags) not in self._launchers:
