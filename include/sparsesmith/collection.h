@@ -90,6 +90,9 @@ typedef struct sparsesmith_embedding_collection_args {
       grad_out_rows;            /* Each row's address, for a gradient that lies in several buffers. All are
                                    aligned as `grad_out` and its stride are, which only stand for them. */
   const float* gradient_scales; /* [features]: factors of the tables' gradients, but not of the weights'. */
+  /* If this is not NULL, a forward pass that has an output also copies the indices and then the offsets here,
+   * for a caller whose backward pass comes after it has reused those. */
+  void* batch_copy;
 } sparsesmith_embedding_collection_args;
 
 SPARSESMITH_API sparsesmith_status sparsesmith_embedding_collection_saved_bytes(

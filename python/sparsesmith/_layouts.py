@@ -127,6 +127,7 @@ class EmbeddingCollectionArgs(Struct):
         ("seed", ctypes.c_void_p),
         ("grad_out_rows", ctypes.c_void_p),
         ("gradient_scales", ctypes.c_void_p),
+        ("batch_copy", ctypes.c_void_p),
     )
 
 

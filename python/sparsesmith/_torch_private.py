@@ -130,6 +130,30 @@ def use_of_leaf(node: Any) -> str | None:
         return "returned"
 
 
+def wrap_partial_passes(wrapper: Callable[..., Any]) -> bool:
+    """Has each backward pass that names its inputs go through `wrapper`. Gives False if this version cannot.
+
+    The wrapper gets a function that runs the pass, the inputs, whether the pass accumulates into them, and
+    whether they may be unused.
+    """
+    engine: Any = vars(torch.autograd).get("_engine_run_backward")
+    if engine is None:
+        return False
+
+    @functools.wraps(engine)
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        if not args[4]:
+            return engine(*args, **kwargs)
+
+        def run(inputs: Sequence[Any], allows_unused: bool) -> Any:
+            return engine(*args[:4], tuple(inputs), *[allows_unused][: len(args) - 5], **kwargs)
+
+        return wrapper(run, args[4], kwargs["accumulate_grad"], all(args[5:]))
+
+    vars(torch.autograd)["_engine_run_backward"] = run_backward
+    return True
+
+
 def written_or_aliased(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     given = dict(zip([argument.name for argument in op._schema.arguments], args, strict=False)) | kwargs
     return [given.get(argument.name) for argument in op._schema.arguments if argument.alias_info]

@@ -122,6 +122,7 @@ auto make_call(sparsesmith_embedding_collection_args a, Direction direction, Pur
   if (a.offsets == nullptr) args.indices.data = nullptr;
   if (builder.is_forward()) {
     add_output(builder, args.out, "out", a.out, a.out_stride);
+    builder.add_array(args.batch_copy, "batch_copy", a.batch_copy, problem.index_bytes(), false);
   } else {
     add_gradients(builder, a);
   }

@@ -78,6 +78,18 @@ TEST_P(Collections, AGradientMayLieElsewhereAndHaveAFactorForEachFeature) {
   EXPECT_THAT(layer_->first_column(args_.grad_weight, 10), ElementsAre(0, 0, 24, 2, 0, 0, 0, 0, 0, 0.5));
 }
 
+TEST_P(Collections, ForwardCopiesTheBatchForALaterBackwardPass) {
+  auto* copy = static_cast<int*>(layer_->put(std::vector<int>(9, -1)));
+  args_.batch_copy = copy;
+  args_.grad_weight = layer_->put(std::vector<float>(40));
+  both_passes();
+  args_.indices = copy;
+  args_.offsets = copy + 5;
+  args_.batch_copy = nullptr;
+  both_passes();
+  EXPECT_THAT(layer_->first_column(args_.grad_weight, 10), ElementsAre(0, 0, 3, 1, 0, 0, 0, 0, 0, 1));
+}
+
 TEST_P(Collections, WhatIsMissingIsNamed) {
   char small = 0;
   EXPECT_NE(sparsesmith_collection_directory(tables_.data(), 2, &small, 1), SPARSESMITH_OK);

@@ -72,7 +72,7 @@ def test_a_bad_index_in_the_last_launch_is_reported_at_exit(scripts):
         import torch, sparsesmith.torch as sst
         sst.embedding(torch.tensor([77], device="cuda"), torch.ones(5, 4, device="cuda"))
     """
-    assert "in the last launches on cuda:0, index 77" in scripts.run_source(source).stderr
+    assert "in the last launches on cuda:0, feature index 77" in scripts.run_source(source).stderr
 
 
 @pytest.mark.parametrize(("ranks", "backend"), [(2, "gloo"), pytest.param(1, "nccl", marks=pytest.mark.gpu)])

@@ -9,6 +9,7 @@ import pytest
 import torch
 from collection_oracle import OPTIMIZERS, Oracle, assert_near, batch_for
 from torch import nn
+from torch.autograd.graph import get_gradient_edge
 from torch.utils.checkpoint import checkpoint
 
 import sparsesmith
@@ -125,15 +126,28 @@ def test_checkpointed_blocks_read_the_rows_before_the_step(reentrant, in_backwar
     step_both(tables, optimizer, oracle)
 
 
+@pytest.mark.parametrize("is_linked", [False, True])
 @pytest.mark.parametrize("in_backward", [False, True])
-def test_a_query_changes_nothing_and_a_partial_pass_trains_only_its_inputs(in_backward, device):
+def test_a_query_changes_nothing_and_a_partial_pass_trains_only_its_inputs(in_backward, is_linked, device):
     tables, optimizer, oracle = beside_oracle("mean", "adam", device, in_backward)
+    held = [get_gradient_edge(weight) for weight in tables.weights[:is_linked]]
+    assert len(tables(*batch_for(ROWS, 1, device)).grad_fn.next_functions) == 2 + 3 * len(held)
     indices, offsets = batch_for(ROWS, 9, device)
     values = torch.rand(len(indices), device=device, requires_grad=True)
     exact = values.detach().cpu().double().requires_grad_()
     sides = ((tables, values), (oracle, exact))
     assert_near(*[torch.autograd.grad(loss_of(s(indices, offsets, v)), [v, s.weights[1]]) for s, v in sides])
     loss_of(tables(indices, offsets, values)).backward(inputs=[values])
+    twice = [
+        loss_of(s(indices, offsets) * s(indices, offsets)) + s.weights[0].square().sum() for s, _ in sides
+    ]
+    assert_near(
+        torch.autograd.grad(twice[0], [*map(get_gradient_edge, tables.weights)]),
+        torch.autograd.grad(twice[1], oracle.weights),
+    )
+    twice = None
+    with pytest.raises(RuntimeError, match="not have been used"):
+        torch.autograd.grad(loss_of(tables(indices, offsets)), [tables.weights[0], values])
     other = {name: weight.detach().clone().requires_grad_() for name, weight in tables.named_parameters()}
     loss_of(torch.func.functional_call(tables, other, (indices, offsets))).backward()
     expected = torch.autograd.grad(loss_of(oracle(indices, offsets)), oracle.weights)
@@ -159,6 +173,14 @@ def test_a_penalty_and_a_hook_count_as_in_pytorch(penalty_first, in_backward, de
             sum(term() for term in terms[:: 1 if penalty_first else -1]).backward()
         oracle.touched[1][:] = True
         step_both(tables, optimizer, oracle)
+
+
+def test_a_hook_that_comes_after_the_lookup_is_refused():
+    tables, _, _ = beside_oracle("sum", "sgd", "cpu")
+    loss = loss_of(tables(*batch_for(ROWS, 5, "cpu")))
+    tables.weights[0].register_hook(torch.neg)
+    with pytest.raises(RuntimeError, match="before the lookup"):
+        loss.backward()
 
 
 EDITS = {
@@ -288,10 +310,12 @@ def test_records_are_freed_by_zero_grad_and_a_kept_gradient_keeps_its_values():
     optimizer.zero_grad()
     tables(*batch).backward(upstream := torch.ones(5, 40))
     assert_near(kept, [weight.grad for weight in oracle.weights[:2]])
-    gone, upstream = weakref.ref(upstream), None
+    gone, upstream, reused = weakref.ref(upstream), None, weakref.ref(tables.weights[0].grad)
     optimizer.step()
     optimizer.zero_grad()
     assert gone() is None
+    tables(*batch).sum().backward()
+    assert tables.weights[0].grad is reused()
 
 
 def test_a_collection_may_move_and_be_cast_after_its_optimizer_is_made(device):

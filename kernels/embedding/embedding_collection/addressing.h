@@ -48,6 +48,21 @@ struct Lists {
     return {0, 0, true, begins_well ? end : begin};
   }
 
+  /// Copies every `stride`th integer of the batch from `first` on, if the caller wants a copy.
+  SPARSESMITH_SHARED void copy_batch(unsigned long long first, unsigned long long stride) const {
+    if (args.batch_copy.data == nullptr) return;
+    const auto entries = static_cast<unsigned>(args.entries);
+    for (unsigned long long i = first; i <= entries + 1ULL * args.features * samples(); i += stride) {
+      const auto at = static_cast<unsigned>(i);
+      const long long value = at < entries ? index(at) : integer(args.offsets, at - entries);
+      if (are_wide) {
+        elements<long long>(args.batch_copy)[at] = value;
+      } else {
+        elements<int>(args.batch_copy)[at] = static_cast<int>(value);
+      }
+    }
+  }
+
   /// Gives the list that has an entry, or `no_list`. Lists of one length need no search.
   SPARSESMITH_SHARED unsigned owner_of(unsigned entry) const {
     if (count() == 0) return no_list;

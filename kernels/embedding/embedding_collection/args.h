@@ -40,6 +40,7 @@ struct CollectionArgs : LookupArgs {
   Tensor grad_values;
   Tensor grad_out_rows;    ///< If it is not null, it has the address of each row of `grad_out`.
   Tensor gradient_scales;  ///< If it is not null, it has a factor for each feature's terms.
+  Tensor batch_copy;       ///< If it is not null, forward copies the indices and then the offsets here.
   Scratch step_scalars;
   Scratch folded_sums;  ///< sorted_update/kernel.cuh explains these.
 

@@ -34,6 +34,7 @@ class HostCollection {
   }
 
   void pool_samples(unsigned first, unsigned last) {
+    if (first == 0) lists_.copy_batch(0, 1);
     for (unsigned f = 0; f < static_cast<unsigned>(args_.features); ++f) {
       const Feature& feature = feature_at(args_, f);
       for (unsigned sample = first; sample < std::min(last, lists_.samples()); ++sample) {
@@ -50,6 +51,7 @@ class HostCollection {
   }
 
   void copy_entries(unsigned first, unsigned last) {
+    if (first == 0) lists_.copy_batch(0, 1);
     for (unsigned entry = first; entry < std::min(last, entries()); ++entry) {
       const unsigned list = lists_.owner_of(entry);
       const char* row = list == no_list ? nullptr : checked_row(feature_at(args_, list), entry);

@@ -46,6 +46,7 @@ template <class P>
 SPARSESMITH_DEVICE void pool_features(const ArgsOf<P>& args) {
   constexpr int stride = P::lanes * P::vector;
   const Lists lists = lists_of<P>(args);
+  lists.copy_batch(1ULL * blockIdx.x * P::threads + threadIdx.x, 1ULL * gridDim.x * P::threads);
   const Place place = place_of_block<P::feature_major>(args.features, gridDim.x / args.features);
   const Feature feature = feature_at(args, place.slice);
   const unsigned first = (place.part * (P::threads / P::lanes) + threadIdx.x / P::lanes) * P::bags;
@@ -86,6 +87,7 @@ SPARSESMITH_DEVICE void copy_features(const ArgsOf<P>& args) {
                  first = (blockIdx.x * (P::threads / 32) + threadIdx.x / 32) * P::span;
   const auto entries = static_cast<unsigned>(args.entries);
   survey_lists<P>(lists);
+  lists.copy_batch(1ULL * blockIdx.x * P::threads + threadIdx.x, 1ULL * gridDim.x * P::threads);
   if (first >= entries) return;
   const LocatedEntry mine = locate(lists, lane < P::span ? first + lane : entries);
   const auto address = reinterpret_cast<unsigned long long>(

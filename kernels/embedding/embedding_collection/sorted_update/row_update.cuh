@@ -104,6 +104,11 @@ class RowUpdate {
 
   /// Gives whether it has changed any element.
   static SPARSESMITH_DEVICE bool zero_unless_finite(Floats<V>& gradient) {
+    // A finite total has only finite terms, and it costs one test.
+    float total = 0;
+#pragma unroll
+    for (const float sum : gradient.at) total += sum;
+    if (is_finite(total)) return false;
     bool has_changed = false;
 #pragma unroll
     for (float& sum : gradient.at) {

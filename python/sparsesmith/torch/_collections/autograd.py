@@ -11,8 +11,10 @@ from ... import _torch_private as private
 from .._core.eager import are_plain, may_skip_dispatcher
 from .._core.ops import LIBRARY, refuse_transforms
 from .binding import Batch
-from .recording import ANCHOR, record_eagerly, record_traced
-from .tables import Tables
+from .links import ANCHORS, needs_links
+from .recording import record_linked, record_traced, record_unlinked
+from .records import Record, copy_of
+from .tables import CUDAGRAPH_UNSAFE, Tables
 
 
 def _by_table(
@@ -32,32 +34,55 @@ def _refuse_second_derivative() -> None:
 
 
 class _EagerLookup(torch.autograd.Function):
+    """Its leaves are the weights. A lookup that records has two anchors before them, or those alone."""
+
     @staticmethod
     def forward(
         ctx: Any,
         given: tuple[Tables, list[Tensor], list[bool], Batch, bool],
         values: Tensor | None,
-        anchor: Tensor | None,
         *leaves: Tensor,
     ) -> Tensor:
         tables, weights, trained, batch, of_values = given
-        ctx.settings = tables, weights, trained, of_values
+        ctx.settings = tables, weights, trained, of_values, tables.records, len(leaves)
+        copy = None
+        # A loader may refill its buffers before a TableOptimizer's step, even through NumPy, which PyTorch
+        # does not see.
+        if tables.records and tables.in_backward is None:
+            copy = batch.indices.new_empty(batch.indices.numel() + batch.offsets.numel())
+        out = tables.look_up(weights, trained, batch, of_values, copy)
+        if copy is not None:
+            batch = copy_of(batch, copy if out.numel() else None)
         ctx.save_for_backward(*batch, *(weights if of_values else ()))
-        return tables.look_up(weights, trained, batch, of_values)
+        return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         _refuse_second_derivative()
-        tables, weights, trained, of_values = ctx.settings
+        tables, weights, trained, of_values, records, leaves = ctx.settings
         indices, offsets, values, *saved = ctx.saved_tensors
         batch, flat, for_values = Batch(indices, offsets, values), None, None
+        if records != tables.records:
+            raise RuntimeError(
+                "a collection's TableOptimizer was made between a lookup and its backward pass"
+            )
         if not are_plain((gradient,)):
             gradient = gradient.clone()  # This gives memory to a lazy zero or negation.
-        if of_values or not tables.records:
+        if of_values or not records:
             flat, for_values = tables.differentiate(saved or weights, trained, batch, of_values, gradient)
-        if tables.records:
-            return None, for_values, None, *record_eagerly(ctx, tables, weights, trained, batch, gradient)
-        return None, for_values, None, *_by_table(flat, tables.layout.shapes, trained)
+        if not records:
+            return None, for_values, *_by_table(flat, tables.layout.shapes, trained)
+        if leaves > len(ANCHORS):
+            return (
+                None,
+                for_values,
+                None,
+                None,
+                *record_linked(ctx, tables, weights, trained, Record(batch, gradient)),
+            )
+        if leaves:
+            record_unlinked(tables, weights, trained, Record(batch, gradient))
+        return None, for_values, *[None] * leaves
 
 
 _apply_eagerly: Callable[..., Tensor] = private.bare_apply(_EagerLookup)
@@ -128,20 +153,24 @@ _backward = _define(
 )
 
 
+def _allocate_for_anchor(gradient: Tensor, *_: Any) -> Tensor:
+    return gradient.new_empty((), dtype=torch.float32, device=gradient.device if CUDAGRAPH_UNSAFE else "cpu")
+
+
 def _run_record(gradient: Tensor, *given: Any) -> Tensor:
     record_traced(_tables_of(given[3]), given[4], _dense_batch(*given[:3]), gradient)
-    return torch.zeros_like(ANCHOR)
+    return _allocate_for_anchor(gradient).zero_()
 
 
-# The op's result is the anchor's gradient, which keeps a compiler from dropping it. `serial` keeps one from
-# merging two equal lookups' records. The op must run at every step, so inductor may not put it in a CUDA
-# graph: the tag says so where PyTorch has it, and before that a result on the CPU does.
+# The op's result is the gradient of the collection's anchor, which keeps a compiler from dropping it.
+# `serial` keeps one from merging two equal lookups' records. The op must run at every step, so inductor may
+# not put it in a CUDA graph. Where PyTorch has no tag for that, an anchor on the CPU does it.
 _record = _define(
     "collection_record",
     f"(Tensor gradient, {_BATCH}, int serial) -> Tensor",
     _run_record,
-    lambda gradient, *_: gradient.new_empty((), dtype=ANCHOR.dtype, device="cpu"),
-    *filter(None, [getattr(torch.Tag, "cudagraph_unsafe", None)]),
+    _allocate_for_anchor,
+    *CUDAGRAPH_UNSAFE,
 )
 _serials = itertools.count()
 
@@ -178,15 +207,20 @@ def look_up(
     """The problem ignores `torch.no_grad`, so validation runs the kernels that were tuned for training."""
     trained = [weight.requires_grad for weight in weights]
     of_values = values is not None and values.requires_grad
-    anchor = ANCHOR if tables.records and any(trained) else None
+    records = tables.records and any(trained)
     if not may_skip_dispatcher((indices, offsets, values)):
         refuse_transforms([*weights, values])
         rows = (offsets.shape[0] - 1) // tables.features if tables.pools else indices.shape[0]
         dtype = torch.float32 if tables.float_output else weights[0].dtype
         given = (indices, offsets, values, tables.handle, trained, of_values)
-        out: Tensor = _forward(weights, anchor, *given, rows, tables.columns, dtype)
+        out: Tensor = _forward(
+            weights, tables.anchor if records else None, *given, rows, tables.columns, dtype
+        )
         return out
     batch = _dense_batch(indices, offsets, values)
     if not torch.is_grad_enabled():
         return tables.look_up(weights, trained, batch, of_values)
-    return _apply_eagerly((tables, weights, trained, batch, of_values), batch.values, anchor, *weights)
+    leaves = [] if tables.records else weights
+    if records:
+        leaves = ANCHORS + weights if needs_links(tables, weights) else ANCHORS
+    return _apply_eagerly((tables, weights, trained, batch, of_values), batch.values, *leaves)

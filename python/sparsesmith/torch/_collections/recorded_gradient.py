@@ -4,9 +4,7 @@ So `zero_grad`, GradScaler, clipping and DDP find the gradient where they look f
 norms work on the records. Any other operation gets the elements, so that none can give a wrong result.
 """
 
-import itertools
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,24 +16,29 @@ from ..._messages import say_once
 from .records import Record, row_sums
 
 if TYPE_CHECKING:
-    from .tables import Layout
+    from .ledger import Ledger
 
 aten = torch.ops.aten
 
 
 class Sum:
-    """The gradient is `scale` times the sum of the records. Once `dense` is set, it is that alone."""
+    """The gradient is `scale` times the sum of the records. Once `dense` is set, it is that alone.
+
+    Its list of records may be one that the ledger adds to for all the tables, so only `change` changes it.
+    """
 
     __slots__ = ("dense", "ledger", "number", "records", "scale")
 
-    def __init__(self, ledger: "Ledger", number: int) -> None:
-        self.ledger, self.number = ledger, number
-        self.clear()
-
-    def clear(self) -> None:
-        self.records: tuple[Record, ...] = ()
+    def __init__(self, ledger: "Ledger", number: int, records: Sequence[Record]) -> None:
+        self.ledger, self.number, self.records = ledger, number, records
         self.scale: Tensor | None = None
         self.dense: Tensor | None = None
+
+    def change(
+        self, records: Sequence[Record] = (), scale: Tensor | None = None, dense: Tensor | None = None
+    ) -> None:
+        self.ledger.stop_sharing(self.records)
+        self.records, self.scale, self.dense = records, scale, dense
 
 
 class RecordedGradient(Tensor):
@@ -74,8 +77,7 @@ class RecordedGradient(Tensor):
         )
         dense = self.plain().to_dense()
         if keeps:
-            self.summed.clear()
-            self.summed.dense = dense
+            self.summed.change(dense=dense)
         return dense
 
     @property
@@ -86,8 +88,7 @@ class RecordedGradient(Tensor):
     def data(self, value: Tensor) -> None:
         if getattr(value, "summed", None) is not self.summed:
             dense = torch.empty(self.shape, dtype=self.dtype, device=self.device).copy_(value.detach())
-            self.summed.clear()
-            self.summed.dense = dense
+            self.summed.change(dense=dense)
 
     # These methods do not go through the dispatcher.
 
@@ -127,24 +128,25 @@ class RecordedGradient(Tensor):
         return op(*private.tree_map(unwrapped, args), **private.tree_map(unwrapped, kwargs))
 
 
-def _has_records(value: Any) -> bool:
+def has_records(value: Any) -> bool:
     return type(value) is RecordedGradient and value.summed.dense is None
 
 
 def _zero(gradient: RecordedGradient) -> Any:
-    if not _has_records(gradient):
+    if not has_records(gradient):
         return NotImplemented
-    gradient.summed.clear()
+    gradient.summed.change()
     return gradient
 
 
 def _multiply(gradient: RecordedGradient, factor: Any) -> Any:
-    if not _has_records(gradient) or (isinstance(factor, Tensor) and factor.numel() != 1):
+    if not has_records(gradient) or (isinstance(factor, Tensor) and factor.numel() != 1):
         return NotImplemented
     scale = gradient.summed.scale
     if scale is None:
         scale = torch.ones((), dtype=torch.float32, device=gradient.device)
-    gradient.summed.scale = scale * (factor.reshape(()).float() if isinstance(factor, Tensor) else factor)
+    scale = scale * (factor.reshape(()).float() if isinstance(factor, Tensor) else factor)
+    gradient.summed.change(gradient.summed.records, scale)
     return gradient
 
 
@@ -156,7 +158,7 @@ def _divide(gradient: RecordedGradient, divisor: Any) -> Any:
 def _norm(
     gradient: RecordedGradient, order: float = 2, dim: Any = None, keepdim: bool = False, **more: Any
 ) -> Any:
-    if not _has_records(gradient) or dim or keepdim or order < 0:
+    if not has_records(gradient) or dim or keepdim or order < 0:
         return NotImplemented
     # The zero stands for the other rows, since an empty tensor has no maximum.
     elements = torch.nn.functional.pad(gradient.rows()[1].flatten(), (0, 1))
@@ -164,8 +166,8 @@ def _norm(
 
 
 def _unscale(gradients: list[Tensor], found_inf: Tensor, inverse: Tensor) -> None:
-    recorded: list[Any] = [*filter(_has_records, gradients)]
-    others = [g.plain() if isinstance(g, RecordedGradient) else g for g in gradients if not _has_records(g)]
+    recorded: list[Any] = [*filter(has_records, gradients)]
+    others = [g.plain() if isinstance(g, RecordedGradient) else g for g in gradients if not has_records(g)]
     records = dict.fromkeys(record for gradient in recorded for record in gradient.summed.records)
     # The largest magnitude is finite only if every element is, and it stands for them in PyTorch's check.
     factors = [factor for record in records for factor in (record.gradient, record.batch.values)]
@@ -174,7 +176,7 @@ def _unscale(gradients: list[Tensor], found_inf: Tensor, inverse: Tensor) -> Non
         aten._amp_foreach_non_finite_check_and_unscale_(tensors, found_inf, inverse)
     shared = inverse.reshape(()).clone()
     for summed in [gradient.summed for gradient in recorded]:
-        summed.scale = shared if summed.scale is None else summed.scale * shared
+        summed.change(summed.records, shared if summed.scale is None else summed.scale * shared)
 
 
 def _for_each(single: Any) -> Callable[..., Any]:
@@ -201,69 +203,3 @@ _SHORTCUTS: dict[Any, Callable[..., Any]] = {
     aten._foreach_div_.Scalar: _for_each(Tensor.div_),
     aten._foreach_norm.Scalar: _for_each(torch.linalg.vector_norm),
 }
-
-
-class Ledger:
-    """Gives a collection's weights their gradients. Making one takes longer than all the rest of a table's
-    share of a step, so one that nobody holds any more is used again."""
-
-    def __init__(self, layout: "Layout") -> None:
-        self.layout = layout
-        self._given: dict[int, RecordedGradient] = {}
-        self._spare: dict[int, RecordedGradient] = {}
-
-    def forget(self) -> None:
-        """The weights are about to change their type or device."""
-        self._given, self._spare = {}, {}
-
-    def release(self) -> None:
-        """Frees the records of each gradient that is no longer held, as after `zero_grad`."""
-        given, self._given = self._given, {}
-        for number in given:
-            gradient = given[number]
-            # The references are the dictionary's, the variable's and the argument's.
-            if (
-                sys.getrefcount(gradient) > 3
-                or sys.getrefcount(gradient.summed) > 2
-                or private.users(gradient) > 1
-            ):
-                self._given[number] = gradient
-            else:
-                gradient.summed.clear()
-                self._spare[number] = gradient
-
-    def release_if_dropped(self, weights: Sequence[Tensor]) -> None:
-        if self._given and weights[next(iter(self._given))].grad is None:
-            self.release()
-
-    def gradient(self, number: int, weight: Tensor, records: tuple[Record, ...]) -> RecordedGradient:
-        gradient = self._spare.pop(number, None)
-        if gradient is None or gradient.dtype is not weight.dtype or gradient.device != weight.device:
-            gradient = RecordedGradient(Sum(self, number), weight)
-        gradient.summed.records, self._given[number] = records, gradient
-        return gradient
-
-    def add(self, weights: Sequence[Tensor], flags: Sequence[bool], record: Record) -> None:
-        """Adds the record to the `.grad` of each weight that has a flag."""
-        self.release_if_dropped(weights)
-        records = (record,)
-        for number, weight in itertools.compress(enumerate(weights), flags):
-            before: Any = weight.grad
-            if before is None:
-                weight.grad = self.gradient(number, weight, records)
-            elif (
-                _has_records(before)
-                and before.summed.ledger is self
-                and before.summed.number == number
-                and before.summed.scale is None
-            ):
-                before.summed.records += records
-            else:
-                before = before.elements("adding to a gradient", True) if _has_records(before) else before
-                before.add_(self.alone(number, weight, record).plain())
-
-    def alone(self, number: int, weight: Tensor, record: Record) -> RecordedGradient:
-        """Gives one record's gradient for a table."""
-        gradient = RecordedGradient(Sum(self, number), weight)
-        gradient.summed.records = (record,)
-        return gradient

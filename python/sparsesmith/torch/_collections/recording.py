@@ -7,18 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import get_gradient_edge
 
 from ... import _torch_private as private
+from . import links
 from .binding import Batch
 from .records import Record, copy_of
 from .tables import Tables
-
-# Every recording lookup has this input. Nobody can ask for its gradient, so a backward pass reaches it only
-# if it accumulates into every leaf. On the CPU it ties no stream to a graph, and so never disturbs a capture.
-with torch.inference_mode(False):
-    ANCHOR = torch.zeros((), device="cpu", requires_grad=True)
-    _ANCHORS_NODE = get_gradient_edge(ANCHOR).node
 
 
 def _wishes(node: Any, weights: Sequence[Tensor]) -> tuple[list[bool], list[bool]]:
@@ -29,36 +23,51 @@ def _wishes(node: Any, weights: Sequence[Tensor]) -> tuple[list[bool], list[bool
     return [use == "accumulated" for use in uses], [use == "returned" for use in uses]
 
 
-def record_eagerly(
-    node: Any,
-    tables: Tables,
-    weights: Sequence[Tensor],
-    trained: Sequence[bool],
-    batch: Batch,
-    gradient: Tensor,
+def _dense(tables: Tables, number: int, weight: Tensor, record: Record) -> Tensor:
+    return tables.ledger.alone(number, weight, record).elements("a hook, autograd.grad or functional_call")
+
+
+def record_linked(
+    node: Any, tables: Tables, weights: Sequence[Tensor], trained: Sequence[bool], record: Record
 ) -> list[Tensor | None]:
     """Gives a dense gradient for each weight that needs one from autograd: one that has a hook, one that
     `autograd.grad` asks for, and one that `functional_call` has put in the module's place."""
-    dense: list[Tensor | None] = [None] * len(weights)
-    record = Record(batch if tables.in_backward else copy_of(batch), gradient)
-    is_own = all(map(operator.is_, weights, tables.weights()))
-    if not is_own:
+    if not all(map(operator.is_, weights, tables.weights())):
         added, returned = [False] * len(weights), list(trained)
-    elif private.use_of_leaf(_ANCHORS_NODE):
-        added, returned = list(trained), []
+    elif links.is_whole_pass():
+        added, returned = list(trained), [False] * len(weights)
     else:
         added, returned = _wishes(node, weights)
-    accumulates = any(added)
-    if private.any_has_gradient_hooks(weights):
-        hooked = [flag and private.has_gradient_hooks(w) for w, flag in zip(weights, added, strict=True)]
-        added = [*map(operator.xor, added, hooked)]
-        returned = [*map(any, itertools.zip_longest(returned, hooked))]
-    if accumulates:
-        (tables.in_backward or tables.ledger).add(weights, added, record)
-    for number in itertools.compress(itertools.count(), returned):
-        alone = tables.ledger.alone(number, weights[number], record)
-        dense[number] = alone.elements("a hook, autograd.grad or functional_call")
-    return dense
+    hooked = [flag and private.has_gradient_hooks(w) for w, flag in zip(weights, added, strict=True)]
+    if any(added):
+        (tables.in_backward or tables.ledger).add(weights, [*map(operator.xor, added, hooked)], record)
+    return [
+        _dense(tables, number, weight, record) if hooked[number] or returned[number] else None
+        for number, weight in enumerate(weights)
+    ]
+
+
+def record_unlinked(
+    tables: Tables, weights: Sequence[Tensor], trained: Sequence[bool], record: Record
+) -> None:
+    if not links.is_whole_pass():
+        if (request := links.request_of_pass(tables)) is None:
+            return
+        trained = [
+            flag and id(weight) in request.leaves for weight, flag in zip(weights, trained, strict=True)
+        ]
+        if not request.accumulates:
+            for number, weight in itertools.compress(enumerate(weights), trained):
+                dense, earlier = _dense(tables, number, weight, record), request.returned.get(id(weight))
+                request.returned[id(weight)] = dense if earlier is None else earlier.add_(dense)
+            return
+    if private.any_has_gradient_hooks(weights) or not all(map(operator.is_, weights, tables.weights())):
+        raise RuntimeError(
+            "a collection's weight got a hook, or was replaced, between a lookup and its backward pass; do "
+            "that before the lookup"
+        )
+    if any(trained):
+        (tables.in_backward or tables.ledger).add(weights, trained, record)
 
 
 def record_traced(tables: Tables, trained: Sequence[bool], batch: Batch, gradient: Tensor) -> None:

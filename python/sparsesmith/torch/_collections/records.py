@@ -39,10 +39,11 @@ class Record:
         return self._gradient
 
 
-def copy_of(batch: Batch) -> Batch:
-    """A loader may refill its buffers before the step, even through NumPy, which PyTorch does not see."""
+def copy_of(batch: Batch, joined: Tensor | None = None) -> Batch:
+    """`joined` is a copy of the indices and then the offsets, if there is one already."""
     indices, offsets, values = batch
-    indices, offsets = torch.cat((indices, offsets)).split_with_sizes((indices.numel(), offsets.numel()))
+    joined = torch.cat((indices, offsets)) if joined is None else joined
+    indices, offsets = joined.split_with_sizes((indices.numel(), offsets.numel()))
     return Batch(indices, offsets, None if values is None else values.detach().clone())
 
 

@@ -6,57 +6,57 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from .binding import Batch
-from .recorded_gradient import Ledger, RecordedGradient
+from .ledger import Ledger
+from .recorded_gradient import RecordedGradient, has_records
 from .records import Record
 
 
-class _Recorded(NamedTuple):
-    """Its last two fields are positions among the tensors. A record is four tensors in a row."""
+class _KeptRecord(NamedTuple):
+    """The record is four tensors in a row from `start`. `weights` has None for a table that it is not for."""
 
     ledger: Ledger
-    number: int
-    records: tuple[int, ...]
-    scale: int
+    start: int
+    weights: list[Tensor | None]
 
 
 class ReplayedGradients:
     """`alias` gives the form in which a tensor of the graph's is kept."""
 
-    def __init__(self, gradients: Sequence[Tensor | None], alias: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, gradients: Sequence[tuple[Tensor, Any]], alias: Callable[[Tensor], Tensor]) -> None:
         self.tensors: list[Tensor | None] = []
-        self._forms: list[int | _Recorded] = []
-        starts: dict[Record, int] = {}
+        # These have each weight with the position of its gradient, or of its records' scale.
+        self._plain: list[tuple[Tensor, int]] = []
+        self._scaled: list[tuple[Any, int]] = []
+        records: dict[Record, _KeptRecord] = {}
 
         def keep(*tensors: Tensor | None) -> int:
             self.tensors += [None if tensor is None else alias(tensor) for tensor in tensors]
             return len(self.tensors) - len(tensors)
 
-        for gradient in gradients:
-            if not isinstance(gradient, RecordedGradient) or gradient.summed.dense is not None:
-                self._forms.append(
-                    keep(gradient.plain() if isinstance(gradient, RecordedGradient) else gradient)
-                )
+        for weight, gradient in gradients:
+            if not has_records(gradient):
+                plain = gradient.plain() if isinstance(gradient, RecordedGradient) else gradient
+                self._plain.append((weight, keep(plain)))
                 continue
             summed = gradient.summed
-            starts |= {r: keep(*r.batch, r.gradient) for r in summed.records if r not in starts}
-            records = tuple([starts[record] for record in summed.records])
-            self._forms.append(_Recorded(summed.ledger, summed.number, records, keep(summed.scale)))
-        self._starts = list(starts.values())
-        self._ledgers = {form.ledger for form in self._forms if isinstance(form, _Recorded)}
+            self._scaled += [] if summed.scale is None else [(weight, keep(summed.scale))]
+            for record in summed.records:
+                if record not in records:
+                    start, tables = keep(*record.batch, record.gradient), len(summed.ledger.layout.shapes)
+                    records[record] = _KeptRecord(summed.ledger, start, [None] * tables)
+                records[record].weights[summed.number] = weight
+        self._records = [(*kept, [w is not None for w in kept.weights]) for kept in records.values()]
 
     def release(self) -> None:
         """The last replay's records would otherwise count as held, and be copied."""
-        for ledger in self._ledgers:
+        for ledger, *_ in self._records:
             ledger.release()
 
-    def give(self, weights: Sequence[Tensor], lent: Sequence[Any]) -> None:
-        """`lent` stands for `tensors` after a replay."""
-        records = {at: Record(Batch(*lent[at : at + 3]), lent[at + 3]) for at in self._starts}
-        for weight, form in zip(weights, self._forms, strict=True):
-            if isinstance(form, _Recorded):
-                gradient = form.ledger.gradient(
-                    form.number, weight, tuple([records[at] for at in form.records])
-                )
-                gradient.summed.scale, weight.grad = lent[form.scale], gradient
-            else:
-                weight.grad = lent[form]
+    def give(self, lent: Sequence[Any]) -> None:
+        """`lent` stands for `tensors` after a replay. The weights have no gradients yet."""
+        for weight, position in self._plain:
+            weight.grad = lent[position]
+        for ledger, start, weights, flags in self._records:
+            ledger.add(weights, flags, Record(Batch(*lent[start : start + 3]), lent[start + 3]))
+        for weight, position in self._scaled:
+            weight.grad.mul_(lent[position])

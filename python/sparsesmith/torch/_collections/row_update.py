@@ -11,7 +11,8 @@ from ... import _torch_private as private
 from ..._layouts import BACKWARD, NO_POOLING
 from .._core.launch import Launcher, address, gradient_rows, is_capturing
 from .binding import Batch, Binding, State, require_block
-from .recorded_gradient import Ledger, RecordedGradient, Sum
+from .ledger import Ledger
+from .recorded_gradient import RecordedGradient, Sum
 from .records import Record, merged
 from .tables import Layout
 
@@ -77,13 +78,15 @@ class RowUpdater:
     def step(self, weights: Sequence[Tensor], states: dict[int, State], count: Tensor, seed: Tensor) -> None:
         """`states` has an item for each table that takes the step, and each of those has a gradient."""
         ledger = self._ledger
-        # Usually all the tables have the same records, and so take one launch.
+        if shared := ledger.shared_records([weights[number] for number in states]):
+            return self.apply(weights, states, shared, None, count, seed)
+        # Tables that have the same records take one launch.
         alike: collections.defaultdict[tuple[Record, ...], list[Sum]] = collections.defaultdict(list)
         others: list[int] = []
         for number in states:
             summed: Any = getattr(weights[number].grad, "summed", None)
             if summed and summed.records and summed.ledger is ledger and summed.number == number:
-                alike[summed.records].append(summed)
+                alike[tuple(summed.records)].append(summed)
             else:
                 others.append(number)
         # Each launch counts the step, so all but one get a copy of the count.

@@ -5,21 +5,23 @@ import itertools
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..._layouts import BACKWARD, FORWARD, NO_POOLING, ROWS_FROZEN, ROWS_GRADIENT
-from .._core.launch import gradient_rows, participants, recordings
+from .._core.launch import address, gradient_rows, participants, recordings
 from .binding import Batch, Binding, State
-from .recorded_gradient import Ledger
+from .ledger import Ledger
 
 if TYPE_CHECKING:
     from .in_backward import InBackward
 
 Members = dict[str, Any]
 _NO_STATE: State = {}
+# It has the tag that keeps an op out of inductor's CUDA graphs, if this version of PyTorch has one.
+CUDAGRAPH_UNSAFE = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,14 @@ class Layout:
     pooling: int
     rule: int
     float_output: bool
+
+
+class Request(NamedTuple):
+    """A backward pass that names its inputs. Its fields know a leaf by its id."""
+
+    leaves: set[int]
+    accumulates: bool
+    returned: dict[int, Tensor]
 
 
 class Tables:
@@ -57,19 +67,18 @@ class Tables:
         self.columns = sum(widths) if self.pools else layout.shapes[0][1]
         self.binding, self.ledger = Binding(layout), Ledger(layout)
         self.in_backward: InBackward | None = None
+        self.request: Request | None = None
+        self.anchor = torch.empty(0, device="meta")
         self.train_with(layout.rule)
 
     def train_with(self, rule: int) -> None:
         """Under an optimizer's rule, backward only records. Lookups name the rule too, since one tune covers
         a lookup and its update."""
         self._rule, self.records = rule, rule != ROWS_GRADIENT
+        self.own_ids = [*map(id, self.weights())]
 
     def weights(self) -> list[Tensor]:
         return [parameters["weight"] for parameters in self._parameters]
-
-    def device(self) -> torch.device:
-        weight: Tensor = self._parameters[0]["weight"]
-        return weight.device
 
     def release(self) -> None:
         self.binding.release()
@@ -83,6 +92,12 @@ class Tables:
         Tensors that the kernels cannot take, as on the meta device, are left for a launch to refuse.
         """
         weights = self.weights()
+        self.own_ids = [*map(id, weights)]
+        # autograd.py explains this anchor, which a traced lookup has as an input.
+        device = weights[0].device if CUDAGRAPH_UNSAFE else torch.device("cpu")
+        if self.anchor.device != device or not self.anchor.requires_grad:
+            with torch.inference_mode(False):
+                self.anchor = torch.zeros((), dtype=torch.float32, device=device, requires_grad=True)
         with contextlib.suppress(TypeError, ValueError):
             self._bind(weights, [weight.requires_grad for weight in weights])
             if self.in_backward is not None:
@@ -99,8 +114,14 @@ class Tables:
         return self.binding
 
     def look_up(
-        self, weights: Sequence[Tensor], trained: Sequence[bool], batch: Batch, of_values: bool
+        self,
+        weights: Sequence[Tensor],
+        trained: Sequence[bool],
+        batch: Batch,
+        of_values: bool,
+        copy: Tensor | None = None,
     ) -> Tensor:
+        """`copy` gets the indices and then the offsets, if there is an output."""
         binding = self._bind(weights, trained)
         if (used := participants.get()) is not None:
             used[self] = None
@@ -113,7 +134,7 @@ class Tables:
         out = batch.indices.new_empty(
             (args.samples if self.pools else args.entries, self.columns), dtype=binding.out_dtype
         )
-        args.out = out.data_ptr()
+        args.out, args.batch_copy = out.data_ptr(), address(copy)
         launcher.launch(args, out)
         if recordings.get():
             if binding.rule != ROWS_FROZEN or args.weights_gradient:

@@ -20,6 +20,10 @@ recordings: ContextVar[tuple[list[_native.Choice], ...]] = ContextVar("recording
 is_tuning: ContextVar[bool] = ContextVar("is_tuning", default=False)
 
 
+# It is set while `graphed` reads a step's autograd graphs, to find the weights that the step trains.
+is_surveyed: ContextVar[bool] = ContextVar("is_surveyed", default=False)
+
+
 class Participant(Protocol):
     """It keeps something on the device that its launches read, and that must be current before a replay."""
 

@@ -68,15 +68,13 @@ class _StepGraph(Graphs):
             t for t, version in zip(tensors, versions, strict=True) if private.version_of(t) != version
         ]
         replaced = [(w, new) for w, old, new in zip(weights, before, after, strict=True) if new is not old]
-        self._weights = [weight for weight, _ in replaced]
-        self._gradients = ReplayedGradients(
-            [new for _, new in replaced], lambda t: capture.unowned(t, self._graph)
-        )
+        self._gradients = ReplayedGradients(replaced, lambda t: capture.unowned(t, self._graph))
         outputs, self._form = private.tree_flatten(result)
         self._outputs = [
             capture.unowned(out, self._graph) if isinstance(out, Tensor) else out for out in outputs
         ]
-        self._unread = [weight for weight in self._weights if weight not in step.adds_to]
+        self._read = [weight for weight, _ in replaced if weight in step.adds_to]
+        self._unread = [weight for weight, _ in replaced if weight not in step.adds_to]
 
     def replay(self, inputs: Sequence[Tensor]) -> Any:
         outputs: list[Any] = []
@@ -89,7 +87,10 @@ class _StepGraph(Graphs):
         for weight in self._unread:
             weight.grad = None
         self._gradients.release()
-        self._gradients.give(self._weights, self._pool.lend(work))
+        lent = self._pool.lend(work)
+        for weight in self._read:
+            weight.grad = None
+        self._gradients.give(lent)
         torch.autograd.graph.increment_version(self._written)
         return private.tree_unflatten(outputs, self._form)
 

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from ... import _torch_private as private
 from ..._imports import is_foundation, is_foundations
+from .._core.launch import is_surveyed
 from .trace import Call
 
 
@@ -57,6 +58,7 @@ class Survey(contextlib.ExitStack):
                 self.optimizers.append(optimizer)
                 self._note([weight for group in optimizer.param_groups for weight in group["params"]])
 
+        self.callback(is_surveyed.reset, is_surveyed.set(True))
         self.enter_context(mock.patch.object(torch.autograd, "backward", note_backward))
         self.enter_context(register_optimizer_step_pre_hook(note_step))
 

@@ -35,19 +35,11 @@ class _Cohort:
         self.group, self.tables, self.updater, self.count = group, tables, updater, count
         # The seed is the same in every run and on every rank, so that replicas round alike.
         self.seed = torch.zeros_like(count)
-        self.members: dict[int, tuple[Tensor, dict[str, Any]]] = {}
+        self.weights = tables.weights()
         self.sent: object = None
-
-    def step(self, group: Group) -> None:
-        fields = tuple(state_shapes(options.rule_of(group["optimizer"]), 0, 0))
-        names, weights = [*zip(fields, options.STATE_KEYS[fields], strict=True)], self.tables.weights()
-        states: dict[int, State] = {}
-        for number, (weight, state) in self.members.items():
-            weights[number], states[number] = (
-                weight,
-                {field: state[key] for field, key in names} if names else {},
-            )
-        self.updater.step(weights, states, self.count, self.seed)
+        # These have each member's state as the optimizer has it, and by the kernels' names.
+        self.members: list[dict[str, Any]] = []
+        self.states: dict[int, State] = {}
 
 
 class TableOptimizer(DeviceOptimizer):
@@ -133,21 +125,22 @@ class TableOptimizer(DeviceOptimizer):
         return [value if isinstance(value, Tensor) and value.is_cuda else float(value) for value in values]
 
     def _signature(self) -> object:
-        """It changes when a table gains or loses its gradient, or when its state or its count is replaced."""
+        """It changes when a table gains or loses its gradient, or when anything in its state is replaced. The
+        cohorts hold all that has an id here."""
         weights = [weight for group in self.param_groups for weight in group["params"]]
-        counts = [state.get("step") for cohort in self._cohorts for _, state in cohort.members.values()]
+        values = [value for cohort in self._cohorts for state in cohort.members for value in state.values()]
         return (
             [(len(group["params"]), group["optimizer"]) for group in self.param_groups],
-            [*map(id, weights), *map(id, self.state.values()), *map(id, counts)],
+            [*map(id, [*weights, *self.state.values(), *values])],
             [weight.grad is None for weight in weights],
-            [(cohort.count.device, cohort.tables.device()) for cohort in self._cohorts],
+            [(cohort.count.device, cohort.weights[0].device) for cohort in self._cohorts],
         )
 
     def _plan(self) -> None:
         # A table that leaves a cohort must not share its count any more.
         for cohort in self._cohorts:
             refuse_capture(cohort.count.device)
-            for _, state in cohort.members.values():
+            for state in cohort.members:
                 if state.get("step") is cohort.count:
                     state["step"] = self._saved_step(int(cohort.count))
         cohorts: dict[Hashable, _Cohort] = {}
@@ -162,7 +155,12 @@ class TableOptimizer(DeviceOptimizer):
                     cohorts[key] = _Cohort(
                         position, tables, RowUpdater(tables.ledger, rule, settings), counter
                     )
-                cohorts[key].members[number], state["step"] = (weight, state), cohorts[key].count
+                cohort, fields = cohorts[key], tuple(state_shapes(options.rule_of(group["optimizer"]), 0, 0))
+                cohort.members.append(state)
+                cohort.weights[number], state["step"] = weight, cohort.count
+                cohort.states[number] = dict(
+                    zip(fields, [state[k] for k in options.STATE_KEYS[fields]], strict=True)
+                )
         members = {weight for group in self.param_groups for weight in group["params"]}
         self._owners = {weight: owner for weight, owner in self._owners.items() if weight in members}
         self._cohorts = list(cohorts.values())
@@ -181,16 +179,16 @@ class TableOptimizer(DeviceOptimizer):
             self._refuse_replaced_weights()
             self._plan()
         for cohort in self._cohorts:
-            cohort.step(self._send_settings(cohort))
+            self._send_settings(cohort)
+            cohort.updater.step(cohort.weights, cohort.states, cohort.count, cohort.seed)
 
-    def _send_settings(self, cohort: _Cohort) -> Group:
+    def _send_settings(self, cohort: _Cohort) -> None:
         group = self.param_groups[cohort.group]
         given = (group["lr"], *group["betas"], group["eps"], group["weight_decay"])
         # Numbers that the device already has need no check.
         if not _NUMBERS.issuperset(map(type, given)) or given != cohort.sent:
             cohort.updater.settings.set(self._settings(group))
             cohort.sent = given if _NUMBERS.issuperset(map(type, given)) else None
-        return group
 
     step = private.with_hooks_on_demand(DeviceOptimizer.step)
 
