@@ -265,6 +265,25 @@ def test_a_gradient_that_is_not_finite_is_reported_and_counts_as_zero(rule, bad,
     step_both(tables, optimizer, oracle)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_partial", [False, True])
+@pytest.mark.parametrize("in_backward", [False, True])
+def test_a_step_runs_on_the_callers_stream_and_waits_for_the_lookups(in_backward, is_partial):
+    tables, optimizer, oracle = beside_oracle("sum", "sgd", "cuda", in_backward)
+    batch, (caller, side) = batch_for(ROWS, 9, "cuda"), (torch.cuda.Stream() for _ in range(2))
+    for number in range(40):
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side if number % 2 else caller):
+            out = tables(*batch) * 0.01
+            out.register_hook(lambda _: torch.cuda._sleep(2_000_000))
+        caller.wait_stream(side)
+        with torch.cuda.stream(caller):
+            optimizer.zero_grad()
+            loss_of(out).backward(inputs=tables.weights if is_partial else None)
+            loss_of(oracle(*batch) * 0.01).backward()
+            step_both(tables, optimizer, oracle)
+
+
 def test_a_backward_pass_that_fails_leaves_nothing_for_the_next():
     tables, optimizer, oracle = beside_oracle("sum", "sgd", "cpu", in_backward=True)
     batch, early = batch_for(ROWS, 5, "cpu"), torch.ones(1, requires_grad=True) * 2

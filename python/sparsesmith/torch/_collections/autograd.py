@@ -11,7 +11,7 @@ from ... import _torch_private as private
 from .._core.eager import are_plain, may_skip_dispatcher
 from .._core.ops import LIBRARY, refuse_transforms
 from .binding import Batch
-from .links import ANCHORS, needs_links
+from .links import anchors_for, needs_links
 from .recording import record_linked, record_traced, record_unlinked
 from .records import Record, copy_of
 from .tables import CUDAGRAPH_UNSAFE, Tables
@@ -44,7 +44,7 @@ class _EagerLookup(torch.autograd.Function):
         *leaves: Tensor,
     ) -> Tensor:
         tables, weights, trained, batch, of_values = given
-        ctx.settings = tables, weights, trained, of_values, tables.records, len(leaves)
+        ctx.settings = tables, weights, trained, of_values, tables.records, leaves
         copy = None
         # A loader may refill its buffers before a TableOptimizer's step, even through NumPy, which PyTorch
         # does not see.
@@ -72,7 +72,7 @@ class _EagerLookup(torch.autograd.Function):
             flat, for_values = tables.differentiate(saved or weights, trained, batch, of_values, gradient)
         if not records:
             return None, for_values, *_by_table(flat, tables.layout.shapes, trained)
-        if leaves > len(ANCHORS):
+        if len(leaves) > 2:
             return (
                 None,
                 for_values,
@@ -81,8 +81,8 @@ class _EagerLookup(torch.autograd.Function):
                 *record_linked(ctx, tables, weights, trained, Record(batch, gradient)),
             )
         if leaves:
-            record_unlinked(tables, weights, trained, Record(batch, gradient))
-        return None, for_values, *[None] * leaves
+            record_unlinked(leaves[1], tables, weights, trained, Record(batch, gradient))
+        return None, for_values, *[None] * len(leaves)
 
 
 _apply_eagerly: Callable[..., Tensor] = private.bare_apply(_EagerLookup)
@@ -158,7 +158,9 @@ def _allocate_for_anchor(gradient: Tensor, *_: Any) -> Tensor:
 
 
 def _run_record(gradient: Tensor, *given: Any) -> Tensor:
-    record_traced(_tables_of(given[3]), given[4], _dense_batch(*given[:3]), gradient)
+    tables = _tables_of(given[3])
+    tables.anchor.grad = None  # The last one may lie in a CUDA graph's memory, which is not to be added to.
+    record_traced(tables, given[4], _dense_batch(*given[:3]), gradient)
     return _allocate_for_anchor(gradient).zero_()
 
 
@@ -222,5 +224,5 @@ def look_up(
         return tables.look_up(weights, trained, batch, of_values)
     leaves = [] if tables.records else weights
     if records:
-        leaves = ANCHORS + weights if needs_links(tables, weights) else ANCHORS
+        leaves = anchors_for(tables, indices) + (weights if needs_links(tables, weights) else [])
     return _apply_eagerly((tables, weights, trained, batch, of_values), batch.values, *leaves)

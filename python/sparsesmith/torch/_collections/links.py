@@ -17,20 +17,30 @@ from ... import _torch_private as private
 from .._core.launch import is_surveyed
 from .tables import Request, Tables
 
-# Nobody can ask for the first anchor's gradient, so only a pass that accumulates into every leaf reaches it.
-# A request adds the second to a pass's inputs. On the CPU they tie no stream to a graph, and disturb no
-# capture.
+# Nobody can ask for this anchor's gradient, so only a pass that accumulates into every leaf reaches it. On
+# the CPU it ties no stream to a graph, and disturbs no capture.
 with torch.inference_mode(False):
-    ANCHORS = [torch.zeros((), device="cpu", requires_grad=True) for _ in range(2)]
-    _NODES = [get_gradient_edge(anchor).node for anchor in ANCHORS]
+    _COMMON = torch.zeros((), device="cpu", requires_grad=True)
+    _COMMON_NODE = get_gradient_edge(_COMMON).node
+
+
+def anchors_for(tables: Tables, indices: Tensor) -> list[Tensor]:
+    """The second anchor is the lookup's own, and a request adds it to a pass's inputs.
+
+    It is a leaf on the lookup's stream. Only for such a leaf does autograd have the caller's stream wait for
+    the lookup's at the end of a pass, and run the pass's callbacks on the caller's.
+    """
+    own = indices.new_empty(0, dtype=torch.float32, requires_grad=True)
+    tables.own_anchors[id(own)] = own
+    return [_COMMON, own]
 
 
 def is_whole_pass() -> bool:
-    return private.use_of_leaf(_NODES[0]) is not None
+    return private.use_of_leaf(_COMMON_NODE) is not None
 
 
-def request_of_pass(tables: Tables) -> Request | None:
-    return tables.request if private.use_of_leaf(_NODES[1]) else None
+def request_of_pass(tables: Tables, own_anchor: Tensor) -> Request | None:
+    return tables.request if private.use_of_leaf(get_gradient_edge(own_anchor).node) else None
 
 
 def needs_links(tables: Tables, weights: Sequence[Tensor]) -> bool:
@@ -70,7 +80,7 @@ def _run_partial_pass(
     try:
         for tables in asked:
             tables.request = request
-        found = run((*inputs, ANCHORS[1]), True)
+        found = run([*inputs, *[anchor for tables in asked for anchor in tables.own_anchors.values()]], True)
     finally:
         for tables in asked:
             tables.request = None

@@ -48,10 +48,10 @@ def record_linked(
 
 
 def record_unlinked(
-    tables: Tables, weights: Sequence[Tensor], trained: Sequence[bool], record: Record
+    anchor: Tensor, tables: Tables, weights: Sequence[Tensor], trained: Sequence[bool], record: Record
 ) -> None:
     if not links.is_whole_pass():
-        if (request := links.request_of_pass(tables)) is None:
+        if (request := links.request_of_pass(tables, anchor)) is None:
             return
         trained = [
             flag and id(weight) in request.leaves for weight, flag in zip(weights, trained, strict=True)

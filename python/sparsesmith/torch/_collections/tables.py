@@ -67,7 +67,9 @@ class Tables:
         self.columns = sum(widths) if self.pools else layout.shapes[0][1]
         self.binding, self.ledger = Binding(layout), Ledger(layout)
         self.in_backward: InBackward | None = None
+        # links.py explains these two.
         self.request: Request | None = None
+        self.own_anchors: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self.anchor = torch.empty(0, device="meta")
         self.train_with(layout.rule)
 
