@@ -239,7 +239,7 @@ def replicated_parameters(ddp: Any) -> list[Tensor]:
 
 
 def is_managed_by_fsdp(module: torch.nn.Module) -> bool:
-    return "_is_fsdp_managed_module" in vars(module)
+    return hasattr(module, "_is_fsdp_managed_module")
 
 
 def is_fsdp_shard(weight: Tensor) -> bool:

@@ -81,6 +81,15 @@ def test_convert_and_revert_reach_inside_a_wrapped_forward(kind, wrap, said):
     assert not said() and sst.convert(opaque) and "before wrapping" in said()
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+@pytest.mark.parametrize("last", [4, 6])
+def test_a_converted_bag_treats_indices_past_the_last_offset_as_pytorch_does(last, mode, device):
+    module = nn.EmbeddingBag(9, 4, mode=mode, include_last_offset=True, device=device)
+    batch = torch.arange(6, device=device), torch.tensor([0, 2, last], device=device)
+    expected = module(*batch)
+    torch.testing.assert_close(sst.convert(module)(*batch), expected)
+
+
 def test_a_subclass_is_left_alone():
     class Scaled(nn.Embedding):
         def forward(self, indices):

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import weakref
 from pathlib import Path
 
 import pytest
@@ -126,3 +127,23 @@ def test_rangers_eval_mode_keeps_the_clamp_and_changes_no_training(device):
         assert max(weight.abs().max() for weight in validated.train([step])) <= 0.2
     validated.optimizer.train()
     torch.testing.assert_close(list(validated.model.parameters()), plain.train(range(12)), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["SGD", "AdamW", "Ranger", "adam", "adam in backward"])
+@pytest.mark.parametrize("replaces", [False, True])
+def test_offloaded_state_frees_its_memory_at_once(name, replaces, device):
+    runs = []
+    for offloads in (False, True):
+        torch.manual_seed(0)
+        runs.append(run := Run(name, device))
+        run.train(range(3))
+        run.state_dict()
+        states = run.optimizer.state.values() if run.optimizer else [t._buffers for t in run.model.children()]
+        for state, key in [(s, k) for s in states for k in s if k != "step"] if offloads else ():
+            memory = weakref.ref(state[key].untyped_storage())
+            if replaces:
+                state[key] = state[key].clone()
+            else:
+                state[key].data = state[key].clone()
+            assert memory() is None
+    assert_same_run(*[run.train(range(3, 6)) for run in runs])

@@ -181,7 +181,7 @@ class Collection(nn.Module):
         _live.add(self)
 
     def _apply(self: Own, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Own:
-        self._tables.release()
+        self._tables.ledger.forget()
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         self._tables.follow()
         return self

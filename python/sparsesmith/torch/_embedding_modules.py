@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from .._messages import say_once
 from .._native import BadIndexError
+from ._core.eager import may_skip_dispatcher
 from ._embeddings.embedding import embedding, embedding_bag, look_up_rows
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -50,12 +51,18 @@ class EmbeddingBag(nn.EmbeddingBag):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
-            return self._look_up(input, offsets, per_sample_weights)
+            return self._look_up(input, offsets, per_sample_weights, self.include_last_offset)
         if self.raises_as_pytorch:
             return self._forward_or_raise_as_pytorch(input, offsets, per_sample_weights)
-        return self._look_up(input, offsets, per_sample_weights)
+        return self._look_up(input, offsets, per_sample_weights, self.include_last_offset)
 
-    def _look_up(self, input: Tensor, offsets: Tensor | None, per_sample_weights: Tensor | None) -> Tensor:
+    def _look_up(
+        self,
+        input: Tensor,
+        offsets: Tensor | None,
+        per_sample_weights: Tensor | None,
+        include_last_offset: bool,
+    ) -> Tensor:
         options = (self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse)
         return embedding_bag(
             input,
@@ -63,7 +70,7 @@ class EmbeddingBag(nn.EmbeddingBag):
             offsets,
             *options,
             per_sample_weights,
-            self.include_last_offset,
+            include_last_offset,
             self.padding_idx,
         )
 
@@ -72,9 +79,19 @@ class EmbeddingBag(nn.EmbeddingBag):
         self, input: Tensor, offsets: Tensor | None, per_sample_weights: Tensor | None
     ) -> Tensor:
         # Our kernels take weights of any floating type, and PyTorch's only those of the table's.
-        if not isinstance(per_sample_weights, Tensor) or per_sample_weights.dtype == self.weight.dtype:
+        is_served = (
+            not isinstance(per_sample_weights, Tensor) or per_sample_weights.dtype == self.weight.dtype
+        )
+        has_last = self.include_last_offset and _is_flat(input) and _is_flat(offsets)
+        # PyTorch's GPU kernel adds any indices past the last offset to the last bag. Only some of its CPU
+        # kernels do, so PyTorch itself gets such a batch there.
+        if has_last and offsets is not None and offsets.is_cpu and may_skip_dispatcher((offsets,)):
+            is_served = is_served and int(offsets[-1]) == len(input)
+        if is_served:
             try:
-                return self._look_up(input, offsets, per_sample_weights)
+                if has_last and offsets is not None and offsets.shape[0] > 1:
+                    return self._look_up(input, offsets[:-1], per_sample_weights, False)
+                return self._look_up(input, offsets, per_sample_weights, self.include_last_offset)
             except _REFUSALS as error:
                 _raise_if_from_gpu(error, self.weight)
         return super().forward(input, offsets, per_sample_weights)
@@ -83,6 +100,10 @@ class EmbeddingBag(nn.EmbeddingBag):
 # After one of these, a converted module lets PyTorch have the call, and so raise its own error.
 _REFUSALS = (TypeError, ValueError, NotImplementedError, BadIndexError)
 _OURS: dict[type[nn.Module], type[nn.Module]] = {nn.Embedding: Embedding, nn.EmbeddingBag: EmbeddingBag}
+
+
+def _is_flat(value: object) -> bool:
+    return isinstance(value, Tensor) and not value.is_nested and value.dim() == 1 and value.shape[0] > 0
 
 
 def _raise_if_from_gpu(error: Exception, weight: Tensor) -> None:

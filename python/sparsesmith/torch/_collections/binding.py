@@ -1,6 +1,7 @@
 """A collection's tables as the C interface takes them, and the arguments of a launch on them."""
 
 import ctypes
+import weakref
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,6 +21,7 @@ _MOST_LAUNCHERS = 256
 
 # Its keys are the fields of sparsesmith_collection_table.
 State = dict[str, Tensor]
+NO_STATE: State = {}
 
 
 class Batch(NamedTuple):
@@ -56,12 +58,9 @@ class Binding:
         self._described = (_layouts.CollectionTable * len(layout.shapes))()
         self._launchers: dict[Hashable, Launcher] = {}
         self._directory = torch.empty(0, device="meta")
-        self.release()
-
-    def release(self) -> None:
-        """Lets go of the tensors that the last launch used."""
         self.bound: Hashable = None
-        self._held: list[Tensor] = []
+        self._watched: list[object] = []
+        self._freed: list[object] = []
 
     def _check(self, rule: int, weights: Sequence[Tensor], states: dict[int, State]) -> None:
         device = arguments.require_table(weights[0], "the weight of table 0")
@@ -84,9 +83,9 @@ class Binding:
         for state in filter(None, states.values()):
             tensors += state.values()
         bound = (rule, *states, *map(Tensor.data_ptr, tensors))
-        if bound == self.bound:
+        if bound == self.bound and not self._freed:
             return
-        self.release()
+        self.bound = None
         self._check(rule, weights, states)
         if weights[0].is_cuda and is_capturing():
             raise RuntimeError(
@@ -109,8 +108,9 @@ class Binding:
         self._launchers.clear()
         self.rule, self.dtype = rule if states else _layouts.ROWS_FROZEN, weights[0].dtype
         self.out_dtype = torch.float32 if self._layout.float_output else self.dtype
-        # While these are held, no other tensor can come to have their addresses.
-        self._held, self.bound = [tensor.detach() for tensor in tensors], bound
+        # Once memory has been freed, a tensor of another shape may come to have its address.
+        self._freed, self.bound = [], bound
+        self._watched = [weakref.ref(tensor.untyped_storage(), self._freed.append) for tensor in tensors]
 
     def _new_launcher(
         self, direction: int, rule: int, batch: Batch, of_values: bool, key: Hashable

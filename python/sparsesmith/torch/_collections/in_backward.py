@@ -41,9 +41,6 @@ class InBackward:
         self._pass: Callable[[], _Pass | None] = lambda: None
         _watch_for_misuse()
 
-    def release(self) -> None:
-        self._updater.binding.release()
-
     def follow(self, weights: Sequence[Tensor]) -> None:
         states = {number: self._states[number] for number, w in enumerate(weights) if w.requires_grad}
         self._updater.settings.on(weights[0].device)

@@ -12,14 +12,13 @@ from torch import Tensor
 
 from ..._layouts import BACKWARD, FORWARD, NO_POOLING, ROWS_FROZEN, ROWS_GRADIENT
 from .._core.launch import address, gradient_rows, participants, recordings
-from .binding import Batch, Binding, State
+from .binding import NO_STATE, Batch, Binding
 from .ledger import Ledger
 
 if TYPE_CHECKING:
     from .in_backward import InBackward
 
 Members = dict[str, Any]
-_NO_STATE: State = {}
 # It has the tag that keeps an op out of inductor's CUDA graphs, if this version of PyTorch has one.
 CUDAGRAPH_UNSAFE = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
 
@@ -82,12 +81,6 @@ class Tables:
     def weights(self) -> list[Tensor]:
         return [parameters["weight"] for parameters in self._parameters]
 
-    def release(self) -> None:
-        self.binding.release()
-        self.ledger.forget()
-        if self.in_backward is not None:
-            self.in_backward.release()
-
     def follow(self) -> None:
         """Binds the modules' tensors ahead of a launch, which a graph capture or a tracer could not.
 
@@ -112,7 +105,7 @@ class Tables:
 
     def _bind(self, weights: Sequence[Tensor], trained: Sequence[bool]) -> Binding:
         numbers = itertools.compress(itertools.count(), trained)
-        self.binding.bind(self._rule, weights, dict.fromkeys(numbers, _NO_STATE))
+        self.binding.bind(self._rule, weights, dict.fromkeys(numbers, NO_STATE))
         return self.binding
 
     def look_up(

@@ -109,7 +109,8 @@ class DeviceOptimizer(torch.optim.Optimizer):
         allow_older_checkpoints()
         self._hand_out_counts()
         saved = super().state_dict()
-        self._saved_states = saved.get("state", {})
+        if any(isinstance(state.get("step"), int | tuple) for _, state in self._parameters_states()):
+            self._saved_states = saved.get("state", {})
         return saved
 
     def _complete_groups(self, state_dict: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ... import _torch_private as private
 from .._collection_modules import Collection
 from .._collections import options
-from .._collections.binding import State, state_shapes
+from .._collections.binding import NO_STATE, State, state_shapes
 from .._collections.row_update import RowSettings, RowUpdater, Scalar
 from .._collections.tables import Tables
 from ._base import DeviceOptimizer, Group, require_within
@@ -35,11 +35,8 @@ class _Cohort:
         self.group, self.tables, self.updater, self.count = group, tables, updater, count
         # The seed is the same in every run and on every rank, so that replicas round alike.
         self.seed = torch.zeros_like(count)
-        self.weights = tables.weights()
+        self.members: dict[int, Tensor] = {}
         self.sent: object = None
-        # These have each member's state as the optimizer has it, and by the kernels' names.
-        self.members: list[dict[str, Any]] = []
-        self.states: dict[int, State] = {}
 
 
 class TableOptimizer(DeviceOptimizer):
@@ -125,28 +122,34 @@ class TableOptimizer(DeviceOptimizer):
         return [value if isinstance(value, Tensor) and value.is_cuda else float(value) for value in values]
 
     def _signature(self) -> object:
-        """It changes when a table gains or loses its gradient, or when anything in its state is replaced. The
-        cohorts hold all that has an id here."""
+        """It changes when a table gains or loses its gradient, or when it or anything in its state is
+        replaced."""
         weights = [weight for group in self.param_groups for weight in group["params"]]
-        values = [value for cohort in self._cohorts for state in cohort.members for value in state.values()]
+        values = [value for state in self.state.values() if type(state) is dict for value in state.values()]
+        present = [weight for cohort in self._cohorts for weight in cohort.tables.weights()]
         return (
             [(len(group["params"]), group["optimizer"]) for group in self.param_groups],
-            [*map(id, [*weights, *self.state.values(), *values])],
+            [*map(id, weights + values + present)],
             [weight.grad is None for weight in weights],
-            [(cohort.count.device, cohort.weights[0].device) for cohort in self._cohorts],
+            [(cohort.count.device, next(iter(cohort.members.values())).device) for cohort in self._cohorts],
         )
 
     def _plan(self) -> None:
+        members = {weight for group in self.param_groups for weight in group["params"]}
+        self._owners = {weight: owner for weight, owner in self._owners.items() if weight in members}
+        for weight, (collection, number) in self._owners.items():
+            refuse_capture(weight.device)
+            if collection._tables.weights()[number] is not weight:
+                raise RuntimeError(
+                    f"the weight of table {number} was replaced after its TableOptimizer was made, as FSDP "
+                    "and load_state_dict(assign=True) do; make the optimizer afterwards"
+                )
         # A table that leaves a cohort must not share its count any more.
-        for cohort in self._cohorts:
-            refuse_capture(cohort.count.device)
-            for state in cohort.members:
-                if state.get("step") is cohort.count:
-                    state["step"] = self._saved_step(int(cohort.count))
+        for _, state in self._parameters_states():
+            state["step"] = self._saved_step(int(state.get("step", 0)))
         cohorts: dict[Hashable, _Cohort] = {}
         for position, group in enumerate(self.param_groups):
             for weight in [weight for weight in group["params"] if weight.grad is not None]:
-                refuse_capture(weight.device)
                 (collection, number), state = self._owners[weight], self._state_of(weight, group)
                 tables, count = collection._tables, int(state["step"])
                 if (key := (position, tables, count)) not in cohorts:
@@ -155,32 +158,22 @@ class TableOptimizer(DeviceOptimizer):
                     cohorts[key] = _Cohort(
                         position, tables, RowUpdater(tables.ledger, rule, settings), counter
                     )
-                cohort, fields = cohorts[key], tuple(state_shapes(options.rule_of(group["optimizer"]), 0, 0))
-                cohort.members.append(state)
-                cohort.weights[number], state["step"] = weight, cohort.count
-                cohort.states[number] = dict(
-                    zip(fields, [state[k] for k in options.STATE_KEYS[fields]], strict=True)
-                )
-        members = {weight for group in self.param_groups for weight in group["params"]}
-        self._owners = {weight: owner for weight, owner in self._owners.items() if weight in members}
+                cohorts[key].members[number], state["step"] = weight, cohorts[key].count
         self._cohorts = list(cohorts.values())
         self._planned_for = self._signature()
 
-    def _refuse_replaced_weights(self) -> None:
-        for weight, (collection, number) in self._owners.items():
-            if weight.grad is None and collection._tables.weights()[number] is not weight:
-                raise RuntimeError(
-                    f"the weight of table {number} was replaced after its TableOptimizer was made, as FSDP "
-                    "and load_state_dict(assign=True) do; make the optimizer afterwards"
-                )
-
     def _update(self) -> None:
         if self._signature() != self._planned_for:
-            self._refuse_replaced_weights()
             self._plan()
         for cohort in self._cohorts:
             self._send_settings(cohort)
-            cohort.updater.step(cohort.weights, cohort.states, cohort.count, cohort.seed)
+            fields = tuple(state_shapes(options.rule_of(self.param_groups[cohort.group]["optimizer"]), 0, 0))
+            states: dict[int, State] = dict.fromkeys(cohort.members, NO_STATE)
+            for number, weight in cohort.members.items() if fields else ():
+                states[number] = dict(
+                    zip(fields, map(self.state[weight].__getitem__, options.STATE_KEYS[fields]), strict=True)
+                )
+            cohort.updater.step(cohort.tables.weights(), states, cohort.count, cohort.seed)
 
     def _send_settings(self, cohort: _Cohort) -> None:
         group = self.param_groups[cohort.group]

@@ -5,6 +5,7 @@ import ctypes
 import itertools
 import operator
 import struct
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -71,10 +72,11 @@ class Progress:
         self.words = torch.zeros(2, dtype=torch.int64, device=device)
         self.step = self.words[0]
         # The variance whose sum the device holds, and its version when that sum was taken.
-        self._summed: tuple[Tensor, int] | None = None
-        # The parameter's last entry, with the state and the addresses that it was checked for.
+        self._summed: tuple[weakref.ref[Tensor], int] | None = None
+        # The parameter's last entry, with the state and the addresses that it was checked for. State that has
+        # been offloaded or dropped must be freed, so the references are weak.
         self.entry = _layouts.UpdateTensor()
-        self.checked_state: list[Any] = []
+        self.checked_state: list[weakref.ref[Tensor]] = []
         self.checked_for: object = None
 
     def follow(self, variance: Tensor | None) -> None:
@@ -83,12 +85,12 @@ class Progress:
             self._summed = None
         elif (
             self._summed is None
-            or self._summed[0] is not variance
+            or self._summed[0]() is not variance
             or self._summed[1] != private.version_of(variance)
         ):
             refuse_capture(variance.device)
             self.words.view(torch.float32)[2].copy_(variance.detach().sum())
-            self._summed = variance, private.version_of(variance)
+            self._summed = weakref.ref(variance), private.version_of(variance)
 
 
 def refuse_capture(device: torch.device) -> None:
@@ -157,6 +159,7 @@ class Updater:
         self._uploaded: list[float] = []
         self._progress: dict[Tensor, Progress] = {}
         self._described: object = None
+        self._freed: list[object] = []
         self._entries, self._has_flags = (_layouts.UpdateTensor * 0)(), False
         self._launchers: dict[tuple[Kind, int, bool], Launcher] = {}
 
@@ -212,11 +215,16 @@ class Updater:
         self, weight: Tensor, state: dict[Any, Any], keys: StateKeys, kind: Kind
     ) -> tuple[_layouts.UpdateTensor, Tensor]:
         """Gives a parameter's entry, and the gradient that it points to. It makes any missing state."""
-        progress = self._progress.get(weight)
+        progress, present = self._progress.get(weight), [state.get(key) for key in keys if key]
         if (
             progress is None
-            or not all(map(operator.is_, map(state.get, keys), progress.checked_state))
-            or progress.checked_for != _addresses(weight, keys, progress.checked_state)
+            or any(
+                [
+                    now is None or now is not then()
+                    for now, then in zip(present, progress.checked_state, strict=False)
+                ]
+            )
+            or progress.checked_for != _addresses(weight, keys, present)
         ):
             progress = self._check(weight, state, keys)
         given = weight.grad
@@ -244,7 +252,8 @@ class Updater:
             if kind.stable_decay
             else []
         )
-        # An id can be reused only after its tensor has gone, and `Progress` holds the weights and the state.
+        # An id can be reused only after its tensor has gone. `Progress` holds the weights, and `_freed` tells
+        # of the state.
         places = [*map(id, weights + moments), *map(Tensor.data_ptr, moving + moments)]
         layouts = [*map(Tensor.stride, moving), *map(_dtype_of, moving), *map(Tensor.is_neg, gradients)]
         return kind, keys, places, layouts, [*map(private.version_of, variances)]
@@ -265,8 +274,9 @@ class Updater:
                     tensor = weight.detach().clone() if field == "slow_weight" else torch.zeros_like(weight)
                 state[key] = tensor = _laid_out_like(key, tensor, weight)
             setattr(entry, field, tensor.data_ptr())
-        progress.entry, progress.checked_state = entry, [*map(state.get, keys)]
-        progress.checked_for = _addresses(weight, keys, progress.checked_state)
+        present = [state[key] for key in keys if key]
+        progress.entry, progress.checked_for = entry, _addresses(weight, keys, present)
+        progress.checked_state = [weakref.ref(tensor, self._freed.append) for tensor in present]
         return progress
 
     def step(
@@ -294,7 +304,7 @@ class Updater:
         with kept_gradients.by_address() as kept:
             signature = self._signature(kind, weights, states, keys)
             flags = [(address, table.touched_rows.data_ptr()) for address, table in kept.items()]
-            if signature is None or self._described != (signature, group_numbers, flags):
+            if signature is None or self._freed or self._described != (signature, group_numbers, flags):
                 found = [self._describe(*item, kind) for item in zip(weights, states, keys, strict=True)]
                 self._entries = (_layouts.UpdateTensor * len(found))(*[entry for entry, _ in found])
                 for entry, number, (_, gradient) in zip(self._entries, group_numbers, found, strict=True):
@@ -304,6 +314,7 @@ class Updater:
                             table.touched_rows.data_ptr(),
                             gradient.shape[1],
                         )
+                self._freed.clear()
                 self._has_flags = any([entry.touched_rows for entry in self._entries])
                 self._described = self._signature(kind, weights, states, keys), group_numbers, flags
             self.send(groups, max_grad_norm)
