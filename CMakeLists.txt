@@ -55,7 +55,8 @@ target_link_libraries(sparsesmith_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 add_layer(kernels kernels core)
 add_registry(sparsesmith_registry ${PROJECT_SOURCE_DIR}/kernels)
-target_compile_options(sparsesmith_kernels PRIVATE $<$<NOT:$<BOOL:${SPARSESMITH_THREAD_SANITIZER}>>:-O3> -fopenmp-simd -fno-trapping-math -fno-math-errno)
+target_compile_options(sparsesmith_kernels PRIVATE $<$<AND:$<CONFIG:Release,RelWithDebInfo>,$<NOT:$<BOOL:${SPARSESMITH_THREAD_SANITIZER}>>>:-O3>
+  -fopenmp-simd -fno-trapping-math -fno-math-errno)
 
 add_layer(jit src/jit core)
 target_include_directories(sparsesmith_jit SYSTEM PRIVATE ${SPARSESMITH_NVRTC_INCLUDE})

@@ -16,7 +16,10 @@ jobs:
     timeout-minutes: 60
     steps:
       - run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates git python3-pip
+      # The tests take the last release's headers and examples from the history.
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
       - run: git config --global --add safe.directory '*'
       - uses: mamba-org/setup-micromamba@v2
         with:

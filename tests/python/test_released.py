@@ -1,4 +1,4 @@
-"""What was written for, or by, a release keeps working. The released files are taken from git."""
+"""What was written for, or by, the last release keeps working. The released files are taken from git."""
 
 import ctypes
 import io
@@ -14,7 +14,7 @@ import pytest
 from sparsesmith._paths import LIBRARY, PROGRAM
 
 ROOT = Path(__file__).parents[2]
-RELEASES = ["485972c"]
+LAST_RELEASE = "e92f916"
 
 SHAPE = "--device cpu --inputs 200 --width 24 --batch 100"
 COMMAND_LINES = [
@@ -45,12 +45,12 @@ COMMAND_LINES = [
 ]
 
 
-@pytest.fixture(params=RELEASES)
-def released(request, tmp_path):
+@pytest.fixture
+def released(tmp_path):
     if not (ROOT / ".git").exists():
         pytest.skip("needs the repository's history")
     archive = subprocess.check_output(
-        ["git", "-C", ROOT, "archive", request.param, "include", "examples", "tests/api"]
+        ["git", "-C", ROOT, "archive", LAST_RELEASE, "include", "examples", "tests/api"]
     )
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         for member in filter(tarfile.TarInfo.isfile, files):
@@ -92,7 +92,7 @@ def test_every_released_function_is_still_exported(released):
     assert [name for name in names if not hasattr(ctypes.CDLL(str(LIBRARY)), name)] == []
 
 
-@pytest.mark.parametrize("example", ["train.py", "embeddings.py"])
+@pytest.mark.parametrize("example", ["train.py", "embeddings.py", "recommender.py"])
 def test_the_released_examples_run(released, scripts, example):
     assert "loss" in scripts.run(str(released / "examples" / example)).stdout
 
