@@ -159,10 +159,13 @@ def written_or_aliased(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     return [given.get(argument.name) for argument in op._schema.arguments if argument.alias_info]
 
 
-def is_in_derivative_transform() -> bool:
-    """Whether torch.func's grad, vjp or jvp, or one that is built on them, is running."""
-    kinds = _functorch.TransformType
-    return any(level.key() in (kinds.Grad, kinds.Jvp) for level in _functorch.get_interpreter_stack() or ())
+def is_differentiated_by_transform(tensor: Tensor | None) -> bool:
+    return (
+        tensor is not None
+        and _functorch.is_gradtrackingtensor(tensor)
+        and tensor.requires_grad
+        and torch.is_grad_enabled()
+    )
 
 
 def fake_tensors() -> Any:

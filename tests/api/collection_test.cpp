@@ -72,7 +72,8 @@ TEST_P(Collections, WithoutAnOptimizerTheGradientsLieEndToEnd) {
 TEST_P(Collections, AGradientMayLieElsewhereAndHaveAFactorForEachFeature) {
   args_.grad_weight = layer_->put(std::vector<float>(40, -1));
   const void* row = layer_->put(std::vector<float>(12, 2));
-  args_.grad_out_rows = static_cast<const void* const*>(layer_->put<const void*>({row}));
+  args_.grad_out_rows =
+      static_cast<const void* const*>(layer_->put<std::uintptr_t>({reinterpret_cast<std::uintptr_t>(row)}));
   args_.gradient_scales = static_cast<float*>(layer_->put<float>({1, 10, 0.25}));
   both_passes();
   EXPECT_THAT(layer_->first_column(args_.grad_weight, 10), ElementsAre(0, 0, 24, 2, 0, 0, 0, 0, 0, 0.5));

@@ -285,7 +285,7 @@ def test_a_gradient_that_we_lack_is_refused(name, label):
             TRANSFORMS[label](case.ours, case.leaves([i, *case.trainable]))
 
 
-@pytest.mark.parametrize("transform", [torch.func.grad, lambda f, at: torch.func.jacrev(f, at, chunk_size=1)])
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacrev])
 def test_a_derivative_by_torch_func_is_pytorchs_or_refused_in_our_words(name, transform):
     case = cases_of(name, "cpu", "torch.func")
 
@@ -297,6 +297,9 @@ def test_a_derivative_by_torch_func_is_pytorchs_or_refused_in_our_words(name, tr
     else:
         with pytest.raises(NotImplementedError, match=r"sparsesmith's .* torch\.func"):
             derivative(case.ours)
+        trained = case.leaves(case.trainable)
+        around = transform(lambda scale: (case.ours(*trained) * scale).sum(), 0)(torch.ones(()))
+        torch.testing.assert_close(around, case.ours(*trained).sum(), check_dtype=False)
 
 
 def test_a_tangent_is_refused(name):

@@ -242,8 +242,10 @@ def test_optimizer_in_backward_refuses_float16_autocast_and_any_scaled_loss(devi
             tables(*batch)
         with torch.no_grad():
             tables(*batch)
-    with pytest.raises(RuntimeError, match="GradScaler"):
-        torch.amp.GradScaler(device).scale(loss_of(tables(*batch))).backward()
+    scaler = torch.amp.GradScaler(device)
+    for scale in (scaler.scale, torch.compile(lambda loss: scaler.scale(loss), backend="eager")):
+        with pytest.raises(RuntimeError, match="GradScaler"):
+            scale(loss_of(tables(*batch))).backward()
     assert_near(tables.weights, before, 0)
     with torch.autocast(device, torch.bfloat16):
         torch.amp.GradScaler(device, enabled=False).scale(loss_of(tables(*batch))).backward()
@@ -347,6 +349,15 @@ def test_a_collection_may_move_and_be_cast_after_its_optimizer_is_made(device):
     optimizer.step()
     assert {state["exp_avg"].dtype for state in optimizer.state.values()} == {torch.float32}
     assert not torch.equal(tables.weights[0].cpu(), oracle.weights[0].bfloat16())
+
+
+def test_torch_func_differentiates_around_a_collection_and_is_refused_through_one():
+    tables, batch, head = collection(), batch_for(ROWS, 2, "cpu"), torch.ones(40)
+    assert_near([torch.func.grad(lambda h: (tables(*batch) * h).sum())(head)], [tables(*batch).sum(0)])
+    with pytest.raises(NotImplementedError, match=r"torch\.func"):
+        torch.func.grad(lambda w: torch.func.functional_call(tables, w, batch).sum())(
+            {"0.weight": torch.ones(3, 8)}
+        )
 
 
 def test_misuse_is_refused_by_name():

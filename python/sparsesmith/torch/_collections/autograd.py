@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ... import _torch_private as private
 from .._core.eager import are_plain, may_skip_dispatcher
-from .._core.ops import LIBRARY, refuse_transforms
+from .._core.ops import LIBRARY, refuse_transform
 from .binding import Batch
 from .links import anchors_for, needs_links
 from .recording import record_linked, record_traced, record_unlinked
@@ -211,7 +211,10 @@ def look_up(
     of_values = values is not None and values.requires_grad
     records = tables.records and any(trained)
     if not may_skip_dispatcher((indices, offsets, values)):
-        refuse_transforms([*weights, values])
+        if not torch.compiler.is_compiling() and any(
+            map(private.is_differentiated_by_transform, [*weights, values])
+        ):
+            refuse_transform()
         rows = (offsets.shape[0] - 1) // tables.features if tables.pools else indices.shape[0]
         dtype = torch.float32 if tables.float_output else weights[0].dtype
         given = (indices, offsets, values, tables.handle, trained, of_values)

@@ -115,6 +115,18 @@ def _note_scaled_pass(_: Tensor) -> None:
     _scaled_passes[:] = [*_scaled_passes[-15:], private.backward_pass_id()]
 
 
+@private.called_while_tracing
+def _any_steps_in_backward() -> bool:
+    return any(tables.in_backward for tables in list(Tables.by_handle.values()))
+
+
+@private.never_traced
+def _mark_as_scaled(losses: Any) -> None:
+    for loss in private.tree_leaves(losses):
+        if isinstance(loss, Tensor) and loss.requires_grad:
+            loss.register_hook(_note_scaled_pass)
+
+
 def _refuse_ddp(parent: nn.Module, name: str, _: nn.Module | None) -> None:
     if name != "module" or not isinstance(parent, nn.parallel.DistributedDataParallel):
         return
@@ -136,12 +148,9 @@ def _watch_for_misuse() -> None:
 
     @functools.wraps(scale)
     def noting(scaler: GradScaler, outputs: Any) -> Any:
-        if not scaler.is_enabled() or torch.compiler.is_compiling():
-            return scale(scaler, outputs)
         scaled = scale(scaler, outputs)
-        for loss in private.tree_leaves(scaled):
-            if isinstance(loss, Tensor) and loss.requires_grad:
-                loss.register_hook(_note_scaled_pass)
+        if scaler.is_enabled() and _any_steps_in_backward():
+            _mark_as_scaled(scaled)
         return scaled
 
     GradScaler.scale = noting  # type: ignore[method-assign,assignment]

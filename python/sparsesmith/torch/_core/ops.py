@@ -7,7 +7,7 @@ Autograd kernel, where the tensors are the ones that autograd records.
 
 from collections.abc import Hashable, Sequence
 from operator import itemgetter
-from typing import Annotated, Any, Generic, TypeVar, get_type_hints
+from typing import Annotated, Any, Generic, NoReturn, TypeVar, get_type_hints
 
 import torch
 from torch import Tensor
@@ -112,7 +112,6 @@ class Op(Generic[Inputs]):
         """The flags must be as `decide` would set them."""
         planned = self.planned_if_plain(inputs)
         if planned is None:
-            refuse_transforms(inputs[: self._tensor_count])
             if not torch.compiler.is_compiling() and private.is_jit_tracing():
                 # torch.jit.trace checks its trace against a second one without gradients.
                 with torch.no_grad():
@@ -173,6 +172,8 @@ class Op(Generic[Inputs]):
         _refuse_tangents(tensors)
         if not (torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)):
             return self.below_autograd(keyset, inputs)
+        if private.are_transforms_active():
+            refuse_transform()
         results = self._function.apply(keyset, None, self.decide(inputs), *self._trained_in(inputs))
         return list(results) if self.results.endswith("[]") else results
 
@@ -198,18 +199,12 @@ def _autograd_function(op: Op[Any]) -> Any:
     return Sparsesmith
 
 
-def refuse_transforms(tensors: Sequence[Tensor | None]) -> None:
+def refuse_transform() -> NoReturn:
     """A custom op's derivative does not run under torch.func, which would fail in its own words."""
-    if (
-        not torch.compiler.is_compiling()
-        and torch.is_grad_enabled()
-        and private.is_in_derivative_transform()
-        and any(tensor is not None and tensor.requires_grad for tensor in tensors)
-    ):
-        raise NotImplementedError(
-            "sparsesmith's operations cannot be differentiated by torch.func's grad, vjp or jacrev; use "
-            "torch.autograd.grad or backward()"
-        )
+    raise NotImplementedError(
+        "sparsesmith's operations cannot be differentiated by torch.func's grad, vjp or jacrev; use "
+        "torch.autograd.grad or backward()"
+    )
 
 
 def _refuse_tangents(tensors: Sequence[Tensor | None]) -> None:
