@@ -1,5 +1,4 @@
-"""A collection under TableOptimizer, and with optimizer=, trains as a plain module under an optimizer
-does."""
+"""A collection under TableOptimizer, or with optimizer=, trains as a plain module does."""
 
 import copy
 import math
@@ -7,49 +6,14 @@ import weakref
 
 import pytest
 import torch
-from collection_oracle import OPTIMIZERS, Oracle, assert_near, batch_for
+from collection_oracle import OPTIMIZERS, assert_near, batch_for
+from table_training import ROWS, backward_on_both, beside_oracle, collection, loss_of, step_both
 from torch import nn
 from torch.autograd.graph import get_gradient_edge
 from torch.utils.checkpoint import checkpoint
 
 import sparsesmith
 import sparsesmith.torch as sst
-
-SHAPES, ROWS, FEATURES = [(3, 8), (500, 20), (70, 4)], [3, 3, 500, 70], [2, 1, 1]
-SETTINGS = {"eps": 1e-2, "weight_decay": 0.1, "betas": (0.8, 0.95)}
-
-
-def collection(mode="sum", device="cpu", **options):
-    options |= {"device": device, "features": FEATURES}
-    if mode is None:
-        return sst.EmbeddingCollection([(rows, 12) for rows, _ in SHAPES], **options)
-    return sst.EmbeddingBagCollection(SHAPES, mode, **options)
-
-
-def beside_oracle(mode, rule, device, in_backward=False):
-    """Gives the collection, its optimizer and the oracle. With `in_backward` the optimizer is idle."""
-    if in_backward:
-        tables = collection(mode, device, optimizer=rule, lr=0.1, **SETTINGS)
-        optimizer = torch.optim.SGD(tables.parameters(), 1e6)
-    else:
-        tables = collection(mode, device)
-        optimizer = sst.optim.TableOptimizer(tables, rule, 0.1, **SETTINGS)
-    return tables, optimizer, Oracle(tables.weights, mode, rule, [0, 0, 1, 2], **SETTINGS)
-
-
-def loss_of(out):
-    return out.sin().sum()
-
-
-def backward_on_both(tables, oracle, *batches):
-    for side in (tables, oracle):
-        sum(loss_of(side(*batch)) for batch in batches).backward()
-
-
-def step_both(tables, optimizer, oracle, lr=0.1):
-    optimizer.step()
-    oracle.step(lr)
-    assert_near(tables.weights, oracle.weights, 1e-4)
 
 
 @pytest.mark.parametrize("in_backward", [False, True])
@@ -381,78 +345,6 @@ def test_misuse_is_refused_by_name():
     loss_of(tables(*batch_for(ROWS, 5, "cpu"))).backward()
     with pytest.raises(RuntimeError, match="was replaced"):
         optimizer.step()
-
-
-@pytest.mark.parametrize("in_backward", [False, True])
-def test_compiled_code_records_each_lookup_and_no_query(in_backward, device):
-    torch.compiler.reset()
-    tables, optimizer, oracle = beside_oracle("sum", "adam", device, in_backward)
-
-    def loss(side, indices, offsets, values):
-        return (side(indices, offsets, values) + side(indices, offsets, values)).sin().sum()
-
-    options = {"mode": "reduce-overhead"} if device == "cuda" else {"backend": "aot_eager"}
-    compiled, batch = torch.compile(loss, fullgraph=True, **options), batch_for(ROWS, 9, device)
-    for _ in range(5):
-        values = torch.rand(len(batch[0]), device=device, requires_grad=True)
-        optimizer.zero_grad()
-        torch.autograd.grad(compiled(tables, *batch, values), values)
-        compiled(tables, *batch, values).backward()
-        loss(oracle, *batch, values.detach().cpu()).backward()
-        step_both(tables, optimizer, oracle)
-    with pytest.raises(RuntimeError, match=r"autograd\.grad"):
-        torch.autograd.grad(compiled(tables, *batch, values), tables.weights)
-    other = {"0.weight": tables.weights[0].detach().clone().requires_grad_()}
-    swapped = torch.compile(torch.func.functional_call, backend="aot_eager")
-    with pytest.raises(RuntimeError, match="only its own weights"):
-        swapped(tables, other, batch).sum().backward()
-
-
-@pytest.mark.parametrize("form", ["whole", "zero_grad last", "step outside", "two passes"])
-def test_a_graphed_step_equals_the_plain_one(form, graph_device, replays):
-    def trained(wrap):
-        torch.manual_seed(3)
-        tables = collection("sum", graph_device, dtype=torch.bfloat16)
-        optimizer = sst.optim.TableOptimizer(tables, "adam")
-
-        def step(indices, offsets):
-            if form != "zero_grad last":
-                (tables if form == "step outside" else optimizer).zero_grad()
-            for factor in (1, 2) if form == "two passes" else (1,):
-                loss_of(tables(indices, offsets) * factor).backward()
-            if form != "step outside":
-                optimizer.step()
-            if form == "zero_grad last":
-                optimizer.zero_grad()
-
-        run, seen = wrap(step), []
-        for number in range(9):
-            indices, offsets = batch_for(ROWS, 20, graph_device)
-            optimizer.param_groups[0]["lr"] = 0.1 / (number + 1)
-            run(nn.functional.pad(indices, (0, 320 - len(indices))), offsets)
-            if form == "step outside":
-                optimizer.step()
-            if number == 6:
-                seen += [copy.deepcopy(optimizer.state_dict()["state"]), tables.weights[2].grad]
-        return (
-            tables.state_dict(),
-            optimizer.state_dict()["state"],
-            seen[0],
-            seen[1] is None or seen[1].clone(),
-        )
-
-    torch.testing.assert_close(trained(sst.graphed), trained(lambda step: step), atol=0, rtol=0)
-    assert replays() >= 5
-
-
-def test_graphed_passes_leave_a_trained_collection_to_python(graph_device, said):
-    tables, optimizer, oracle = beside_oracle("sum", "sgd", graph_device)
-    run, batch = sst.graphed_passes(lambda *given: tables(*given)), batch_for(ROWS, 5, graph_device)
-    for _ in range(6):
-        optimizer.zero_grad()
-        backward_on_both(run, oracle, batch)
-        step_both(tables, optimizer, oracle)
-    assert "runs in Python" in said()
 
 
 def test_one_tune_covers_the_lookup_and_the_step(device):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from ... import _torch_private as private
+from .._core.launch import is_capturing
 from .recorded_gradient import RecordedGradient, Sum, has_records
 from .records import Record
 
@@ -60,6 +61,12 @@ class Ledger:
     def add(self, weights: Sequence[Any], flags: Sequence[bool], record: Record) -> None:
         """Adds the record to the `.grad` of each weight that has a flag."""
         members = [*itertools.compress(weights, flags)]
+        if members and members[0].is_cuda and is_capturing():
+            first: Any = members[0].grad
+            is_own = first is None or (
+                has_records(first) and any(r.replay == "assign" for r in first.summed.records)
+            )
+            record.replay = "assign" if is_own else "add"
         if shared := self.shared_records(members):
             return shared.append(record)
         numbers = itertools.compress(itertools.count(), flags)

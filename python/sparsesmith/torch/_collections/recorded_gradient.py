@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ... import _torch_private as private
 from ..._messages import say_once
-from .records import Record, row_sums
+from .records import Record, refuse_outside_graph, row_sums
 
 if TYPE_CHECKING:
     from .ledger import Ledger
@@ -135,6 +135,7 @@ def has_records(value: Any) -> bool:
 def _zero(gradient: RecordedGradient) -> Any:
     if not has_records(gradient):
         return NotImplemented
+    refuse_outside_graph(gradient.summed.records, "assign", "add")
     gradient.summed.change()
     return gradient
 

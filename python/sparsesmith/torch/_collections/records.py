@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from ... import _torch_private as private
 from ..._layouts import MEAN, NO_POOLING
-from .._core.launch import gradient_rows
+from .._core.launch import gradient_rows, is_capturing
 from .binding import Batch
 
 if TYPE_CHECKING:
@@ -19,10 +19,13 @@ if TYPE_CHECKING:
 class Record:
     """A batch and the gradient of its output. The gradient is too large to copy, so its version is kept."""
 
-    __slots__ = ("_gradient", "_version", "batch", "stride")
+    __slots__ = ("_gradient", "_version", "batch", "replay", "stride")
 
     def __init__(self, batch: Batch, gradient: Tensor) -> None:
         self.batch = batch
+        # If a CUDA graph has captured the backward pass but no step, this says whether its replays would
+        # "assign" the gradient or "add" to it.
+        self.replay: str | None = None
         self._gradient, self.stride = gradient_rows(gradient)
         # Autograd may make a neighbouring slice of the same buffer a parameter's `.grad`, and add to that.
         if self.stride == 0 and self._gradient.nbytes < self._gradient.untyped_storage().nbytes():
@@ -37,6 +40,16 @@ class Record:
                 "step still needs it; give backward a tensor that you do not reuse"
             )
         return self._gradient
+
+
+def refuse_outside_graph(records: Sequence[Record], *replays: str) -> None:
+    """A replay only rewrites its own record, so it can neither add to a gradient nor undo its zeroing."""
+    if any(record.replay in replays for record in records) and not is_capturing():
+        raise RuntimeError(
+            "a CUDA graph of your own has captured a collection's backward pass without its step. Its "
+            "replays can only overwrite the gradient, so set that to None before the capture, and do not "
+            "zero it afterwards"
+        )
 
 
 def copy_of(batch: Batch, joined: Tensor | None = None) -> Batch:

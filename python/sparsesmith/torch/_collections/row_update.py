@@ -13,7 +13,7 @@ from .._core.launch import Launcher, address, gradient_rows, is_capturing
 from .binding import Batch, Binding, State, require_block
 from .ledger import Ledger
 from .recorded_gradient import RecordedGradient, Sum
-from .records import Record, merged
+from .records import Record, merged, refuse_outside_graph
 from .tables import Layout
 
 Scalar = float | Tensor
@@ -117,6 +117,9 @@ class RowUpdater:
         self.binding.bind(self._rule, weights, states)
         for record in records:
             self.binding.require_gradient(record.gradient)
+            if record.replay is not None:
+                refuse_outside_graph([record], "add")
+                record.replay = None if is_capturing() else record.replay
         if len(records) > 1:
             records = [r for r in records if len(r.batch.indices) and len(r.batch.offsets) > 1] or records[:1]
         batch, rows = merged(self._ledger.layout, records) if len(records) > 1 else (records[0].batch, None)
