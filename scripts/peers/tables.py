@@ -1,5 +1,6 @@
 """A recommender's step on its tables: forward, backward and update, beside PyTorch's loop over modules."""
 
+import gc
 import itertools
 import statistics
 import time
@@ -78,7 +79,8 @@ def steps(workload: Workload, optimizer: str, budget: str | None) -> dict[str, P
     collection = sst.EmbeddingBagCollection if pools else sst.EmbeddingCollection
     tables = collection.from_modules(modules)  # type: ignore[arg-type]
     ours = sst.optim.TableOptimizer(tables, optimizer, lr=0.01, eps=1e-12)
-    fused = collection.from_modules(modules, optimizer=optimizer, lr=0.01, eps=1e-12)  # type: ignore[arg-type]
+    # An 80 GB card has no room for a third copy of Adam's state.
+    fused = collection.from_modules(modules, optimizer="sgd", lr=0.01) if optimizer == "sgd" else None  # type: ignore[arg-type]
     theirs = PYTORCH_OPTIMIZERS[optimizer]([module.weight for module in modules])
     apart = [[(indices, _offsets(lengths))[: 1 + pools] for indices, lengths in bags] for bags in batches]
     joined = [
@@ -97,6 +99,7 @@ def steps(workload: Workload, optimizer: str, budget: str | None) -> dict[str, P
         return [out]
 
     def fused_step(batch: int) -> Sequence[Tensor]:
+        assert fused is not None
         out = fused(*joined[batch])
         out.backward(upstream)
         return [out]
@@ -118,9 +121,10 @@ def steps(workload: Workload, optimizer: str, budget: str | None) -> dict[str, P
         theirs.zero_grad()
         return outs
 
+    sides: dict[str, Pass] = {"sparsesmith": our_step} | ({"with optimizer=": fused_step} if fused else {})
     # A batch's second lookup shows the first one's update.
     changes = []
-    for step in (their_step, our_step, fused_step):
+    for step in (their_step, *sides.values()):
         before, after = (torch.cat([*step(0)], int(pools)).detach() for _ in range(2))
         changes.append(after - before)
     for change in changes[1:]:
@@ -128,12 +132,12 @@ def steps(workload: Workload, optimizer: str, budget: str | None) -> dict[str, P
             raise RuntimeError(f"PyTorch's update differs from sparsesmith's by {error:.1e}")
     for number in range(8 * BATCHES):
         graphed_step(number % BATCHES)
-    sides = {"sparsesmith": our_step, "with optimizer=": fused_step, "graphed": graphed_step}
-    return sides | {"PyTorch's modules": their_step}
+    return sides | {"graphed": graphed_step, "PyTorch's modules": their_step}
 
 
 def compare(name: str, budget: str | None) -> Iterator[tuple[str, Times]]:
     for optimizer in WORKLOADS[name].optimizers:
+        gc.collect()  # The last graphed step holds its tables in a cycle.
         yield optimizer, timed(steps(WORKLOADS[name], optimizer, budget))
 
 
