@@ -5,10 +5,9 @@
 #include <CLI/CLI.hpp>
 #include <array>
 #include <charconv>
-#include <clocale>
 #include <cmath>
+#include <map>
 #include <regex>
-#include <sstream>
 
 #include "core/error.hpp"
 
@@ -25,25 +24,15 @@ bool matches(const std::string& value, const char* pattern) {
   return value.size() <= longest && std::regex_match(value, std::regex(pattern));
 }
 
-/// The quantity in the unit that `units` maps to 1; a bare number is multiplied by `bare`. 0 if it is no
-/// quantity.
-double quantity_of(const std::string& typed, std::map<std::string, double> units, double bare) {
-  // CLI11 also takes a unit without a number, and hexadecimal.
-  std::string value = trimmed(typed);
-  if (!matches(value, R"(\+?[0-9.]+([eE][-+]?[0-9]+)? *[a-zA-Z]*)")) return 0;
-  if (value.back() <= '9') value += "bare";
-  units["bare"] = bare;
-  // CLI11 reads with strtold, which follows the locale of the program that has loaded us.
-  static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
-  const locale_t usual = uselocale(plain);
-  const std::shared_ptr<void> restore(nullptr, [&](void*) { uselocale(usual); });
-  try {
-    double quantity = 0;
-    if (CLI::AsNumberWithUnit(units)(value).empty()) std::istringstream(value) >> quantity;
-    return quantity;
-  } catch (const CLI::ValidationError&) {
-    return 0;
-  }
+/// Multiplies a number by the factor of the unit that follows it. Returns 0 if `typed` is no finite quantity.
+double quantity_of(const std::string& typed, const std::map<std::string, double>& units) {
+  const std::string value = trimmed(typed);
+  const char* const end = value.data() + value.size();
+  double number = 0;
+  // Unlike strtod, from_chars ignores the locale of the program that has loaded us.
+  const char* const rest = std::from_chars(value.data() + (value.starts_with('+') ? 1 : 0), end, number).ptr;
+  const auto unit = units.find(lower_case(CLI::detail::trim_copy({rest, end})));
+  return unit != units.end() && std::isfinite(number) ? number * unit->second : 0;
 }
 
 }  // namespace
@@ -89,7 +78,7 @@ std::int64_t parse_count(const std::string& typed, std::string_view what, std::i
 }
 
 double parse_seconds(const std::string& typed, std::string_view what) {
-  std::map<std::string, double> units{{"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}};
+  std::map<std::string, double> units{{"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}};
   for (const auto& [unit, seconds] : {std::pair("msec", 1e-3),
                                       {"millisecond", 1e-3},
                                       {"sec", 1},
@@ -101,22 +90,20 @@ double parse_seconds(const std::string& typed, std::string_view what) {
     units[unit] = units[text("{}s", unit)] = seconds;
   }
   constexpr double month = 30 * 24 * 3600.0;
-  const double seconds = quantity_of(typed, units, 1);
+  const double seconds = quantity_of(typed, units);
   require(seconds > 0 && seconds <= month, "{} is '{}'; give a positive time such as 500ms, 1.5s or 5m", what,
           excerpt(typed));
   return seconds;
 }
 
 std::int64_t parse_bytes(const std::string& typed, std::string_view what) {
-  // CLI11 hands back six digits, which hold a usual size exactly in megabytes but not in bytes.
-  constexpr double byte = 0x1p-20;
-  std::map<std::string, double> units{{"b", byte}};
-  for (const auto& [prefix, megabytes] : {std::pair('k', 0x1p-10), {'m', 1}, {'g', 0x1p10}, {'t', 0x1p20}}) {
-    for (const char* ending : {"", "b", "i", "ib"}) units[text("{}{}", prefix, ending)] = megabytes;
+  std::map<std::string, double> units{{"", 1}, {"b", 1}};
+  for (const auto& [prefix, factor] : {std::pair('k', 0x1p10), {'m', 0x1p20}, {'g', 0x1p30}, {'t', 0x1p40}}) {
+    for (const char* ending : {"", "b", "i", "ib"}) units[text("{}{}", prefix, ending)] = factor;
   }
-  const double megabytes = quantity_of(typed, units, byte);
-  require(megabytes > 0, "{} is '{}'; give a size such as 512M or 4G", what, excerpt(typed));
-  return std::llround(std::min(0x1p62, megabytes / byte));
+  const double bytes = quantity_of(typed, units);
+  require(bytes > 0, "{} is '{}'; give a size such as 512M or 4G", what, excerpt(typed));
+  return std::llround(std::min(0x1p62, bytes));
 }
 
 std::string expand_home(const std::string& path, const std::string& own_home) {

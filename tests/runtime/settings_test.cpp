@@ -45,7 +45,7 @@ TEST(Settings, VariablesMayBeSpelledAsPeopleSpellThem) {
 
 TEST(Spelling, Durations) {
   for (const char* typed :
-       {"90", "90s", "90 s", " 90sec", "90 Seconds", "1.5m", "1.5 mins", "90000ms", "0.025h", "9e1"})
+       {"90", "90s", "90 s", " 90sec", "90 Seconds", "1.5m", "1.5 mins", "90000ms", "0.025h", "9e1", "+90"})
     EXPECT_DOUBLE_EQ(parse_seconds(typed, "it"), 90) << typed;
   for (const char* bad : {"", "0", "-1s", "1,5s", "nan", "inf", "s", "0x10", "1.2.3", "3 days"})
     EXPECT_COMPLAINT(parse_seconds(bad, "--budget"), "--budget is");
@@ -54,7 +54,8 @@ TEST(Spelling, Durations) {
 TEST(Spelling, Sizes) {
   for (const char* typed : {"1.5G", "1.5 GiB", "1.5gb", "1536M", "1536Mi", "1610612736", "1610612736 B"})
     EXPECT_EQ(parse_bytes(typed, "it"), std::int64_t{3} << 29) << typed;
-  for (const char* bad : {"", "0", "G", "lots", "4X"})
+  EXPECT_EQ(parse_bytes("1234567891", "it"), 1234567891);
+  for (const char* bad : {"", "0", "G", "lots", "4X", "-4G", "inf", "nan", "1e999", "1,5G"})
     EXPECT_COMPLAINT(parse_bytes(bad, "--max-memory"), "give a size");
 }
 
