@@ -5,14 +5,13 @@ from typing import Any
 import torch
 from torch import nn
 
+_DECOUPLED = {("adam", "NONE"), ("adam", "DECOUPLE"), ("exact_row_wise_adagrad", "DECOUPLE")}
+
 
 def require_decoupled(optimizer: str, mode: str) -> None:
     """For a weight decay that is not 0. FBGEMM's Adam is decoupled unless told otherwise, and its row-wise
     Adagrad on request. Its other optimizers drop the decay."""
-    if not (mode == "DECOUPLE" and optimizer in ("adam", "exact_row_wise_adagrad")) and (optimizer, mode) != (
-        "adam",
-        "NONE",
-    ):
+    if (optimizer, mode) not in _DECOUPLED:
         raise ValueError(
             f"sparsesmith's tables cannot follow weight_decay for {optimizer} with weight_decay_mode {mode}. "
             "Their decay is decoupled: use Adam or row-wise Adagrad, with "

@@ -15,6 +15,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from ... import _torch_private as private
 from .._core.launch import is_surveyed
+from .._core.ranks import has_process_group
 from .tables import Request, Tables
 
 # Nobody can ask for this anchor's gradient, so only a pass that accumulates into every leaf reaches it. On
@@ -49,12 +50,11 @@ def needs_links(tables: Tables, weights: Sequence[Tensor]) -> bool:
 
     Whoever hooks a weight's AccumulateGrad node must hold that node, which then holds the weight.
     """
-    ranks = torch.distributed
     return (
         [*map(id, weights)] != tables.own_ids
         or max(map(private.users, weights)) > 1
         or private.any_has_gradient_hooks(weights)
-        or (tables.in_backward is None and ranks.is_available() and ranks.is_initialized())
+        or (tables.in_backward is None and has_process_group())
         or is_surveyed.get()
         or not _watch_partial_passes()
     )

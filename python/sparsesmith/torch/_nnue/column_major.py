@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ... import _torch_private as private
+from .._core.ranks import has_other_ranks
 
 _weights = WeakIdKeyDictionary()
 _copies: "weakref.WeakKeyDictionary[Optimizer, list[_RowMajorState]]" = weakref.WeakKeyDictionary()
@@ -31,12 +32,6 @@ def _may_move(weight: Tensor) -> bool:
     if weight.is_cuda and torch.cuda.is_current_stream_capturing():
         return False
     return not private.shared_among([weight])
-
-
-def _has_other_ranks() -> bool:
-    """DDP lays its buckets out by the weights' strides, so ranks that differ would mix gradients."""
-    distributed = torch.distributed
-    return distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1
 
 
 def _is_like(value: object, weight: Tensor) -> bool:
@@ -110,7 +105,8 @@ def make_column_major(weight: Tensor) -> None:
 def table_of(weight: Tensor) -> Tensor:
     """Gives the transpose, having first made the weight column-major where that is safe."""
     if not torch.compiler.is_compiling() and type(weight) is nn.Parameter:
-        if weight.stride(0) != 1 and not _has_other_ranks() and _may_move(weight):
+        # DDP lays its buckets out by the weights' strides, so ranks that differ would mix gradients.
+        if weight.stride(0) != 1 and not has_other_ranks() and _may_move(weight):
             make_column_major(weight)
         if weight.stride(0) == 1:
             _weights[weight] = None

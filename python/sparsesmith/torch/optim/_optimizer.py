@@ -13,6 +13,7 @@ from torch.optim.optimizer import ParamsT
 
 from ... import _torch_private as private
 from .._core.launch import is_capturing
+from .._core.ranks import has_other_ranks
 from ._base import DeviceOptimizer, Group, require_within
 from ._updater import Kind, Settings, StateKeys, Updater, is_one_block, refuse_capture, require_updatable
 
@@ -42,8 +43,7 @@ def _bounds(clamp: Any) -> tuple[float, float]:
 
 
 def _refuse_shards(weights: list[Tensor]) -> None:
-    ranks = torch.distributed
-    if not (ranks.is_available() and ranks.is_initialized() and ranks.get_world_size() > 1):
+    if not has_other_ranks():
         return
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     if any(map(private.is_fsdp_shard, weights)) or any(name.startswith(_SHARDERS) for name in callers):
@@ -169,9 +169,10 @@ class FusedOptimizer(DeviceOptimizer):
                 if is_local and not kind.clips:
                     updater.send(settings, limit)
                     rate = updater.rate(number) if is_capturing() else settings[number].lr
-                    weight.add_(gradient * -rate.reshape(())) if isinstance(rate, Tensor) else weight.add_(
-                        gradient, alpha=-rate
-                    )
+                    if isinstance(rate, Tensor):
+                        weight.add_(gradient * -rate.reshape(()))
+                    else:
+                        weight.add_(gradient, alpha=-rate)
                     continue
                 block, places = _named_elements(weight) if is_local else self._block_of(weight)
                 state = self.state[weight] if any(keys[number]) else {}

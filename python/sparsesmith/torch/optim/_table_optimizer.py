@@ -28,6 +28,12 @@ def _parameters_of(given: Any) -> Any:
     return [weight for collection in collections for weight in collection.weights]
 
 
+def _state_shapes(group: Group, weight: Tensor) -> dict[str, tuple[int, ...]]:
+    """Gives the shapes of a table's states, under the keys that state dicts have for them."""
+    shapes = state_shapes(options.rule_of(group["optimizer"]), *weight.shape)
+    return dict(zip(options.STATE_KEYS[tuple(shapes)], shapes.values(), strict=True))
+
+
 class _Cohort:
     """Tables of one collection and one group that have taken as many steps, and so share a launch."""
 
@@ -108,8 +114,7 @@ class TableOptimizer(DeviceOptimizer):
         """Makes what is missing, and moves what is not on the weight's device."""
         state: dict[str, Any] = self.state[weight]
         state.setdefault("step", self._saved_step(0))
-        shapes = state_shapes(options.rule_of(group["optimizer"]), *weight.shape)
-        for key, shape in zip(options.STATE_KEYS[tuple(shapes)], shapes.values(), strict=True):
+        for key, shape in _state_shapes(group, weight).items():
             tensor = state[key] if key in state else weight.new_zeros(shape, dtype=torch.float32)
             state[key] = tensor.to(weight.device, torch.float32).contiguous()
         return state
@@ -214,8 +219,7 @@ class TableOptimizer(DeviceOptimizer):
             if saved.get("optimizer") != own["optimizer"]:
                 raise ValueError(f"the state dict is of {saved.get('optimizer')}, not of {own['optimizer']}")
             for weight, key in zip(own["params"], saved["params"], strict=False):
-                shapes = state_shapes(options.rule_of(own["optimizer"]), *weight.shape)
-                for name, shape in zip(options.STATE_KEYS[tuple(shapes)], shapes.values(), strict=True):
+                for name, shape in _state_shapes(own, weight).items():
                     if key in states and getattr(states[key].get(name), "shape", None) != shape:
                         raise ValueError(
                             f"the state dict has no {name} of shape {list(shape)} for table {key}"
