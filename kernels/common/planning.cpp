@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <climits>
 
 namespace sparsesmith {
 namespace {
@@ -60,15 +59,14 @@ Constants numbers_of(const Config& config, const std::vector<std::string>& names
 
 void add_slice_choices(Space& space, int widest_vector, std::int64_t columns, int least_lanes,
                        int most_lanes) {
+  const int covering = covering_power_of_two(columns);
+  const int lanes = std::clamp(covering / widest_vector, fewest_lanes, least_lanes);
+  const int most_columns = std::clamp(covering, fewest_lanes * widest_vector, 4 * most_lanes * widest_vector);
   space.numbers("vector", powers_of_two(1, widest_vector))
-      .numbers("lanes", powers_of_two(fewest_lanes, std::min(most_lanes, covering_power_of_two(columns))))
-      .numbers("columns", powers_of_two(fewest_lanes, std::clamp(covering_power_of_two(columns),
-                                                                 fewest_lanes * widest_vector,
-                                                                 4 * most_lanes * widest_vector)))
+      .numbers("lanes", powers_of_two(lanes, std::min(most_lanes, covering)))
+      .numbers("columns", powers_of_two(lanes, most_columns))
       .numbers("threads", powers_of_two(32, 1024), Level::fine)
       .choices("order", {"slices", "rows"});
-  const int lanes = std::clamp(covering_power_of_two(columns) / widest_vector, fewest_lanes, least_lanes);
-  space.keep_between("lanes", lanes, most_lanes).keep_between("columns", lanes, INT_MAX);
 }
 
 int slice_columns(const Config& config) {

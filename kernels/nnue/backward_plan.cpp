@@ -23,7 +23,7 @@ int fewest_parts(const LayerTarget& target) {
 }
 
 void BackwardPlan::add_prologue_choice(Space& space, const LayerProblem& problem) {
-  if (stages_of(problem).finish) space.choices("prologue", {"fused", "apart"}, Level::fusion).as_added();
+  if (stages_of(problem).finish) space.choices("prologue", {"fused", "apart"}, Level::fusion);
 }
 
 void BackwardPlan::add_bias_choice(Space& space, const LayerProblem& problem) {
@@ -39,7 +39,7 @@ void BackwardPlan::add_cleared_choice(Space& space, const LayerProblem& problem)
 
 void BackwardPlan::add_staging_choice(Space& space, const LayerProblem& problem) {
   if (!stages_of(problem).finish && problem.widest_vector() == 4)
-    space.choices("staging", {"loads", "copies"}, Level::fine).as_added();
+    space.choices("staging", {"loads", "copies"}, Level::fine);
 }
 
 /// Copies push the table's rows out of L2, unless there is room for both.

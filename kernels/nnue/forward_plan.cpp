@@ -63,7 +63,6 @@ void add_epilogue_choices(Space& space, const LayerProblem& problem) {
   const Stages stages = stages_of(problem);
   if (stages.finish && !stages.fused_epilogue.empty() && problem.dtype == DataType::float32)
     space.choices("activation", {"fused", "apart"}, Level::fusion);
-  if (problem.views() == 2) space.retire("views", {"together", "apart"});
 }
 
 Plan forward_plan(const LayerTarget& target, const Config& config, const Step& gather) {

@@ -9,14 +9,6 @@
 #include "runtime/choice.hpp"
 
 namespace sparsesmith::cli {
-namespace {
-
-/// Whether a winner that is not legal here could be another release's, and so is no damage.
-bool is_foreign(const Winner& winner, const Platform& platform) {
-  return platform.catalog(winner.run.problem, device_of(winner.run)).could_be_foreign(winner.config);
-}
-
-}  // namespace
 
 int db_list_command(const Invocation& invocation) {
   const Store store = invocation.stored_results(/*variable_may_be_absent=*/true);
@@ -70,9 +62,9 @@ int db_check_command(const Invocation& invocation) {
   std::vector<std::string> problems = store.integrity_problems();
   try {
     for (const Winner& winner : store.winners()) {
-      if (candidate_of(winner, invocation.platform) || is_foreign(winner, invocation.platform)) continue;
+      if (Config::if_well_formed(winner.config)) continue;
       problems.push_back(
-          text("the winner {} of {} is not a legal config", excerpt(winner.config), title_of(winner.run)));
+          text("the winner {} of {} is no config", excerpt(winner.config), title_of(winner.run)));
     }
   } catch (const Error&) {
     if (problems.empty()) throw;
@@ -103,7 +95,7 @@ int db_prune_command(const Invocation& invocation) {
     if (store.rows_from_later_release() == 0) in_use.emplace();
     for (const Winner& winner : store.winners()) {
       const auto candidate = candidate_of(winner, invocation.platform);
-      if (!candidate && is_foreign(winner, invocation.platform)) {
+      if (!candidate && Config::if_well_formed(winner.config)) {
         in_use.reset();
       } else if (!candidate) {
         store.remove_winner(winner);

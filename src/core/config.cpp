@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "core/error.hpp"
 
@@ -62,6 +61,14 @@ Config Config::parse(std::string_view canonical) {
   return config;
 }
 
+std::optional<Config> Config::if_well_formed(std::string_view canonical) {
+  try {
+    return parse(canonical);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 Space& Space::numbers(std::string name, const std::vector<int>& values, Level level) {
   std::vector<std::string> written(values.size());
   std::transform(values.begin(), values.end(), written.begin(),
@@ -74,61 +81,13 @@ Space& Space::choices(std::string name, std::vector<std::string> values, Level l
   return *this;
 }
 
-Space& Space::as_added() {
-  parameters.back().is_added = true;
-  return *this;
-}
-
-Space& Space::retire(const std::string& name, const std::vector<std::string>& values) {
-  if (const auto parameter = std::ranges::find(parameters, name, &Parameter::name);
-      parameter != parameters.end()) {
-    const auto is_retired = [&](const std::string& value) { return std::ranges::count(values, value) > 0; };
-    if (std::ranges::all_of(parameter->values, is_retired)) return *this;
-    std::erase_if(parameter->values, is_retired);
-  }
-  retired[name].insert(retired[name].end(), values.begin(), values.end());
-  return *this;
-}
-
 Space& Space::keep_between(const std::string& name, int low, int high) {
-  std::vector<std::string> outside = std::ranges::find(parameters, name, &Parameter::name)->values;
-  std::erase_if(outside, [&](const std::string& value) {
-    return parse_integer(value) >= low && parse_integer(value) <= high;
-  });
-  return retire(name, outside);
-}
-
-bool Space::is_from_earlier_space(const Config& config) const {
-  const auto is_lacking = [&](const Parameter& parameter) {
-    return !config.values().contains(parameter.name);
+  std::vector<std::string>& values = std::ranges::find(parameters, name, &Parameter::name)->values;
+  const auto is_outside = [&](const std::string& value) {
+    return parse_integer(value) < low || parse_integer(value) > high;
   };
-  bool is_earlier =
-      std::ranges::any_of(parameters, is_lacking) &&
-      std::ranges::all_of(parameters, [&](const Parameter& p) { return p.is_added || !is_lacking(p); });
-  for (const auto& [name, value] : config.values()) {
-    const bool is_retired = retired.contains(name) && std::ranges::count(retired.at(name), value) > 0;
-    const auto parameter = std::ranges::find(parameters, name, &Parameter::name);
-    if (!is_retired && (parameter == parameters.end() || std::ranges::count(parameter->values, value) == 0))
-      return false;
-    is_earlier = is_earlier || is_retired;
-  }
-  return is_earlier;
-}
-
-std::vector<Config> Space::neighbours(const std::vector<Config>& configs) const {
-  std::vector<Config> found;
-  std::set<Config::Values> seen;
-  for (const Config& config : configs) {
-    for (const auto& [name, values, level, is_added] : parameters) {
-      const auto rank = std::ranges::find(values, config.values().at(name)) - values.begin();
-      for (const auto other : {rank + 1, rank - 1}) {
-        if (other < 0 || other >= std::ssize(values)) continue;
-        Config moved = Config(config).set(name, values.begin()[other]);
-        if (seen.insert(moved.values()).second) found.push_back(std::move(moved));
-      }
-    }
-  }
-  return found;
+  if (!std::ranges::all_of(values, is_outside)) std::erase_if(values, is_outside);
+  return *this;
 }
 
 bool Space::contains(const Config& config) const {

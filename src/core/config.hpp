@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +34,8 @@ class Config {
   std::string text() const;
   /// Accepts that text, with the parameters in any order.
   static Config parse(std::string_view canonical);
+  /// As `parse`, but gives nothing for text that is no config.
+  static std::optional<Config> if_well_formed(std::string_view canonical);
 
   bool operator==(const Config&) const = default;
 
@@ -47,7 +51,6 @@ struct Parameter {
   std::string name;
   std::vector<std::string> values;  ///< Numbers ascend.
   Level level = Level::tiling;
-  bool is_added = false;  ///< A release's configs may lack it, and then mean its first value.
 };
 
 /// The configs of one family for one problem on one device.
@@ -56,26 +59,12 @@ struct Space {
   /// Sees only configs whose values are all listed. Device limits are checked on the plan instead.
   std::function<bool(const Config&)> restriction = [](const Config&) { return true; };
 
-  /// The values that a release offered and this one does not, by parameter. Stored configs may name them.
-  std::map<std::string, std::vector<std::string>> retired;
-
   Space& numbers(std::string name, const std::vector<int>& values, Level level = Level::tiling);
   Space& choices(std::string name, std::vector<std::string> values, Level level = Level::tiling);
-
-  /// Marks the last parameter as added.
-  Space& as_added();
-
-  /// Takes these values out of a parameter, unless none would be left. With no such parameter, it only notes
-  /// them.
-  Space& retire(const std::string& name, const std::vector<std::string>& values);
-  /// Retires those of a parameter's numbers that lie outside [low, high].
-  Space& keep_between(const std::string& name, int low, int high);
+  /// Narrows a parameter's numbers to [low, high], unless none would be left.
+  Space& keep_between(const std::string& name, int low, int high = std::numeric_limits<int>::max());
 
   bool contains(const Config& config) const;
-  /// Whether it names a retired value or lacks an added parameter, and otherwise names only listed values.
-  bool is_from_earlier_space(const Config& config) const;
-  /// The configs that differ from one of these by a move to the next value of one parameter.
-  std::vector<Config> neighbours(const std::vector<Config>& configs) const;
 
   /// Gives `wish` exactly our parameters: a number moves to the nearest listed value, and anything else
   /// that is missing or unlisted becomes the first value.

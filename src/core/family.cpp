@@ -56,38 +56,9 @@ std::optional<Candidate> Catalog::admit(const Config& config) const {
   return Candidate{config, std::move(plan)};
 }
 
-std::optional<Candidate> Catalog::admit_released(const Config& config) const {
-  const Entry* entry = find(config.family());
-  if (entry == nullptr || !entry->space.is_from_earlier_space(config)) return admit(config);
-  // Moving one value can break a restriction or a limit, which a second and a third move may mend.
-  std::vector<Config> ring{entry->space.nearest(config)};
-  for (int moves = 0; moves <= 3; ++moves) {
-    for (const Config& near : ring) {
-      if (auto candidate = admit(near)) return candidate;
-    }
-    ring = entry->space.neighbours(ring);
-  }
-  return admit_nearest(entry->family->guess(target_));
-}
-
 std::optional<Candidate> Catalog::admit(std::string_view config) const {
-  try {
-    return admit_released(Config::parse(config));
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
-bool Catalog::could_be_foreign(std::string_view config) const {
-  try {
-    const Config parsed = Config::parse(config);
-    const Entry* entry = find(parsed.family());
-    return entry == nullptr || std::ranges::all_of(entry->space.parameters, [&](const Parameter& parameter) {
-             return parameter.is_added || parsed.values().contains(parameter.name);
-           });
-  } catch (const Error&) {
-    return false;
-  }
+  const std::optional<Config> parsed = Config::if_well_formed(config);
+  return parsed ? admit(*parsed) : std::nullopt;
 }
 
 std::optional<Candidate> Catalog::admit_nearest(const Config& wish) const {

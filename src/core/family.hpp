@@ -81,16 +81,11 @@ class Catalog {
   Catalog for_problem(const Problem& problem) const { return {{problem, target_.device}, families_}; }
   /// Gives the catalog of the plans that need no extra workspace.
   Catalog frugal() const { return {{target_.problem, target_.device, true}, families_}; }
-  /// Whether a config that is not legal here could be another release's: it is well formed, and is not just
-  /// one of our configs with parameters missing.
-  bool could_be_foreign(std::string_view config) const;
   /// The families come in order of falling priority.
   const std::vector<Entry>& entries() const { return entries_; }
 
   std::optional<Candidate> admit(const Config& config) const;
-  /// As `admit`, but a config from an earlier space becomes the nearest legal one of its family.
-  std::optional<Candidate> admit_released(const Config& config) const;
-  /// As `admit_released`, for text from a store.
+  /// The same, for text from a store.
   std::optional<Candidate> admit(std::string_view config) const;
   /// Admits the config of the same family that is nearest to `wish`.
   std::optional<Candidate> admit_nearest(const Config& wish) const;

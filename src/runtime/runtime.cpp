@@ -113,14 +113,11 @@ void Runtime::say_fallback(const Call& call, const Prepared& prepared, const std
                                        "To tune it, launch it with SPARSESMITH_MODE=cached and a cache that "
                                        "can be written, and then run {}",
                                        command);
-  const auto own = std::ranges::find(winners, call.problem, [](const Winner& w) { return w.run.problem; });
-  if (own != winners.end()) {
-    const bool is_stale = candidate_of(*own, platform_).has_value();
-    log_.warn_once(is_stale ? "stale" : "retired",
-                   text("the winner of {} on {} {}, and the route is now {}. {}", problem, device,
-                        is_stale ? "was measured with another kernel source or compiler"
-                                 : "names kernels that this release does not have",
-                        name_of(prepared.choice.route), advice));
+  if (std::ranges::count(winners, call.problem, [](const Winner& w) { return w.run.problem; }) > 0) {
+    log_.warn_once("stale",
+                   text("the winner of {} on {} is from other kernels or another compiler, so a tune is "
+                        "due, and until then the route is {}. {}",
+                        problem, device, name_of(prepared.choice.route), advice));
   } else if (noted || !cache_.has_complained()) {
     log_.warn_once("untuned", text("{} is not tuned for {}, but runs. {}", problem, device, advice));
   }

@@ -37,7 +37,7 @@ std::optional<Candidate> Inspection::complete(const Config& config, Direction di
   for (Candidate& guess : catalog.guesses()) {
     if (guess.config.family() != config.family()) continue;
     for (const auto& [name, value] : config.values()) guess.config.set(name, value);
-    return catalog.admit_released(guess.config);
+    return catalog.admit(guess.config);
   }
   return std::nullopt;
 }

@@ -14,12 +14,13 @@ namespace {
 /// One problem's winners, with what they rest on.
 struct Claim {
   std::vector<Winner> winners;
-  bool current = true, real_sample = true, clean = true;
+  bool legal = true, current = true, real_sample = true, clean = true;
   Timing timing{0, 0, 1 << 30};
   std::size_t trials = 0;
 
   Claim(const Platform& platform, const Store& store, std::vector<Winner> pair) : winners(std::move(pair)) {
     for (const Winner& winner : winners) {
+      legal = legal && candidate_of(winner, platform);
       current = current && is_current(winner, platform);
       real_sample = real_sample && winner.run.real_sample;
       clean = clean && winner.noise.empty();
@@ -29,7 +30,7 @@ struct Claim {
     }
   }
 
-  auto standing() const { return std::tuple(winners.size(), current, real_sample, clean); }
+  auto standing() const { return std::tuple(legal, winners.size(), current, real_sample, clean); }
 
   bool is_better_founded_than(const Claim& holder) const {
     if (standing() != holder.standing()) return standing() > holder.standing();
@@ -52,8 +53,11 @@ std::map<std::string, std::vector<Winner>> by_problem(std::vector<Winner> winner
   return pairs;
 }
 
-bool is_sound(const Winner& winner, const Platform& platform) {
-  return std::isfinite(winner.timing.time_us) && winner.timing.time_us > 0 && candidate_of(winner, platform);
+/// A config that is not legal here may be another release's. It moves as a stale winner, and is never
+/// launched.
+bool is_sound(const Winner& winner) {
+  return std::isfinite(winner.timing.time_us) && winner.timing.time_us > 0 &&
+         Config::if_well_formed(winner.config);
 }
 
 }  // namespace
@@ -66,10 +70,9 @@ ImportSummary import_winners(const Platform& platform, Store& store, const Store
   store.atomically([&] {
     const auto held = by_problem(store.winners());
     for (const auto& [key, pair] : by_problem(source.winners())) {
-      const auto bad =
-          std::ranges::find_if(pair, [&](const Winner& winner) { return !is_sound(winner, platform); });
+      const auto bad = std::ranges::find_if_not(pair, is_sound);
       if (bad != pair.end()) {
-        summary.refusals.push_back(text("{} is no legal winner for {}", excerpt(bad->config),
+        summary.refusals.push_back(text("{} is a damaged winner of {}", excerpt(bad->config),
                                         bad->run.problem.describe(bad->run.batch)));
         continue;
       }

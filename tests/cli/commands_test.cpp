@@ -253,12 +253,12 @@ TEST_F(Commands, CheckFindsDamageAndPruneMendsIt) {
     for (int i = 0; i < 4; ++i) store_winner(store, paper_gpu(90), small_linear());
     store.put_binary("print", 90, {"image", "nvrtc 13.0"});
     store_winner(store, paper_gpu(86), small_linear(),
-                 [](Winner& winner) { winner.config = "sliced_gather(lanes=3)"; });
+                 [](Winner& winner) { winner.config = "sliced_gather(lanes"; });
   }
   sql::Connection(db_, sql::Connection::Mode::write, 0).run("UPDATE cubins SET image = 'damaged'");
   const Outcome damaged = sparsesmith({"db", "check"});
   EXPECT_EQ(damaged.status, 1);
-  EXPECT_THAT(damaged.out, testing::AllOf(HasSubstr("cubin print"), HasSubstr("sliced_gather(lanes=3)")));
+  EXPECT_THAT(damaged.out, testing::AllOf(HasSubstr("cubin print"), HasSubstr("sliced_gather(lanes")));
   EXPECT_EQ(sparsesmith({"db", "prune"}).status, 0);
   EXPECT_EQ(sparsesmith({"db", "check"}).status, 0);
   const Store store(db_, Access::read);

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "core/text.hpp"
+#include "report/json.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/records.hpp"
@@ -102,20 +103,43 @@ TEST_F(Sharing, ImportKeepsTheBetterFoundedAndRepeatingItChangesNothing) {
   }
 }
 
-TEST_F(Sharing, ImportTakesNoBinaryAndNoIllegalConfig) {
+TEST_F(Sharing, ImportTakesNoBinaryAndNoDamagedConfig) {
   add(other_);
   add(
       other_,
       [](Winner& w) {
-        w.config = w.run.problem.direction == Direction::forward ? w.config : "tile_reduce(tile=7)";
+        w.config = w.run.problem.direction == Direction::forward ? w.config : "tile_reduce(tile=";
       },
       5000);
   Store(other_, Access::write).put_binary("source", 90, {"cubin", "nvrtc"});
   const Outcome outcome = sparsesmith({"db", "import", other_});
   EXPECT_THAT(outcome.out, HasSubstr("1 problems added"));
-  EXPECT_THAT(outcome.err, HasSubstr("tile_reduce(tile=7)"));
+  EXPECT_THAT(outcome.err, HasSubstr("tile_reduce(tile="));
   EXPECT_EQ(Store(db_, Access::read).winners().size(), 2U) << "a pair moves whole or not at all";
   EXPECT_THAT(Store(db_, Access::read).binaries("source", 90), testing::IsEmpty());
+}
+
+TEST_F(Sharing, AWinnerThatIsNoLongerLegalIsKeptAsStaleUntilATuneReplacesIt) {
+  ASSERT_EQ(sparsesmith(Words{"tune"} + small_problem()).status, 0);
+  const sql::Connection file(db_, sql::Connection::Mode::write, 0);
+  file.run("UPDATE winners SET config = 'cpu_slices(former=1)'");
+  file.run("UPDATE runs SET real_sample = 1");
+  for (const Words& arguments : {Words{"db", "check"}, Words{"db", "prune"}, Words{"db", "export", export_},
+                                 Words{"db", "import", export_, "--db", other_}})
+    EXPECT_EQ(sparsesmith(arguments).status, 0) << arguments[1];
+  for (const std::string& path : {db_, export_, other_}) {
+    const Json results =
+        Json::parse(sparsesmith({"report", "--format", "json", "--db", path}).out)["results"];
+    ASSERT_EQ(results.size(), 2U) << path;
+    for (const Json& result : results) {
+      EXPECT_EQ(result["winner"]["config"], "cpu_slices(former=1)");
+      EXPECT_EQ(result["winner"]["stale"], true);
+    }
+  }
+  EXPECT_EQ(sparsesmith({"report", "--format", "html"}).status, 0);
+  EXPECT_EQ(sparsesmith({"tune", "--device", "cpu"}).status, 0);
+  EXPECT_THAT(sparsesmith({"db", "import", export_}).out, HasSubstr("0 replaced"));
+  EXPECT_THAT(sparsesmith({"db", "list"}).out, testing::Not(HasSubstr("former")));
 }
 
 TEST_F(Sharing, AnImportThatFailsLeavesTheCacheAsItWas) {

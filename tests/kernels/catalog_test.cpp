@@ -184,40 +184,18 @@ TEST(Catalog, RefusesWhatTheDeviceCannotRun) {
   EXPECT_FALSE(test_platform().catalog(problem, paper_gpu(75)).admit(large));
 }
 
-TEST(Catalog, AConfigThatNamesARetiredValueTakesTheNearestLegalOne) {
-  const Problem problem = problem_of("op=double-transformer inputs=24576 width=1032 max_active=32", 16384);
-  const auto admitted = [&](Direction direction, std::string_view config) {
-    const auto candidate = test_platform().catalog(problem.facing(direction), paper_gpu(90)).admit(config);
-    return candidate ? candidate->config.text() : "refused";
-  };
-  EXPECT_EQ(admitted(Direction::forward,
-                     "pinned_gather(hot=384,in_flight=8,lanes=16,rows=3616,saves=sums,threads=256,vector=4)"),
-            "pinned_gather(hot=384,in_flight=8,lanes=16,rows=2048,saves=sums,threads=512,vector=4)");
-  // Eight lanes of four floats do not fit in 16 columns, so a second parameter has to move.
-  EXPECT_EQ(admitted(Direction::forward,
-                     "sliced_gather(columns=16,in_flight=2,lanes=4,occupancy=free,order=rows,rows=1,tail="
-                     "apart,threads=64,vector=4,views=apart)"),
-            "sliced_gather(columns=16,in_flight=2,lanes=8,occupancy=free,order=rows,rows=1,tail=apart,"
-            "threads=64,vector=2)");
-  EXPECT_EQ(admitted(Direction::backward,
-                     "tile_reduce(bias=apart,clear=fused,columns=32,in_flight=4,lanes=8,layout=none,order="
-                     "rows,parts=2,threads=512,tile=512,vector=4)"),
-            "tile_reduce(bias=apart,clear=fused,columns=32,in_flight=4,lanes=8,layout=plain,order=rows,parts="
-            "2,prologue=fused,threads=512,tile=512,vector=4)");
-  EXPECT_EQ(admitted(Direction::forward,
-                     "pinned_gather(hot=384,in_flight=8,lanes=16,rows=3616,saves=sums,threads=7,vector=4)"),
-            "refused")
-      << "no release had 7 threads";
-}
-
-TEST(Catalog, AConfigThatLacksAnAddedParameterTakesItsFirstValue) {
+TEST(Catalog, AConfigWithAValueOutsideItsSpaceOrWithoutAParameterIsRefused) {
   const Problem problem = problem_of("op=double-transformer inputs=24576 width=1032 max_active=32", 16384);
   const Catalog catalog = test_platform().catalog(problem.facing(Direction::backward), paper_gpu(90));
-  EXPECT_EQ(catalog.admit("bucket_reduce(bias=fused,chunks=3,in_flight=2,lanes=32,threads=128,vector=4)")
-                .value()
-                .config.text(),
-            "bucket_reduce(bias=fused,chunks=3,in_flight=2,lanes=32,prologue=fused,threads=128,vector=4)");
-  EXPECT_FALSE(catalog.admit("bucket_reduce(bias=fused,chunks=3,in_flight=2,lanes=32,vector=4)"));
+  const auto admits = [&](const char* more) {
+    const std::string config =
+        text("bucket_reduce(bias=fused,chunks=3,in_flight=2,lanes=32,{}vector=4)", more);
+    return catalog.admit(std::string_view(config)).has_value();
+  };
+  EXPECT_TRUE(admits("prologue=fused,threads=128,"));
+  EXPECT_FALSE(admits("prologue=fused,threads=32,"));
+  EXPECT_FALSE(admits("threads=128,"));
+  EXPECT_FALSE(admits("prologue=fused,threads=128,views=apart,"));
 }
 
 TEST(Catalog, WithoutAtomicsTheDefaultSharesAHotRowOutAtAnyBatch) {

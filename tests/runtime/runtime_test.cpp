@@ -173,8 +173,11 @@ TEST_F(RuntimeTest, AWinnerDoesNotStandInWhereTheDefaultChanges) {
 
 TEST_F(RuntimeTest, EachFallbackIsSaidOnceInEveryModeThatReadsTheCache) {
   const std::pair<std::function<void(Winner&)>, const char*> cases[] = {
-      {[](Winner& winner) { winner.source = "older"; }, "another kernel source or compiler"},
-      {[](Winner& winner) { winner.config = "retired_gather(rows=1)"; }, "this release does not have"},
+      {[](Winner& winner) { winner.source = "older"; }, "due, and until then the route is older-source"},
+      {[](Winner& winner) { winner.config = "former_gather(rows=1)"; },
+       "due, and until then the route is default"},
+      {[](Winner& winner) { winner.config = "sliced_gather(rows=1)"; },
+       "due, and until then the route is default"},
       {[](Winner& winner) { winner.run.device = "cuda: another card"; }, "is not tuned"}};
   for (const auto& [change, words] : cases) {
     for (const Mode mode : {Mode::cached, Mode::frozen}) {

@@ -179,15 +179,14 @@ TEST(CostModel, ItAndTheSpacesPruneSlowConfigsAndNoFastOne) {
   for (const auto& [point, entry] : recording.entries()) {
     const Config config = recording.config_of(point);
     const auto candidate = catalog.admit_nearest(config);
-    const bool is_retired = std::ranges::any_of(catalog.entries(), [&](const Catalog::Entry& family) {
-      Config whole = config;
-      for (const Parameter& parameter : family.space.parameters) {
-        if (parameter.is_added) whole.set(parameter.name, parameter.values.front());
-      }
-      return family.family->name() == config.family() && family.space.is_from_earlier_space(whole);
-    });
-    if ((!candidate && !is_retired) || entry.time_us == 0) continue;
-    estimates[point] = is_retired ? HUGE_VAL : estimate_us(candidate->plan, catalog.target());
+    // The recording has values that the spaces leave out. The nearest config differs in those.
+    const auto family = std::ranges::find(catalog.entries(), config.family(),
+                                          [](const Catalog::Entry& own) { return own.family->name(); });
+    const Config nearest = family->space.nearest(config);
+    const bool is_left_out = std::ranges::any_of(
+        config.values(), [&](const auto& value) { return !nearest.is(value.first, value.second); });
+    if ((!candidate && !is_left_out) || entry.time_us == 0) continue;
+    estimates[point] = is_left_out ? HUGE_VAL : estimate_us(candidate->plan, catalog.target());
     least_estimates[point.branch] = std::min(least_estimates[point.branch], estimates[point]);
     least_time = std::min(least_time, entry.time_us);
   }
@@ -195,7 +194,8 @@ TEST(CostModel, ItAndTheSpacesPruneSlowConfigsAndNoFastOne) {
   for (const auto& [point, estimate] : estimates) {
     if (estimate <= hopeless_estimate * least_estimates[point.branch]) continue;
     ++pruned;
-    // A value is retired for being never near the best. The model, which only guesses, must leave more room.
+    // A space leaves a value out because it was measured as slow. The cost model only estimates, so it needs
+    // a wider margin.
     const double margin = estimate == HUGE_VAL ? 1.25 : 1.5;
     EXPECT_GT(recording.entries().at(point).time_us, margin * least_time)
         << recording.config_of(point).text();

@@ -19,7 +19,7 @@ class ShareReduce final : public LookupFamily {
     add_sort_choices(space, true);
     if (gradient == TableGradient::dense) space.numbers("early", {0, 1, 2, 3, 4}, Level::fusion);
     // A narrow group's lanes each hold as many entries as are in flight, and no more than 8 are read at once.
-    return space.retire("in_flight", {"16"});
+    return space.keep_between("in_flight", 1, 8);
   }
 
   Config guess(const LookupTarget& target) const override {

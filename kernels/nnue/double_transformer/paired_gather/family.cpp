@@ -28,9 +28,10 @@ class PairedGather final : public LayerFamily {
     const int widest = widest_table_vector(target.problem, narrowest_table(target.problem));
     add_slice_choices(space, widest, half_of(target.problem), least_gather_lanes, most_lanes);
     add_gather_choices(space, target.problem, 2);
-    if (widest >= 4) space.retire("vector", {"1"});
-    if (widest >= 4 && half_of(target.problem) >= least_gather_lanes * widest) space.retire("columns", {"8"});
-    return space.retire("in_flight", {"8"});
+    if (widest >= 4) space.keep_between("vector", 2);
+    if (widest >= 4 && half_of(target.problem) >= least_gather_lanes * widest)
+      space.keep_between("columns", 16);
+    return space.keep_between("in_flight", 1, 4);
   }
 
   Config guess(const LayerTarget& target) const override {

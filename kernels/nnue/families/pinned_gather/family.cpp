@@ -78,9 +78,9 @@ class PinnedGather final : public LayerFamily {
         .numbers("lanes", powers_of_two(8, 32 / problem.views()))
         .numbers("hot", hot_sizes(problem))
         .numbers("rows", tile_sizes(problem))
-        .numbers("threads", {256, 512, 768, 1024}, Level::fine)
+        .numbers("threads", {512, 768, 1024}, Level::fine)
         .numbers("in_flight", {4, 8}, Level::fine);
-    space.keep_between("rows", 0, 2048).retire("threads", {"256"});
+    space.keep_between("rows", 0, 2048);
     space.restriction = [problem](const Config& config) {
       return config.number("vector") <= widest_table_vector(problem, config);
     };

@@ -47,7 +47,7 @@ class TileReduce final : public LayerFamily {
         .numbers("tile", packable_tiles(target.problem))
         .numbers("in_flight", {2, 4, 8}, Level::fine)
         .numbers("parts", powers_of_two(fewest_parts(target), most_parts), Level::fine);
-    space.keep_between("threads", 256, 1024).keep_between("columns", 0, 128).retire("layout", {"none"});
+    space.keep_between("threads", 256, 1024).keep_between("columns", 0, 128);
     space.restriction = [](const Config& config) {
       return slice_is_sound(config) &&
              config.number("in_flight") * slice_chunks(config) * config.number("vector") <= 32;
