@@ -69,6 +69,11 @@ add_layer(cpu src/cpu core)
 add_layer(workload src/workload core)
 target_link_libraries(sparsesmith_workload PRIVATE ZLIB::ZLIB)
 
+# Only the program reads sample files, so the library that trainers load does without libzip.
+add_layer(samples src/samples workload)
+target_link_libraries(sparsesmith_samples PRIVATE ${libzip_LIBRARY} ZLIB::ZLIB)
+target_include_directories(sparsesmith_samples SYSTEM PRIVATE ${libzip_INCLUDE_DIR})
+
 add_layer(tuner tuner core)
 set_source_files_properties(tuner/gaussian_process.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-math-errno" SKIP_PRECOMPILE_HEADERS ON)
@@ -91,12 +96,12 @@ target_link_libraries(sparsesmith_tuning PRIVATE nlohmann_json::nlohmann_json)
 
 add_layer(serving src/serving runtime kernels)
 
-add_layer(cli src/cli tuning report)
+add_layer(cli src/cli tuning report samples)
 target_link_libraries(sparsesmith_cli PRIVATE CLI11::CLI11)
 
 add_executable(sparsesmith_program src/cli/main.cpp)
 target_link_libraries(sparsesmith_program PRIVATE sparsesmith_cli sparsesmith_registry)
-set_target_properties(sparsesmith_program PROPERTIES OUTPUT_NAME sparsesmith)
+set_target_properties(sparsesmith_program PROPERTIES OUTPUT_NAME sparsesmith BUILD_RPATH $ORIGIN)
 
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
 add_library(sparsesmith SHARED ${api_sources})
@@ -122,14 +127,14 @@ endif()
 foreach(layer core kernels)
   target_precompile_headers(sparsesmith_${layer} PRIVATE ${SPARSESMITH_COMMON_HEADERS})
 endforeach()
-foreach(target jit cuda cpu workload tuner db report runtime tuning serving cli)
+foreach(target jit cuda cpu workload samples tuner db report runtime tuning serving cli)
   target_precompile_headers(sparsesmith_${target} REUSE_FROM sparsesmith_core)
 endforeach()
 
 # A unity build reads each layer's headers far less often. It is for CI alone, since GCC 14 crashes on the CUDA
 # layer's. The kernels' folders stay apart, so that each may use any name in its anonymous namespace.
 if(SPARSESMITH_UNITY)
-  set(layers core workload tuner db report runtime tuning serving cli)
+  set(layers core workload samples tuner db report runtime tuning serving cli)
   list(TRANSFORM layers PREPEND sparsesmith_)
   set_target_properties(sparsesmith ${layers} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
   # The first must include fmt's formatters before any use of them, and the second has a Json type of its own.

@@ -1,3 +1,6 @@
+# Few compute nodes have libzip, so the Python package carries the shared one that its program was linked with.
+file(GLOB shared_libzip ${libzip_LIBRARY}.[0-9])
+
 if(SKBUILD)
   # A wheel holds no links, so its library has no versioned names.
   install(TARGETS sparsesmith sparsesmith_program LIBRARY DESTINATION sparsesmith/native RUNTIME DESTINATION sparsesmith/native)
@@ -6,8 +9,10 @@ if(SKBUILD)
     install(DIRECTORY ${SPARSESMITH_NOTICES}/ DESTINATION sparsesmith/native/licenses)
   endif()
   # Libraries that were fetched for this build do not outlive it.
-  file(GLOB_RECURSE fetched ${fetched_libraries}/libsqlite3.so.0 ${fetched_libraries}/libz.so.1)
-  foreach(link IN LISTS fetched)
+  set(names libsqlite3.so.0 libz.so.1 libbz2.so.1.0 libcrypto.so.3)
+  list(TRANSFORM names PREPEND ${fetched_libraries}/)
+  file(GLOB_RECURSE fetched ${names})
+  foreach(link IN LISTS fetched shared_libzip)
     cmake_path(GET link FILENAME name)
     file(REAL_PATH ${link} library)
     install(FILES ${library} DESTINATION sparsesmith/native RENAME ${name})
@@ -31,4 +36,4 @@ add_custom_target(sparsesmith_python ALL
   COMMAND ${CMAKE_COMMAND} -E rm -rf ${staged}
   COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_SOURCE_DIR}/python/sparsesmith ${staged}
   COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:sparsesmith> ${staged}/native/libsparsesmith.so
-  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:sparsesmith_program> ${staged}/native/sparsesmith)
+  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:sparsesmith_program> ${shared_libzip} ${staged}/native)

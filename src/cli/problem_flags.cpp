@@ -5,6 +5,7 @@
 #include "cli/vocabulary.hpp"
 #include "core/error.hpp"
 #include "core/registry.hpp"
+#include "samples/sample_file.hpp"
 #include "workload/presets.hpp"
 #include "workload/sample.hpp"
 

@@ -51,8 +51,7 @@ void inflate_in_pieces(std::string_view compressed, Wrapping wrapping, std::size
                        const std::function<void(std::string_view)>& take) {
   constexpr std::size_t piece = 1 << 16;
   z_stream stream{};
-  const int window =
-      wrapping == Wrapping::raw ? -MAX_WBITS : MAX_WBITS + (wrapping == Wrapping::gzip ? 16 : 0);
+  const int window = MAX_WBITS + (wrapping == Wrapping::gzip ? 16 : 0);
   if (inflateInit2(&stream, window) != Z_OK) throw std::bad_alloc();
   const std::unique_ptr<z_stream, int (*)(z_stream*)> closer(&stream, inflateEnd);
   std::string plain(std::min(piece, limit), '\0');

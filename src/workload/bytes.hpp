@@ -26,7 +26,7 @@ class MappedFile {
 std::string_view bytes_at(std::string_view bytes, std::uint64_t offset, std::uint64_t count);
 std::uint64_t little_endian_at(std::string_view bytes, std::uint64_t offset, int count);
 
-enum class Wrapping { raw, zlib, gzip };
+enum class Wrapping { zlib, gzip };
 
 /// Stops after `limit` bytes of output. Memory follows the input and the real output, not `limit`. Throws on
 /// damaged input.

@@ -1,31 +1,15 @@
+// Checking a batch of real indices, and keeping it in a cache.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "core/index_rows.hpp"
 
 namespace sparsesmith {
 
-inline constexpr std::int64_t most_sample_rows = 1 << 24;
-
-/// Real indices from a user's file.
-struct IndexSample {
-  IndexRows rows;
-  std::int64_t max_active = 0;
-  std::optional<std::int64_t> inputs;
-  bool has_offsets = false;
-  std::vector<std::string> remarks;  ///< How anything that could have been meant otherwise was read.
-};
-
-/// Reads a .npy or a .npz, as docs/workloads.md describes them. The kind is told by the content, not the
-/// name.
-IndexSample parse_sample(std::string_view bytes, const SampleUse& use = {});
-/// Reads and parses a file. A failure names the file.
-IndexSample read_sample(const std::string& path, const SampleUse& use = {});
+inline constexpr std::uint64_t largest_array_bytes = std::uint64_t{512} << 20;
 
 /// Throws, naming the first offender, unless every row fits such a table and such a K.
 void require_rows_fit(const IndexRows& rows, std::int64_t inputs, std::int64_t max_active);

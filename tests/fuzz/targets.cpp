@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/registry.hpp"
+#include "samples/sample_file.hpp"
 #include "tuning/recording_file.hpp"
 #include "workload/sample.hpp"
 

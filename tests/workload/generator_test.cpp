@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "samples/sample_file.hpp"
 #include "tests/support/files.hpp"
 #include "workload/presets.hpp"
 #include "workload/sample.hpp"

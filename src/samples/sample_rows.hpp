@@ -3,13 +3,13 @@
 
 #include <vector>
 
-#include "workload/npy.hpp"
-#include "workload/sample.hpp"
+#include "samples/npy.hpp"
+#include "samples/sample_file.hpp"
 
 namespace sparsesmith {
 
 /// The array's last dimension is the row, unless `offsets` says where each row of a flat array starts.
-/// `use.inputs` is the table's size, if that is known.
+/// `use.table_rows` is the table's size, if that is known.
 IndexSample rows_of_array(const NpyArray& array, const SampleUse& use,
                           std::vector<std::int64_t> offsets = {});
 

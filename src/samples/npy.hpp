@@ -6,7 +6,6 @@
 
 namespace sparsesmith {
 
-inline constexpr std::uint64_t largest_array_bytes = std::uint64_t{512} << 20;
 inline constexpr std::uint64_t longest_npy_header = 1 << 16;
 
 /// The header of an array of integers in NumPy's format, versions 1 to 3.

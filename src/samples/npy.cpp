@@ -1,4 +1,4 @@
-#include "workload/npy.hpp"
+#include "samples/npy.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "workload/bytes.hpp"
+#include "workload/sample.hpp"
 
 namespace sparsesmith {
 namespace {

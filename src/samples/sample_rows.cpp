@@ -1,4 +1,4 @@
-#include "workload/sample_rows.hpp"
+#include "samples/sample_rows.hpp"
 
 #include <algorithm>
 

@@ -1,9 +1,10 @@
-#include "workload/sample.hpp"
+#include "samples/sample_file.hpp"
 
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/numpy.hpp"
 #include "tests/support/records.hpp"
+#include "workload/sample.hpp"
 #include "workload/workload.hpp"
 
 namespace sparsesmith {
