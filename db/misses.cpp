@@ -75,7 +75,7 @@ void Store::forget_miss(const std::string& device, const Problem& problem) {
 }
 
 std::string Store::why_no_sample_of(const Problem& problem) const {
-  if (shares_samples_ || problem.op->declared.indices_are_public || !others_can_read(path())) return "";
+  if (shares_samples_ || problem.op->declared.batch_is_public || !others_can_read(path())) return "";
   return text(
       "others can read the cache {}, so it keeps no sample of private indices, and later tunes use "
       "generated ones. Make the file private with chmod 600, or set SPARSESMITH_SHARE_SAMPLES=on",

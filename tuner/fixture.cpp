@@ -22,10 +22,10 @@ Fixture::Fixture(Device& device, const Problem& problem, const std::vector<Index
   const Operation& operation = *problem.op;
   made_.emplace(device, [this](std::int64_t bytes) { return allocate(bytes); });
   Workshop& workshop = device.info().kind == DeviceKind::cuda ? *made_ : Workshop::on_host();
-  std::vector<Inputs> index_inputs;
-  index_inputs.reserve(batches.size());
+  std::vector<Inputs> batch_inputs;
+  batch_inputs.reserve(batches.size());
   for (const IndexRows& rows : batches)
-    index_inputs.push_back(operation.index_inputs(problem, rows, workshop));
+    batch_inputs.push_back(operation.batch_inputs(problem, rows, workshop));
   const Example example =
       operation.example(problem, batches.front(), {options.seed, options.awkward, workshop});
   OwnedArgs shared(operation.declared.args.bytes);
@@ -36,7 +36,7 @@ Fixture::Fixture(Device& device, const Problem& problem, const std::vector<Index
   saved_ = allocate_guarded(operation.saved_bytes(problem).at(shared->rows));
   if (has_saved_state()) shared->saved.data = saved_.buffer.get();
   workspace_ = allocate_guarded(0);
-  for (const Inputs& inputs : index_inputs) add_inputs(inputs, *batches_.emplace_back(shared));
+  for (const Inputs& inputs : batch_inputs) add_inputs(inputs, *batches_.emplace_back(shared));
   made_->finish();
   made_.reset();
   bad_inputs_ = example.inputs.bad_inputs;
@@ -71,17 +71,24 @@ void* Fixture::keep_copy(const HostTensor& tensor) {
 
 void Fixture::lay_out(const HostTensor& tensor, int gap, void* to) {
   const Buffer made = made_->find(tensor);
-  const int type = tensor.typed ? type_ : element::float32;
-  if (gap == 0 && type == element::float32) {
+  const bool is_rounded = tensor.typed && type_ != element::float32;
+  if (gap == 0 && !is_rounded) {
     if (!made) return device_.upload(to, tensor.row(0), tensor.bytes());
     made_->finish();
     return device_.copy(to, made.get(), tensor.bytes());
   }
   const ArgsType kernel = ARGS_TYPE(LayOutArgs, "core/items.h");
-  LayOutArgs args{{}, static_cast<const float*>(made.get()), to, tensor.columns, tensor.columns + gap, type};
+  LayOutArgs args{{},
+                  made.get(),
+                  to,
+                  tensor.columns,
+                  tensor.columns + gap,
+                  type_,
+                  tensor.typed ? 0 : tensor.element_bytes};
   if (made) return made_->run(kernel, args, tensor.rows * tensor.columns);
-  const HostTensor copy(tensor.field, tensor.rows, args.stride, element::bytes(type));
-  std::fill_n(copy.row<std::uint16_t>(0), copy.bytes() / 2, poison_word >> 16);
+  // What lies in the gaps stays as it is on the device.
+  const HostTensor copy(tensor.field, tensor.rows, args.stride, size_of(tensor));
+  if (gap > 0) device_.download(copy.row(0), to, copy.bytes(), nullptr);
   args.from = tensor.row(0);
   args.to = copy.row(0);
   Workshop::on_host().run(kernel, args, tensor.rows * tensor.columns);
@@ -94,8 +101,8 @@ void Fixture::add_inputs(const Inputs& inputs, Args& args) {
 }
 
 void Fixture::add_input(const HostTensor& tensor, Args& args) {
-  const int gap = tensor.typed && tensor.strided ? row_gap_ : 0;
-  const int size = tensor.typed ? element::bytes(type_) : tensor.element_bytes;
+  const int gap = tensor.strided ? row_gap_ : 0;
+  const int size = size_of(tensor);
   const int offset = tensor.typed ? misalignment_ : misalignment_ == 0 ? 0 : size;
   const std::int64_t pitch = (tensor.columns + gap) * size;
   Tensor& field = tensor.field.in(args) = {nullptr, static_cast<unsigned>(pitch)};
@@ -111,18 +118,19 @@ void Fixture::add_input(const HostTensor& tensor, Args& args) {
 
 void Fixture::add_output(const Expectation& expectation, Args& args) {
   const HostTensor& value = expectation.value;
-  const int type = value.typed ? type_ : element::float32, size = element::bytes(type);
+  const int type = value.typed ? type_ : element::float32, size = size_of(value);
   const std::int64_t stride = value.columns + (value.strided ? row_gap_ : 0),
                      guard = guard_words + (value.typed ? misalignment_ / size : 0);
-  const std::int64_t count = round_up(2 * guard + std::max(value.rows, expectation.capacity) * stride, 2);
+  const std::int64_t count = round_up(2 * guard + std::max(value.rows, expectation.capacity) * stride, 4);
   auto* elements = static_cast<char*>(keep(count * size));
-  outputs_.push_back({expectation.name,
-                      expectation.direction,
-                      {elements, count, guard, value.rows, value.columns, stride,
-                       static_cast<const float*>(keep_copy(value)),
-                       static_cast<const float*>(keep_copy(expectation.tolerance)), 1, type},
-                      expectation.grows_with_batch,
-                      nullptr});
+  outputs_.push_back(
+      {expectation.name,
+       expectation.direction,
+       {elements, count, guard, value.rows, value.columns, stride, keep_copy(value),
+        expectation.is_exact ? nullptr : static_cast<const float*>(keep_copy(expectation.tolerance)), 1, type,
+        expectation.is_exact ? size : 0},
+       expectation.grows_with_batch,
+       nullptr});
   value.field.in(args) = {elements + guard * size, static_cast<unsigned>(stride * size)};
   if (!expectation.initial) return;
   auto* initial = static_cast<char*>(keep(count * size));
@@ -147,7 +155,7 @@ void Fixture::reset(Direction direction) {
   for (const Output& output : outputs_) {
     const Comparison& c = output.comparison;
     if (output.direction == direction && output.initial == nullptr)
-      device_.fill(const_cast<void*>(c.elements), poison_word, c.count * element::bytes(c.type) / 4);
+      device_.fill(const_cast<void*>(c.elements), poison_word, c.count * c.element_bytes() / 4);
   }
   restore();
 }
@@ -156,7 +164,7 @@ void Fixture::restore() {
   for (const Output& output : outputs_) {
     const Comparison& c = output.comparison;
     if (output.initial != nullptr)
-      device_.copy(const_cast<void*>(c.elements), output.initial, c.count * element::bytes(c.type));
+      device_.copy(const_cast<void*>(c.elements), output.initial, c.count * c.element_bytes());
   }
 }
 
@@ -165,7 +173,7 @@ std::string Fixture::digest_of(Direction direction) {
   for (const Output& output : outputs_) {
     if (output.direction != direction) continue;
     const Comparison& c = output.comparison;
-    std::string bytes(static_cast<std::size_t>(c.count * element::bytes(c.type)), '\0');
+    std::string bytes(static_cast<std::size_t>(c.count * c.element_bytes()), '\0');
     device_.download(bytes.data(), c.elements, std::ssize(bytes), nullptr);
     digests += digest(bytes);
   }
@@ -216,22 +224,30 @@ void Fixture::bind(const Plan& plan, Args& args) const {
 
 std::string Fixture::describe_mismatch(const Output& output, const Mismatches& mismatches, float scale) {
   const Comparison& c = output.comparison;
-  const auto read = [&](const void* array, long long position, int type = element::float32) {
-    float value = 0;
-    std::uint16_t bits = 0;
-    const int size = element::bytes(type);
-    device_.download(size == 4 ? static_cast<void*>(&value) : &bits,
-                     static_cast<const char*>(array) + position * size, size, nullptr);
-    return size == 4 ? value : element::widen(type, bits);
-  };
   const long long offset = static_cast<long long>(mismatches.first) - c.guard;
   const long long row = offset / c.stride, column = offset % c.stride;
   if (offset < 0 || row >= c.rows || column >= c.columns)
     return text("wrote outside {}, at element {}", output.name, offset);
-  return text("{} has {} wrong element(s); [{}, {}] is {} but should be {} within {:.2g}", output.name,
-              mismatches.count, row, column, read(c.elements, offset + c.guard, c.type),
-              scale * read(c.expected, row * c.columns + column),
-              scale * read(c.tolerance, row * c.columns + column));
+  const auto fetch = [&](const void* array, long long position, int bytes) {
+    long long bits = 0;
+    device_.download(&bits, static_cast<const char*>(array) + position * bytes, bytes, nullptr);
+    return bits;
+  };
+  const auto float_of = [&](const void* array) {
+    return scale * element::from_bits(static_cast<unsigned>(fetch(array, row * c.columns + column, 4)));
+  };
+  const int bytes = c.element_bytes();
+  const auto as_text = [&](long long bits) {
+    if (c.integer_bytes > 0)
+      return text("{}", bytes == 1 ? bits : bits << (64 - 8 * bytes) >> (64 - 8 * bytes));
+    return text("{}", bytes == 4 ? element::from_bits(static_cast<unsigned>(bits))
+                                 : element::widen(c.type, static_cast<unsigned short>(bits)));
+  };
+  return text("{} has {} wrong element(s); [{}, {}] is {} but should be {}", output.name, mismatches.count,
+              row, column, as_text(fetch(c.elements, offset + c.guard, bytes)),
+              c.integer_bytes > 0
+                  ? as_text(scale == 0 ? 0 : fetch(c.expected, row * c.columns + column, bytes))
+                  : text("{} within {:.2g}", float_of(c.expected), float_of(c.tolerance)));
 }
 
 std::string Fixture::run_and_compare(const Plan& plan, const Launch& launch, Direction direction,

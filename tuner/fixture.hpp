@@ -26,7 +26,7 @@ struct FixtureOptions {
   bool awkward = false;
 };
 
-/// One problem's inputs, outputs and float64 reference on a device, for both directions. Its buffers are
+/// One problem's inputs, outputs and reference on a device, for each of its passes. Its buffers are
 /// its own, and exactly as aligned as the problem says.
 class Fixture {
  public:
@@ -84,7 +84,11 @@ class Fixture {
   void set_up(const Loaded& loaded);
   void* keep(std::int64_t bytes);
   void* keep_copy(const HostTensor& tensor);
-  /// Writes the tensor to `to` in the problem's type. What lies in the `gap` after each row is poison.
+  /// The bytes of one of the tensor's elements, as kernels see it.
+  int size_of(const HostTensor& tensor) const {
+    return tensor.typed ? element::bytes(type_) : tensor.element_bytes;
+  }
+  /// Writes the tensor to `to` as kernels see it, and skips `gap` elements after each row.
   void lay_out(const HostTensor& tensor, int gap, void* to);
   void add_inputs(const Inputs& inputs, Args& args);
   void add_input(const HostTensor& tensor, Args& args);

@@ -34,7 +34,7 @@ class TableOperation : public OperationOf<P> {
     return 16 * (rows * table.max_active + table.inputs) + 4096;
   }
 
-  const void* indices_in(const Args& args) const override { return args_as<TableArgs>(args).indices.data; }
+  const void* batch_in(const Args& args) const override { return args_as<TableArgs>(args).indices.data; }
 
   std::optional<std::string> explain(const Fault& fault) const override {
     if (fault.kind != row_fault) return std::nullopt;

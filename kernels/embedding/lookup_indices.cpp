@@ -33,7 +33,7 @@ std::vector<std::int64_t> download_integers(Device& device, IndexType type, cons
                                   : download(std::vector<std::int32_t>(size));
 }
 
-Inputs LookupOperation::index_inputs(const Problem& any_problem, const IndexRows& indices, Workshop&) const {
+Inputs LookupOperation::batch_inputs(const Problem& any_problem, const IndexRows& indices, Workshop&) const {
   const auto problem = any_problem.as<LookupProblem>();
   const Lookups lookups(problem, indices);
   const std::span starts(lookups.starts);

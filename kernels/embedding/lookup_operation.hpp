@@ -28,7 +28,7 @@ class LookupOperation : public TableOperation<LookupProblem> {
 
   std::optional<IndexShape> index_shape(const Problem& problem) const override;
   std::optional<SampleUse> sample_use(const Request& request) const override;
-  Inputs index_inputs(const Problem& problem, const IndexRows& indices, Workshop& workshop) const override;
+  Inputs batch_inputs(const Problem& problem, const IndexRows& indices, Workshop& workshop) const override;
   std::optional<IndexRows> capture(Device& device, const Problem& problem, const Args& args,
                                    void* stream) const override;
   std::optional<std::string> explain(const Fault& fault) const override;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "core/parallel.hpp"
 #include "kernels/embedding/embedding_bag/args.h"
@@ -20,23 +19,14 @@ auto& at(T& items, std::int64_t index) {
 Expectation exact_integers(std::string name, Field<Tensor> field, std::span<const std::int64_t> numbers,
                            std::int64_t capacity) {
   Expectation output =
-      make_expectation(std::move(name), Direction::backward, field, std::ssize(numbers), 2, false);
-  output.value.typed = false;
+      Expectation::exactly(std::move(name), Direction::backward, HostTensor::of(field, numbers));
   output.capacity = capacity;
-  if (!numbers.empty()) std::memcpy(output.value.row(0), numbers.data(), numbers.size_bytes());
   return output;
 }
 
 HostTensor integer_tensor(IndexType type, Field<Tensor> field, std::span<const std::int64_t> numbers) {
-  const bool wide = type == IndexType::int64;
-  HostTensor tensor(field, std::ssize(numbers), 1, wide ? 8 : 4);
-  if (wide) {
-    std::ranges::copy(numbers, tensor.row<std::int64_t>(0));
-  } else {
-    std::ranges::transform(numbers, tensor.row<std::int32_t>(0),
-                           [](std::int64_t n) { return static_cast<std::int32_t>(n); });
-  }
-  return tensor;
+  if (type == IndexType::int64) return HostTensor::of(field, numbers);
+  return HostTensor::of<std::int32_t>(field, std::vector<std::int32_t>(numbers.begin(), numbers.end()));
 }
 
 std::optional<Expectation> add_table_gradient(Example& example, const LookupProblem& problem,

@@ -19,8 +19,7 @@ struct Lookups {
 
 HostTensor integer_tensor(IndexType type, Field<Tensor> field, std::span<const std::int64_t> numbers);
 
-/// An output of backward. It is compared as pairs of floats with no tolerance, which for these small numbers
-/// is equality of their bits.
+/// Gives an int64 output of backward, with room for `capacity` numbers.
 Expectation exact_integers(std::string name, Field<Tensor> field, std::span<const std::int64_t> numbers,
                            std::int64_t capacity);
 

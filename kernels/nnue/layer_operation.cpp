@@ -109,7 +109,7 @@ std::optional<SampleUse> LayerOperation::sample_use(const Request& request) cons
                    number_in(request.typed, "inputs"), number_in(request.preset, "inputs")};
 }
 
-Inputs LayerOperation::index_inputs(const Problem& problem, const IndexRows& indices,
+Inputs LayerOperation::batch_inputs(const Problem& problem, const IndexRows& indices,
                                     Workshop& workshop) const {
   const auto layer = problem.as<LayerProblem>();
   const bool wide = layer.index_type == IndexType::int64;

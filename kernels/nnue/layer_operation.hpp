@@ -23,7 +23,7 @@ class LayerOperation : public TableOperation<LayerProblem> {
   std::optional<IndexShape> index_shape(const Problem& problem) const override;
   std::optional<SampleUse> sample_use(const Request& request) const override;
   /// Each row is padded with -1, and then with stale indices that the kernels must ignore.
-  Inputs index_inputs(const Problem& problem, const IndexRows& indices, Workshop& workshop) const override;
+  Inputs batch_inputs(const Problem& problem, const IndexRows& indices, Workshop& workshop) const override;
   /// It keeps at most 65,536 rows and 32 million slots. Indices that are out of range, or all padding, are no
   /// good.
   std::optional<IndexRows> capture(Device& device, const Problem& problem, const Args& args,

@@ -12,34 +12,43 @@ namespace sparsesmith {
 template <class P, class A>
 class CallBuilder {
  public:
-  /// Takes the fields that every operation's C struct starts with. The problem gets `index_type` and
-  /// `deterministic` if it has them.
+  /// Every C struct has a device, a stream and a workspace. The other shared fields are taken if it has them.
   template <class Struct>
   CallBuilder(const Struct& given, const Operation& operation, Direction direction, Purpose purpose)
-      : purpose_(purpose), saved_bytes_(given.saved_bytes) {
+      : purpose_(purpose) {
     require(given.device >= cpu_ordinal, "device is {}; use a CUDA ordinal or SPARSESMITH_CPU", given.device);
-    require(given.dtype >= SPARSESMITH_FLOAT32 && given.dtype <= SPARSESMITH_BFLOAT16,
-            "dtype is {}; use SPARSESMITH_FLOAT32, SPARSESMITH_FLOAT16 or SPARSESMITH_BFLOAT16", given.dtype);
-    require(given.index_type == SPARSESMITH_INT32 || given.index_type == SPARSESMITH_INT64,
-            "index_type is {}; use SPARSESMITH_INT32 or SPARSESMITH_INT64", given.index_type);
-    require(given.accumulate == 0 || operation.declared.accumulates,
-            "accumulate is set, but {} only overwrites its gradients", operation.name());
     call.ordinal = given.device;
     call.stream = given.stream;
     call.workspace = given.workspace;
     call.workspace_bytes = given.workspace_bytes;
     problem.op = &operation;
     problem.direction = direction;
-    problem.dtype = static_cast<DataType>(given.dtype);
-    if constexpr (requires { problem.index_type; })
-      problem.index_type = static_cast<decltype(problem.index_type)>(given.index_type);
+    if constexpr (requires { given.dtype; }) {
+      require(given.dtype >= SPARSESMITH_FLOAT32 && given.dtype <= SPARSESMITH_BFLOAT16,
+              "dtype is {}; use SPARSESMITH_FLOAT32, SPARSESMITH_FLOAT16 or SPARSESMITH_BFLOAT16",
+              given.dtype);
+      problem.dtype = static_cast<DataType>(given.dtype);
+    }
+    if constexpr (requires { given.index_type; }) {
+      require(given.index_type == SPARSESMITH_INT32 || given.index_type == SPARSESMITH_INT64,
+              "index_type is {}; use SPARSESMITH_INT32 or SPARSESMITH_INT64", given.index_type);
+      if constexpr (requires { problem.index_type; })
+        problem.index_type = static_cast<decltype(problem.index_type)>(given.index_type);
+    }
     if constexpr (requires { problem.deterministic; }) {
       problem.deterministic = given.deterministic != 0;
-    } else {
+    } else if constexpr (requires { given.deterministic; }) {
       require(given.deterministic == 0, "{} has no deterministic form", operation.name());
     }
-    args.saved.data = given.saved;
-    args.accumulate = given.accumulate != 0 ? 1 : 0;
+    if constexpr (requires { given.saved; }) {
+      require(given.accumulate == 0 || operation.declared.accumulates,
+              "accumulate is set, but {} only overwrites its gradients", operation.name());
+      args.accumulate = given.accumulate != 0 ? 1 : 0;
+      args.saved.data = given.saved;
+      saved_bytes_ = given.saved_bytes;
+    } else {
+      require(is_forward(), "{} has only SPARSESMITH_FORWARD", operation.name());
+    }
   }
 
   CallBuilder(const CallBuilder&) = delete;
@@ -113,7 +122,7 @@ class CallBuilder {
 
  private:
   Purpose purpose_;
-  std::int64_t saved_bytes_;
+  std::int64_t saved_bytes_ = 0;
 };
 
 }  // namespace sparsesmith

@@ -1,5 +1,5 @@
-// The four C functions that every operation has. An adapter gives `make_call` for its C struct, and then
-// names the operation in SPARSESMITH_DEFINE_OPERATION.
+// The C functions of an operation. An adapter gives `make_call` for its C struct, and then names the
+// operation in SPARSESMITH_DEFINE_OPERATION, or in SPARSESMITH_DEFINE_FORWARD if it has no backward pass.
 #pragma once
 
 #include "api/boundary.hpp"
@@ -25,11 +25,11 @@ sparsesmith_status prepare(sparsesmith_runtime* runtime, const Struct* args, int
             "direction is {}; use SPARSESMITH_FORWARD or SPARSESMITH_BACKWARD", direction);
     const std::uint64_t size = size_of(choice, "choice");
     const auto call = make_call(at_current_size(args), static_cast<Direction>(direction), Purpose::prepare);
-    const bool has_indices = call.problem.op->indices_in(call.args) != nullptr;
-    if (indices_are_ready == SPARSESMITH_TUNE_ON_THESE && has_indices)
+    const bool has_batch = call.problem.op->batch_in(call.args) != nullptr;
+    if (indices_are_ready == SPARSESMITH_TUNE_ON_THESE && has_batch)
       non_null(runtime, "runtime").tune_on(call);
     const PreparedPointer prepared =
-        non_null(runtime, "runtime").prepare(call, indices_are_ready != 0 && has_indices);
+        non_null(runtime, "runtime").prepare(call, indices_are_ready != 0 && has_batch);
     give(choice, choice_of(prepared->on(call.stream), size, prepared->workspace_bytes(call.args)));
   });
 }
@@ -44,11 +44,7 @@ sparsesmith_status launch(sparsesmith_runtime* runtime, const Struct* args, Dire
 
 }  // namespace sparsesmith
 
-#define SPARSESMITH_DEFINE_OPERATION(name)                                                                  \
-  sparsesmith_status sparsesmith_##name##_saved_bytes(const sparsesmith_##name##_args* args,                \
-                                                      int64_t* bytes) {                                     \
-    return sparsesmith::saved_bytes(args, bytes);                                                           \
-  }                                                                                                         \
+#define SPARSESMITH_DEFINE_FORWARD(name)                                                                    \
   sparsesmith_status sparsesmith_##name##_prepare(sparsesmith_runtime* runtime,                             \
                                                   const sparsesmith_##name##_args* args, int32_t direction, \
                                                   int32_t indices_are_ready, sparsesmith_choice* choice) {  \
@@ -57,8 +53,15 @@ sparsesmith_status launch(sparsesmith_runtime* runtime, const Struct* args, Dire
   sparsesmith_status sparsesmith_##name##_forward(sparsesmith_runtime* runtime,                             \
                                                   const sparsesmith_##name##_args* args) {                  \
     return sparsesmith::launch(runtime, args, sparsesmith::Direction::forward);                             \
-  }                                                                                                         \
-  sparsesmith_status sparsesmith_##name##_backward(sparsesmith_runtime* runtime,                            \
-                                                   const sparsesmith_##name##_args* args) {                 \
-    return sparsesmith::launch(runtime, args, sparsesmith::Direction::backward);                            \
+  }
+
+#define SPARSESMITH_DEFINE_OPERATION(name)                                                   \
+  SPARSESMITH_DEFINE_FORWARD(name)                                                           \
+  sparsesmith_status sparsesmith_##name##_saved_bytes(const sparsesmith_##name##_args* args, \
+                                                      int64_t* bytes) {                      \
+    return sparsesmith::saved_bytes(args, bytes);                                            \
+  }                                                                                          \
+  sparsesmith_status sparsesmith_##name##_backward(sparsesmith_runtime* runtime,             \
+                                                   const sparsesmith_##name##_args* args) {  \
+    return sparsesmith::launch(runtime, args, sparsesmith::Direction::backward);             \
   }

@@ -66,6 +66,10 @@ class WorkloadMaker {
         operation_(operation_for(options, preset)),
         request_{typed_values(options, operation_), preset != nullptr ? preset->options() : OptionValues()} {
     if (options.sample.empty()) return;
+    if (const auto& records = operation_.declared.records) {
+      sample_ = std::make_shared<IndexSample>(IndexSample{read_records(options.sample, *records)});
+      return;
+    }
     const std::optional<SampleUse> use = operation_.sample_use(request_);
     require(use.has_value(), "{} takes no indices, so it has no use for a --sample", operation_.name());
     sample_ = std::make_shared<IndexSample>(read_sample(options.sample, *use));
@@ -105,7 +109,7 @@ class WorkloadMaker {
   std::int64_t batch_for(const Problem& problem, const IndexRows* sample) const {
     if (!problem.op->index_shape(problem)) {
       require(preset_ == nullptr, "{} reads no table, so no --preset describes it", problem.op->name());
-      require(options_.batch.has_value(), "--batch is missing; give the number of {}",
+      require(options_.batch || sample != nullptr, "--batch is missing; give the number of {}",
               problem.op->declared.items);
     }
     if (options_.batch) return *options_.batch;
@@ -124,6 +128,8 @@ class WorkloadMaker {
     const std::optional<IndexShape> asked = operation.index_shape(problem);
     problem.validate(batch);
     Workload workload = workload_of(problem, batch);
+    if (sample) require_sample_fits(*sample, problem);
+    workload.sample = sample;
     if (!asked) return workload;
     require(asked->row_length > 0, "a row must have room for an index; give a whole number of 1 or more");
     require(batch * asked->row_length <= asked->most_entries,
@@ -134,8 +140,6 @@ class WorkloadMaker {
     } else if (asked->row_length != shape_of(workload).row_length) {
       workload.profile = usual_profile(*asked);
     }
-    if (sample) require_sample_fits(*sample, problem);
-    workload.sample = sample;
     return workload;
   }
 
@@ -190,6 +194,13 @@ std::vector<Workload> named_workloads(const ProblemOptions& options, const Log& 
 }
 
 void require_sample_fits(const IndexRows& rows, const Problem& problem) {
+  if (const auto& records = problem.op->declared.records) {
+    for (std::int64_t r = 0; r < rows.rows(); ++r) {
+      require(rows.row(r).size() == records->words(), "record {} does not have {} bytes", r, records->bytes);
+      naming(text("record {} of the sample", r), [&] { problem.op->check_record(records->at(rows, r)); });
+    }
+    return;
+  }
   const std::optional<IndexShape> shape = problem.op->index_shape(problem);
   require(shape.has_value(), "{} takes no indices", problem.op->name());
   require_rows_fit(rows, shape->table_rows, shape->length_is_mean ? shape->most_entries : shape->row_length);

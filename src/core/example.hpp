@@ -1,10 +1,12 @@
 // The inputs that an operation makes up for a check, and the outputs that they must give.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -28,6 +30,14 @@ class HostTensor {
   bool strided = false;  ///< Whether callers may give it a row stride.
   /// Whether its elements are floats that the kernels see in the problem's type and with its alignment.
   bool typed = false;
+
+  /// Gives a tensor with a row for each of `items`, which kernels see as they are.
+  template <class T>
+  static HostTensor of(Field<Tensor> field, std::span<const T> items) {
+    HostTensor tensor(field, std::ssize(items), 1, sizeof(T));
+    std::ranges::copy(items, tensor.row<T>(0));
+    return tensor;
+  }
 
   /// Gives `count` of the rows from `first` on, in the same memory.
   HostTensor part(Field<Tensor> new_field, std::int64_t first, std::int64_t count) const;
@@ -57,6 +67,16 @@ struct Expectation {
   bool grows_with_batch = false;  ///< Whether a backward pass over an empty batch leaves it unwritten.
   /// A tensor that is both read and written has this content before a launch. It has the shape of `value`.
   std::optional<HostTensor> initial;
+  bool is_exact = false;
+
+  /// Gives an output of integers or bytes, of the size of `value`'s elements, which must match exactly.
+  static Expectation exactly(std::string name, Direction direction, const HostTensor& value) {
+    return {.name = std::move(name),
+            .direction = direction,
+            .value = value,
+            .tolerance = {value.field, 0, 0},
+            .is_exact = true};
+  }
 };
 
 /// An integer that kernels must report, and never use as an address, when it stands in an input.

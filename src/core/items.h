@@ -18,16 +18,21 @@ __device__ void for_each_item(const ArgsOf<P>& args) {
 }
 #endif
 
-/// Copies a contiguous float32 matrix into a type and a row stride. An item is an element.
+/// Copies a contiguous matrix into a row stride. An item is an element.
 struct LayOutArgs : ItemArgs {
-  const float* from;
+  const void* from;
   void* to;
   long long columns, stride;
-  int type;
+  int type;       ///< Float32 elements are rounded to this type, unless `raw_bytes` is set.
+  int raw_bytes;  ///< The size of elements that are copied as they are.
 };
 
 SPARSESMITH_SHARED void work_on(const LayOutArgs& a, long long item) {
-  element::write(a.type, a.to, item / a.columns * a.stride + item % a.columns, a.from[item]);
+  const long long place = item / a.columns * a.stride + item % a.columns;
+  if (a.raw_bytes == 0) element::write(a.type, a.to, place, static_cast<const float*>(a.from)[item]);
+  for (int i = 0; i < a.raw_bytes; ++i)
+    static_cast<char*>(a.to)[place * a.raw_bytes + i] =
+        static_cast<const char*>(a.from)[item * a.raw_bytes + i];
 }
 
 }  // namespace sparsesmith

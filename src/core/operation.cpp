@@ -32,4 +32,35 @@ OptionValues Operation::complete(const Request& request) const {
   return values;
 }
 
+IndexRows Operation::generate_records(std::int64_t rows, std::uint64_t seed) const {
+  IndexRows batch;
+  Random random(seed);
+  for (std::int64_t r = 0; r < rows; ++r) {
+    std::vector<std::int32_t> row(declared.records ? declared.records->words() : 0);
+    if (declared.records)
+      generate_record(random, {reinterpret_cast<std::uint8_t*>(row.data()), declared.records->bytes});
+    batch.add_row(row);
+  }
+  return batch;
+}
+
+Inputs Operation::batch_inputs(const Problem&, const IndexRows& batch, Workshop&) const {
+  if (!declared.records) return {};
+  const HostTensor all(declared.records->field, batch.rows(),
+                       static_cast<std::int64_t>(declared.records->bytes), 1);
+  for (std::int64_t r = 0; r < batch.rows(); ++r)
+    std::ranges::copy(declared.records->at(batch, r), all.row<std::uint8_t>(r));
+  return {.tensors = {all}};
+}
+
+std::optional<IndexRows> Operation::capture(Device& device, const Problem&, const Args& args,
+                                            void* stream) const {
+  if (!declared.records || args.rows == 0) return std::nullopt;
+  constexpr std::size_t most_bytes = 16 << 20;
+  const std::size_t bytes = declared.records->bytes;
+  std::vector<std::uint8_t> all(std::min(static_cast<std::size_t>(args.rows), most_bytes / bytes) * bytes);
+  device.download(all.data(), batch_in(args), std::ssize(all), stream);
+  return declared.records->rows_of(all);
+}
+
 }  // namespace sparsesmith

@@ -12,6 +12,7 @@
 #include "core/index_rows.hpp"
 #include "core/plan.hpp"
 #include "core/problem.hpp"
+#include "core/record_type.hpp"
 #include "core/workshop.hpp"
 
 namespace sparsesmith {
@@ -25,8 +26,10 @@ struct Declaration {
   std::string items = "rows";  ///< What its batch counts.
   std::string yardstick;       ///< The family that its speed-ups are quoted against, if it has one.
   bool accumulates = false;    ///< Whether backward can add to the gradients instead of overwriting them.
-  /// Whether its indices may go into a file that others can read. Those of tokens would spell out a text.
-  bool indices_are_public = false;
+  /// Whether a sample of its batch may go into a file that others can read. Token indices would spell out a
+  /// text.
+  bool batch_is_public = false;
+  std::optional<RecordType> records;
 };
 
 /// What a command line says about a problem.
@@ -65,9 +68,9 @@ class Operation {
   /// Checks what the options' own ranges cannot, and gives equivalent problems one form.
   virtual void normalise(Problem& problem) const = 0;
   virtual bool has_backward(const Problem& problem) const = 0;
-  /// The inputs, apart from the indices, and the reference outputs for `indices`. An operation that takes no
-  /// indices gets an empty row for each row of the launch.
-  virtual Example example(const Problem& problem, const IndexRows& indices, ExampleOptions options) const = 0;
+  /// The inputs, apart from the batch, and the reference outputs. `batch` has the indices or the record of
+  /// each row of the launch, or else an empty row.
+  virtual Example example(const Problem& problem, const IndexRows& batch, ExampleOptions options) const = 0;
   virtual BytesMoved bytes_moved(const Problem& problem, const BatchFacts& batch,
                                  std::string_view config) const = 0;
   virtual ContractCases contract_cases() const = 0;
@@ -88,25 +91,31 @@ class Operation {
   /// limit gets another plan.
   virtual std::int64_t extra_workspace(const Problem& /*problem*/, std::int64_t /*rows*/) const { return 0; }
 
-  // The rest is for operations that take indices.
+  // These two are for an operation that declares records.
+  /// Fills a record of zeros with one that is typical of real batches.
+  virtual void generate_record(Random& /*random*/, std::span<std::uint8_t> /*record*/) const {}
+  /// Throws, with the cause, if the reference cannot take this record from a user's sample.
+  virtual void check_record(std::span<const std::uint8_t> /*record*/) const {}
+  /// Gives a batch for an operation that takes no indices.
+  IndexRows generate_records(std::int64_t rows, std::uint64_t seed) const;
+
+  // The rest is for an operation that takes indices. The last three serve declared records by default.
   virtual std::optional<IndexShape> index_shape(const Problem& /*problem*/) const { return std::nullopt; }
   virtual std::optional<SampleUse> sample_use(const Request& /*request*/) const { return std::nullopt; }
   /// Turns the rows of a sample file into the operation's own index rows.
   virtual IndexRows arrange_sample(const Problem& /*problem*/, IndexRows rows) const { return rows; }
-  /// Gives `indices` as a caller would pass them. A timing rotates through several such batches.
-  virtual Inputs index_inputs(const Problem& /*problem*/, const IndexRows& /*indices*/,
-                              Workshop& /*workshop*/) const {
-    return {};
-  }
-  /// Gives a bounded copy of a launch's indices, for which it waits for `stream`, or nothing if they are no
-  /// good to tune on.
-  virtual std::optional<IndexRows> capture(Device& /*device*/, const Problem& /*problem*/,
-                                           const Args& /*args*/, void* /*stream*/) const {
-    return std::nullopt;
-  }
-  /// Where a launch's indices lie, or null if any are missing. A backward pass finds its forward pass by
+  /// Gives `batch` as a caller would pass it. A timing rotates through several batches.
+  virtual Inputs batch_inputs(const Problem& problem, const IndexRows& batch, Workshop& workshop) const;
+  /// Gives a bounded copy of a launch's batch, for which it waits for `stream`, or nothing if it is no good
+  /// to tune on.
+  virtual std::optional<IndexRows> capture(Device& device, const Problem& problem, const Args& args,
+                                           void* stream) const;
+  /// Where a launch's batch lies, or null if any of it is missing. A backward pass finds its forward pass by
   /// this.
-  virtual const void* indices_in(const Args& /*args*/) const { return nullptr; }
+  virtual const void* batch_in(const Args& args) const {
+    return declared.records ? declared.records->field.in(args).data : nullptr;
+  }
+
   /// What a fault says, if it is of a kind that this operation's kernels report.
   virtual std::optional<std::string> explain(const Fault& /*fault*/) const { return std::nullopt; }
 
@@ -122,8 +131,8 @@ class OperationOf : public Operation {
   using Operation::Operation;
 
   virtual void normalise(P& /*problem*/) const {}
-  virtual bool has_backward(const P& problem) const = 0;
-  virtual Example example(const P& problem, const IndexRows& indices, ExampleOptions options) const = 0;
+  virtual bool has_backward(const P& /*problem*/) const { return false; }
+  virtual Example example(const P& problem, const IndexRows& batch, ExampleOptions options) const = 0;
   virtual BytesMoved bytes_moved(const P& problem, const BatchFacts& batch,
                                  std::string_view config) const = 0;
 
@@ -134,8 +143,8 @@ class OperationOf : public Operation {
     problem = typed;
   }
   bool has_backward(const Problem& problem) const final { return has_backward(problem.as<P>()); }
-  Example example(const Problem& problem, const IndexRows& indices, ExampleOptions options) const final {
-    return example(problem.as<P>(), indices, options);
+  Example example(const Problem& problem, const IndexRows& batch, ExampleOptions options) const final {
+    return example(problem.as<P>(), batch, options);
   }
   BytesMoved bytes_moved(const Problem& problem, const BatchFacts& batch,
                          std::string_view config) const final {

@@ -15,14 +15,15 @@ std::optional<Miss> MissLog::note(const Device& device, const Call& call) {
 
 bool MissLog::keep_sample(Device& device, const Call& call, bool insists) {
   const std::optional<Miss> miss = note(device, call);
-  if (!miss || !call.problem.op->index_shape(call.problem)) return false;
+  const Operation& operation = *call.problem.op;
+  if (!miss || !(operation.declared.records || operation.index_shape(call.problem))) return false;
   std::string refusal;
   cache_.write([&](const Store& store) { refusal = store.why_no_sample_of(call.problem); });
   if (!refusal.empty()) {
     log_.warn_once("private sample", refusal);
     return false;
   }
-  const auto rows = call.problem.op->capture(device, call.problem, call.args, call.stream);
+  const auto rows = operation.capture(device, call.problem, call.args, call.stream);
   if (!rows) return true;
   const bool degenerate = is_degenerate(*rows);
   if (insists || !degenerate || !miss->has_sample) {

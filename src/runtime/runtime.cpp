@@ -263,7 +263,7 @@ void Runtime::launch(const Call& call, const Prepared& chosen) {
   FaultBoard* board = prepared.place.faults.get();
   call.args.fault = board == nullptr
                         ? &of_this_call
-                        : &board->for_launch(call.problem.direction, call.problem.op->indices_in(call.args));
+                        : &board->for_launch(call.problem.direction, call.problem.op->batch_in(call.args));
   raise_if_faulted(*call.args.fault);
   prepared.choice.candidate.plan.bind(call.args, call.workspace);
   const ProfilerRange range(prepared.texts.range_name);

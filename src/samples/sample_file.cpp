@@ -111,4 +111,20 @@ IndexSample read_sample(const std::string& path, const SampleUse& use) {
   return naming(text("sample {}", path), [&] { return parse_sample(MappedFile(path).bytes(), use); });
 }
 
+IndexRows read_records(const std::string& path, const RecordType& type) {
+  return naming(text("sample {}", path), [&] {
+    const MappedFile file(path);
+    const std::string remedy =
+        text("save the records with numpy.save, as uint8 of shape (records, {})", type.bytes);
+    require(looks_like_npy(file.bytes()) && NpyHeader(file.bytes()).item_bytes == 1,
+            "it is no .npy of bytes; {}", remedy);
+    const NpyArray array(file.bytes());
+    require(array.size() > 0 && array.shape().size() == 2 && std::cmp_equal(array.shape()[1], type.bytes),
+            "it is empty, or has another shape; {}", remedy);
+    std::vector<std::uint8_t> all(static_cast<std::size_t>(array.size()));
+    for (std::int64_t i = 0; i < array.size(); ++i) all.data()[i] = static_cast<std::uint8_t>(array.at(i));
+    return type.rows_of(all);
+  });
+}
+
 }  // namespace sparsesmith

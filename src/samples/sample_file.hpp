@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/index_rows.hpp"
+#include "core/record_type.hpp"
 
 namespace sparsesmith {
 
@@ -24,5 +24,8 @@ struct IndexSample {
 IndexSample parse_sample(std::string_view bytes, const SampleUse& use = {});
 /// Reads and parses a file. A failure names the file.
 IndexSample read_sample(const std::string& path, const SampleUse& use = {});
+
+/// Reads a .npy of bytes with a row for each record. A failure names the file.
+IndexRows read_records(const std::string& path, const RecordType& type);
 
 }  // namespace sparsesmith

@@ -47,8 +47,9 @@ class TuningJob {
     context_.device.expect_tuning();
     const auto batches = request.batches.valid() ? request.batches : request.workload.start_batches();
     Facts facts = measure_ceilings(context_.device, request.max_bytes);
-    std::future<Facts> of_batch =
-        std::async(std::launch::async, [batches] { return facts_of(batches.get().front()); });
+    const bool has_records = request.workload.problem.op->declared.records.has_value();
+    std::future<Facts> of_batch = std::async(
+        std::launch::async, [=] { return has_records ? Facts() : facts_of(batches.get().front()); });
     if (const Workload& workload = request.workload; workload.sample && !workload.sample_is_kept) {
       packed_sample_ = std::async(std::launch::async,
                                   [rows = workload.sample] { return pack_rows(within_sample_limit(*rows)); });

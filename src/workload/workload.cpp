@@ -78,12 +78,8 @@ std::string Workload::id() const {
 std::vector<IndexRows> Workload::batches() const {
   const std::int64_t rows = batch * problem.rows_per_item();
   const std::optional<IndexShape> shape = problem.op->index_shape(problem);
-  if (!shape) {
-    IndexRows empty;
-    empty.add_row({});
-    return {empty.cut(0, rows)};
-  }
-  require_host_memory(*this, *shape);
+  if (!shape && !problem.op->declared.records) return {problem.op->generate_records(rows, generator_seed)};
+  if (shape) require_host_memory(*this, *shape);
   // A sample too short for distinct batches is rotated instead, by whole positions.
   const std::int64_t step = sample ? std::min(rows, sample->rows() / batch_count / 2 * 2) : 0;
   std::vector<IndexRows> all(batch_count);
@@ -91,6 +87,8 @@ std::vector<IndexRows> Workload::batches() const {
     const auto stream = static_cast<std::uint64_t>(i);
     if (sample) {
       all[stream] = sample->cut(i * step, rows);
+    } else if (!shape) {
+      all[stream] = problem.op->generate_records(rows, generator_seed + stream);
     } else if (shape->parts.empty()) {
       all[stream] = generate_rows(profile, shape->table_rows, rows, generator_seed, stream);
     } else {

@@ -22,7 +22,7 @@ class ContractCheck {
         pool_(device, usable_cores(), no_log_),
         fixture_(device, problem_, {contract.indices()},
                  {.seed = 7, .row_gap = contract.row_gap, .awkward = contract.awkward}),
-        bad_inputs_(problem_.op->index_inputs(problem_, contract.indices(), Workshop::on_host()).bad_inputs) {
+        bad_inputs_(problem_.op->batch_inputs(problem_, contract.indices(), Workshop::on_host()).bad_inputs) {
     bad_inputs_.insert(bad_inputs_.end(), fixture_.bad_inputs().begin(), fixture_.bad_inputs().end());
   }
 
@@ -62,7 +62,7 @@ class ContractCheck {
   /// Gives the launch an empty batch.
   void empty(const Plan& plan, Launch& launch) const {
     launch.args->rows = 0;
-    for (const auto& set_scalar : problem_.op->index_inputs(problem_, {}, Workshop::on_host()).scalars)
+    for (const auto& set_scalar : problem_.op->batch_inputs(problem_, {}, Workshop::on_host()).scalars)
       set_scalar(*launch.args);
     fixture_.bind(plan, *launch.args);
   }

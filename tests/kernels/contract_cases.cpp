@@ -5,7 +5,9 @@
 namespace sparsesmith {
 
 IndexRows ContractShape::indices() const {
-  const IndexShape shape = problem.op->index_shape(problem).value_or(IndexShape{});
+  if (!problem.op->index_shape(problem))
+    return problem.op->generate_records(batch * problem.rows_per_item(), 1);
+  const IndexShape shape = problem.op->index_shape(problem).value();
   Random random(static_cast<std::uint64_t>(shape.table_width));
   const auto slots = static_cast<std::size_t>(shape.row_length),
              inputs = static_cast<std::size_t>(shape.table_rows);

@@ -23,7 +23,7 @@ void check_example_on_device(Device& device, const ContractShape& contract) {
   const IndexRows indices = contract.indices();
   const auto example_in = [&](Workshop& workshop) {
     Example example = problem.op->example(problem, indices, {7, contract.awkward, workshop});
-    for (const HostTensor& tensor : problem.op->index_inputs(problem, indices, workshop).tensors)
+    for (const HostTensor& tensor : problem.op->batch_inputs(problem, indices, workshop).tensors)
       example.inputs.tensors.push_back(tensor);
     std::ranges::stable_sort(example.inputs.tensors, {}, [](const HostTensor& t) { return t.field.offset; });
     return example;
@@ -40,7 +40,8 @@ void check_example_on_device(Device& device, const ContractShape& contract) {
     SCOPED_TRACE(host.outputs[i].name);
     for (const auto part : {&Expectation::value, &Expectation::tolerance}) {
       workshop.fetch(made.outputs[i].*part);
-      expect_equal(made.outputs[i].*part, host.outputs[i].*part, &host.outputs[i].tolerance);
+      expect_equal(made.outputs[i].*part, host.outputs[i].*part,
+                   host.outputs[i].is_exact ? nullptr : &host.outputs[i].tolerance);
     }
   }
 }

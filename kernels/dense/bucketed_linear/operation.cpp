@@ -27,7 +27,7 @@ class BucketedLinear final : public OperationOf<BucketedProblem> {
       : OperationOf({.name = "bucketed-linear",
                      .options = bucketed_options(),
                      .args = ARGS_TYPE(BucketedArgs, "kernels/dense/bucketed_linear/args.h"),
-                     .indices_are_public = true}) {}
+                     .batch_is_public = true}) {}
 
   void normalise(BucketedProblem& problem) const override {
     const std::int64_t weights = problem.buckets * problem.out_features * problem.in_features;
@@ -63,7 +63,7 @@ class BucketedLinear final : public OperationOf<BucketedProblem> {
                       {"bucketed_one_row", "in_features=1 out_features=1 buckets=1", 1}}};
   }
 
-  const void* indices_in(const Args& args) const override { return args_as<BucketedArgs>(args).buckets.data; }
+  const void* batch_in(const Args& args) const override { return args_as<BucketedArgs>(args).buckets.data; }
 
   std::optional<std::string> explain(const Fault& fault) const override {
     if (fault.kind != bucket_fault) return std::nullopt;

@@ -69,7 +69,7 @@ class EmbeddingCollection final : public OperationOf<CollectionProblem> {
     return collection_example(problem, samples, options);
   }
 
-  Inputs index_inputs(const Problem& problem, const IndexRows& samples, Workshop&) const override {
+  Inputs batch_inputs(const Problem& problem, const IndexRows& samples, Workshop&) const override {
     return collection_indices(problem.as<CollectionProblem>(), samples);
   }
 
@@ -147,9 +147,7 @@ class EmbeddingCollection final : public OperationOf<CollectionProblem> {
     }
   }
 
-  const void* indices_in(const Args& args) const override {
-    return args_as<CollectionArgs>(args).indices.data;
-  }
+  const void* batch_in(const Args& args) const override { return args_as<CollectionArgs>(args).indices.data; }
 
   ContractCases contract_cases() const override {
     return {

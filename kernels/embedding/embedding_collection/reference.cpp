@@ -17,13 +17,6 @@ namespace {
 constexpr RowSettings settings{.lr = 0.5, .beta1 = 0.75, .beta2 = 0.9, .eps = 0.125, .weight_decay = 0.25};
 constexpr std::int64_t earlier_steps = 2;
 
-template <class T>
-HostTensor tensor_of(Field<Tensor> field, std::span<const T> items) {
-  HostTensor tensor(field, std::ssize(items), 1, sizeof(T));
-  std::memcpy(tensor.row(0), items.data(), items.size_bytes());
-  return tensor;
-}
-
 Expected from_element(Expected output, std::uint64_t first) {
   if (output.value != nullptr) {
     output.value += first;
@@ -51,7 +44,7 @@ class CollectionReference {
     fill_as(static_cast<DataType>(problem_.out_type()), grad_out_, seed_, 1, 0, workshop_);
     grad_out_.strided = true;
     grad_out_.typed = !problem_.float_output;
-    example_.inputs.tensors = {grad_out_, tensor_of<Feature>(FIELD(directory), tables_.directory)};
+    example_.inputs.tensors = {grad_out_, HostTensor::of<Feature>(FIELD(directory), tables_.directory)};
     example_.inputs.set(FIELD(gradient_elements), tables_.elements);
     if (!is_optimizer(problem_.rule)) example_.inputs.tensors.push_back(weight_);
     list_entries();
@@ -154,8 +147,8 @@ class CollectionReference {
 
   void add_step_scalars() {
     const std::int64_t seed = 12345, steps = earlier_steps + 1;
-    example_.inputs.tensors.push_back(tensor_of<RowSettings>(FIELD(settings), {&settings, 1}));
-    example_.inputs.tensors.push_back(tensor_of<std::int64_t>(FIELD(seed), {&seed, 1}));
+    example_.inputs.tensors.push_back(HostTensor::of<RowSettings>(FIELD(settings), {&settings, 1}));
+    example_.inputs.tensors.push_back(HostTensor::of<std::int64_t>(FIELD(seed), {&seed, 1}));
     Expectation& step = example_.outputs.emplace_back(exact_integers("step", FIELD(step), {&steps, 1}, 1));
     step.initial = exact_integers("step", FIELD(step), {&earlier_steps, 1}, 1).value;
   }

@@ -57,7 +57,7 @@ class ComposedTransformer final : public DoubleTransformer {
                       .keyed(Option::InKey::unless_default)
                       .with_help("The gradient comes with a flag for each row that is not zero")},
              .args = ARGS_TYPE(ComposedTransformerArgs, "kernels/nnue/composed_transformer/args.h"),
-             .indices_are_public = true}) {}
+             .batch_is_public = true}) {}
 
   Stages stages(const LayerProblem& problem) const override {
     return with_composed_table(DoubleTransformer::stages(problem), problem);

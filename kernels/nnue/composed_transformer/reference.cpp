@@ -71,14 +71,13 @@ Expectation ComposedReference::virtual_gradient(const Expectation& real, int tab
   return folded;
 }
 
-/// The earlier batch had the row before each of this one's. Gives the gradient that it left.
+/// Simulates a previous step that touched row i - 1 for each row i of this batch, and returns its stale
+/// gradient.
 HostTensor ComposedReference::add_flags(Example& example, std::span<const std::int32_t> touched) const {
-  // The fixture sees four flags as one tiny float, which must be exact.
+  const HostTensor earlier(ARGS_FIELD(ComposedTransformerArgs, touched_rows), 1, problem_.inputs, 1);
   Expectation flags =
-      make_expectation("touched_rows", Direction::backward, ARGS_FIELD(ComposedTransformerArgs, touched_rows),
-                       1, ceil_div(problem_.inputs, 4), false);
-  flags.value.typed = false;
-  const HostTensor& earlier = flags.initial.emplace(flags.value.field, 1, flags.value.columns);
+      Expectation::exactly("touched_rows", Direction::backward, {earlier.field, 1, problem_.inputs, 1});
+  flags.initial = earlier;
   for (const std::int32_t row : touched)
     flags.value.row<char>(0)[row] = earlier.row<char>(0)[std::max(0, row - 1)] = 1;
   HostTensor stale({}, problem_.inputs, problem_.width);

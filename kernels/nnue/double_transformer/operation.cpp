@@ -62,8 +62,8 @@ ContractCases DoubleTransformer::contract_cases() const {
   return cases;
 }
 
-const void* DoubleTransformer::indices_in(const Args& args) const {
-  return args_as<LayerArgs>(args).second_indices.data == nullptr ? nullptr : LayerOperation::indices_in(args);
+const void* DoubleTransformer::batch_in(const Args& args) const {
+  return args_as<LayerArgs>(args).second_indices.data == nullptr ? nullptr : LayerOperation::batch_in(args);
 }
 
 std::optional<std::string> DoubleTransformer::explain(const Fault& fault) const {
@@ -76,7 +76,7 @@ const Operation& double_transformer_operation() {
       {.name = "double-transformer",
        .args = ARGS_TYPE(DoubleTransformerArgs, "kernels/nnue/double_transformer/args.h"),
        .accumulates = true,
-       .indices_are_public = true});
+       .batch_is_public = true});
   return operation;
 }
 

@@ -21,7 +21,7 @@ class DoubleTransformer : public LayerOperation {
   Example example(const LayerProblem& problem, const IndexRows& indices,
                   ExampleOptions options) const override;
   ContractCases contract_cases() const override;
-  const void* indices_in(const Args& args) const override;
+  const void* batch_in(const Args& args) const override;
   std::optional<std::string> explain(const Fault& fault) const override;
 };
 

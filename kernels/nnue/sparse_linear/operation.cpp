@@ -61,7 +61,7 @@ class SparseLinear final : public LayerOperation {
                                         .with_help("none, relu, clipped-relu or squared-clipped-relu")},
                         .args = ARGS_TYPE(SparseLinearArgs, "kernels/nnue/sparse_linear/args.h"),
                         .accumulates = true,
-                        .indices_are_public = true},
+                        .batch_is_public = true},
                        /*default_psqt=*/0) {}
 
   Stages stages(const LayerProblem& problem) const override { return sparse_linear_stages(problem); }

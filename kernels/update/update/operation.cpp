@@ -39,8 +39,6 @@ class Update final : public OperationOf<UpdateProblem> {
     }
   }
 
-  bool has_backward(const UpdateProblem&) const override { return false; }
-
   Example example(const UpdateProblem& problem, const IndexRows& batch,
                   ExampleOptions options) const override {
     return update_example(problem, batch.rows(), options);

@@ -19,8 +19,6 @@ class Decay final : public OperationOf<DecayProblem> {
                                      .with_help("decay adds the input's square")},
                      .args = ARGS_TYPE(DecayArgs, "tests/operations/decay/args.h")}) {}
 
-  bool has_backward(const DecayProblem&) const override { return false; }
-
   Example example(const DecayProblem& problem, const IndexRows& batch,
                   ExampleOptions options) const override {
     constexpr float rate = 0.75F;

@@ -99,6 +99,7 @@ class Launcher:
     """Launches one pass of one shape. The host's time can exceed the kernels', so the fields that follow from
     the shape are set once, in `template`, and each call copies them and adds its addresses.
 
+    `batch` is a tensor of the indices or records, and `dtype` is None for an operation without floats.
     `selectors` is whatever else selects the kernels. It only saves asking for the workspace size. An NNUE
     layer names its exact batch there, since with a smaller batch's workspace a slower plan might run unseen.
     """
@@ -110,18 +111,19 @@ class Launcher:
         operation: _native.Operation,
         direction: int,
         template: _layouts.Struct,
-        indices: Tensor,
-        dtype: torch.dtype,
+        batch: Tensor,
+        dtype: torch.dtype | None,
         selectors: Hashable,
     ) -> None:
         self._operation, self._direction, self.template = operation, direction, template
-        self._ordinal = template.device = indices.get_device()
-        template.dtype = TABLE_TYPES[dtype]
-        template.index_type = _layouts.INT64 if indices.dtype is torch.int64 else _layouts.INT32
+        self._ordinal = template.device = batch.get_device()
+        if dtype is not None:
+            template.dtype = TABLE_TYPES[dtype]
+            template.index_type = _layouts.INT64 if batch.dtype is torch.int64 else _layouts.INT32
         self._copy = type(template).from_buffer_copy
-        if template.deterministic:
+        if is_deterministic := getattr(template, "deterministic", False):
             _native.keep_kernels()
-        types = (dtype, indices.dtype, template.deterministic)
+        types = (dtype, batch.dtype, is_deterministic)
         self._key = hash((operation, direction, self._ordinal, types, selectors))
 
     def new_args(self) -> Any:
