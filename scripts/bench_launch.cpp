@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "cuda/driver.hpp"
 #include "db/store.hpp"
-#include "kernels/nnue/problem.hpp"
+#include "kernels/nnue/layer/problem.hpp"
 #include "kernels/nnue/sparse_linear/args.h"
 #include "runtime/platform.hpp"
 #include "sparsesmith/sparsesmith.hpp"

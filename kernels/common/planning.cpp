@@ -20,6 +20,13 @@ int covering_power_of_two(std::int64_t value) {
   return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(value)));
 }
 
+Extent per_span(std::int64_t per_row, std::int64_t span, std::int64_t each) {
+  // A group of rows fills several spans, so that rounding it up to whole spans wastes little.
+  constexpr std::int64_t least_spans = 8;
+  const std::int64_t group = span % per_row == 0 ? span / per_row : ceil_div(least_spans * span, per_row);
+  return {0, each * ceil_div(group * per_row, span), group};
+}
+
 Constants operator+(Constants first, const Constants& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;

@@ -20,6 +20,10 @@ std::vector<int> powers_of_two(std::int64_t low, std::int64_t high);
 /// The least power of two that is at least `value`.
 int covering_power_of_two(std::int64_t value);
 
+/// Gives an extent of `each` for every started `span` entries, where a row of the launch has `per_row`
+/// entries on average.
+Extent per_span(std::int64_t per_row, std::int64_t span, std::int64_t each = 1);
+
 /// A kernel that takes the operation's argument struct. Its constants are `dtype`, `threads` and `more`.
 Kernel make_kernel(const ProblemBase& problem, std::string name, std::string header, int threads,
                    const Constants& more = {});

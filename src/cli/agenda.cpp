@@ -136,7 +136,8 @@ Agenda agenda_for(const Invocation& invocation, const Store& store, int ordinal,
 
 double share_of_first(std::span<const Task> tasks, double left_s, double least_s) {
   const double spare_s = left_s - least_s * static_cast<double>(tasks.size());
-  // Where the time will not do for all, even shares of half the least still tune more of them.
+  // If the budget cannot give every problem its minimum, it is split evenly, but no share is less than half
+  // that minimum.
   if (spare_s < 0) return std::max(least_s / 2, left_s / static_cast<double>(tasks.size()));
   return least_s + spare_s * tasks.front().cost_us / total_cost(tasks);
 }

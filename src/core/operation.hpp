@@ -106,8 +106,8 @@ class Operation {
   virtual IndexRows arrange_sample(const Problem& /*problem*/, IndexRows rows) const { return rows; }
   /// Gives `batch` as a caller would pass it. A timing rotates through several batches.
   virtual Inputs batch_inputs(const Problem& problem, const IndexRows& batch, Workshop& workshop) const;
-  /// Gives a bounded copy of a launch's batch, for which it waits for `stream`, or nothing if it is no good
-  /// to tune on.
+  /// Gives a bounded copy of a launch's batch, for which it waits for `stream`, or nothing if the batch would
+  /// mislead a tune.
   virtual std::optional<IndexRows> capture(Device& device, const Problem& problem, const Args& args,
                                            void* stream) const;
   /// Where a launch's batch lies, or null if any of it is missing. A backward pass finds its forward pass by

@@ -10,7 +10,7 @@ namespace sparsesmith {
 void Monitor::launch(const Executable& executable, const Args& args, void* stream, int period, bool is_miss) {
   const std::int64_t number = launches_.fetch_add(1, std::memory_order_relaxed) + 1;
   constexpr std::int64_t miss_period = 64;
-  // A trainer captures its graph after a few launches, so only those need to be asked.
+  // Trainers capture within their first launches, so only those pay for the driver's capture query.
   if (is_miss && number <= miss_period && device_.is_capturing(stream)) ++captures_;
   // The first launch is slow for reasons of its own.
   if (period != 0 ? number % period != 0 : !is_miss || number % miss_period != 2) [[likely]] {

@@ -66,7 +66,7 @@ std::vector<Choice> Runtime::choices_for(Device& device, const Problem& problem,
 }
 
 std::int64_t Runtime::sample(Device& device, const Call& call, std::int64_t launches) {
-  // Each look waits for the GPU, so there are six at most.
+  // Taking a sample waits for the GPU, so it is tried at six launches at most.
   constexpr std::int64_t last_look = 341;
   const bool looks_again = misses_.keep_sample(device, call, /*insists=*/false);
   return looks_again && launches < last_look && call.problem.direction == Direction::forward

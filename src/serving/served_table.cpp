@@ -1,7 +1,7 @@
 #include "serving/served_table.hpp"
 
 #include "core/error.hpp"
-#include "kernels/embedding/lookup_operation.hpp"
+#include "kernels/embedding/lookup/lookup_operation.hpp"
 #include "kernels/embedding/prepared_table/layout.hpp"
 #include "kernels/embedding/prepared_table/ranking.hpp"
 

@@ -3,8 +3,8 @@
 #include <shared_mutex>
 #include <unordered_map>
 
+#include "kernels/embedding/lookup/problem.hpp"
 #include "kernels/embedding/prepared_table/args.h"
-#include "kernels/embedding/problem.hpp"
 #include "runtime/typed_call.hpp"
 
 namespace sparsesmith {

@@ -4,7 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/parallel.hpp"
-#include "kernels/embedding/planning.hpp"
+#include "kernels/embedding/lookup/planning.hpp"
 #include "kernels/embedding/prepared_table/ranking.hpp"
 #include "serving/served_table.hpp"
 

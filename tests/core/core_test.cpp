@@ -5,7 +5,7 @@
 #include "core/parallel.hpp"
 #include "core/sources.hpp"
 #include "core/text.hpp"
-#include "kernels/nnue/problem.hpp"
+#include "kernels/nnue/layer/problem.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/records.hpp"

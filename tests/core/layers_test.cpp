@@ -31,7 +31,8 @@ const std::map<std::string, std::set<std::string>> builds_on{{"core", {}},
                                                              {"api", {"serving", "sparsesmith", "kernels/*"}},
                                                              {"sparsesmith", {}},
                                                              {"kernels/common", {"core"}},
-                                                             {"kernels/*", {"kernels/common"}}};
+                                                             {"kernels/sorts", {"kernels/common"}},
+                                                             {"kernels/*", {"kernels/sorts"}}};
 
 /// The folder that an include path lies in. Each field under kernels/ is a layer of its own.
 std::string layer_of(const std::string& path) {
@@ -66,6 +67,7 @@ TEST(Layers, TheRuleItselfTellsRightFromWrong) {
   EXPECT_FALSE(may_include("runtime", "kernels/common"));
   EXPECT_FALSE(may_include("runtime", "tuning"));
   EXPECT_FALSE(may_include("kernels/common", "kernels/nnue"));
+  EXPECT_FALSE(may_include("kernels/sorts", "kernels/nnue"));
   EXPECT_FALSE(may_include("kernels/embedding", "kernels/nnue"));
 }
 
@@ -82,7 +84,7 @@ TEST(Layers, EveryIncludePointsDown) {
 
 TEST(Layers, TheGeneralOnesHaveNoOperationsWords) {
   const std::set<std::string> general{"core",   "runtime", "tuning", "tuner", "db",
-                                      "report", "cpu",     "cuda",   "jit"};
+                                      "report", "cpu",     "cuda",   "jit",   "kernels/sorts"};
   const std::regex words(
       R"(psqt|\btransformer|embedding|pooling|\bbags?\b|sparse.linear|prepared.table|nnue)",
       std::regex::icase);

@@ -2,8 +2,8 @@
 
 #include "core/registry.hpp"
 #include "core/text.hpp"
-#include "kernels/embedding/problem.hpp"
-#include "kernels/nnue/problem.hpp"
+#include "kernels/embedding/lookup/problem.hpp"
+#include "kernels/nnue/layer/problem.hpp"
 #include "tests/kernels/contract.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/records.hpp"

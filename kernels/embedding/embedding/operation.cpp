@@ -1,6 +1,6 @@
 // out[r] = weight[indices[r]]. docs/embeddings.md has the contract.
 #include "kernels/embedding/embedding/args.h"
-#include "kernels/embedding/lookup_operation.hpp"
+#include "kernels/embedding/lookup/lookup_operation.hpp"
 
 namespace sparsesmith {
 namespace {

@@ -1,6 +1,6 @@
 // out[r] is the sum or the mean of the table rows in bag r. docs/embeddings.md has the contract.
 #include "kernels/embedding/embedding_bag/args.h"
-#include "kernels/embedding/lookup_operation.hpp"
+#include "kernels/embedding/lookup/lookup_operation.hpp"
 
 namespace sparsesmith {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/embedding/embedding_collection/addressing.h"
-#include "kernels/embedding/entries.cuh"
+#include "kernels/embedding/lookup/entries.cuh"
 
 namespace sparsesmith {
 

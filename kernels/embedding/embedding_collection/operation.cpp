@@ -6,7 +6,7 @@
 #include "core/error.hpp"
 #include "kernels/embedding/embedding_collection/batches.hpp"
 #include "kernels/embedding/embedding_collection/reference.hpp"
-#include "kernels/embedding/lookup_operation.hpp"
+#include "kernels/embedding/lookup/lookup_operation.hpp"
 
 namespace sparsesmith {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/embedding/embedding_collection/problem.hpp"
-#include "kernels/embedding/radix_plan.hpp"
+#include "kernels/sorts/radix_plan.hpp"
 
 namespace sparsesmith {
 

@@ -2,7 +2,7 @@
 
 #include "core/elements.h"
 #include "kernels/embedding/embedding_collection/shapes.hpp"
-#include "kernels/embedding/problem.hpp"
+#include "kernels/embedding/lookup/problem.hpp"
 
 namespace sparsesmith {
 

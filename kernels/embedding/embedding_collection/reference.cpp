@@ -5,7 +5,7 @@
 
 #include "kernels/embedding/embedding_collection/batches.hpp"
 #include "kernels/embedding/embedding_collection/exact.h"
-#include "kernels/embedding/reference.hpp"
+#include "kernels/embedding/reference/reference.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -266,7 +266,7 @@ Inputs collection_indices(const CollectionProblem& problem, const IndexRows& sam
   inputs.set(FIELD(entries), static_cast<int>(entries));
   inputs.set(FIELD(features), static_cast<int>(problem.shapes().features));
   inputs.set(FIELD(samples), static_cast<int>(samples.rows()));
-  // The low half of the far int64 would be valid.
+  // The far index is valid if it is cut to 32 bits, so it catches a kernel that truncates.
   const int bytes = problem.index_bytes();
   const std::int64_t far = std::int64_t{1} << (8 * bytes - 2);
   if (entries > 0)

@@ -2,7 +2,7 @@
 // 32 vectors, and then a warp for each column.
 #pragma once
 
-#include "kernels/embedding/entries.cuh"
+#include "kernels/embedding/lookup/entries.cuh"
 
 namespace sparsesmith {
 

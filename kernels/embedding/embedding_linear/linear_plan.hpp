@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kernels/embedding/backward/sort_plan.hpp"
 #include "kernels/embedding/embedding_linear/args.h"
-#include "kernels/embedding/sort_plan.hpp"
 
 namespace sparsesmith {
 

@@ -3,8 +3,8 @@
 
 #include "core/parallel.hpp"
 #include "kernels/embedding/embedding_linear/args.h"
-#include "kernels/embedding/lookup_operation.hpp"
-#include "kernels/embedding/reference.hpp"
+#include "kernels/embedding/lookup/lookup_operation.hpp"
+#include "kernels/embedding/reference/reference.hpp"
 
 namespace sparsesmith {
 namespace {

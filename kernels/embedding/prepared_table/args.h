@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/embedding/args.h"
+#include "kernels/embedding/lookup/args.h"
 
 namespace sparsesmith {
 

@@ -1,7 +1,7 @@
 // The parameters that say how a prepared table lies. All of a table's lookups must agree on them.
 #pragma once
 
-#include "kernels/embedding/planning.hpp"
+#include "kernels/embedding/lookup/planning.hpp"
 
 namespace sparsesmith {
 

@@ -1,8 +1,8 @@
 // Lookups or bags from a table that src/serving holds. docs/embeddings.md has the contract.
-#include "kernels/embedding/lookup_operation.hpp"
+#include "kernels/embedding/lookup/lookup_operation.hpp"
 #include "kernels/embedding/prepared_table/args.h"
 #include "kernels/embedding/prepared_table/ranking.hpp"
-#include "kernels/embedding/reference.hpp"
+#include "kernels/embedding/reference/reference.hpp"
 
 namespace sparsesmith {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/embedding/args.h"
+#include "kernels/embedding/lookup/args.h"
 
 namespace sparsesmith {
 

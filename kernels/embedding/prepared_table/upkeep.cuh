@@ -1,7 +1,7 @@
 // What a served table needs besides its lookups.
 #pragma once
 
-#include "kernels/embedding/source.cuh"
+#include "kernels/embedding/forward/source.cuh"
 
 namespace sparsesmith {
 

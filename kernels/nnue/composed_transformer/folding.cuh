@@ -1,7 +1,7 @@
 // What follows the scatter of a composed table's gradient.
 #pragma once
 
-#include "kernels/nnue/parts.cuh"
+#include "kernels/nnue/tables/parts.cuh"
 
 namespace sparsesmith {
 

@@ -2,8 +2,8 @@
 
 #include "kernels/nnue/composed_transformer/operation.hpp"
 #include "kernels/nnue/families/cpu_slices/loops.h"
-#include "kernels/nnue/packed_table.h"
-#include "kernels/nnue/planning.hpp"
+#include "kernels/nnue/planning/planning.hpp"
+#include "kernels/nnue/tables/packed_table.h"
 
 namespace sparsesmith {
 namespace {
@@ -70,7 +70,7 @@ void flag_on_host(const LayerProblem& problem, const Args& args, bool* flags) {
 }
 
 void pack_on_host(const LayerProblem& problem, Plan& plan) {
-  const Kernel kernel = layer_kernel(problem, "pack_on_host", "kernels/nnue/packed_table.h", 1);
+  const Kernel kernel = layer_kernel(problem, "pack_on_host", "kernels/nnue/tables/packed_table.h", 1);
   plan.reserve_staging(ARGS_FIELD(LayerArgs, staged), {host_layout(problem).bytes()});
   plan.steps.insert(
       plan.steps.begin(),

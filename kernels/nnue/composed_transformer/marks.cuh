@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/nnue/composed_transformer/args.h"
-#include "kernels/nnue/indices.cuh"
+#include "kernels/nnue/indices/indices.cuh"
 
 namespace sparsesmith {
 

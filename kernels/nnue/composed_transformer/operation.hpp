@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/nnue/composed_transformer/args.h"
-#include "kernels/nnue/stages.hpp"
+#include "kernels/nnue/layer/stages.hpp"
 
 namespace sparsesmith {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/nnue/composed_transformer/marks.cuh"
-#include "kernels/nnue/parts.cuh"
-#include "kernels/nnue/table.cuh"
+#include "kernels/nnue/tables/parts.cuh"
+#include "kernels/nnue/tables/table.cuh"
 
 namespace sparsesmith {
 

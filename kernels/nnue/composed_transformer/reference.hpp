@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "kernels/nnue/problem.hpp"
+#include "kernels/nnue/layer/problem.hpp"
 
 namespace sparsesmith {
 

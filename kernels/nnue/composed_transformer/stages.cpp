@@ -2,8 +2,8 @@
 
 #include "kernels/nnue/composed_transformer/operation.hpp"
 #include "kernels/nnue/double_transformer/operation.hpp"
-#include "kernels/nnue/forward_plan.hpp"
-#include "kernels/nnue/packed_table.h"
+#include "kernels/nnue/forward/forward_plan.hpp"
+#include "kernels/nnue/tables/packed_table.h"
 
 namespace sparsesmith {
 namespace {

@@ -1,9 +1,9 @@
 // The epilogues of the double transformer on the GPU.
 #pragma once
 
+#include "kernels/nnue/backward/gradients.cuh"
 #include "kernels/nnue/double_transformer/state.h"
-#include "kernels/nnue/gradients.cuh"
-#include "kernels/nnue/table.cuh"
+#include "kernels/nnue/tables/table.cuh"
 
 namespace sparsesmith {
 

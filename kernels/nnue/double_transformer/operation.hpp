@@ -4,7 +4,7 @@
 #pragma once
 
 #include "kernels/nnue/double_transformer/state.h"
-#include "kernels/nnue/layer_operation.hpp"
+#include "kernels/nnue/layer/layer_operation.hpp"
 
 namespace sparsesmith {
 

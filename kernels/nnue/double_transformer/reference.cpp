@@ -7,7 +7,7 @@
 
 #include "core/parallel.hpp"
 #include "kernels/nnue/double_transformer/exact_args.h"
-#include "kernels/nnue/reference.hpp"
+#include "kernels/nnue/layer/reference.hpp"
 
 namespace sparsesmith {
 namespace {

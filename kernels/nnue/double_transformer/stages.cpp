@@ -4,7 +4,7 @@
 #include "kernels/common/host_fault.h"
 #include "kernels/nnue/double_transformer/operation.hpp"
 #include "kernels/nnue/double_transformer/state.h"
-#include "kernels/nnue/planning.hpp"
+#include "kernels/nnue/planning/planning.hpp"
 
 namespace sparsesmith {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/nnue/args.h"
+#include "kernels/nnue/layer/args.h"
 
 namespace sparsesmith {
 

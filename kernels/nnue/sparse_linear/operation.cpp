@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "core/parallel.hpp"
-#include "kernels/nnue/layer_operation.hpp"
-#include "kernels/nnue/reference.hpp"
+#include "kernels/nnue/layer/layer_operation.hpp"
+#include "kernels/nnue/layer/reference.hpp"
 
 namespace sparsesmith {
 namespace {

@@ -2,8 +2,8 @@
 // contract.
 #pragma once
 
+#include "kernels/nnue/layer/stages.hpp"
 #include "kernels/nnue/sparse_linear/args.h"
-#include "kernels/nnue/stages.hpp"
 
 namespace sparsesmith {
 

@@ -1,5 +1,5 @@
 #include "kernels/common/host_elements.h"
-#include "kernels/nnue/planning.hpp"
+#include "kernels/nnue/planning/planning.hpp"
 #include "kernels/nnue/sparse_linear/activation.h"
 #include "kernels/nnue/sparse_linear/operation.hpp"
 

@@ -1,7 +1,7 @@
 // The epilogue and prologue of sparse-linear on the GPU.
 #pragma once
 
-#include "kernels/nnue/gradients.cuh"
+#include "kernels/nnue/backward/gradients.cuh"
 #include "kernels/nnue/sparse_linear/activation.h"
 
 namespace sparsesmith {

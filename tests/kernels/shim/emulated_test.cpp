@@ -9,7 +9,7 @@
 #include "core/shared_library.hpp"
 #include "core/step_executable.hpp"
 #include "cpu/cpu_device.hpp"
-#include "kernels/nnue/args.h"
+#include "kernels/nnue/layer/args.h"
 #include "runtime/child_process.hpp"
 #include "tests/kernels/contract.hpp"
 #include "tests/kernels/shim/scheduler.hpp"

@@ -58,10 +58,10 @@ class SetBits : public ProgramTest {
   /// The sample is the cache's, and the winner was tuned on it.
   void expect_tuned_on(const std::vector<std::uint8_t>& masks) const {
     const Store store(db_, Access::read);
-    const Run run = store.winners().at(0).run;
-    EXPECT_TRUE(run.real_sample);
-    EXPECT_EQ(unpack_rows(store.sample_of(run.device, run.problem)),
-              run.problem.op->declared.records.value().rows_of(masks));
+    const auto tuned = store.winners().at(0).run;
+    EXPECT_TRUE(tuned.real_sample);
+    EXPECT_EQ(unpack_rows(store.sample_of(tuned.device, tuned.problem)),
+              tuned.problem.op->declared.records.value().rows_of(masks));
     for (const char* format : {"text", "csv", "json", "html"})
       EXPECT_THAT(command({"report", "--format", format}).out, HasSubstr("mask_walk")) << format;
   }

@@ -3,60 +3,42 @@
 
 #include "kernels/common/index.cuh"
 #include "kernels/dense/bucketed_linear/args.h"
+#include "kernels/sorts/ballot_sort.cuh"
 
 namespace sparsesmith {
 
-/// Block b lists the rows of bucket b, in their own order. One more block lists those with a bad bucket.
-/// Every block reads all the buckets, which is one launch where a counting sort takes three.
+/// The sort's source: the rows, with their buckets as keys. A bad bucket is the key P::buckets.
+template <class P>
+struct BucketedRows {
+  const ArgsOf<P>& args;
+
+  template <int Count>
+  SPARSESMITH_DEVICE Pack<unsigned, Count> keys_at(unsigned first, unsigned step, unsigned end) const {
+    Pack<unsigned, Count> keys;
+#pragma unroll
+    for (unsigned i = 0; i < Count; ++i) {
+      const Index<P> bucket = first + i * step < end ? elements<Index<P>>(args.buckets)[first + i * step] : 0;
+      keys.at[i] = first + i * step >= end              ? ~0U
+                   : bucket < 0 || bucket >= P::buckets ? P::buckets
+                                                        : static_cast<unsigned>(bucket);
+    }
+    return keys;
+  }
+
+  SPARSESMITH_DEVICE void open(unsigned bucket, unsigned start, unsigned count) const {
+    elements<unsigned>(args.starts)[bucket + 1] = start + count;
+    if (bucket == 0) *elements<unsigned>(args.starts) = 0;
+  }
+
+  SPARSESMITH_DEVICE void place(unsigned position, unsigned bucket, unsigned row) const {
+    elements<unsigned>(args.order)[position] = row;
+    if (bucket == P::buckets) report(args, bucket_fault, elements<Index<P>>(args.buckets)[row], P::buckets);
+  }
+};
+
 template <class P>
 SPARSESMITH_DEVICE void group_rows(const ArgsOf<P>& args) {
-  constexpr int in_flight = 8, stride = 32 * in_flight;
-  const int own = static_cast<int>(blockIdx.x), lane = static_cast<int>(threadIdx.x % 32);
-  const int each = groups_of(args.rows, P::threads) * 32, first = static_cast<int>(threadIdx.x / 32) * each,
-            end = smaller(args.rows, first + each);
-  const Index<P>* buckets = elements<const Index<P>>(args.buckets);
-  const auto read_keys = [&](int start, int (&keys)[in_flight]) {
-#pragma unroll
-    for (int j = 0; j < in_flight; ++j) {
-      const int row = start + 32 * j + lane;
-      const Index<P> bucket = row < end ? buckets[row] : 0;
-      keys[j] = row >= end                           ? P::buckets + 1
-                : bucket < 0 || bucket >= P::buckets ? P::buckets
-                                                     : static_cast<int>(bucket);
-    }
-  };
-  int keys[in_flight];
-  unsigned lower = 0, equal = 0;
-  for (int start = first; start < end; start += stride) {
-    read_keys(start, keys);
-#pragma unroll
-    for (const int key : keys) {
-      lower += key < own;
-      equal += key == own;
-    }
-  }
-  auto* shared = static_cast<unsigned*>(shared_memory());
-  const unsigned base = scan_block<P::threads>(lower, shared).total;
-  const Scan scan = scan_block<P::threads>(equal, shared + 32);
-  if (threadIdx.x == 0) {
-    elements<unsigned>(args.starts)[own + 1] = base + scan.total;
-    if (own == 0) *elements<unsigned>(args.starts) = 0;
-  }
-  if (scan.total == 0) return;
-  unsigned next = base + __shfl_sync(whole_warp, scan.before, 0);
-  for (int start = first; start < end; start += stride) {
-    read_keys(start, keys);
-#pragma unroll
-    for (int j = 0; j < in_flight; ++j) {
-      const unsigned members = __ballot_sync(whole_warp, keys[j] == own);
-      if (keys[j] == own) {
-        const int row = start + 32 * j + lane;
-        elements<int>(args.order)[next + __popc(members & ((1U << lane) - 1))] = row;
-        if (own == P::buckets) report(args, bucket_fault, buckets[row], P::buckets);
-      }
-      next += __popc(members);
-    }
-  }
+  sort_by_ballot<P>(args.rows, BucketedRows<P>{args});
 }
 
 /// The number of a bucket's first span. It leaves every bucket enough numbers, and needs no sum over buckets.

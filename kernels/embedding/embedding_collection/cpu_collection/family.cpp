@@ -5,7 +5,7 @@
 #include "kernels/embedding/embedding_collection/addressing.h"
 #include "kernels/embedding/embedding_collection/planning.hpp"
 #include "kernels/embedding/embedding_collection/row_rules.h"
-#include "kernels/embedding/host_radix_sort.h"
+#include "kernels/sorts/host_radix_sort.h"
 
 namespace sparsesmith {
 namespace {

@@ -16,7 +16,7 @@ template <class P>
 struct Shares {
   const CollectionArgs& args;
 
-  /// It gives `no_row` on either side of the entries.
+  /// Gives the table row of a sorted entry, or `no_row` for a position before the first or after the last.
   SPARSESMITH_DEVICE SortPair pair_at(unsigned position) const {
     return position < static_cast<unsigned>(args.entries) ? elements<SortPair>(args.sorted_pairs)[position]
                                                           : SortPair{no_row, 0};

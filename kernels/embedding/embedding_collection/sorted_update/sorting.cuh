@@ -2,8 +2,8 @@
 // already, so equal keys end as neighbours, with each table's `no_row` entries after its others.
 #pragma once
 
-#include "kernels/embedding/block_sort.cuh"
 #include "kernels/embedding/embedding_collection/lists.cuh"
+#include "kernels/sorts/block_sort.cuh"
 
 namespace sparsesmith {
 

@@ -1,6 +1,6 @@
 // Each distinct row goes through the layer once, in plain loops.
 #include "kernels/embedding/embedding_linear/args.h"
-#include "kernels/embedding/host_family.hpp"
+#include "kernels/embedding/host/host_family.hpp"
 
 namespace sparsesmith {
 namespace {

@@ -1,7 +1,7 @@
 // The rows that `copy_rows` takes on its way to and from the distinct rows, after a compact sort.
 #pragma once
 
-#include "kernels/embedding/copy.cuh"
+#include "kernels/embedding/forward/copy.cuh"
 
 namespace sparsesmith {
 

@@ -1,4 +1,4 @@
-#include "kernels/embedding/planning.hpp"
+#include "kernels/embedding/lookup/planning.hpp"
 
 namespace sparsesmith {
 namespace {

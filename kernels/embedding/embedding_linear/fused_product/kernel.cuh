@@ -5,7 +5,7 @@
 // One launch, and the looked-up rows are never written: it wins where they are narrow or few.
 #pragma once
 
-#include "kernels/embedding/entries.cuh"
+#include "kernels/embedding/lookup/entries.cuh"
 
 namespace sparsesmith {
 

@@ -1,5 +1,5 @@
 #include "kernels/embedding/embedding_bag/args.h"
-#include "kernels/embedding/host_family.hpp"
+#include "kernels/embedding/host/host_family.hpp"
 
 namespace sparsesmith {
 namespace {

@@ -1,5 +1,5 @@
 // Its kernels are copy.cuh and pool.cuh, which prepared tables use too.
-#include "kernels/embedding/planning.hpp"
+#include "kernels/embedding/lookup/planning.hpp"
 
 namespace sparsesmith {
 namespace {

@@ -4,7 +4,7 @@
 // Two launches and no sort: it wins where the batch is small, or its rows are seldom the same.
 #pragma once
 
-#include "kernels/embedding/entries.cuh"
+#include "kernels/embedding/lookup/entries.cuh"
 
 namespace sparsesmith {
 

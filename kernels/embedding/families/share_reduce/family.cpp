@@ -1,4 +1,4 @@
-#include "kernels/embedding/sort_plan.hpp"
+#include "kernels/embedding/backward/sort_plan.hpp"
 
 namespace sparsesmith {
 namespace {

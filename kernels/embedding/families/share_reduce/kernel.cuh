@@ -5,7 +5,7 @@
 // by a plain store. The rows that no entry names are zeroed by the same blocks.
 #pragma once
 
-#include "kernels/embedding/sort.cuh"
+#include "kernels/embedding/backward/row_sort.cuh"
 
 namespace sparsesmith {
 

@@ -1,4 +1,4 @@
-#include "kernels/embedding/host_family.hpp"
+#include "kernels/embedding/host/host_family.hpp"
 #include "kernels/embedding/prepared_table/layout.hpp"
 
 namespace sparsesmith {

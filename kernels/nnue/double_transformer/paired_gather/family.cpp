@@ -1,5 +1,5 @@
 #include "kernels/nnue/double_transformer/operation.hpp"
-#include "kernels/nnue/forward_plan.hpp"
+#include "kernels/nnue/forward/forward_plan.hpp"
 
 namespace sparsesmith {
 namespace {

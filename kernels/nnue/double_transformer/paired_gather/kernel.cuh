@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernels/nnue/double_transformer/epilogue.cuh"
-#include "kernels/nnue/gather.cuh"
+#include "kernels/nnue/forward/gather.cuh"
 
 namespace sparsesmith {
 

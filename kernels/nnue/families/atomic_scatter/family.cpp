@@ -1,4 +1,4 @@
-#include "kernels/nnue/backward_plan.hpp"
+#include "kernels/nnue/backward/backward_plan.hpp"
 
 namespace sparsesmith {
 namespace {

@@ -4,8 +4,8 @@
 // Nothing is sorted, so it wins where few entries share a feature: small batches and very short rows.
 #pragma once
 
-#include "kernels/nnue/gradients.cuh"
-#include "kernels/nnue/indices.cuh"
+#include "kernels/nnue/backward/gradients.cuh"
+#include "kernels/nnue/indices/indices.cuh"
 
 namespace sparsesmith {
 

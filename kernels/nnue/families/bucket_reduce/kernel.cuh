@@ -4,7 +4,7 @@
 // There is no counting pass and nothing to clear, so it wins where no row is much hotter than the average.
 #pragma once
 
-#include "kernels/nnue/grouping.cuh"
+#include "kernels/nnue/backward/grouping.cuh"
 
 namespace sparsesmith {
 

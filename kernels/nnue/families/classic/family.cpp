@@ -1,7 +1,7 @@
 #include <cstdlib>
 
-#include "kernels/nnue/backward_plan.hpp"
-#include "kernels/nnue/forward_plan.hpp"
+#include "kernels/nnue/backward/backward_plan.hpp"
+#include "kernels/nnue/forward/forward_plan.hpp"
 
 namespace sparsesmith {
 namespace {

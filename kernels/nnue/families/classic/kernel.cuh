@@ -4,9 +4,9 @@
 // which it keeps in shared memory. Backward makes a scalar atomic add for each nonzero gradient.
 #pragma once
 
-#include "kernels/nnue/indices.cuh"
-#include "kernels/nnue/parts.cuh"
-#include "kernels/nnue/table.cuh"
+#include "kernels/nnue/indices/indices.cuh"
+#include "kernels/nnue/tables/parts.cuh"
+#include "kernels/nnue/tables/table.cuh"
 
 namespace sparsesmith {
 

@@ -4,7 +4,7 @@
 #include "kernels/common/host_elements.h"
 #include "kernels/nnue/composed_transformer/operation.hpp"
 #include "kernels/nnue/families/cpu_slices/loops.h"
-#include "kernels/nnue/forward_plan.hpp"
+#include "kernels/nnue/forward/forward_plan.hpp"
 
 namespace sparsesmith {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "kernels/common/host_fault.h"
-#include "kernels/nnue/args.h"
+#include "kernels/nnue/layer/args.h"
 
 namespace sparsesmith::cpu_slices {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/nnue/backward_plan.hpp"
+#include "kernels/nnue/backward/backward_plan.hpp"
 
 namespace sparsesmith {
 namespace {

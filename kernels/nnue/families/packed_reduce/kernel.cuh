@@ -5,9 +5,9 @@
 // come two to a word, and only a segment's last word is tested and carries a feature.
 #pragma once
 
-#include "kernels/nnue/add_to_table.cuh"
+#include "kernels/nnue/backward/add_to_table.cuh"
+#include "kernels/nnue/backward/tiles.cuh"
 #include "kernels/nnue/families/packed_reduce/words.cuh"
-#include "kernels/nnue/tiles.cuh"
 
 namespace sparsesmith {
 

@@ -1,12 +1,12 @@
 // Sorts each tile's entries into the words of words.cuh.
 //
-// The first kernel takes the padding out of the index rows, on all multiprocessors. In the second, a tile has
-// P::parts blocks. Each reads all the tile's lists but counts only the features that leave its remainder, so
-// that the counters fit in shared memory. In both, the blocks past the batch clear the gradients.
+// The first kernel takes the padding out of the index rows, on all multiprocessors, and the second sorts the
+// lists that it leaves. In both, the blocks past the batch clear the gradients.
 #pragma once
 
+#include "kernels/nnue/backward/gradients.cuh"
 #include "kernels/nnue/families/packed_reduce/words.cuh"
-#include "kernels/nnue/gradients.cuh"
+#include "kernels/sorts/tile_sort.cuh"
 
 namespace sparsesmith {
 
@@ -38,79 +38,70 @@ SPARSESMITH_DEVICE void list_entries(const ArgsOf<P>& args) {
   if (first_row == tile * args.tile) *packed::Tile(args, tile).length = 0;
 }
 
-/// The block calls `visit(feature, row)` for each entry of the tile that is in its part.
-template <class P, class Visit>
-SPARSESMITH_DEVICE void for_each_listed(const ArgsOf<P>& args, int tile, unsigned part, Visit visit) {
-  constexpr int together = P::most_slots <= 32 ? 2 : 4, warps = P::threads / 32;
-  const int lists = args.tile / packed::list_rows;
-  const int end = smaller(tile * lists + lists, groups_of(args.rows, packed::list_rows));
-  const auto length_of = [&](int list) {
-    return list < end ? load_once(elements<unsigned>(args.list_lengths) + list) : 0;
-  };
-  int list = tile * lists + static_cast<int>(threadIdx.x / 32);
-  for (unsigned next_length = length_of(list); list < end; list += warps) {
-    const unsigned length = next_length;
-    next_length = length_of(list + warps);
+template <class P>
+struct ListedEntries {
+  const ArgsOf<P>& args;
+  int tile;
+  packed::Tile sorted{args, static_cast<unsigned>(tile)};
+
+  /// An entry is its row in the tile, from 1.
+  template <class Visit>
+  SPARSESMITH_DEVICE void for_each(Visit visit) const {
+    constexpr int together = P::most_slots <= 32 ? 2 : 4, warps = P::threads / 32;
+    const int lists = args.tile / packed::list_rows;
+    const int end = smaller(tile * lists + lists, groups_of(args.rows, packed::list_rows));
+    const auto length_of = [&](int list) {
+      return list < end ? load_once(elements<unsigned>(args.list_lengths) + list) : 0;
+    };
+    int list = tile * lists + static_cast<int>(threadIdx.x / 32);
+    for (unsigned next_length = length_of(list); list < end; list += warps) {
+      const unsigned length = next_length;
+      next_length = length_of(list + warps);
 #pragma unroll 1
-    for (unsigned first = threadIdx.x % 32 * 4; first < length; first += together * 128) {
-      Words<16> entries[together] = {};
+      for (unsigned first = threadIdx.x % 32 * 4; first < length; first += together * 128) {
+        Words<16> entries[together] = {};
 #pragma unroll
-      for (int i = 0; i < together; ++i) {
-        if (first + i * 128 < length) entries[i] = load_words<16>(entry_list(args, list) + (first + i * 128));
-      }
+        for (int i = 0; i < together; ++i) {
+          if (first + i * 128 < length)
+            entries[i] = load_words<16>(entry_list(args, list) + (first + i * 128));
+        }
 #pragma unroll
-      for (int i = 0; i < together * 4; ++i) {
-        const unsigned entry = entries[i / 4].at[i % 4], feature = entry & packed::feature_mask;
-        if (first + i / 4 * 128 + i % 4 < length && feature % P::parts == part)
-          visit(feature, entry >> packed::feature_bits);
+        for (int i = 0; i < together * 4; ++i) {
+          const unsigned entry = entries[i / 4].at[i % 4], feature = entry & packed::feature_mask;
+          if (first + i / 4 * 128 + i % 4 < length) visit(feature, entry >> packed::feature_bits);
+        }
       }
     }
   }
-}
+
+  /// Room is counted in words, and positions in halves of words.
+  static SPARSESMITH_DEVICE unsigned room_for(unsigned count) { return count / 2 + (count > 0); }
+
+  SPARSESMITH_DEVICE unsigned claim(unsigned room, unsigned, unsigned* shared) const {
+    if (threadIdx.x == 0) *shared = atomicAdd(sorted.length, room);
+    __syncthreads();
+    return *shared;
+  }
+
+  SPARSESMITH_DEVICE unsigned open(unsigned feature, unsigned start, unsigned count) const {
+    sorted.words[start + count / 2] = packed::closing_bit | feature << packed::row_bits;
+    return 2 * start;
+  }
+
+  SPARSESMITH_DEVICE void place(unsigned half, unsigned feature, unsigned row) const {
+    // A lower half may be that of a closing word, so it repeats the feature's lowest bits.
+    reinterpret_cast<unsigned short*>(sorted.words)[half] =
+        static_cast<unsigned short>(half % 2 == 0 ? feature << packed::row_bits | row : row);
+    if ((half + 1) % (2 * packed::share_unit) == 0)
+      sorted.cut_features[half / (2 * packed::share_unit)] = feature;
+  }
+};
 
 template <class P>
 SPARSESMITH_DEVICE void pack_tiles(const ArgsOf<P>& args) {
   const unsigned sorting = groups_of(args.rows, args.tile) * P::parts;
   if (blockIdx.x >= sorting) return clear_piece<P>(args, P::early_pieces + blockIdx.x - sorting);
-
-  constexpr unsigned counter_count = groups_of(P::inputs, P::parts);
-  auto* warp_totals = static_cast<unsigned*>(shared_memory());
-  unsigned &first_word = warp_totals[32], *counters = warp_totals + 64;
-  const unsigned part = blockIdx.x % P::parts;
-  const int number = static_cast<int>(blockIdx.x / P::parts);
-  const packed::Tile tile(args, number);
-
-  for (unsigned i = threadIdx.x; i < counter_count; i += P::threads) counters[i] = 0;
-  __syncthreads();
-  for_each_listed<P>(args, number, part,
-                     [&](unsigned feature, unsigned) { atomicAdd(counters + feature / P::parts, 1U); });
-  __syncthreads();
-
-  // Segments may lie in any order, so a thread takes every P::threads-th counter and meets no bank conflict.
-  unsigned mine = 0;
-  for (unsigned i = threadIdx.x; i < counter_count; i += P::threads)
-    mine += counters[i] / 2 + (counters[i] > 0);
-  const Scan scan = scan_block<P::threads>(mine, warp_totals);
-  if (threadIdx.x == 0) first_word = atomicAdd(tile.length, scan.total);
-  __syncthreads();
-  unsigned start = first_word + scan.before;
-  for (unsigned i = threadIdx.x; i < counter_count; i += P::threads) {
-    const unsigned count = counters[i];
-    if (count == 0) continue;
-    counters[i] = 2 * start;
-    start += count / 2 + 1;
-    tile.words[start - 1] = packed::closing_bit | (i * P::parts + part) << packed::row_bits;
-  }
-  __syncthreads();
-
-  for_each_listed<P>(args, number, part, [&](unsigned feature, unsigned row) {
-    // A lower half may be that of a closing word, so it repeats the feature's lowest bits.
-    const unsigned half = atomicAdd(counters + feature / P::parts, 1U);
-    reinterpret_cast<unsigned short*>(tile.words)[half] =
-        static_cast<unsigned short>(half % 2 == 0 ? feature << packed::row_bits | row : row);
-    if ((half + 1) % (2 * packed::share_unit) == 0)
-      tile.cut_features[half / (2 * packed::share_unit)] = feature;
-  });
+  sort_tile<P>(ListedEntries<P>{args, static_cast<int>(blockIdx.x / P::parts)});
 }
 
 }  // namespace sparsesmith

@@ -5,7 +5,7 @@
 // of even length closes with it, and the word 0 adds nothing.
 #pragma once
 
-#include "kernels/nnue/indices.cuh"
+#include "kernels/nnue/indices/indices.cuh"
 
 namespace sparsesmith::packed {
 

@@ -3,7 +3,7 @@
 
 #include "core/elements.h"
 #include "kernels/nnue/double_transformer/operation.hpp"
-#include "kernels/nnue/forward_plan.hpp"
+#include "kernels/nnue/forward/forward_plan.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -135,7 +135,7 @@ class PinnedGather final : public LayerFamily {
     const std::vector<Step> gathering = std::exchange(plan.steps, {});
     reserve_lists(plan, problem);
     plan.numbers.emplace_back(ARGS_FIELD(LayerArgs, tile), config.number("rows"));
-    plan.steps.push_back({layer_kernel(problem, "reset_counters", "kernels/nnue/hot_rows.cuh", 1024),
+    plan.steps.push_back({layer_kernel(problem, "reset_counters", "kernels/nnue/indices/hot_rows.cuh", 1024),
                           {ceil_div(problem.inputs, 1024)}});
     add_hot_row_steps(plan, problem, hot, sample_rows);
     plan.steps.insert(plan.steps.end(), gathering.begin(), gathering.end());

@@ -5,8 +5,8 @@
 // hot rows more than halves the traffic from L2.
 #pragma once
 
-#include "kernels/nnue/hot_rows.cuh"
-#include "kernels/nnue/table.cuh"
+#include "kernels/nnue/indices/hot_rows.cuh"
+#include "kernels/nnue/tables/table.cuh"
 
 namespace sparsesmith {
 

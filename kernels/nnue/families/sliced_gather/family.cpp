@@ -1,4 +1,4 @@
-#include "kernels/nnue/forward_plan.hpp"
+#include "kernels/nnue/forward/forward_plan.hpp"
 
 namespace sparsesmith {
 namespace {

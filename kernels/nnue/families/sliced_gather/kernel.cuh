@@ -4,7 +4,7 @@
 // so L1 holds hundreds of hot rows and L2 nearly all the others.
 #pragma once
 
-#include "kernels/nnue/gather.cuh"
+#include "kernels/nnue/forward/gather.cuh"
 
 namespace sparsesmith {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/nnue/backward_plan.hpp"
+#include "kernels/nnue/backward/backward_plan.hpp"
 
 namespace sparsesmith {
 

@@ -6,7 +6,7 @@
 // added atomically, so that a hot row holds up no one.
 #pragma once
 
-#include "kernels/nnue/grouping.cuh"
+#include "kernels/nnue/backward/grouping.cuh"
 
 namespace sparsesmith {
 

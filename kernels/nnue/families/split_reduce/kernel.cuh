@@ -11,8 +11,8 @@
 // other block adds to its elements, and barriers order its own adds.
 #pragma once
 
+#include "kernels/nnue/backward/tiles.cuh"
 #include "kernels/nnue/families/sorted_reduce/kernel.cuh"
-#include "kernels/nnue/tiles.cuh"
 
 namespace sparsesmith {
 

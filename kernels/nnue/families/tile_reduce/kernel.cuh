@@ -5,9 +5,9 @@
 // about seven entries share an atomic.
 #pragma once
 
-#include "kernels/nnue/add_to_table.cuh"
+#include "kernels/nnue/backward/add_to_table.cuh"
+#include "kernels/nnue/backward/tiles.cuh"
 #include "kernels/nnue/families/tile_reduce/sort.cuh"
-#include "kernels/nnue/tiles.cuh"
 
 namespace sparsesmith {
 
@@ -20,7 +20,7 @@ SPARSESMITH_DEVICE void reduce_tile(const ArgsOf<P>& args, unsigned tile_number,
   constexpr int V = P::vector, lanes = smaller(P::lanes, Columns / V), chunks = Columns / V / lanes;
   constexpr int pitch = Columns + (P::layout == padded_tile ? V : 0);
   const int first_row = static_cast<int>(tile_number) * args.tile;
-  const TileScratch<P> scratch(args, tile_number);
+  const TileEntries<P> scratch(args, tile_number);
   const Share share = equal_share<P>(0, *scratch.count, threadIdx.x / lanes, P::threads / lanes);
   auto* tile = static_cast<float*>(shared_memory());
   const Floats<V> sum = stage_tile<P, Prologue, Columns, pitch, Whole>(args, first_row, first_column, tile);

@@ -1,67 +1,54 @@
-// Groups the entries of each tile of args.tile rows by feature, with a counting sort in shared memory.
-//
-// A tile has P::parts blocks. Each reads all its indices but counts only the features that leave its
-// remainder, so that the counters fit. That occupies few multiprocessors, and the blocks after them clear
-// the gradients on the others.
+// Sorts the entries of each tile of args.tile index rows into one word each. The sort occupies few
+// multiprocessors, so the blocks after its own clear the gradients on the others.
 #pragma once
 
-#include "kernels/nnue/add_to_table.cuh"
-#include "kernels/nnue/gradients.cuh"
-#include "kernels/nnue/indices.cuh"
+#include "kernels/nnue/backward/add_to_table.cuh"
+#include "kernels/nnue/backward/gradients.cuh"
+#include "kernels/nnue/indices/indices.cuh"
+#include "kernels/sorts/tile_sort.cuh"
 
 namespace sparsesmith {
 
 template <class P>
-struct TileScratch {
+struct TileEntries {
+  const ArgsOf<P>& args;
+  int first_row;
   unsigned* count;
   Entries entries;
 
-  SPARSESMITH_DEVICE TileScratch(const ArgsOf<P>& args, unsigned tile)
-      : count(elements<unsigned>(args.counters) + tile),
+  SPARSESMITH_DEVICE TileEntries(const ArgsOf<P>& args, unsigned tile)
+      : args(args),
+        first_row(static_cast<int>(tile) * args.tile),
+        count(elements<unsigned>(args.counters) + tile),
         entries(args, static_cast<long long>(tile) * args.tile * args.slots) {}
+
+  template <class Visit>
+  SPARSESMITH_DEVICE void for_each(Visit visit) const {
+    constexpr int together = P::index_bytes == 4 && !P::has_values ? 8 : 4;
+    for_each_entry<P, together>(args, first_row, args.tile,
+                                [&](const Entry& entry) { visit(entry.feature, entry); });
+  }
+
+  static SPARSESMITH_DEVICE unsigned room_for(unsigned length) { return length; }
+  static SPARSESMITH_DEVICE unsigned open(unsigned, unsigned start, unsigned) { return start; }
+
+  SPARSESMITH_DEVICE unsigned claim(unsigned room, unsigned lower, unsigned* shared) const {
+    const unsigned start = scan_block<P::threads>(lower, shared).total;
+    if (blockIdx.x % P::parts == P::parts - 1 && threadIdx.x == 0) *count = start + room;
+    return start;
+  }
+
+  SPARSESMITH_DEVICE void place(unsigned position, unsigned feature, const Entry& entry) const {
+    entries.keys[position] = static_cast<unsigned>(entry.row - first_row) << P::feature_bits | feature;
+    if constexpr (P::has_values) entries.values[position] = entry.value;
+  }
 };
 
 template <class P>
 SPARSESMITH_DEVICE void tile_sort(const ArgsOf<P>& args) {
   const unsigned sorting = groups_of(args.rows, args.tile) * P::parts;
   if (blockIdx.x >= sorting) return clear_piece<P>(args, blockIdx.x - sorting);
-
-  constexpr unsigned counter_count = groups_of(P::inputs, P::parts);
-  constexpr int together = P::index_bytes == 4 && !P::has_values ? 8 : 4;
-  auto* warp_totals = static_cast<unsigned*>(shared_memory());
-  unsigned* counters = warp_totals + 64;
-  const unsigned part = blockIdx.x % P::parts;
-  const int first_row = static_cast<int>(blockIdx.x / P::parts) * args.tile;
-  const TileScratch<P> scratch(args, blockIdx.x / P::parts);
-
-  for (unsigned i = threadIdx.x; i < counter_count; i += P::threads) counters[i] = 0;
-  __syncthreads();
-  unsigned in_lower_parts = 0;
-  for_each_entry<P, together>(args, first_row, args.tile, [&](const Entry& entry) {
-    if (entry.feature % P::parts == part) atomicAdd(counters + entry.feature / P::parts, 1U);
-    in_lower_parts += entry.feature % P::parts < part;
-  });
-  unsigned start = scan_block<P::threads>(in_lower_parts, warp_totals).total;
-
-  // Segments may lie in any order, so a thread takes every P::threads-th counter and meets no bank conflict.
-  unsigned mine = 0;
-  for (unsigned i = threadIdx.x; i < counter_count; i += P::threads) mine += counters[i];
-  start += scan_block<P::threads>(mine, warp_totals + 32).before;
-  for (unsigned i = threadIdx.x; i < counter_count; i += P::threads) {
-    const unsigned count = counters[i];
-    counters[i] = start;
-    start += count;
-  }
-  if (part == P::parts - 1 && threadIdx.x == P::threads - 1) *scratch.count = start;
-  __syncthreads();
-
-  for_each_entry<P, together>(args, first_row, args.tile, [&](const Entry& entry) {
-    if (entry.feature % P::parts != part) return;
-    const unsigned position = atomicAdd(counters + entry.feature / P::parts, 1U);
-    scratch.entries.keys[position] =
-        static_cast<unsigned>(entry.row - first_row) << P::feature_bits | entry.feature;
-    if constexpr (P::has_values) scratch.entries.values[position] = entry.value;
-  });
+  sort_tile<P>(TileEntries<P>(args, blockIdx.x / P::parts));
 }
 
 }  // namespace sparsesmith

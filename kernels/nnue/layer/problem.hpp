@@ -1,0 +1,48 @@
+#pragma once
+
+#include "core/family.hpp"
+#include "kernels/common/table_problem.hpp"
+#include "kernels/nnue/layer/args.h"
+
+namespace sparsesmith {
+
+enum class Activation : std::uint8_t { none, relu, clipped_relu, squared_clipped_relu };
+/// `binary` rounds weights to multiples of a power of two, which 16-bit integers can hold exactly.
+enum class Rounding : std::uint8_t { none, binary, other };
+
+/// One of the tables that a composed problem joins. Row i has virtual row i modulo `virtual_rows` added.
+struct TablePart {
+  std::int64_t rows = 0;
+  std::int64_t virtual_rows = 0;
+
+  bool operator==(const TablePart&) const = default;
+};
+
+/// The parts in use come first.
+using TableParts = std::array<TablePart, max_tables>;
+
+/// The problem of an NNUE layer. The same families serve all three layers, so they share this struct.
+struct LayerProblem : TableProblem {
+  std::int64_t psqt = 0;  ///< The number of PSQT columns, which come last in a table row.
+  TableParts parts{};
+  Activation activation = Activation::none;
+  Rounding rounding = Rounding::none;
+  bool deterministic = false;  ///< Whether equal inputs must give equal bits.
+  bool touched_rows = false;   ///< Whether the caller keeps the gradient, with a flag for each row.
+
+  /// The index rows of each item of the batch: a position has a view from each side.
+  int views() const { return rows_per_item(); }
+  bool is_transformer() const { return views() == 2; }
+  bool is_composed() const { return parts[0].rows > 0; }
+
+  int tables() const {
+    int count = max_tables;
+    while (count > 1 && parts.at(static_cast<std::size_t>(count) - 1) == TablePart{}) --count;
+    return count;
+  }
+};
+
+using LayerTarget = TargetOf<LayerProblem>;
+using LayerFamily = FamilyOf<LayerProblem>;
+
+}  // namespace sparsesmith
