@@ -13,14 +13,14 @@
 #include "core/registry.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cuda/cuda_device.hpp"
-#include "kernels/nnue/problem.hpp"
+#include "kernels/nnue/layer/problem.hpp"
 
 namespace sparsesmith {
 namespace {
 
 constexpr const char* gpu_faults = R"(
 #include "kernels/common/primitives.cuh"
-#include "kernels/nnue/args.h"
+#include "kernels/nnue/layer/args.h"
 namespace sparsesmith {
 template <class P> __device__ void crash(const LayerArgs& args) { *reinterpret_cast<volatile int*>(args.rows * 4LL) = 1; }
 template <class P> __device__ void hang(const LayerArgs& args) {

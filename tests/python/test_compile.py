@@ -93,6 +93,7 @@ def test_opcheck(device):
         (ops.sparse_linear, linear),
         (ops.sparse_linear, (batch[2].long(), weight, None, None, 0, 1.0, True, True)),
         (ops.sparse_linear_backward, (upstream, batch[2], values, slopes, 60, True, 3, 1.0, False)),
+        (ops.sparse_linear_pair, (batch[2], values, batch[3][:3], None, weight, bias)),
         (ops.sparse_linear_pair_backward, (upstream, -upstream, batch[2], values, batch[3], None, 60, True)),
         (ops.double_transformer, fused),
         (ops.composed_transformer, composed),

@@ -148,6 +148,48 @@ def test_a_layer_that_starts_to_differ_is_handed_back(scripts, device, backend):
     )
 
 
+def write_fork_that_starts_to_differ(scripts):
+    """Its layer doubles its sums once a tensor says so, which no guard on Python state can see."""
+    layer = forks.NO_VALUES.replace("return sums(", "return settings['scale'] * sums(") + "settings = {}\n"
+    write_fork(scripts, {"net.py": LAYOUTS["no-values"]["net.py"].replace(forks.NO_VALUES, layer)})
+
+
+def test_an_unknown_layer_is_still_compared_in_our_graphs(scripts, device):
+    write_fork_that_starts_to_differ(scripts)
+    source = f"""
+        import contextlib, emulated_graphs, net, stepping, torch, sparsesmith.torch as sst
+
+        model, batch = net.Net().to("{device}"), [x.to("{device}") for _ in range(2) for x in stepping.view()]
+        net.settings["scale"] = torch.ones((), device="{device}")
+        graphs = emulated_graphs.emulation() if "{device}" == "cpu" else contextlib.nullcontext()
+        with graphs, torch.no_grad():
+            run = sst.graphed(lambda *given: model(*given)[0])
+            first = [run(*batch).clone() for _ in range(20)][-1]
+            net.settings["scale"].fill_(2)
+            torch.testing.assert_close([run(*batch).clone() for _ in range(40)][-1], 2 * first)
+    """
+    said = scripts.run(*RUN, scripts.write("train.py", source)).stderr
+    assert "warning: Layer is the trainer's again" in said and "without a CUDA graph" not in said
+
+
+@pytest.mark.gpu
+def test_an_unknown_layer_stays_the_trainers_in_a_graph_of_the_users(scripts):
+    write_fork_that_starts_to_differ(scripts)
+    source = """
+        import net, stepping, torch
+
+        model, batch = net.Net().cuda(), [x.cuda() for _ in range(2) for x in stepping.view()]
+        net.settings["scale"] = torch.ones((), device="cuda")
+        first = model(*batch)[0].detach()
+        with torch.no_grad(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            out = model(*batch)[0]
+        net.settings["scale"].fill_(2)
+        graph.replay()
+        torch.testing.assert_close(out, 2 * first)
+    """
+    assert "so it stays the trainer's" in scripts.run(*RUN, scripts.write("train.py", source)).stderr
+
+
 def test_a_fork_that_pairs_the_products_differently_keeps_our_sums(scripts, device):
     write_fork(scripts, {"net.py": forks.KERNEL + forks.NO_VALUES + forks.OTHER_PAIRS})
     source = f"""

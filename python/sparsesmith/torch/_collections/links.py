@@ -21,19 +21,19 @@ from .tables import Request, Tables
 # Nobody can ask for this anchor's gradient, so only a pass that accumulates into every leaf reaches it. On
 # the CPU it ties no stream to a graph, and disturbs no capture.
 with torch.inference_mode(False):
-    _COMMON = torch.zeros((), device="cpu", requires_grad=True)
-    _COMMON_NODE = get_gradient_edge(_COMMON).node
+    COMMON_ANCHOR = torch.zeros((), device="cpu", requires_grad=True)
+    _COMMON_NODE = get_gradient_edge(COMMON_ANCHOR).node
 
 
-def anchors_for(tables: Tables, indices: Tensor) -> list[Tensor]:
-    """The second anchor is the lookup's own, and a request adds it to a pass's inputs.
+def new_anchor(tables: Tables, indices: Tensor) -> Tensor:
+    """Gives a lookup's own anchor, which a request adds to a pass's inputs.
 
     It is a leaf on the lookup's stream. Only for such a leaf does autograd have the caller's stream wait for
     the lookup's at the end of a pass, and run the pass's callbacks on the caller's.
     """
     own = indices.new_empty(0, dtype=torch.float32, requires_grad=True)
     tables.own_anchors[id(own)] = own
-    return [_COMMON, own]
+    return own
 
 
 def is_whole_pass() -> bool:

@@ -72,7 +72,7 @@ class RowUpdater:
     """The tables that it updates share one step count."""
 
     def __init__(self, ledger: Ledger, rule: int, settings: RowSettings) -> None:
-        self._ledger, self._rule, self.settings = ledger, rule, settings
+        self._ledger, self.rule, self.settings = ledger, rule, settings
         self.binding = Binding(ledger.layout)
 
     def step(self, weights: Sequence[Tensor], states: dict[int, State], count: Tensor, seed: Tensor) -> None:
@@ -114,7 +114,7 @@ class RowUpdater:
         seed: Tensor,
     ) -> None:
         """The tables in `states` all have these records as their gradient, with a scale for each feature."""
-        self.binding.bind(self._rule, weights, states)
+        self.binding.bind(self.rule, weights, states)
         for record in records:
             self.binding.require_gradient(record.gradient)
             if record.replay is not None:
@@ -123,7 +123,7 @@ class RowUpdater:
         if len(records) > 1:
             records = [r for r in records if len(r.batch.indices) and len(r.batch.offsets) > 1] or records[:1]
         batch, rows = merged(self._ledger.layout, records) if len(records) > 1 else (records[0].batch, None)
-        launcher, args = self.binding.args_for(BACKWARD, self._rule, batch, False)
+        launcher, args = self.binding.args_for(BACKWARD, self.rule, batch, False)
         args.grad_out, args.grad_out_stride = records[0].gradient.data_ptr(), records[0].stride
         args.grad_out_rows, args.gradient_scales = address(rows), address(scales)
         self._launch(launcher, args, [weights[number] for number in states], count, seed)
@@ -132,10 +132,10 @@ class RowUpdater:
         """An ordinary gradient is that of a lookup of its own rows, in a collection of this one table."""
         assert weight.grad is not None
         rows, values = _named_rows(weight.grad)
-        binding = Binding(Layout(((weight.shape[0], weight.shape[1]),), (1,), NO_POOLING, self._rule, True))
-        binding.bind(self._rule, [weight], {0: state})
+        binding = Binding(Layout(((weight.shape[0], weight.shape[1]),), (1,), NO_POOLING, self.rule, True))
+        binding.bind(self.rule, [weight], {0: state})
         batch = Batch(rows.contiguous(), rows.new_tensor([0, len(rows)]), None)
-        launcher, args = binding.args_for(BACKWARD, self._rule, batch, False)
+        launcher, args = binding.args_for(BACKWARD, self.rule, batch, False)
         values, args.grad_out_stride = gradient_rows(values)
         args.grad_out = values.data_ptr()
         self._launch(launcher, args, [weight], count, seed)

@@ -1,4 +1,4 @@
-"""What a collection's module shares with autograd and with its optimizer, and the launches of a lookup."""
+"""What a collection's module shares with autograd and with its optimizer."""
 
 import contextlib
 import itertools
@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._layouts import BACKWARD, FORWARD, NO_POOLING, ROWS_FROZEN, ROWS_GRADIENT
-from .._core.launch import address, gradient_rows, participants, recordings
-from .binding import NO_STATE, Batch, Binding
+from ..._layouts import NO_POOLING, ROWS_GRADIENT
+from .._core.launch import Participant
+from .._core.ops import CUDAGRAPH_UNSAFE
+from .binding import NO_STATE, Binding
 from .ledger import Ledger
 
 if TYPE_CHECKING:
     from .in_backward import InBackward
 
 Members = dict[str, Any]
-# It has the tag that keeps an op out of inductor's CUDA graphs, if this version of PyTorch has one.
-CUDAGRAPH_UNSAFE = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Request(NamedTuple):
     returned: dict[int, Tensor]
 
 
-class Tables:
+class Tables(Participant):
     """It reads the modules' own dictionaries at each launch, so it follows moved or replaced tensors.
 
     `trained` has a flag for each table. A custom op names a collection by its `handle`.
@@ -94,7 +93,7 @@ class Tables:
             with torch.inference_mode(False):
                 self.anchor = torch.zeros((), dtype=torch.float32, device=device, requires_grad=True)
         with contextlib.suppress(TypeError, ValueError):
-            self._bind(weights, [weight.requires_grad for weight in weights])
+            self.bind(weights, [weight.requires_grad for weight in weights])
             if self.in_backward is not None:
                 self.in_backward.follow(weights)
 
@@ -103,64 +102,7 @@ class Tables:
         self.follow()
         return self.binding.bound, self.in_backward and self.in_backward.bound()
 
-    def _bind(self, weights: Sequence[Tensor], trained: Sequence[bool]) -> Binding:
+    def bind(self, weights: Sequence[Tensor], trained: Sequence[bool]) -> Binding:
         numbers = itertools.compress(itertools.count(), trained)
         self.binding.bind(self._rule, weights, dict.fromkeys(numbers, NO_STATE))
         return self.binding
-
-    def look_up(
-        self,
-        weights: Sequence[Tensor],
-        trained: Sequence[bool],
-        batch: Batch,
-        of_values: bool,
-        copy: Tensor | None = None,
-    ) -> Tensor:
-        """`copy` gets the indices and then the offsets, if there is an output."""
-        binding = self._bind(weights, trained)
-        if (used := participants.get()) is not None:
-            used[self] = None
-        if self.in_backward is not None:
-            self.in_backward.join_pass()
-        self.ledger.release_if_dropped(weights)
-        # An update comes after the backward pass, so the values' gradient has a launch of its own.
-        is_apart = of_values and self.records
-        launcher, args = binding.args_for(FORWARD, binding.rule, batch, of_values and not is_apart)
-        out = batch.indices.new_empty(
-            (args.samples if self.pools else args.entries, self.columns), dtype=binding.out_dtype
-        )
-        args.out, args.batch_copy = out.data_ptr(), address(copy)
-        launcher.launch(args, out)
-        if recordings.get():
-            if binding.rule != ROWS_FROZEN or args.weights_gradient:
-                launcher.prepare_backward(args, "grad_out")
-            if is_apart:
-                launcher, args = binding.args_for(FORWARD, ROWS_FROZEN, batch, True)
-                launcher.prepare_backward(args, "grad_out")
-        return out
-
-    def differentiate(
-        self,
-        weights: Sequence[Tensor],
-        trained: Sequence[bool],
-        batch: Batch,
-        of_values: bool,
-        grad_out: Tensor,
-    ) -> tuple[Tensor | None, Tensor | None]:
-        """Gives the trained tables' gradients end to end, unless backward records those, and the values'."""
-        binding = self._bind(weights, trained)
-        rule = ROWS_FROZEN if self.records else binding.rule
-        launcher, args = binding.args_for(BACKWARD, rule, batch, of_values)
-        binding.require_gradient(grad_out)
-        grad_out, args.grad_out_stride = gradient_rows(grad_out)
-        args.grad_out, for_tables, for_values = grad_out.data_ptr(), None, None
-        if rule == ROWS_GRADIENT:
-            elements = sum(map(Tensor.numel, itertools.compress(weights, trained)))
-            for_tables = grad_out.new_empty(elements, dtype=binding.dtype)
-            args.grad_weight = for_tables.data_ptr()
-        if of_values:
-            allocate = grad_out.new_empty if args.samples else grad_out.new_zeros
-            for_values = allocate(args.entries, dtype=torch.float32)
-            args.grad_per_sample_weights = for_values.data_ptr()
-        launcher.launch(args, grad_out)
-        return for_tables, for_values

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,11 +24,17 @@ is_tuning: ContextVar[bool] = ContextVar("is_tuning", default=False)
 is_surveyed: ContextVar[bool] = ContextVar("is_surveyed", default=False)
 
 
-class Participant(Protocol):
-    """It keeps something on the device that its launches read, and that must be current before a replay."""
+class Participant:
+    """It has work to do on the host before each replay of a graph that it is part of."""
+
+    def wants_plain_call(self) -> bool:
+        """Whether the function must run as it is this time, in place of a replay."""
+        return False
 
     def before_replay(self) -> Hashable:
-        """A graph is stale once the result differs from what it was at the capture."""
+        """Brings what its launches read up to date. A graph is stale once the result differs from what it was
+        at the capture."""
+        return None
 
 
 # While a graph is being prepared, each participant that launches adds itself here.

@@ -30,8 +30,13 @@ _SCHEMA_TYPES: dict[object, str] = {
     torch.dtype: "ScalarType",
     tuple[Size, ...]: "SymInt[]",
     tuple[float, ...]: "float[]",
+    tuple[bool, ...]: "bool[]",
+    tuple[Tensor, ...]: "Tensor[]",
+    tuple[Tensor | None, ...]: "Tensor?[]",
 }
 _MOST_PLANS = 1024
+# It has the tag that keeps an op out of inductor's CUDA graphs, if this version of PyTorch has one.
+CUDAGRAPH_UNSAFE = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
 
 Inputs = TypeVar("Inputs", bound=tuple[Any, ...])
 
@@ -40,16 +45,17 @@ class Op(Generic[Inputs]):
     """A custom op that skips the dispatcher where it may. It is called with its inputs, tensors first.
 
     A forward op names the inputs that it has gradients for in `trained`, and gives `remember` and
-    `differentiate`. Any other op raises an error if it is differentiated.
+    `differentiate`. Any other op raises an error if it is differentiated. An op with a list of tensors gives
+    `planned` and `leaves` itself, and is called through `dispatched` or `call_plainly`.
     """
 
     name: str
     results: str
     trained: tuple[str, ...] = ()
+    tags: Sequence[torch.Tag] = ()
 
     def check(self, inputs: Inputs) -> None:
         """Raises unless the inputs suit each other. It may see fake tensors."""
-        raise NotImplementedError
 
     def allocate(self, inputs: Inputs) -> Any:
         """The results, with no content. It may see fake tensors."""
@@ -70,6 +76,10 @@ class Op(Generic[Inputs]):
         """Sets the flags for the gradients that are wanted, and refuses any that the op lacks."""
         return inputs
 
+    def leaves(self, inputs: Inputs, is_plain: bool) -> Sequence[Tensor | None]:
+        """The tensors that autograd sees, and that `differentiate` has gradients for."""
+        return self._trained_in(inputs)  # type: ignore[no-any-return]
+
     def remember(self, ctx: Any, inputs: Inputs, results: Any) -> None:
         """Saves what `differentiate` needs."""
 
@@ -80,7 +90,7 @@ class Op(Generic[Inputs]):
         return results
 
     def differentiate(self, ctx: Any, *gradients: Any) -> Sequence[Tensor | None]:
-        """The gradients of the inputs in `trained`, from those of the results."""
+        """The gradients of the leaves, from those of the results."""
         raise NotImplementedError("sparsesmith's operations have no second derivative")
 
     def __init__(self, inputs_type: type[Inputs]) -> None:
@@ -102,7 +112,9 @@ class Op(Generic[Inputs]):
             f"{kind} {name}" + ("=False" if kind == "bool" else "=[]") * (name in optional)
             for name, kind in kinds.items()
         )
-        LIBRARY.define(f"{self.name}({parameters}) -> {self.results}", tags=(torch.Tag.pt2_compliant_tag,))
+        LIBRARY.define(
+            f"{self.name}({parameters}) -> {self.results}", tags=(torch.Tag.pt2_compliant_tag, *self.tags)
+        )
         self.dispatched = getattr(torch.ops.sparsesmith, self.name).default
         LIBRARY.impl(self.name, self._kernel, "CompositeExplicitAutograd")
         LIBRARY.impl(self.name, self._autograd_kernel, "Autograd", with_keyset=True)
@@ -117,8 +129,12 @@ class Op(Generic[Inputs]):
                 with torch.no_grad():
                     inputs = self.decide(inputs)
             return self.dispatched(*inputs)
+        return self.call_plainly(planned, inputs)
+
+    def call_plainly(self, planned: Any, inputs: Inputs) -> Any:
+        """Skips the dispatcher, which is right only for plain tensors in plain mode."""
         if torch.is_grad_enabled():
-            return self._apply_eagerly(None, planned, inputs, *self._trained_in(inputs))
+            return self._apply_eagerly(None, planned, inputs, *self.leaves(inputs, True))
         return self.run(planned, inputs)
 
     def call_for_sparse_result(self, inputs: Inputs) -> Any:
@@ -155,11 +171,14 @@ class Op(Generic[Inputs]):
     def _named(self, given: Sequence[Any]) -> Inputs:
         return self._inputs_type(*[tuple(value) if isinstance(value, list) else value for value in given])
 
+    def _tensors(self, given: Sequence[Any]) -> list[Tensor | None]:
+        return [t for own in given[: self._tensor_count] for t in (own if isinstance(own, list) else [own])]
+
     def _kernel(self, *given: Any) -> Any:
         inputs = self._named(given)
-        if not are_plain(given[: self._tensor_count]):
+        if not are_plain(self._tensors(given)):
             for name, tensor in zip(self._tensor_names, given, strict=False):
-                require_memory(name, tensor)
+                require_memory(name, None if isinstance(tensor, list) else tensor)
         return self.run(self.planned(inputs), inputs)
 
     def _fake(self, *given: Any) -> Any:
@@ -168,13 +187,13 @@ class Op(Generic[Inputs]):
         return self.allocate(inputs)
 
     def _autograd_kernel(self, keyset: Any, *given: Any) -> Any:
-        inputs, tensors = self._named(given), given[: self._tensor_count]
+        inputs, tensors = self._named(given), self._tensors(given)
         _refuse_tangents(tensors)
         if not (torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)):
             return self.below_autograd(keyset, inputs)
         if private.are_transforms_active():
             refuse_transform()
-        results = self._function.apply(keyset, None, self.decide(inputs), *self._trained_in(inputs))
+        results = self._function.apply(keyset, None, self.decide(inputs), *self.leaves(inputs, False))
         return list(results) if self.results.endswith("[]") else results
 
 

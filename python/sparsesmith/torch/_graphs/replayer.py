@@ -65,7 +65,7 @@ class Variant:
     """
 
     def __init__(self, trace: Trace, call: Call, used: Sequence[Participant]) -> None:
-        self.trace, self._participants = trace, used
+        self.trace, self.participants = trace, used
         inputs = self.inputs(call)
         if inputs is None:
             raise Obstacle(f"{trace.change(call)} differs each time that it is read")
@@ -88,7 +88,7 @@ class Variant:
         return {
             "the address of a tensor that it reads": tuple([inputs[i].data_ptr() for i in self._addressed]),
             "a tensor on the CPU that it reads": tuple([repr(inputs[i].tolist()) for i in self._on_host]),
-            "a table or an optimizer's state": tuple([used.before_replay() for used in self._participants]),
+            "a table or an optimizer's state": tuple([used.before_replay() for used in self.participants]),
         }
 
     def run_dry(self, call: Call) -> None:
@@ -296,8 +296,10 @@ class Replayer:
                 self._recordings.pop(key)
                 self._count_obstacle(obstacles[0])
             return result
-        recording.replays += 1
         self._obstacles = self._calls_without_replay = 0
+        if variant.participants and any([used.wants_plain_call() for used in variant.participants]):
+            return self.function(*call[0], **call[1])
+        recording.replays += 1
         if audit.is_due(recording.replays):
             self._audit(variant, recording, call)
         for places, positions in recording.places:

@@ -67,41 +67,54 @@ class _PairBackward(Op[PairBackwardInputs]):
 _pair_backward = _PairBackward(PairBackwardInputs)
 
 
-def _sums(indices: Tensor, values: Tensor | None, weight: Tensor, bias: Tensor | None) -> Tensor:
-    given = ForwardInputs(indices, weight, bias, values, NO_ACTIVATION, 1.0, False, True)
-    out: Tensor
-    out, _ = (
-        forward.dispatched(*given)
-        if torch.compiler.is_compiling()
-        else forward.run(forward.planned(given), given)
-    )
-    return out
+class PairInputs(NamedTuple):
+    first: Tensor
+    first_values: Tensor | None
+    second: Tensor
+    second_values: Tensor | None
+    weight: Tensor
+    bias: Tensor | None
+
+    def views(self) -> list[ForwardInputs]:
+        rest = (NO_ACTIVATION, 1.0, False, True)
+        return [
+            ForwardInputs(indices, self.weight, self.bias, values, *rest)
+            for indices, values in (self[:2], self[2:4])
+        ]
 
 
-class _Pair(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        first: Tensor,
-        first_values: Tensor | None,
-        second: Tensor,
-        second_values: Tensor | None,
-        weight: Tensor,
-        bias: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(first, first_values, second, second_values)
-        ctx.inputs, ctx.has_bias = weight.shape[0], bias is not None
-        return _sums(first, first_values, weight, bias), _sums(second, second_values, weight, bias)
+class _Pair(Op[PairInputs]):
+    name, results, trained = "sparse_linear_pair", "(Tensor, Tensor)", ("weight", "bias")
 
-    @staticmethod
-    def backward(ctx: Any, grad_first: Tensor, grad_second: Tensor) -> tuple[Tensor | None, ...]:
-        first, first_values, second, second_values = ctx.saved_tensors
-        grad_weight, grad_bias = _pair_backward(
-            PairBackwardInputs(
-                grad_first, grad_second, first, first_values, second, second_values, ctx.inputs, ctx.has_bias
-            )
-        )
-        return None, None, None, None, grad_weight, grad_bias if ctx.has_bias else None
+    def check(self, given: PairInputs) -> None:
+        for view in given.views():
+            forward.check(view)
+
+    def allocate(self, given: PairInputs) -> tuple[Tensor, ...]:
+        return tuple([forward.allocate(view)[0] for view in given.views()])
+
+    def plan(self, given: PairInputs) -> list[Launcher]:
+        return [forward.plan(view) for view in given.views()]
+
+    def run(self, launchers: list[Launcher], given: PairInputs) -> tuple[Tensor, ...]:
+        return tuple([out for out, _ in map(forward.run, launchers, given.views())])
+
+    def decide(self, given: PairInputs) -> PairInputs:
+        for view in given.views():
+            forward.decide(view)
+        return given
+
+    def remember(self, ctx: Any, given: PairInputs, results: Any) -> None:
+        ctx.save_for_backward(*given[:4])
+        ctx.settings = given.weight.shape[0], given.bias is not None
+
+    def differentiate(self, ctx: Any, *gradients: Any) -> tuple[Tensor, Tensor | None]:
+        given = PairBackwardInputs(*gradients, *ctx.saved_tensors, *ctx.settings)
+        grad_weight, grad_bias = _pair_backward(given)
+        return grad_weight, grad_bias if given.has_bias else None
+
+
+_pair = _Pair(PairInputs)
 
 
 def _are_alike(first: Tensor | None, second: Tensor | None) -> bool:
@@ -137,24 +150,17 @@ def sparse_linear_pair(
         arguments.refuse_gradient("values", values)
     bias = arguments.bias_for(weight, bias)
     first_values, second_values = widened_values(first_values), widened_values(second_values)
-    is_plain = may_skip_dispatcher((first, first_values, second, second_values, weight, bias))
-    # A transform or a trace would lose the pair's own backward pass, which only torch.compile can follow.
-    is_compiled = torch.compiler.is_dynamo_compiling() and not private.are_transforms_active()
     are_alike = _are_alike(first, second) and _are_alike(first_values, second_values)
-    if (is_plain or is_compiled) and are_alike and _may_be_doubled(*first.shape):
+    # Only torch.compile can follow the choice to join the views. Another trace would take them to be alike
+    # ever after.
+    is_compiled = torch.compiler.is_dynamo_compiling() and not private.are_transforms_active()
+    given = PairInputs(first, first_values, second, second_values, weight, bias)
+    if (is_compiled or may_skip_dispatcher(given)) and are_alike and _may_be_doubled(*first.shape):
         sums = sparse_linear(
             torch.cat([first, second]), weight, bias, values=_joined(first_values, second_values)
         )
         # The plain split's results could not be changed in place.
         of_first, of_second = sums.unsafe_split_with_sizes([first.shape[0]] * 2)
-        return of_first, of_second
-    if not (is_plain or (is_compiled and arguments.wants_gradient(weight, bias))):
-        return sparse_linear(first, weight, bias, values=first_values), sparse_linear(
-            second, weight, bias, values=second_values
-        )
-    if second is first or (second_values is first_values and first_values is not None):
-        # torch.compile cannot trace a Function that is given one tensor twice.
-        second = second.view_as(second)
-        second_values = None if second_values is None else second_values.view_as(second_values)
-    outputs = _Pair.apply(first, first_values, second, second_values, weight, bias)  # type: ignore[no-untyped-call]
-    return outputs[0], outputs[1]
+    else:
+        of_first, of_second = _pair(given)
+    return of_first, of_second

@@ -43,6 +43,8 @@ class _Cohort:
         self.seed = torch.zeros_like(count)
         self.members: dict[int, Tensor] = {}
         self.sent: object = None
+        fields = tuple(state_shapes(updater.rule, 0, 0))
+        self.keys = [*zip(fields, options.STATE_KEYS[fields], strict=True)]
 
 
 class TableOptimizer(DeviceOptimizer):
@@ -172,12 +174,11 @@ class TableOptimizer(DeviceOptimizer):
             self._plan()
         for cohort in self._cohorts:
             self._send_settings(cohort)
-            fields = tuple(state_shapes(options.rule_of(self.param_groups[cohort.group]["optimizer"]), 0, 0))
+            # The cohort keeps no state tensor between steps, so that offloading one frees its memory.
             states: dict[int, State] = dict.fromkeys(cohort.members, NO_STATE)
-            for number, weight in cohort.members.items() if fields else ():
-                states[number] = dict(
-                    zip(fields, map(self.state[weight].__getitem__, options.STATE_KEYS[fields]), strict=True)
-                )
+            for number, weight in cohort.members.items() if cohort.keys else ():
+                state = self.state[weight]
+                states[number] = {field: state[key] for field, key in cohort.keys}
             cohort.updater.step(cohort.tables.weights(), states, cohort.count, cohort.seed)
 
     def _send_settings(self, cohort: _Cohort) -> None:

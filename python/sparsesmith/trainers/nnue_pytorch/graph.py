@@ -20,7 +20,6 @@ from ...torch._core.eager import is_plain_mode
 from ...torch._graphs import capture
 from ...torch._graphs.passes import PassesReplayer
 from .. import known, summary
-from ..recognise import stand_ins
 
 
 class _Training:
@@ -41,7 +40,7 @@ class Region:
 
     def __init__(self, original: Callable[..., Any], is_quiet: bool = False) -> None:
         self.is_on, self._is_quiet = True, is_quiet
-        self._original, self._calls = original, 0
+        self._original = original
         self._replayer: PassesReplayer | None = None
 
     def takes(self, first: Any) -> bool:
@@ -52,12 +51,8 @@ class Region:
         if self._replayer is None:
             self._replayer = PassesReplayer(self._original, fuse=training.is_compiled)
             self._replayer.is_quiet = self._is_quiet
-        self._calls += 1
         training.is_inside_region = True
         try:
-            # A replay would skip the comparisons of a sparse layer that we do not know.
-            if self._calls > 4 and self._calls.bit_count() == 1 and stand_ins.make_comparisons_due():
-                return self._original(*args, **kwargs)
             return self._replayer(args, kwargs)
         finally:
             training.is_inside_region, self.is_on = False, not self._replayer.has_given_up

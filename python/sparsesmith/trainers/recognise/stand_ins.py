@@ -8,7 +8,7 @@ import inspect
 import pkgutil
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -17,7 +17,8 @@ from torch.overrides import TorchFunctionMode
 from ... import _torch_private as private
 from ..._messages import say_once
 from ...torch._core.arguments import is_supported
-from ...torch._core.launch import is_capturing
+from ...torch._core.launch import Participant, is_capturing, participants
+from ...torch._core.ops import CUDAGRAPH_UNSAFE, Op
 from ...torch._graphs.trace import scratch
 from .. import known, summary
 from ..digests import Code
@@ -38,7 +39,7 @@ known.pieces["sparse layer"] = known.Piece("layer", None, lambda function: Code(
 _scope = scratch(threading.local())
 
 
-class _Verdict:
+class _Verdict(Participant):
     """A reading of None leaves the layer to the trainer. Unknown code is compared again when `calls` reaches
     `due`."""
 
@@ -46,23 +47,38 @@ class _Verdict:
         self.layer, self.options = layer, options
         self.reading: Reading | None = None
         self.is_watched, self.calls, self.due = False, 0, 2
+        self.is_in_our_graph = False
         self.number = len(_verdicts)
         _verdicts.append(self)
 
-    def count_call(self, arguments: Sequence[Any]) -> None:
+    def wants_plain_call(self) -> bool:
         self.calls += 1
-        if (
-            self.calls < self.due
-            or self.reading is None
-            or not _can_be_read(arguments[self.layer.kind.table_at])
-        ):
+        return self.reading is not None and self.calls >= self.due
+
+    def _hand_back(self) -> None:
+        self.reading = None
+        known.state.generation += "+"
+
+    def count_call(self, arguments: Sequence[Any], is_compiled: bool = False) -> None:
+        self.calls += 1
+        if (used := participants.get()) is not None:
+            used[self], self.is_in_our_graph = None, True
+        if not self.is_in_our_graph and is_capturing():
+            self._hand_back()
+            why = (
+                f"{self.layer.name} is unknown code, and a CUDA graph of your own would skip its comparisons"
+            )
+            if is_compiled:
+                raise RuntimeError(f"{why}. Capture it without torch.compile, or use sst.graphed")
+            say_once(f"{why}, so it stays the trainer's")
+        table = arguments[self.layer.kind.table_at]
+        if self.calls < self.due or self.reading is None or not _can_be_read(table):
             return
         self.due = 2 * self.calls
         try:
             self.layer.compare(arguments, self.options, [self.reading], is_first=False)
         except comparison.Differs as difference:
-            self.reading = None
-            known.state.generation += "+"
+            self._hand_back()
             summary.warn(
                 f"{self.layer.name} is the trainer's again: {difference}. It agreed earlier, so up to half "
                 "of the steps so far may have run ours where the trainer's would have differed"
@@ -230,26 +246,32 @@ def _count_call(number: int, *arguments: Any) -> None:
     _verdicts[number].count_call(arguments)
 
 
-@torch.library.custom_op(
-    "sparsesmith::count_layer_call",
-    mutates_args=(),
-    schema="(Tensor?[] tensors, int number, int indices_at, float top, int l1) -> Tensor",
-)
-def _count_compiled_call(tensors: list[Any], number: int, indices_at: int, top: float, l1: int) -> Tensor:
-    _verdicts[number].count_call([*tensors, top, l1] if l1 else tensors)
-    indices: Tensor = tensors[indices_at].clone()
-    return indices
+class _CallInputs(NamedTuple):
+    """`l1` is 0 for a layer with no clamp."""
+
+    tensors: tuple[Tensor | None, ...]
+    number: int
+    indices_at: int
+    top: float
+    l1: int
 
 
-_count_compiled_call.register_fake(lambda tensors, number, indices_at, top, l1: tensors[indices_at].clone())
+class _CountCall(Op[_CallInputs]):
+    name, results, tags = "count_layer_call", "Tensor", CUDAGRAPH_UNSAFE
+    _kernel = private.never_traced(Op._kernel)
+
+    def planned(self, given: _CallInputs) -> _Verdict:
+        return _verdicts[given.number]
+
+    def allocate(self, given: _CallInputs) -> Tensor:
+        return cast(Tensor, given.tensors[given.indices_at]).clone()
+
+    def run(self, verdict: _Verdict, given: _CallInputs) -> Tensor:
+        verdict.count_call([*given.tensors, *(given[3:] if given.l1 else ())], is_compiled=True)
+        return self.allocate(given)
 
 
-def make_comparisons_due() -> bool:
-    """Has each unknown layer compared at its next plain call, and gives whether there is any."""
-    watched = [verdict for verdict in _verdicts if verdict.is_watched and verdict.reading is not None]
-    for verdict in watched:
-        verdict.due = 0
-    return bool(watched)
+_count_compiled_call = _CountCall(_CallInputs).dispatched
 
 
 def replacement(name: str, original: Any, signature: inspect.Signature, form: Form) -> Callable[..., Any]:
