@@ -4,10 +4,12 @@ Run it after changing a header: python scripts/generate_layouts.py
 """
 
 import re
+import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 OUTPUT = ROOT / "python/sparsesmith/_layouts.py"
+SHARED_FIELDS = 11
 
 SCALARS = {
     "int32_t": "c_int32",
@@ -58,11 +60,16 @@ def generate() -> str:
     source = declarations()
     constants = re.findall(r"\bSPARSESMITH_(\w+) = (-?\d+)", source)
     text = PREAMBLE + "\n\n" + "".join(f"{name} = {value}\n" for name, value in constants)
-    for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", source, flags=re.DOTALL):
-        fields = "".join(field_line(field.strip()) for field in body.split(";")[:-1])
-        text += (
-            f"\n\nclass {class_name(name)}(Struct):\n    __slots__ = ()\n    _fields_ = (\n{fields}    )\n"
-        )
+    structs = {
+        name: "".join(field_line(field.strip()) for field in body.split(";")[:-1])
+        for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", source, flags=re.DOTALL)
+    }
+    # The operations' structs start with the same fields, which are written once.
+    shared = "".join(structs["sparsesmith_sparse_linear_args"].splitlines(keepends=True)[:SHARED_FIELDS])
+    text += f"\n_call_fields = (\n{textwrap.indent(textwrap.dedent(shared), '    ')})\n"
+    for name, fields in structs.items():
+        own = fields.replace(shared, "        *_call_fields,\n")
+        text += f"\n\nclass {class_name(name)}(Struct):\n    __slots__ = ()\n    _fields_ = (\n{own}    )\n"
     return text
 
 

@@ -65,6 +65,20 @@ ADAMW = 0
 SGD = 1
 RANGER = 2
 
+_call_fields = (
+    ("struct_size", ctypes.c_uint64),
+    ("device", ctypes.c_int32),
+    ("dtype", ctypes.c_int32),
+    ("index_type", ctypes.c_int32),
+    ("accumulate", ctypes.c_int32),
+    ("deterministic", ctypes.c_int64),
+    ("stream", ctypes.c_void_p),
+    ("workspace", ctypes.c_void_p),
+    ("workspace_bytes", ctypes.c_int64),
+    ("saved", ctypes.c_void_p),
+    ("saved_bytes", ctypes.c_int64),
+)
+
 
 class CollectionTable(Struct):
     __slots__ = ()
@@ -93,17 +107,7 @@ class RowSettings(Struct):
 class EmbeddingCollectionArgs(Struct):
     __slots__ = ()
     _fields_ = (
-        ("struct_size", ctypes.c_uint64),
-        ("device", ctypes.c_int32),
-        ("dtype", ctypes.c_int32),
-        ("index_type", ctypes.c_int32),
-        ("accumulate", ctypes.c_int32),
-        ("deterministic", ctypes.c_int64),
-        ("stream", ctypes.c_void_p),
-        ("workspace", ctypes.c_void_p),
-        ("workspace_bytes", ctypes.c_int64),
-        ("saved", ctypes.c_void_p),
-        ("saved_bytes", ctypes.c_int64),
+        *_call_fields,
         ("tables", ctypes.c_void_p),
         ("table_count", ctypes.c_int64),
         ("directory", ctypes.c_void_p),
@@ -134,17 +138,7 @@ class EmbeddingCollectionArgs(Struct):
 class BucketedLinearArgs(Struct):
     __slots__ = ()
     _fields_ = (
-        ("struct_size", ctypes.c_uint64),
-        ("device", ctypes.c_int32),
-        ("dtype", ctypes.c_int32),
-        ("index_type", ctypes.c_int32),
-        ("accumulate", ctypes.c_int32),
-        ("deterministic", ctypes.c_int64),
-        ("stream", ctypes.c_void_p),
-        ("workspace", ctypes.c_void_p),
-        ("workspace_bytes", ctypes.c_int64),
-        ("saved", ctypes.c_void_p),
-        ("saved_bytes", ctypes.c_int64),
+        *_call_fields,
         ("rows", ctypes.c_int64),
         ("in_features", ctypes.c_int64),
         ("out_features", ctypes.c_int64),
@@ -168,17 +162,7 @@ class BucketedLinearArgs(Struct):
 class EmbeddingArgs(Struct):
     __slots__ = ()
     _fields_ = (
-        ("struct_size", ctypes.c_uint64),
-        ("device", ctypes.c_int32),
-        ("dtype", ctypes.c_int32),
-        ("index_type", ctypes.c_int32),
-        ("accumulate", ctypes.c_int32),
-        ("deterministic", ctypes.c_int64),
-        ("stream", ctypes.c_void_p),
-        ("workspace", ctypes.c_void_p),
-        ("workspace_bytes", ctypes.c_int64),
-        ("saved", ctypes.c_void_p),
-        ("saved_bytes", ctypes.c_int64),
+        *_call_fields,
         ("rows", ctypes.c_int64),
         ("entries", ctypes.c_int64),
         ("inputs", ctypes.c_int64),
@@ -210,17 +194,7 @@ class EmbeddingArgs(Struct):
 class EmbeddingLinearArgs(Struct):
     __slots__ = ()
     _fields_ = (
-        ("struct_size", ctypes.c_uint64),
-        ("device", ctypes.c_int32),
-        ("dtype", ctypes.c_int32),
-        ("index_type", ctypes.c_int32),
-        ("accumulate", ctypes.c_int32),
-        ("deterministic", ctypes.c_int64),
-        ("stream", ctypes.c_void_p),
-        ("workspace", ctypes.c_void_p),
-        ("workspace_bytes", ctypes.c_int64),
-        ("saved", ctypes.c_void_p),
-        ("saved_bytes", ctypes.c_int64),
+        *_call_fields,
         ("rows", ctypes.c_int64),
         ("inputs", ctypes.c_int64),
         ("width", ctypes.c_int64),
@@ -301,17 +275,7 @@ class Activity(Struct):
 class SparseLinearArgs(Struct):
     __slots__ = ()
     _fields_ = (
-        ("struct_size", ctypes.c_uint64),
-        ("device", ctypes.c_int32),
-        ("dtype", ctypes.c_int32),
-        ("index_type", ctypes.c_int32),
-        ("accumulate", ctypes.c_int32),
-        ("deterministic", ctypes.c_int64),
-        ("stream", ctypes.c_void_p),
-        ("workspace", ctypes.c_void_p),
-        ("workspace_bytes", ctypes.c_int64),
-        ("saved", ctypes.c_void_p),
-        ("saved_bytes", ctypes.c_int64),
+        *_call_fields,
         ("rows", ctypes.c_int64),
         ("max_active", ctypes.c_int64),
         ("inputs", ctypes.c_int64),
@@ -347,17 +311,7 @@ class OutputRounding(Struct):
 class DoubleTransformerArgs(Struct):
     __slots__ = ()
     _fields_ = (
-        ("struct_size", ctypes.c_uint64),
-        ("device", ctypes.c_int32),
-        ("dtype", ctypes.c_int32),
-        ("index_type", ctypes.c_int32),
-        ("accumulate", ctypes.c_int32),
-        ("deterministic", ctypes.c_int64),
-        ("stream", ctypes.c_void_p),
-        ("workspace", ctypes.c_void_p),
-        ("workspace_bytes", ctypes.c_int64),
-        ("saved", ctypes.c_void_p),
-        ("saved_bytes", ctypes.c_int64),
+        *_call_fields,
         ("positions", ctypes.c_int64),
         ("max_active", ctypes.c_int64),
         ("inputs", ctypes.c_int64),
@@ -404,17 +358,7 @@ class Table(Struct):
 class ComposedTransformerArgs(Struct):
     __slots__ = ()
     _fields_ = (
-        ("struct_size", ctypes.c_uint64),
-        ("device", ctypes.c_int32),
-        ("dtype", ctypes.c_int32),
-        ("index_type", ctypes.c_int32),
-        ("accumulate", ctypes.c_int32),
-        ("deterministic", ctypes.c_int64),
-        ("stream", ctypes.c_void_p),
-        ("workspace", ctypes.c_void_p),
-        ("workspace_bytes", ctypes.c_int64),
-        ("saved", ctypes.c_void_p),
-        ("saved_bytes", ctypes.c_int64),
+        *_call_fields,
         ("positions", ctypes.c_int64),
         ("max_active", ctypes.c_int64),
         ("table_count", ctypes.c_int64),
@@ -504,17 +448,7 @@ class UpdateTensor(Struct):
 class UpdateArgs(Struct):
     __slots__ = ()
     _fields_ = (
-        ("struct_size", ctypes.c_uint64),
-        ("device", ctypes.c_int32),
-        ("dtype", ctypes.c_int32),
-        ("index_type", ctypes.c_int32),
-        ("accumulate", ctypes.c_int32),
-        ("deterministic", ctypes.c_int64),
-        ("stream", ctypes.c_void_p),
-        ("workspace", ctypes.c_void_p),
-        ("workspace_bytes", ctypes.c_int64),
-        ("saved", ctypes.c_void_p),
-        ("saved_bytes", ctypes.c_int64),
+        *_call_fields,
         ("rule", ctypes.c_int32),
         ("stable_decay", ctypes.c_int32),
         ("lookahead", ctypes.c_int64),

@@ -60,6 +60,15 @@ class FamilyOf : public Family {
   Plan plan(const Target& target, const Config& config) const final { return plan(typed(target), config); }
 };
 
+/// Gives the registry the family of `folder`, and gives the family its folder's name.
+#define DEFINE_FAMILY(Class, folder)                             \
+  const Family& folder##_family() {                              \
+    static const struct : Class {                                \
+      std::string_view name() const override { return #folder; } \
+    } family;                                                    \
+    return family;                                               \
+  }
+
 struct Candidate {
   Config config;
   Plan plan;

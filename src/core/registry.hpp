@@ -15,7 +15,7 @@ namespace sparsesmith {
 /// There is one for each folder NAME whose operation.cpp defines `NAME_operation()`.
 const std::vector<const Operation*>& all_operations();
 
-/// There is one for each folder NAME whose family.cpp defines `NAME_family()`.
+/// There is one for each folder NAME that has a family.cpp, which ends with DEFINE_FAMILY.
 const std::vector<const Family*>& all_families();
 
 /// Every .cuh and .h file that kernels may include.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <unordered_map>
 
 #include "core/numbers.hpp"
 #include "core/text.hpp"
@@ -184,28 +183,6 @@ IndexRows generate_parts(const std::vector<std::int64_t>& parts, std::int64_t le
     result.add_row(row);
   }
   return result;
-}
-
-Skew::Skew(const IndexRows& rows) {
-  double squares = 0;
-  for (std::int64_t r = 0; r < rows.rows(); ++r) {
-    const std::int64_t length = std::ssize(rows.row(r));
-    longest = std::max(longest, length);
-    squares += static_cast<double>(length * length);
-  }
-  const auto count = static_cast<double>(std::max<std::int64_t>(1, rows.rows()));
-  mean_length = static_cast<double>(rows.entries().size()) / count;
-  length_deviation = std::sqrt(std::max(0.0, squares / count - mean_length * mean_length));
-  std::unordered_map<std::int32_t, std::int64_t> counts;
-  for (const std::int32_t feature : rows.entries()) ++counts[feature];
-  for (const auto& [feature, feature_hits] : counts) hits.push_back(feature_hits);
-  std::ranges::sort(hits, std::greater{});
-}
-
-double Skew::share_of_top(std::size_t features) const {
-  const auto end = hits.begin() + static_cast<std::ptrdiff_t>(std::min(features, hits.size()));
-  return std::accumulate(hits.begin(), end, 0.0) /
-         std::max(1.0, std::accumulate(hits.begin(), hits.end(), 0.0));
 }
 
 }  // namespace sparsesmith

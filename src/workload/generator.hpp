@@ -41,15 +41,4 @@ IndexRows generate_rows(const Profile& profile, std::int64_t inputs, std::int64_
 IndexRows generate_parts(const std::vector<std::int64_t>& parts, std::int64_t length, std::int64_t rows,
                          std::uint64_t seed, std::uint64_t stream);
 
-/// The figures by which a profile is compared with real data.
-struct Skew {
-  double mean_length = 0;
-  double length_deviation = 0;
-  std::int64_t longest = 0;
-  std::vector<std::int64_t> hits;  ///< How often each feature in use is named, the hottest first.
-
-  explicit Skew(const IndexRows& rows);
-  double share_of_top(std::size_t features) const;
-};
-
 }  // namespace sparsesmith

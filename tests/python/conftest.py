@@ -29,9 +29,36 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+def process_wide_settings():
+    return {
+        "environment": {name: value for name, value in os.environ.items() if name.startswith("SPARSESMITH")},
+        "folder": os.getcwd(),
+        "determinism": torch.are_deterministic_algorithms_enabled(),
+        "precision": torch.get_float32_matmul_precision(),
+        "default type": torch.get_default_dtype(),
+        "gradients": torch.is_grad_enabled(),
+        "process group": torch.distributed.is_initialized(),
+    }
+
+
+@pytest.fixture(autouse=True)
+def same_start():
+    """Each test starts from the same state, whichever ran before it, and must leave the settings as they
+    were."""
+    from sparsesmith import _messages, _native
+
+    torch.manual_seed(0)
+    _messages._said.clear()
+    _native._process.is_deterministic = False
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
+    before = process_wide_settings()
+    yield
+    assert process_wide_settings() == before
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
-    torch.manual_seed(0)
     return request.param
 
 
@@ -45,11 +72,10 @@ def graph_device(device):
 
 
 @pytest.fixture
-def said(monkeypatch):
+def said():
     """Gives all that has been said once since the test began."""
     from sparsesmith import _messages
 
-    monkeypatch.setattr(_messages, "_said", set())
     return lambda: " | ".join(sorted(_messages._said))
 
 

@@ -7,11 +7,6 @@ import torch
 import sparsesmith.torch as sst
 
 
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-
-
 def both_layers(layers, batch, weight, bias):
     linear, fused = layers
     return linear(batch[2], weight, bias, activation="clipped_relu") * 2, *fused(

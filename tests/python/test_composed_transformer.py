@@ -66,7 +66,6 @@ def test_weights_beyond_sixteen_bits_stay_right(device):
     ids=["inductor", "dynamic"],
 )
 def test_compiles_whole(device, options):
-    torch.compiler.reset()
     check(
         torch.compile(sst.composed_feature_transform, fullgraph=True, **options),
         device,

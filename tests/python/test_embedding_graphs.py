@@ -10,11 +10,6 @@ import torch
 import sparsesmith.torch as sst
 
 
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-
-
 def every_operation(source, indices, offsets, values, weight, layer, bias):
     rows = source.embedding(indices - 1, weight, 2)
     flat = indices.flatten()

@@ -14,7 +14,6 @@ import sparsesmith.torch as sst
 
 @pytest.mark.parametrize("in_backward", [False, True])
 def test_compiled_code_records_each_lookup_and_no_query(in_backward, device):
-    torch.compiler.reset()
     tables, optimizer, oracle = beside_oracle("sum", "adam", device, in_backward)
 
     def loss(side, indices, offsets, values):

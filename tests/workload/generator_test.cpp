@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <unordered_map>
 
 #include "samples/sample_file.hpp"
 #include "tests/support/files.hpp"
@@ -7,6 +10,39 @@
 
 namespace sparsesmith {
 namespace {
+
+/// The figures by which a profile is compared with real data.
+struct Skew {
+  double mean_length = 0;
+  double length_deviation = 0;
+  std::int64_t longest = 0;
+  std::vector<std::int64_t> hits;  ///< How often each feature in use is named, the hottest first.
+
+  explicit Skew(const IndexRows& rows);
+  double share_of_top(std::size_t features) const;
+};
+
+Skew::Skew(const IndexRows& rows) {
+  double squares = 0;
+  for (std::int64_t r = 0; r < rows.rows(); ++r) {
+    const std::int64_t length = std::ssize(rows.row(r));
+    longest = std::max(longest, length);
+    squares += static_cast<double>(length * length);
+  }
+  const auto count = static_cast<double>(std::max<std::int64_t>(1, rows.rows()));
+  mean_length = static_cast<double>(rows.entries().size()) / count;
+  length_deviation = std::sqrt(std::max(0.0, squares / count - mean_length * mean_length));
+  std::unordered_map<std::int32_t, std::int64_t> counts;
+  for (const std::int32_t feature : rows.entries()) ++counts[feature];
+  for (const auto& [feature, feature_hits] : counts) hits.push_back(feature_hits);
+  std::ranges::sort(hits, std::greater{});
+}
+
+double Skew::share_of_top(std::size_t features) const {
+  const auto end = hits.begin() + static_cast<std::ptrdiff_t>(std::min(features, hits.size()));
+  return std::accumulate(hits.begin(), end, 0.0) /
+         std::max(1.0, std::accumulate(hits.begin(), hits.end(), 0.0));
+}
 
 struct Figures {
   const char* preset;

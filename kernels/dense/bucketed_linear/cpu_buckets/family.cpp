@@ -124,9 +124,8 @@ Plan host_plan(const BucketedProblem& problem, int threads) {
            step({problem.buckets * ceil_div(problem.out_features, task_outputs)}, &Layer::weight_gradient)}};
 }
 
-class CpuBuckets final : public FamilyOf<BucketedProblem> {
+class CpuBuckets : public FamilyOf<BucketedProblem> {
  public:
-  std::string_view name() const override { return "cpu_buckets"; }
   bool supports(const BucketedTarget& target) const override { return target.device.kind == DeviceKind::cpu; }
   int priority(const BucketedTarget&) const override { return 10; }
 
@@ -151,9 +150,6 @@ class CpuBuckets final : public FamilyOf<BucketedProblem> {
 
 }  // namespace
 
-const Family& cpu_buckets_family() {
-  static const CpuBuckets family;
-  return family;
-}
+DEFINE_FAMILY(CpuBuckets, cpu_buckets)
 
 }  // namespace sparsesmith

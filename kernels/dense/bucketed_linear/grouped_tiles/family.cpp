@@ -115,9 +115,8 @@ Config with_threads(Config& config, int threads, const std::function<Tiling()>& 
   return config.set("splits", std::clamp(threads / tiling().threads(), 1, 8));
 }
 
-class GroupedTiles final : public FamilyOf<BucketedProblem> {
+class GroupedTiles : public FamilyOf<BucketedProblem> {
  public:
-  std::string_view name() const override { return "grouped_tiles"; }
   bool supports(const BucketedTarget& target) const override {
     return target.device.kind == DeviceKind::cuda;
   }
@@ -189,9 +188,6 @@ class GroupedTiles final : public FamilyOf<BucketedProblem> {
 
 }  // namespace
 
-const Family& grouped_tiles_family() {
-  static const GroupedTiles family;
-  return family;
-}
+DEFINE_FAMILY(GroupedTiles, grouped_tiles)
 
 }  // namespace sparsesmith

@@ -183,9 +183,8 @@ class HostCollection {
   std::vector<float> sums_;
 };
 
-class CpuCollection final : public FamilyOf<CollectionProblem> {
+class CpuCollection : public FamilyOf<CollectionProblem> {
  public:
-  std::string_view name() const override { return "cpu_collection"; }
   bool supports(const CollectionTarget& target) const override {
     return target.device.kind == DeviceKind::cpu;
   }
@@ -241,9 +240,6 @@ class CpuCollection final : public FamilyOf<CollectionProblem> {
 
 }  // namespace
 
-const Family& cpu_collection_family() {
-  static const CpuCollection family;
-  return family;
-}
+DEFINE_FAMILY(CpuCollection, cpu_collection)
 
 }  // namespace sparsesmith

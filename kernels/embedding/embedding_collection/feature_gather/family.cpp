@@ -7,9 +7,8 @@ namespace {
 
 constexpr const char* header = "kernels/embedding/embedding_collection/feature_gather/kernel.cuh";
 
-class FeatureGather final : public FamilyOf<CollectionProblem> {
+class FeatureGather : public FamilyOf<CollectionProblem> {
  public:
-  std::string_view name() const override { return "feature_gather"; }
   bool supports(const CollectionTarget& target) const override {
     return is_gpu_pass(target, Direction::forward);
   }
@@ -77,9 +76,6 @@ class FeatureGather final : public FamilyOf<CollectionProblem> {
 
 }  // namespace
 
-const Family& feature_gather_family() {
-  static const FeatureGather family;
-  return family;
-}
+DEFINE_FAMILY(FeatureGather, feature_gather)
 
 }  // namespace sparsesmith

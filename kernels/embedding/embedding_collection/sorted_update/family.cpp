@@ -76,9 +76,8 @@ void add_update(Plan& plan, const CollectionProblem& problem, const Config& conf
                     {update, step("fold_heads", 64, fold), step("finish_segments", 128, 1)});
 }
 
-class SortedUpdate final : public FamilyOf<CollectionProblem> {
+class SortedUpdate : public FamilyOf<CollectionProblem> {
  public:
-  std::string_view name() const override { return "sorted_update"; }
   bool supports(const CollectionTarget& target) const override {
     return is_gpu_pass(target, Direction::backward);
   }
@@ -135,9 +134,6 @@ class SortedUpdate final : public FamilyOf<CollectionProblem> {
 
 }  // namespace
 
-const Family& sorted_update_family() {
-  static const SortedUpdate family;
-  return family;
-}
+DEFINE_FAMILY(SortedUpdate, sorted_update)
 
 }  // namespace sparsesmith

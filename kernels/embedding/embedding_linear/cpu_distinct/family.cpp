@@ -82,9 +82,8 @@ struct Layer {
   }
 };
 
-class CpuDistinct final : public HostFamily {
+class CpuDistinct : public HostFamily {
  public:
-  std::string_view name() const override { return "cpu_distinct"; }
   bool serves(const Operation& operation) const override {
     return &operation == &embedding_linear_operation();
   }
@@ -114,9 +113,6 @@ class CpuDistinct final : public HostFamily {
 
 }  // namespace
 
-const Family& cpu_distinct_family() {
-  static const CpuDistinct family;
-  return family;
-}
+DEFINE_FAMILY(CpuDistinct, cpu_distinct)
 
 }  // namespace sparsesmith

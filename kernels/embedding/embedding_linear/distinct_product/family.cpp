@@ -5,9 +5,8 @@
 namespace sparsesmith {
 namespace {
 
-class DistinctProduct final : public LookupFamily {
+class DistinctProduct : public LookupFamily {
  public:
-  std::string_view name() const override { return "distinct_product"; }
   bool serves(const Operation& operation) const override {
     return &operation == &embedding_linear_operation();
   }
@@ -64,9 +63,6 @@ class DistinctProduct final : public LookupFamily {
 
 }  // namespace
 
-const Family& distinct_product_family() {
-  static const DistinctProduct family;
-  return family;
-}
+DEFINE_FAMILY(DistinctProduct, distinct_product)
 
 }  // namespace sparsesmith

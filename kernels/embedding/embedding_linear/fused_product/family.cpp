@@ -3,9 +3,8 @@
 namespace sparsesmith {
 namespace {
 
-class FusedProduct final : public LookupFamily {
+class FusedProduct : public LookupFamily {
  public:
-  std::string_view name() const override { return "fused_product"; }
   bool serves(const Operation& operation) const override {
     return &operation == &embedding_linear_operation();
   }
@@ -43,9 +42,6 @@ class FusedProduct final : public LookupFamily {
 
 }  // namespace
 
-const Family& fused_product_family() {
-  static const FusedProduct family;
-  return family;
-}
+DEFINE_FAMILY(FusedProduct, fused_product)
 
 }  // namespace sparsesmith

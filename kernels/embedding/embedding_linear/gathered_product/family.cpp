@@ -5,9 +5,8 @@
 namespace sparsesmith {
 namespace {
 
-class GatheredProduct final : public LookupFamily {
+class GatheredProduct : public LookupFamily {
  public:
-  std::string_view name() const override { return "gathered_product"; }
   bool serves(const Operation& operation) const override {
     return &operation == &embedding_linear_operation();
   }
@@ -44,9 +43,6 @@ class GatheredProduct final : public LookupFamily {
 
 }  // namespace
 
-const Family& gathered_product_family() {
-  static const GatheredProduct family;
-  return family;
-}
+DEFINE_FAMILY(GatheredProduct, gathered_product)
 
 }  // namespace sparsesmith

@@ -23,9 +23,8 @@ void differentiate_table(const HostSort& sort, std::int64_t first, std::int64_t 
   });
 }
 
-class CpuRows final : public HostFamily {
+class CpuRows : public HostFamily {
  public:
-  std::string_view name() const override { return "cpu_rows"; }
   bool serves(const Operation& operation) const override { return is_plain_lookup(operation); }
 
   Plan plan(const LookupTarget& target, const Config& config) const override {
@@ -51,9 +50,6 @@ class CpuRows final : public HostFamily {
 
 }  // namespace
 
-const Family& cpu_rows_family() {
-  static const CpuRows family;
-  return family;
-}
+DEFINE_FAMILY(CpuRows, cpu_rows)
 
 }  // namespace sparsesmith

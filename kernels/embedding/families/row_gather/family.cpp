@@ -4,9 +4,8 @@
 namespace sparsesmith {
 namespace {
 
-class RowGather final : public LookupFamily {
+class RowGather : public LookupFamily {
  public:
-  std::string_view name() const override { return "row_gather"; }
   bool serves(const Operation& operation) const override { return is_plain_lookup(operation); }
   bool supports(const LookupTarget& target) const override { return is_gpu_pass(target, Direction::forward); }
   int priority(const LookupTarget&) const override { return 10; }
@@ -22,9 +21,6 @@ class RowGather final : public LookupFamily {
 
 }  // namespace
 
-const Family& row_gather_family() {
-  static const RowGather family;
-  return family;
-}
+DEFINE_FAMILY(RowGather, row_gather)
 
 }  // namespace sparsesmith

@@ -3,9 +3,8 @@
 namespace sparsesmith {
 namespace {
 
-class RowScatter final : public LookupFamily {
+class RowScatter : public LookupFamily {
  public:
-  std::string_view name() const override { return "row_scatter"; }
   bool serves(const Operation& operation) const override { return is_plain_lookup(operation); }
 
   bool supports(const LookupTarget& target) const override {
@@ -42,9 +41,6 @@ class RowScatter final : public LookupFamily {
 
 }  // namespace
 
-const Family& row_scatter_family() {
-  static const RowScatter family;
-  return family;
-}
+DEFINE_FAMILY(RowScatter, row_scatter)
 
 }  // namespace sparsesmith

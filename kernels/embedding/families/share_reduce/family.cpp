@@ -3,9 +3,8 @@
 namespace sparsesmith {
 namespace {
 
-class ShareReduce final : public LookupFamily {
+class ShareReduce : public LookupFamily {
  public:
-  std::string_view name() const override { return "share_reduce"; }
   bool serves(const Operation& operation) const override { return is_plain_lookup(operation); }
   bool supports(const LookupTarget& target) const override {
     return is_gpu_pass(target, Direction::backward);
@@ -49,9 +48,6 @@ class ShareReduce final : public LookupFamily {
 
 }  // namespace
 
-const Family& share_reduce_family() {
-  static const ShareReduce family;
-  return family;
-}
+DEFINE_FAMILY(ShareReduce, share_reduce)
 
 }  // namespace sparsesmith

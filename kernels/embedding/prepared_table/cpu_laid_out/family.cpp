@@ -28,9 +28,8 @@ void note_lookups(const HostRows& rows, const LookupArgs& args, std::int64_t fir
   std::atomic_ref(elements<std::uint64_t>(served.tallies)[1]) += hits;
 }
 
-class CpuLaidOut final : public HostFamily {
+class CpuLaidOut : public HostFamily {
  public:
-  std::string_view name() const override { return "cpu_laid_out"; }
   bool serves(const Operation& operation) const override { return &operation == &prepared_table_operation(); }
 
   Space space(const LookupTarget& target) const override {
@@ -55,9 +54,6 @@ class CpuLaidOut final : public HostFamily {
 
 }  // namespace
 
-const Family& cpu_laid_out_family() {
-  static const CpuLaidOut family;
-  return family;
-}
+DEFINE_FAMILY(CpuLaidOut, cpu_laid_out)
 
 }  // namespace sparsesmith

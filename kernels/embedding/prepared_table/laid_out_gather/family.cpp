@@ -4,9 +4,8 @@
 namespace sparsesmith {
 namespace {
 
-class LaidOutGather final : public LookupFamily {
+class LaidOutGather : public LookupFamily {
  public:
-  std::string_view name() const override { return "laid_out_gather"; }
   bool serves(const Operation& operation) const override { return &operation == &prepared_table_operation(); }
   bool supports(const LookupTarget& target) const override { return is_gpu_pass(target, Direction::forward); }
   int priority(const LookupTarget&) const override { return 10; }
@@ -44,9 +43,6 @@ class LaidOutGather final : public LookupFamily {
 
 }  // namespace
 
-const Family& laid_out_gather_family() {
-  static const LaidOutGather family;
-  return family;
-}
+DEFINE_FAMILY(LaidOutGather, laid_out_gather)
 
 }  // namespace sparsesmith

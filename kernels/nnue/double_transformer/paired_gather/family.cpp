@@ -11,9 +11,8 @@ std::int64_t half_of(const LayerProblem& problem) {
   return (problem.width - problem.psqt) / 2;
 }
 
-class PairedGather final : public LayerFamily {
+class PairedGather : public LayerFamily {
  public:
-  std::string_view name() const override { return "paired_gather"; }
   int priority(const LayerTarget&) const override { return 20; }
 
   bool supports(const LayerTarget& target) const override {
@@ -69,9 +68,6 @@ class PairedGather final : public LayerFamily {
 
 }  // namespace
 
-const Family& paired_gather_family() {
-  static const PairedGather family;
-  return family;
-}
+DEFINE_FAMILY(PairedGather, paired_gather)
 
 }  // namespace sparsesmith

@@ -3,9 +3,8 @@
 namespace sparsesmith {
 namespace {
 
-class AtomicScatter final : public LayerFamily {
+class AtomicScatter : public LayerFamily {
  public:
-  std::string_view name() const override { return "atomic_scatter"; }
   bool supports(const LayerTarget& target) const override {
     return is_gpu_pass(target, Direction::backward) && may_add_atomically(target.problem);
   }
@@ -51,9 +50,6 @@ class AtomicScatter final : public LayerFamily {
 
 }  // namespace
 
-const Family& atomic_scatter_family() {
-  static const AtomicScatter family;
-  return family;
-}
+DEFINE_FAMILY(AtomicScatter, atomic_scatter)
 
 }  // namespace sparsesmith

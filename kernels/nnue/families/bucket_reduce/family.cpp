@@ -12,10 +12,8 @@ int columns_of(const Config& config) {
   return config.number("lanes") * config.number("vector") * config.number("chunks");
 }
 
-class BucketReduce final : public LayerFamily {
+class BucketReduce : public LayerFamily {
  public:
-  std::string_view name() const override { return "bucket_reduce"; }
-
   /// This family is never the default, because on skewed indices most entries overflow their buckets.
   int priority(const LayerTarget&) const override { return 1; }
 
@@ -88,9 +86,6 @@ class BucketReduce final : public LayerFamily {
 
 }  // namespace
 
-const Family& bucket_reduce_family() {
-  static const BucketReduce family;
-  return family;
-}
+DEFINE_FAMILY(BucketReduce, bucket_reduce)
 
 }  // namespace sparsesmith

@@ -16,9 +16,8 @@ int divisor_nearest_512(std::int64_t width) {
   return best;
 }
 
-class Classic final : public LayerFamily {
+class Classic : public LayerFamily {
  public:
-  std::string_view name() const override { return "classic"; }
   bool supports(const LayerTarget& target) const override {
     return is_gpu_pass(target, Direction::forward) ||
            (is_gpu_pass(target, Direction::backward) && may_add_atomically(target.problem));
@@ -46,9 +45,6 @@ class Classic final : public LayerFamily {
 
 }  // namespace
 
-const Family& classic_family() {
-  static const Classic family;
-  return family;
-}
+DEFINE_FAMILY(Classic, classic)
 
 }  // namespace sparsesmith

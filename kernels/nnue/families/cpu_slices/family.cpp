@@ -131,9 +131,8 @@ Task task_for(const LayerProblem& problem, int vector) {
   return wide ? backward_task<Vector, std::int64_t> : backward_task<Vector, std::int32_t>;
 }
 
-class CpuSlices final : public LayerFamily {
+class CpuSlices : public LayerFamily {
  public:
-  std::string_view name() const override { return "cpu_slices"; }
   bool supports(const LayerTarget& target) const override { return target.device.kind == DeviceKind::cpu; }
   int priority(const LayerTarget&) const override { return 10; }
 
@@ -194,9 +193,6 @@ class CpuSlices final : public LayerFamily {
 
 }  // namespace
 
-const Family& cpu_slices_family() {
-  static const CpuSlices family;
-  return family;
-}
+DEFINE_FAMILY(CpuSlices, cpu_slices)
 
 }  // namespace sparsesmith

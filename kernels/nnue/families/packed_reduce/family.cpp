@@ -44,10 +44,8 @@ void add_sort(BackwardPlan& plan, const LayerProblem& problem, const Config& con
             {.memory = table_bytes(problem)}});
 }
 
-class PackedReduce final : public LayerFamily {
+class PackedReduce : public LayerFamily {
  public:
-  std::string_view name() const override { return "packed_reduce"; }
-
   /// Its sort has a launch more than `tile_reduce`'s, which many long rows repay. So does a table in several
   /// parts, where each segment's address takes longer to find.
   int priority(const LayerTarget& target) const override {
@@ -129,9 +127,6 @@ class PackedReduce final : public LayerFamily {
 
 }  // namespace
 
-const Family& packed_reduce_family() {
-  static const PackedReduce family;
-  return family;
-}
+DEFINE_FAMILY(PackedReduce, packed_reduce)
 
 }  // namespace sparsesmith

@@ -51,10 +51,8 @@ void reserve_lists(Plan& plan, const LayerProblem& problem) {
   plan.reserve(ARGS_FIELD(LayerArgs, entry_values), {0, slots * 4});
 }
 
-class PinnedGather final : public LayerFamily {
+class PinnedGather : public LayerFamily {
  public:
-  std::string_view name() const override { return "pinned_gather"; }
-
   /// Finding the hot rows takes a few launches, which a large gather of long rows repays.
   int priority(const LayerTarget& target) const override {
     return target.problem.alignment == 16 && target.problem.max_active > 64 &&
@@ -145,9 +143,6 @@ class PinnedGather final : public LayerFamily {
 
 }  // namespace
 
-const Family& pinned_gather_family() {
-  static const PinnedGather family;
-  return family;
-}
+DEFINE_FAMILY(PinnedGather, pinned_gather)
 
 }  // namespace sparsesmith

@@ -10,9 +10,8 @@ bool can_fold_tail(const Config& config, std::int64_t width) {
          tail <= std::int64_t{config.number("lanes")} * config.number("vector");
 }
 
-class SlicedGather final : public LayerFamily {
+class SlicedGather : public LayerFamily {
  public:
-  std::string_view name() const override { return "sliced_gather"; }
   int priority(const LayerTarget&) const override { return 10; }
 
   /// A slice may reach into the PSQT columns, which a packed table keeps apart.
@@ -66,9 +65,6 @@ class SlicedGather final : public LayerFamily {
 
 }  // namespace
 
-const Family& sliced_gather_family() {
-  static const SlicedGather family;
-  return family;
-}
+DEFINE_FAMILY(SlicedGather, sliced_gather)
 
 }  // namespace sparsesmith

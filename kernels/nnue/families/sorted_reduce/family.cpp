@@ -3,9 +3,8 @@
 namespace sparsesmith {
 namespace {
 
-class SortedReduce final : public LayerFamily {
+class SortedReduce : public LayerFamily {
  public:
-  std::string_view name() const override { return "sorted_reduce"; }
   int priority(const LayerTarget&) const override { return 20; }
 
   bool supports(const LayerTarget& target) const override {
@@ -65,9 +64,6 @@ Step sorted_reduce_step(const BackwardPlan& plan, const LayerProblem& problem, c
   return step;
 }
 
-const Family& sorted_reduce_family() {
-  static const SortedReduce family;
-  return family;
-}
+DEFINE_FAMILY(SortedReduce, sorted_reduce)
 
 }  // namespace sparsesmith

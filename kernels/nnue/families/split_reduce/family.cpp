@@ -51,10 +51,8 @@ Step cold_step(const BackwardPlan& plan, const LayerProblem& problem, const Conf
   return step;
 }
 
-class SplitReduce final : public LayerFamily {
+class SplitReduce : public LayerFamily {
  public:
-  std::string_view name() const override { return "split_reduce"; }
-
   /// This family sorts for longer than `tile_reduce`, so it is the default only where that saves slow atomics
   /// or a large clear. Without atomics it is always the default, since `sorted_reduce` would leave a hot row
   /// to one group.
@@ -192,9 +190,6 @@ class SplitReduce final : public LayerFamily {
 
 }  // namespace
 
-const Family& split_reduce_family() {
-  static const SplitReduce family;
-  return family;
-}
+DEFINE_FAMILY(SplitReduce, split_reduce)
 
 }  // namespace sparsesmith

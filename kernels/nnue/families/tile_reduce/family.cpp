@@ -24,9 +24,8 @@ Traffic reduce_traffic(const LayerProblem& problem, const Config& config) {
           .registers = 56};
 }
 
-class TileReduce final : public LayerFamily {
+class TileReduce : public LayerFamily {
  public:
-  std::string_view name() const override { return "tile_reduce"; }
   int priority(const LayerTarget&) const override { return 30; }
 
   bool supports(const LayerTarget& target) const override {
@@ -123,9 +122,6 @@ class TileReduce final : public LayerFamily {
 
 }  // namespace
 
-const Family& tile_reduce_family() {
-  static const TileReduce family;
-  return family;
-}
+DEFINE_FAMILY(TileReduce, tile_reduce)
 
 }  // namespace sparsesmith

@@ -91,9 +91,8 @@ void apply_update(const Args& given, std::int64_t number) {
   for (std::int64_t i = 0; i < count; ++i) weight[i] = rule::clamped(c, weight[i]);
 }
 
-class CpuPieces final : public FamilyOf<UpdateProblem> {
+class CpuPieces : public FamilyOf<UpdateProblem> {
  public:
-  std::string_view name() const override { return "cpu_pieces"; }
   bool supports(const UpdateTarget& target) const override { return target.device.kind == DeviceKind::cpu; }
   int priority(const UpdateTarget&) const override { return 10; }
 
@@ -133,9 +132,6 @@ class CpuPieces final : public FamilyOf<UpdateProblem> {
 
 }  // namespace
 
-const Family& cpu_pieces_family() {
-  static const CpuPieces family;
-  return family;
-}
+DEFINE_FAMILY(CpuPieces, cpu_pieces)
 
 }  // namespace sparsesmith

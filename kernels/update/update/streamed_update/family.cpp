@@ -23,9 +23,8 @@ Step scalar_step(const UpdateProblem& problem) {
           .shared_bytes = tensors_per_launch * (threads / 32 + 1) * 4};
 }
 
-class StreamedUpdate final : public FamilyOf<UpdateProblem> {
+class StreamedUpdate : public FamilyOf<UpdateProblem> {
  public:
-  std::string_view name() const override { return "streamed_update"; }
   bool supports(const UpdateTarget& target) const override { return is_gpu_pass(target, Direction::forward); }
   int priority(const UpdateTarget&) const override { return 10; }
 
@@ -90,9 +89,6 @@ class StreamedUpdate final : public FamilyOf<UpdateProblem> {
 
 }  // namespace
 
-const Family& streamed_update_family() {
-  static const StreamedUpdate family;
-  return family;
-}
+DEFINE_FAMILY(StreamedUpdate, streamed_update)
 
 }  // namespace sparsesmith

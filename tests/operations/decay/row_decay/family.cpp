@@ -15,9 +15,8 @@ void decay_on_host(const DecayProblem& problem, const DecayArgs& args, unsigned 
 }
 
 /// Its one step has both a kernel and a host function, so it serves the GPU and the CPU.
-class RowDecay final : public FamilyOf<DecayProblem> {
+class RowDecay : public FamilyOf<DecayProblem> {
  public:
-  std::string_view name() const override { return "row_decay"; }
   bool supports(const DecayTarget&) const override { return true; }
   int priority(const DecayTarget&) const override { return 10; }
   Config guess(const DecayTarget&) const override { return Config("row_decay").set("threads", 128); }
@@ -41,9 +40,6 @@ class RowDecay final : public FamilyOf<DecayProblem> {
 
 }  // namespace
 
-const Family& row_decay_family() {
-  static const RowDecay family;
-  return family;
-}
+DEFINE_FAMILY(RowDecay, row_decay)
 
 }  // namespace sparsesmith

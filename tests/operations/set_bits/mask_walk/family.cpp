@@ -8,9 +8,8 @@ namespace {
 using SetBitsTarget = TargetOf<SetBitsProblem>;
 
 /// Its one step has both a kernel and a host function, so it serves the GPU and the CPU.
-class MaskWalk final : public FamilyOf<SetBitsProblem> {
+class MaskWalk : public FamilyOf<SetBitsProblem> {
  public:
-  std::string_view name() const override { return "mask_walk"; }
   bool supports(const SetBitsTarget&) const override { return true; }
   int priority(const SetBitsTarget&) const override { return 10; }
   Config guess(const SetBitsTarget&) const override { return Config("mask_walk").set("rows", 64); }
@@ -33,9 +32,6 @@ class MaskWalk final : public FamilyOf<SetBitsProblem> {
 
 }  // namespace
 
-const Family& mask_walk_family() {
-  static const MaskWalk family;
-  return family;
-}
+DEFINE_FAMILY(MaskWalk, mask_walk)
 
 }  // namespace sparsesmith
