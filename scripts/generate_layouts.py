@@ -4,12 +4,11 @@ Run it after changing a header: python scripts/generate_layouts.py
 """
 
 import re
-import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 OUTPUT = ROOT / "python/sparsesmith/_layouts.py"
-SHARED_FIELDS = 11
+SHARED = "SPARSESMITH_CALL_FIELDS"
 
 SCALARS = {
     "int32_t": "c_int32",
@@ -43,6 +42,8 @@ def class_name(struct: str) -> str:
 
 
 def field_line(declaration: str) -> str:
+    if declaration == SHARED:
+        return "        *_call_fields,\n"
     found = re.fullmatch(
         r"(?:const\s+)?(\w+)((?:\* const)?\*?)\s+(\w+)(?:\[SPARSESMITH_(\w+)\])?", declaration
     )
@@ -60,16 +61,13 @@ def generate() -> str:
     source = declarations()
     constants = re.findall(r"\bSPARSESMITH_(\w+) = (-?\d+)", source)
     text = PREAMBLE + "\n\n" + "".join(f"{name} = {value}\n" for name, value in constants)
-    structs = {
-        name: "".join(field_line(field.strip()) for field in body.split(";")[:-1])
-        for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", source, flags=re.DOTALL)
-    }
-    # The operations' structs start with the same fields, which are written once.
-    shared = "".join(structs["sparsesmith_sparse_linear_args"].splitlines(keepends=True)[:SHARED_FIELDS])
-    text += f"\n_call_fields = (\n{textwrap.indent(textwrap.dedent(shared), '    ')})\n"
-    for name, fields in structs.items():
-        own = fields.replace(shared, "        *_call_fields,\n")
-        text += f"\n\nclass {class_name(name)}(Struct):\n    __slots__ = ()\n    _fields_ = (\n{own}    )\n"
+    shared = source.partition(f"#define {SHARED}")[2].partition("\n\n")[0].replace("\\", "")
+    text += f"\n_call_fields = (\n{''.join(field_line(field.strip())[4:] for field in shared.split(';'))})\n"
+    for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", source, flags=re.DOTALL):
+        fields = "".join(field_line(field.strip()) for field in body.split(";")[:-1])
+        text += (
+            f"\n\nclass {class_name(name)}(Struct):\n    __slots__ = ()\n    _fields_ = (\n{fields}    )\n"
+        )
     return text
 
 

@@ -49,18 +49,7 @@ SPARSESMITH_API sparsesmith_status sparsesmith_collection_directory(
 
 /* Give both passes the same `optimizer` and `weights_gradient`: one tune covers the two. */
 typedef struct sparsesmith_embedding_collection_args {
-  uint64_t struct_size;
-  int32_t device;
-  int32_t dtype;
-  int32_t index_type;
-  int32_t accumulate;    /* Must be 0. */
-  int64_t deterministic; /* Both passes always are. */
-  void* stream;
-  void* workspace;
-  int64_t workspace_bytes;
-  void* saved; /* Unused: this operation saves nothing. */
-  int64_t saved_bytes;
-
+  SPARSESMITH_CALL_FIELDS; /* `accumulate` must be 0. Both passes are deterministic, and nothing is saved. */
   const sparsesmith_collection_table* tables; /* On the host. */
   int64_t table_count;
   const void* directory; /* On the device, made from exactly those tables. */

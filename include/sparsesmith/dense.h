@@ -11,18 +11,8 @@ extern "C" {
 
 /* out[r] = weight[buckets[r]] * input[r] + bias[buckets[r]]. A bucket outside the layer is a bad index. */
 typedef struct sparsesmith_bucketed_linear_args {
-  uint64_t struct_size;
-  int32_t device;
-  int32_t dtype;
-  int32_t index_type; /* Of `buckets`. */
-  int32_t accumulate;
-  int64_t deterministic; /* Both passes always are. */
-  void* stream;
-  void* workspace;
-  int64_t workspace_bytes;
-  void* saved; /* Nothing is saved: backward reads `input`, `buckets` and `weight` again. */
-  int64_t saved_bytes;
-
+  SPARSESMITH_CALL_FIELDS; /* Both passes are deterministic. Backward reads the inputs again, so nothing is
+                              saved. */
   int64_t rows;
   int64_t in_features;
   int64_t out_features;

@@ -15,19 +15,8 @@ enum { SPARSESMITH_DENSE_GRADIENT = 0, SPARSESMITH_SPARSE_GRADIENT = 1, SPARSESM
 /* With no pooling, `embedding`: out[r] = weight[indices[r]], or zeros for a negative index. With one,
  * `embedding-bag`. Give both passes the same `gradient` and `weights_gradient`: one tune covers the two. */
 typedef struct sparsesmith_embedding_args {
-  uint64_t struct_size;
-  int32_t device;
-  int32_t dtype;
-  int32_t index_type;
-  int32_t accumulate;    /* Must be 0. */
-  int64_t deterministic; /* Must be 0. */
-  void* stream;
-  void* workspace;
-  int64_t workspace_bytes;
-  void* saved; /* Unused: these operations save nothing. */
-  int64_t saved_bytes;
-
-  int64_t rows; /* Of the output: indices, or bags. */
+  SPARSESMITH_CALL_FIELDS; /* `accumulate` and `deterministic` must be 0, and nothing is saved. */
+  int64_t rows;            /* Of the output: indices, or bags. */
   int64_t
       entries; /* The indices in all bags. Without offsets, a multiple of `rows`. Unused with no pooling. */
   int64_t inputs;
@@ -74,18 +63,7 @@ SPARSESMITH_API sparsesmith_status sparsesmith_embedding_backward(sparsesmith_ru
  * Where the tuner has chosen to project only the distinct rows, a pass waits once for its stream to learn
  * their number. Under graph capture another route runs. */
 typedef struct sparsesmith_embedding_linear_args {
-  uint64_t struct_size;
-  int32_t device;
-  int32_t dtype;
-  int32_t index_type;
-  int32_t accumulate;    /* Must be 0. */
-  int64_t deterministic; /* Must be 0. */
-  void* stream;
-  void* workspace;
-  int64_t workspace_bytes;
-  void* saved; /* Unused: these operations save nothing. */
-  int64_t saved_bytes;
-
+  SPARSESMITH_CALL_FIELDS; /* `accumulate` and `deterministic` must be 0, and nothing is saved. */
   int64_t rows;
   int64_t inputs;
   int64_t width;

@@ -132,21 +132,24 @@ SPARSESMITH_API sparsesmith_status sparsesmith_runtime_activity(sparsesmith_runt
 /* Stores the timings in the cache, for `sparsesmith report`. Destroying the runtime does so too. */
 SPARSESMITH_API sparsesmith_status sparsesmith_runtime_save_activity(sparsesmith_runtime* runtime);
 
+/* Every operation's argument struct starts with these fields. */
+#define SPARSESMITH_CALL_FIELDS                                                                             \
+  uint64_t struct_size;                                                                                     \
+  int32_t device;                                                                                           \
+  int32_t dtype;         /* Of every array that is declared void, but for indices and buckets. */           \
+  int32_t index_type;    /* Of the indices, offsets and buckets. */                                         \
+  int32_t accumulate;    /* Backward adds to the gradients instead of overwriting them. */                  \
+  int64_t deterministic; /* Equal inputs give equal bits, for as long as the winner stays. */               \
+  void* stream;          /* A CUstream or cudaStream_t of the device's primary context. */                  \
+  void* workspace;       /* Aligned to 16 bytes. Its content does not matter and is not kept. */            \
+  int64_t workspace_bytes;                                                                                  \
+  void* saved; /* Aligned to 16 bytes. Forward fills it for backward; NULL if there will be no backward. */ \
+  int64_t saved_bytes
+
 /* out[r] = act(bias + sum over k of values[r, k] * weight[indices[r, k]]). One struct serves both passes;
  * each ignores the other's pointers. */
 typedef struct sparsesmith_sparse_linear_args {
-  uint64_t struct_size;
-  int32_t device;
-  int32_t dtype; /* Of every array that is declared void but the indices. */
-  int32_t index_type;
-  int32_t accumulate;    /* Backward adds to the gradients instead of overwriting them. */
-  int64_t deterministic; /* Equal inputs give equal bits, for as long as the winner stays. */
-  void* stream;          /* A CUstream or cudaStream_t of the device's primary context. */
-  void* workspace;       /* Aligned to 16 bytes. Its content does not matter and is not kept. */
-  int64_t workspace_bytes;
-  void* saved; /* Aligned to 16 bytes. Forward fills it for backward; NULL if there will be no backward. */
-  int64_t saved_bytes;
-
+  SPARSESMITH_CALL_FIELDS;
   int64_t rows;
   int64_t max_active;
   int64_t inputs;
@@ -200,18 +203,7 @@ typedef struct sparsesmith_output_rounding {
 
 /* Stockfish's fused layer. The fields that it shares with sparse-linear mean the same. */
 typedef struct sparsesmith_double_transformer_args {
-  uint64_t struct_size;
-  int32_t device;
-  int32_t dtype;
-  int32_t index_type;
-  int32_t accumulate;
-  int64_t deterministic;
-  void* stream;
-  void* workspace;
-  int64_t workspace_bytes;
-  void* saved;
-  int64_t saved_bytes;
-
+  SPARSESMITH_CALL_FIELDS;
   int64_t positions;
   int64_t max_active;
   int64_t inputs;
@@ -271,18 +263,7 @@ typedef struct sparsesmith_table {
 /* The double transformer over the tables laid end to end, with virtual rows added and weights rounded. The
  * PSQT part of the bias counts as zero. `dtype` must be float32, and `accumulate` 0. */
 typedef struct sparsesmith_composed_transformer_args {
-  uint64_t struct_size;
-  int32_t device;
-  int32_t dtype;
-  int32_t index_type;
-  int32_t accumulate;
-  int64_t deterministic;
-  void* stream;
-  void* workspace;
-  int64_t workspace_bytes;
-  void* saved;
-  int64_t saved_bytes;
-
+  SPARSESMITH_CALL_FIELDS;
   int64_t positions;
   int64_t max_active;
   int64_t table_count;

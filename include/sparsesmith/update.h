@@ -63,18 +63,7 @@ typedef struct sparsesmith_update_tensor {
 } sparsesmith_update_tensor;
 
 typedef struct sparsesmith_update_args {
-  uint64_t struct_size;
-  int32_t device;
-  int32_t dtype; /* Must be SPARSESMITH_FLOAT32. */
-  int32_t index_type;
-  int32_t accumulate;
-  int64_t deterministic; /* The update always is. */
-  void* stream;
-  void* workspace;
-  int64_t workspace_bytes;
-  void* saved;
-  int64_t saved_bytes;
-
+  SPARSESMITH_CALL_FIELDS; /* `dtype` must be SPARSESMITH_FLOAT32. The update is always deterministic. */
   int32_t rule;
   int32_t stable_decay;
   int64_t lookahead;

@@ -88,10 +88,10 @@ bool slice_is_sound(const Config& config) {
   return slice_chunks(config) >= 1 && slice_chunks(config) <= 4;
 }
 
-Config slice_guess(std::string family, int vector, std::int64_t columns, int wanted, int lanes) {
+Config slice_guess(std::string_view family, int vector, std::int64_t columns, int wanted, int lanes) {
   const int vectors =
       std::clamp(std::min(wanted, covering_power_of_two(columns)) / vector, fewest_lanes, 4 * lanes);
-  Config config(std::move(family));
+  Config config(family);
   config.set("vector", vector)
       .set("lanes", std::min(lanes, vectors))
       .set("columns", vectors * vector)

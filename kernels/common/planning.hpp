@@ -56,7 +56,7 @@ int slice_chunks(const Config& config);
 bool slice_is_sound(const Config& config);
 
 /// A slice of about `wanted` columns, or fewer if `columns` is less.
-Config slice_guess(std::string family, int vector, std::int64_t columns, int wanted, int lanes);
+Config slice_guess(std::string_view family, int vector, std::int64_t columns, int wanted, int lanes);
 
 /// The constants for the choices of `add_slice_choices`.
 Constants slice_constants(const Config& config);

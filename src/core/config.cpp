@@ -50,7 +50,7 @@ Config Config::parse(std::string_view canonical) {
   };
   const std::size_t open = canonical.find('(');
   expect(canonical.size() <= longest && open != std::string_view::npos && canonical.back() == ')');
-  Config config{std::string(canonical.substr(0, open))};
+  Config config(canonical.substr(0, open));
   expect(is_word(config.family_));
   for (const std::string& item : split(canonical.substr(open + 1, canonical.size() - open - 2), ',')) {
     const auto parts = split(item, '=');

@@ -16,8 +16,8 @@ class Config {
   using Values = std::map<std::string, std::string, std::less<>>;
 
   Config() = default;
-  explicit Config(std::string family, Values values = {})
-      : family_(std::move(family)), values_(std::move(values)) {}
+  explicit Config(std::string_view family, Values values = {})
+      : family_(family), values_(std::move(values)) {}
 
   const std::string& family() const { return family_; }
   const Values& values() const { return values_; }

@@ -152,4 +152,11 @@ class OperationOf : public Operation {
   }
 };
 
+/// Gives the registry the operation of `folder`.
+#define DEFINE_OPERATION(Class, folder)   \
+  const Operation& folder##_operation() { \
+    static const Class operation;         \
+    return operation;                     \
+  }
+
 }  // namespace sparsesmith

@@ -12,7 +12,7 @@
 
 namespace sparsesmith {
 
-/// There is one for each folder NAME whose operation.cpp defines `NAME_operation()`.
+/// There is one for each folder NAME that has an operation.cpp, which ends with DEFINE_OPERATION.
 const std::vector<const Operation*>& all_operations();
 
 /// There is one for each folder NAME that has a family.cpp, which ends with DEFINE_FAMILY.

@@ -3,29 +3,23 @@
 #include <utility>
 
 #include "core/text.hpp"
+#include "report/json.hpp"
 
 namespace sparsesmith {
 namespace {
 
-/// The first character and its length in bytes; the length is 0 if the bytes are not UTF-8.
-std::pair<char32_t, std::size_t> first_character(std::string_view bytes) {
-  const auto lead = static_cast<unsigned char>(bytes[0]);
-  if (lead < 0x80) return {lead, 1};
-  const std::size_t length = lead >= 0xf8 ? 0 : lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : lead >= 0xc0 ? 2 : 0;
-  if (length == 0 || length > bytes.size()) return {0, 0};
-  char32_t code = lead & (0x7fU >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<unsigned char>(bytes[i]);
-    if (next >> 6 != 2) return {0, 0};
-    code = code << 6 | (next & 0x3fU);
+/// Gives the bytes of the control character with which well-formed UTF-8 starts, or 0 if it starts with
+/// another.
+std::size_t control_bytes(std::string_view utf8) {
+  for (const auto& [low, high] : {std::pair<std::string_view, std::string_view>({"\0", 1}, "\x1f"),
+                                  {"\x7f", "\x7f"},
+                                  {"\xc2\x80", "\xc2\x9f"},
+                                  {"\xe2\x80\xa8", "\xe2\x80\xae"},
+                                  {"\xe2\x81\xa6", "\xe2\x81\xa9"}}) {
+    if (const std::string_view start = utf8.substr(0, low.size()); start >= low && start <= high)
+      return low.size();
   }
-  const char32_t least = length == 2 ? 0x80 : length == 3 ? 0x800 : 0x10000;
-  return {code, code < least || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0 : length};
-}
-
-bool is_control(char32_t code) {
-  return code < ' ' || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
-         (code >= 0x2066 && code <= 0x2069);
+  return 0;
 }
 
 bool is_alphanumeric(char c) {
@@ -35,13 +29,11 @@ bool is_alphanumeric(char c) {
 }  // namespace
 
 std::string printable(std::string_view untrusted, bool keep_newlines) {
-  std::string shown;
-  shown.reserve(untrusted.size());
-  while (!untrusted.empty()) {
-    const auto [code, length] = first_character(untrusted);
-    const bool is_blank = is_control(code) && !(keep_newlines && code == '\n');
-    shown += length == 0 ? "\xef\xbf\xbd" : is_blank ? " " : untrusted.substr(0, length);
-    untrusted.remove_prefix(length == 0 ? 1 : length);
+  // The JSON library replaces the bytes that are not UTF-8.
+  auto shown = Json::parse(line_text(untrusted)).get<std::string>();
+  for (std::size_t i = 0; i < shown.size(); ++i) {
+    const std::size_t bytes = control_bytes(std::string_view(shown).substr(i));
+    if (bytes > 0 && !(keep_newlines && shown[i] == '\n')) shown.replace(i, bytes, " ");
   }
   return shown;
 }

@@ -38,10 +38,9 @@ std::string_view bytes_at(std::string_view bytes, std::uint64_t offset, std::uin
 }
 
 std::uint64_t little_endian_at(std::string_view bytes, std::uint64_t offset, int count) {
-  const std::string_view field = bytes_at(bytes, offset, static_cast<std::uint64_t>(count));
   std::uint64_t value = 0;
-  for (auto byte = field.rbegin(); byte != field.rend(); ++byte)
-    value = value << 8 | static_cast<unsigned char>(*byte);
+  bytes_at(bytes, offset, static_cast<std::uint64_t>(count))
+      .copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

@@ -104,9 +104,10 @@ def test_the_released_command_lines_run(tmp_path, monkeypatch):
     assert "2 winners" in run(tmp_path, PROGRAM, "db", "list")
 
 
-def test_a_format_1_cache_opens_whole(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_cache_of_each_format_opens_whole(tmp_path, version):
     with sqlite3.connect(tmp_path / "old.db") as old:
-        old.executescript((ROOT / "tests/db/format-1.sql").read_text())
+        old.executescript((ROOT / f"tests/db/format-{version}.sql").read_text())
     query = "SELECT config, time_us FROM winners"
     winners = sorted(old.execute(query))
     assert winners

@@ -73,9 +73,6 @@ class BucketedLinear final : public OperationOf<BucketedProblem> {
 
 }  // namespace
 
-const Operation& bucketed_linear_operation() {
-  static const BucketedLinear operation;
-  return operation;
-}
+DEFINE_OPERATION(BucketedLinear, bucketed_linear)
 
 }  // namespace sparsesmith

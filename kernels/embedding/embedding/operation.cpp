@@ -22,9 +22,6 @@ class Embedding final : public LookupOperation {
 
 }  // namespace
 
-const Operation& embedding_operation() {
-  static const Embedding operation;
-  return operation;
-}
+DEFINE_OPERATION(Embedding, embedding)
 
 }  // namespace sparsesmith

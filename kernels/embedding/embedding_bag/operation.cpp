@@ -47,9 +47,6 @@ class EmbeddingBag final : public LookupOperation {
 
 }  // namespace
 
-const Operation& embedding_bag_operation() {
-  static const EmbeddingBag operation;
-  return operation;
-}
+DEFINE_OPERATION(EmbeddingBag, embedding_bag)
 
 }  // namespace sparsesmith

@@ -179,9 +179,6 @@ class EmbeddingCollection final : public OperationOf<CollectionProblem> {
 
 }  // namespace
 
-const Operation& embedding_collection_operation() {
-  static const EmbeddingCollection operation;
-  return operation;
-}
+DEFINE_OPERATION(EmbeddingCollection, embedding_collection)
 
 }  // namespace sparsesmith

@@ -11,8 +11,8 @@ Space LinearPlan::space(const LookupTarget& target, bool sorts) {
   return space;
 }
 
-Config LinearPlan::guess(std::string family, const LookupProblem& problem) {
-  return with_sort_guess(Config(std::move(family)).set("threads", 256).set("in_flight", 4), problem);
+Config LinearPlan::guess(std::string_view family, const LookupProblem& problem) {
+  return with_sort_guess(Config(family).set("threads", 256).set("in_flight", 4), problem);
 }
 
 LinearPlan::LinearPlan(const LookupTarget& target, const Config& config, bool distinct)

@@ -13,7 +13,7 @@ class LinearPlan {
                                   output_side = ARGS_FIELD(EmbeddingLinearArgs, output_side);
 
   static Space space(const LookupTarget& target, bool sorts);
-  static Config guess(std::string family, const LookupProblem& problem);
+  static Config guess(std::string_view family, const LookupProblem& problem);
 
   /// With `distinct`, the matrices in scratch memory have a row for each distinct table row, not for each
   /// index.

@@ -158,9 +158,6 @@ class EmbeddingLinear final : public LookupOperation {
 
 }  // namespace
 
-const Operation& embedding_linear_operation() {
-  static const EmbeddingLinear operation;
-  return operation;
-}
+DEFINE_OPERATION(EmbeddingLinear, embedding_linear)
 
 }  // namespace sparsesmith

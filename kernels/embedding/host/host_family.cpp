@@ -9,7 +9,7 @@ Space HostFamily::space(const LookupTarget& target) const {
 }
 
 Config HostFamily::guess(const LookupTarget& target) const {
-  return Config(std::string(name())).set("threads", target.device.processors).set("task_rows", 64);
+  return Config(name()).set("threads", target.device.processors).set("task_rows", 64);
 }
 
 HostPlan::HostPlan(const LookupProblem& problem, const Config& config, const SourceLayout& layout)

@@ -36,9 +36,9 @@ Space row_space(const LookupProblem& problem) {
   return row_space(problem, problem.alignment / problem.element_bytes());
 }
 
-Config row_guess(std::string family, const LookupProblem& problem) {
+Config row_guess(std::string_view family, const LookupProblem& problem) {
   const int vector = problem.alignment / problem.element_bytes();
-  Config config = slice_guess(std::move(family), vector, problem.width, 32 * vector, 32);
+  Config config = slice_guess(family, vector, problem.width, 32 * vector, 32);
   return config.set("in_flight", std::min(4, config.number("lanes")))
       .set("threads", 256)
       .set("order", "rows");

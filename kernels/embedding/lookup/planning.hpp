@@ -30,7 +30,7 @@ Kernel embedding_kernel(const LookupProblem& problem, std::string name, std::str
 /// The slice parameters and `in_flight`, for a group of lanes that moves a slice of rows.
 Space row_space(const LookupProblem& problem, int widest_vector);
 Space row_space(const LookupProblem& problem);
-Config row_guess(std::string family, const LookupProblem& problem);
+Config row_guess(std::string_view family, const LookupProblem& problem);
 
 /// A kernel with a config of `row_space`, whose groups each take `entries` entries; with 0, one output row.
 Step row_step(const LookupProblem& problem, const Config& config, std::string name, std::string header,

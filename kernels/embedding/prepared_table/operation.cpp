@@ -56,9 +56,6 @@ class PreparedTable final : public LookupOperation {
 
 }  // namespace
 
-const Operation& prepared_table_operation() {
-  static const PreparedTable operation;
-  return operation;
-}
+DEFINE_OPERATION(PreparedTable, prepared_table)
 
 }  // namespace sparsesmith

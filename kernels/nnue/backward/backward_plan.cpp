@@ -22,6 +22,22 @@ int fewest_parts(const LayerTarget& target) {
   return parts;
 }
 
+Config with_tile_guess(Config config, const LayerTarget& target, const std::vector<int>& sizes, int columns,
+                       int usual_parts) {
+  constexpr int atomics_in_rows = 500;  // A tile's atomics cost about as much as this many rows.
+  const LayerProblem& problem = target.problem;
+  const int tile = best_tile(target, sizes, ceil_div(problem.width, columns), atomics_in_rows);
+  int parts = fewest_parts(target);
+  while (parts < usual_parts && ceil_div(problem.most_rows(), tile) * parts * 2 <= target.device.processors)
+    parts *= 2;
+  // Asynchronous copies keep the output gradient in L2, where it evicts the table's gradient unless that is
+  // small.
+  config.set("staging", table_bytes(problem) < 1e7 ? "copies" : "loads");
+  config.set("order",
+             table_bytes(problem) < 1.2e8 ? "rows" : "slices");  // Whether the rows in use fit in L2.
+  return config.set("tile", tile).set("parts", parts);
+}
+
 void BackwardPlan::add_prologue_choice(Space& space, const LayerProblem& problem) {
   if (stages_of(problem).finish) space.choices("prologue", {"fused", "apart"}, Level::fusion);
 }
@@ -40,12 +56,6 @@ void BackwardPlan::add_cleared_choice(Space& space, const LayerProblem& problem)
 void BackwardPlan::add_staging_choice(Space& space, const LayerProblem& problem) {
   if (!stages_of(problem).finish && problem.widest_vector() == 4)
     space.choices("staging", {"loads", "copies"}, Level::fine);
-}
-
-/// Asynchronous copies keep the output gradient in L2, where it evicts the table's gradient unless that is
-/// small.
-std::string BackwardPlan::staging_guess(const LayerProblem& problem) {
-  return table_bytes(problem) < 1e7 ? "copies" : "loads";
 }
 
 bool BackwardPlan::can_group(const LayerProblem& problem) {

@@ -20,6 +20,11 @@ std::int64_t counter_bytes(const LayerProblem& problem, int parts);
 /// The fewest parts whose counters fit in shared memory; more than `most_parts` if none do.
 int fewest_parts(const LayerTarget& target);
 
+/// Gives a config with the guesses that the families that sort within tiles share: `tile`, from `sizes`, and
+/// `parts`, `order` and `staging`. A slice has so many columns.
+Config with_tile_guess(Config config, const LayerTarget& target, const std::vector<int>& sizes, int columns,
+                       int usual_parts);
+
 /// Builds a backward plan around a family's own steps.
 class BackwardPlan {
  public:
@@ -31,7 +36,6 @@ class BackwardPlan {
   static void add_cleared_choice(Space& space, const LayerProblem& problem);
   /// Adds the choice between loading a tile and copying it, where the output's gradient needs no prologue.
   static void add_staging_choice(Space& space, const LayerProblem& problem);
-  static std::string staging_guess(const LayerProblem& problem);
 
   /// Positions among the grouped entries are 32-bit, with room for each group's share to be rounded up.
   static bool can_group(const LayerProblem& problem);

@@ -124,9 +124,6 @@ Field<Tensor> grad_weight_field(int table) {
                     : ARGS_FIELD(ComposedTransformerArgs, later_grad_weights[0]) + (table - 1);
 }
 
-const Operation& composed_transformer_operation() {
-  static const ComposedTransformer operation;
-  return operation;
-}
+DEFINE_OPERATION(ComposedTransformer, composed_transformer)
 
 }  // namespace sparsesmith

@@ -24,8 +24,8 @@ int widest_table_vector(const LayerProblem& problem, const Config& config) {
                                                                                   : problem.widest_vector();
 }
 
-Config narrowest_table(const LayerProblem& problem, std::string family) {
-  return Config(std::move(family)).set("table", allows_int16(problem) ? "int16" : "float32");
+Config narrowest_table(const LayerProblem& problem, std::string_view family) {
+  return Config(family).set("table", allows_int16(problem) ? "int16" : "float32");
 }
 
 void add_table_choices(Space& space, const LayerProblem& problem) {

@@ -15,7 +15,7 @@ int table_type(const LayerProblem& problem, const Config& config);
 int widest_table_vector(const LayerProblem& problem, const Config& config);
 
 /// The choice of table with the widest vectors, as a config of `family`.
-Config narrowest_table(const LayerProblem& problem, std::string family = {});
+Config narrowest_table(const LayerProblem& problem, std::string_view family = {});
 
 /// Adds table (float32 or int16) and planes (rows or slices) where the operation packs its table.
 void add_table_choices(Space& space, const LayerProblem& problem);

@@ -131,9 +131,6 @@ class SparseLinear final : public LayerOperation {
 
 }  // namespace
 
-const Operation& sparse_linear_operation() {
-  static const SparseLinear operation;
-  return operation;
-}
+DEFINE_OPERATION(SparseLinear, sparse_linear)
 
 }  // namespace sparsesmith

@@ -69,9 +69,6 @@ class Update final : public OperationOf<UpdateProblem> {
 
 }  // namespace
 
-const Operation& update_operation() {
-  static const Update operation;
-  return operation;
-}
+DEFINE_OPERATION(Update, update)
 
 }  // namespace sparsesmith

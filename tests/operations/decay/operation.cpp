@@ -56,9 +56,6 @@ class Decay final : public OperationOf<DecayProblem> {
 
 }  // namespace
 
-const Operation& decay_operation() {
-  static const Decay operation;
-  return operation;
-}
+DEFINE_OPERATION(Decay, decay)
 
 }  // namespace sparsesmith

@@ -68,9 +68,6 @@ class SetBits final : public OperationOf<SetBitsProblem> {
 
 }  // namespace
 
-const Operation& set_bits_operation() {
-  static const SetBits operation;
-  return operation;
-}
+DEFINE_OPERATION(SetBits, set_bits)
 
 }  // namespace sparsesmith

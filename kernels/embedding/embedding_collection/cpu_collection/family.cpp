@@ -197,7 +197,7 @@ class CpuCollection : public FamilyOf<CollectionProblem> {
   }
 
   Config guess(const CollectionTarget& target) const override {
-    return Config(std::string(name())).set("threads", target.device.processors).set("task_entries", 1024);
+    return Config(name()).set("threads", target.device.processors).set("task_entries", 1024);
   }
 
   Plan plan(const CollectionTarget& target, const Config& config) const override {

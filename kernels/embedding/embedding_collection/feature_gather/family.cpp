@@ -30,7 +30,7 @@ class FeatureGather : public FamilyOf<CollectionProblem> {
     const CollectionProblem& problem = target.problem;
     const std::int64_t lanes_to_fill =
         std::int64_t{target.device.processors} * target.device.threads_per_processor;
-    Config config{std::string(name())};
+    Config config{name()};
     config.set("threads", 128);
     if (!problem.pools()) {
       const std::int64_t span = std::min(32 * problem.most_entries() / lanes_to_fill,

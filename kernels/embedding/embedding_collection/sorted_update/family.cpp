@@ -106,7 +106,7 @@ class SortedUpdate : public FamilyOf<CollectionProblem> {
     // Long shares leave few partial sums, but the groups must still fill the GPU.
     const std::int64_t share =
         problem.most_entries() * lanes / (std::int64_t{1024} * target.device.processors);
-    return Config(std::string(name()))
+    return Config(name())
         .set("sort", suits_block_sort(problem) ? "tables" : "batch")
         .set("lanes", lanes)
         .set("chunks", chunks)

@@ -20,7 +20,7 @@ class DistinctProduct : public LookupFamily {
 
   Space space(const LookupTarget& target) const override { return LinearPlan::space(target, true); }
   Config guess(const LookupTarget& target) const override {
-    return LinearPlan::guess(std::string(name()), target.problem);
+    return LinearPlan::guess(name(), target.problem);
   }
 
   Plan plan(const LookupTarget& target, const Config& config) const override {

@@ -20,7 +20,7 @@ class FusedProduct : public LookupFamily {
   }
 
   Config guess(const LookupTarget& target) const override {
-    return Config(std::string(name()))
+    return Config(name())
         .set("tile_rows", target.problem.most_rows() >= 1 << 14 ? 128 : 64)
         .set("tile_columns", covering_power_of_two(target.problem.outputs))
         .set("depth", 16);

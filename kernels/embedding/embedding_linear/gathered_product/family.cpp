@@ -16,7 +16,7 @@ class GatheredProduct : public LookupFamily {
     return LinearPlan::space(target, sorts(target.problem));
   }
   Config guess(const LookupTarget& target) const override {
-    return LinearPlan::guess(std::string(name()), target.problem);
+    return LinearPlan::guess(name(), target.problem);
   }
 
   Plan plan(const LookupTarget& target, const Config& config) const override {

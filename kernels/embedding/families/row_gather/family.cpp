@@ -10,9 +10,7 @@ class RowGather : public LookupFamily {
   bool supports(const LookupTarget& target) const override { return is_gpu_pass(target, Direction::forward); }
   int priority(const LookupTarget&) const override { return 10; }
   Space space(const LookupTarget& target) const override { return row_space(target.problem); }
-  Config guess(const LookupTarget& target) const override {
-    return row_guess(std::string(name()), target.problem);
-  }
+  Config guess(const LookupTarget& target) const override { return row_guess(name(), target.problem); }
 
   Plan plan(const LookupTarget& target, const Config& config) const override {
     return {lookup_steps(target, config, {})};

@@ -16,9 +16,7 @@ class RowScatter : public LookupFamily {
     return most_entries(target.problem) <= 8192 ? 30 : 10;
   }
   Space space(const LookupTarget& target) const override { return row_space(target.problem); }
-  Config guess(const LookupTarget& target) const override {
-    return row_guess(std::string(name()), target.problem);
-  }
+  Config guess(const LookupTarget& target) const override { return row_guess(name(), target.problem); }
 
   Plan plan(const LookupTarget& target, const Config& config) const override {
     constexpr const char* header = "kernels/embedding/families/row_scatter/kernel.cuh";

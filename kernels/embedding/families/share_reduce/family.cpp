@@ -23,8 +23,7 @@ class ShareReduce : public LookupFamily {
 
   Config guess(const LookupTarget& target) const override {
     const LookupProblem& problem = target.problem;
-    if (problem.max_active == 1)
-      return with_sort_guess(row_guess(std::string(name()), problem), problem).set("early", 3);
+    if (problem.max_active == 1) return with_sort_guess(row_guess(name(), problem), problem).set("early", 3);
     // Each bag's gradient is read many times, so the slice in hand must stay in L2 while the results stream
     // through.
     const int vector = problem.alignment / problem.element_bytes();
@@ -32,7 +31,7 @@ class ShareReduce : public LookupFamily {
     while (columns > 8 * vector &&
            problem.most_rows() * columns * problem.element_bytes() > target.device.l2_bytes / 3)
       columns /= 2;
-    Config config = slice_guess(std::string(name()), vector, problem.width, columns, 32);
+    Config config = slice_guess(name(), vector, problem.width, columns, 32);
     config.set("in_flight", std::min(vector > 4 ? 4 : 8, config.number("lanes"))).set("order", "slices");
     return with_sort_guess(config, problem);
   }

@@ -16,9 +16,7 @@ class LaidOutGather : public LookupFamily {
     return space;
   }
 
-  Config guess(const LookupTarget& target) const override {
-    return row_guess(std::string(name()), target.problem);
-  }
+  Config guess(const LookupTarget& target) const override { return row_guess(name(), target.problem); }
 
   Plan plan(const LookupTarget& target, const Config& config) const override {
     constexpr const char* header = "kernels/embedding/prepared_table/upkeep.cuh";

@@ -35,7 +35,7 @@ class PairedGather : public LayerFamily {
 
   Config guess(const LayerTarget& target) const override {
     const int vector = widest_table_vector(target.problem, narrowest_table(target.problem));
-    Config config = slice_guess(std::string(name()), vector, half_of(target.problem), 64, most_lanes);
+    Config config = slice_guess(name(), vector, half_of(target.problem), 64, most_lanes);
     config.set("threads", 64).set("in_flight", 2);
     if (vector != 4 || target.problem.dtype != DataType::float32) return config;
     // A batch whose warps are all resident at once needs loads in flight; a larger one gains from more warps.

@@ -26,7 +26,7 @@ class AtomicScatter : public LayerFamily {
   }
 
   Config guess(const LayerTarget& target) const override {
-    return slice_guess(std::string(name()), target.problem.widest_vector(), target.problem.width, 128, 32)
+    return slice_guess(name(), target.problem.widest_vector(), target.problem.width, 128, 32)
         .set("rows", target.problem.most_rows() <= 4096 ? 1 : 8);
   }
 

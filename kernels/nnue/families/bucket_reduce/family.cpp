@@ -42,7 +42,7 @@ class BucketReduce : public LayerFamily {
   Config guess(const LayerTarget& target) const override {
     const int vector = target.problem.widest_vector();
     const std::int64_t chunks = ceil_div(target.problem.width, std::int64_t{32} * vector);
-    return Config(std::string(name()))
+    return Config(name())
         .set("vector", vector)
         .set("lanes", 32)
         .set("chunks", static_cast<int>(ceil_div(chunks, ceil_div(chunks, 3))))

@@ -23,7 +23,7 @@ class Classic : public LayerFamily {
            (is_gpu_pass(target, Direction::backward) && may_add_atomically(target.problem));
   }
   Space space(const LayerTarget&) const override { return {}; }
-  Config guess(const LayerTarget&) const override { return Config(std::string(name())); }
+  Config guess(const LayerTarget&) const override { return Config(name()); }
   int priority(const LayerTarget&) const override { return 0; }
 
   Plan plan(const LayerTarget& target, const Config& config) const override {

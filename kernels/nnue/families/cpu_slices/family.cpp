@@ -150,7 +150,7 @@ class CpuSlices : public LayerFamily {
 
   Config guess(const LayerTarget& target) const override {
     const std::int64_t share = target.problem.width / target.device.processors;
-    return Config(std::string(name()))
+    return Config(name())
         .set("threads", target.device.processors)
         .set("slice", target.problem.direction == Direction::forward
                           ? 256

@@ -79,23 +79,13 @@ class PackedReduce : public LayerFamily {
   }
 
   Config guess(const LayerTarget& target) const override {
-    const LayerProblem& problem = target.problem;
-    std::vector<int> sizes = tiles_of(problem);
+    std::vector<int> sizes = tiles_of(target.problem);
     std::erase_if(sizes, [&](int size) { return tile_bytes(size) > target.device.shared_bytes_per_block; });
-    constexpr int atomics_in_rows = 500;  // A tile's atomics cost about as much as this many rows.
-    const int tile = best_tile(target, sizes, ceil_div(problem.width, columns), atomics_in_rows);
-    int parts = fewest_parts(target);
-    while (parts < 8 && ceil_div(problem.most_rows(), tile) * parts * 2 <= target.device.processors)
-      parts *= 2;
-    return Config(std::string(name()))
-        .set("chunks", 1)
+    Config config = with_tile_guess(Config(name()), target, sizes, columns, 8);
+    return config.set("chunks", 1)
         .set("atomics", target.device.has_vector_atomics() ? "vector" : "spread")
-        .set("order", table_bytes(problem) < 1.2e8 ? "rows" : "slices")  // Whether the rows in use fit in L2.
-        .set("tile", tile)
-        .set("threads", tile > 512 ? 1024 : 512)
+        .set("threads", config.number("tile") > 512 ? 1024 : 512)
         .set("in_flight", 2)
-        .set("staging", BackwardPlan::staging_guess(problem))
-        .set("parts", parts)
         .set("sort_threads", 1024);
   }
 

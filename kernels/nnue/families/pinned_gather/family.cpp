@@ -87,7 +87,7 @@ class PinnedGather : public LayerFamily {
 
   Config guess(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
-    Config config = narrowest_table(problem, std::string(name()));
+    Config config = narrowest_table(problem, name());
     const int vector = widest_table_vector(problem, config);
     const int lanes = 256 / (vector * element::bytes(table_type(problem, config)));
     config.set("vector", vector).set("lanes", std::min(lanes, 32 / problem.views()));

@@ -37,13 +37,13 @@ class SlicedGather : public LayerFamily {
     // Short rows and small batches wait for their indices, and so want many light warps.
     if (problem.dtype == DataType::float32 && problem.alignment == 16 && problem.width > 512 &&
         (problem.max_active <= 32 || problem.most_rows() <= 2048)) {
-      return slice_guess(std::string(name()), 4, problem.width, 128, 32)
+      return slice_guess(name(), 4, problem.width, 128, 32)
           .set("in_flight", 2)
           .set("rows", problem.max_active <= 16 && problem.most_rows() >= 16384 ? 4 : 1);
     }
     // Narrower slices keep more rows in L1, which pays where rows are long and name many.
     const int lanes = problem.width > 256 && problem.max_active > 64 ? 16 : 32;
-    Config config = slice_guess(std::string(name()), widest_table_vector(problem, {}), problem.width,
+    Config config = slice_guess(name(), widest_table_vector(problem, {}), problem.width,
                                 lanes * 16 / problem.element_bytes(), problem.alignment == 16 ? lanes : 32);
     config.set("in_flight", std::min(4, config.number("lanes")));
     return config.set("tail", can_fold_tail(config, target.problem.width) ? "folded" : "apart");

@@ -26,7 +26,7 @@ class SortedReduce : public LayerFamily {
   }
 
   Config guess(const LayerTarget& target) const override {
-    return slice_guess(std::string(name()), target.problem.widest_vector(), target.problem.width, 128, 32)
+    return slice_guess(name(), target.problem.widest_vector(), target.problem.width, 128, 32)
         .set("in_flight", 4)
         .set("rows", 1)
         .set("bias", "apart");

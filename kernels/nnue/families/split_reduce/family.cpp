@@ -105,7 +105,7 @@ class SplitReduce : public LayerFamily {
 
   Config guess(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
-    Config config{std::string(name())};
+    Config config{name()};
     const int vector = std::min(problem.widest_vector(), target.device.has_vector_atomics() ? 4 : 2);
     config.set("vector", vector).set("lanes", 32 / vector);
     config.set("atomics", target.device.has_vector_atomics() ? "vector" : "spread");

@@ -58,28 +58,20 @@ class TileReduce : public LayerFamily {
     const LayerProblem& problem = target.problem;
     // A vector of scalar atomics would fill only a quarter of each sector that it touches.
     const int vector = target.device.has_vector_atomics() ? problem.widest_vector() : 1;
-    Config config = slice_guess(std::string(name()), vector, problem.width, 32, 8);
-    const std::int64_t slices = ceil_div(problem.width, slice_columns(config));
+    Config config = slice_guess(name(), vector, problem.width, 32, 8);
     std::vector<int> sizes = packable_tiles(problem);
     std::erase_if(sizes, [&](std::int64_t size) {
       return size * slice_columns(config) * 4 > target.device.shared_bytes_per_block;
     });
-    constexpr int atomics_in_rows = 500;  // A tile's atomics cost about as much as this many rows.
-    const int tile = best_tile(target, sizes, slices, atomics_in_rows);
-    int parts = fewest_parts(target);
-    while (parts < 4 && ceil_div(problem.most_rows(), tile) * parts * 2 <= target.device.processors)
-      parts *= 2;
+    config = with_tile_guess(config, target, sizes, slice_columns(config), 4);
+    const int tile = config.number("tile");
     // Up to these batches, half the threads with twice the entries in flight are a few percent faster.
     const bool is_deep = vector == 4 && tile > 512 && problem.bucket <= 16384;
-    return config.set("tile", tile)
-        .set("threads", tile > 512 && !is_deep ? 1024 : 512)
-        .set("order", table_bytes(problem) < 1.2e8 ? "rows" : "slices")  // Whether the rows in use fit in L2.
+    return config.set("threads", tile > 512 && !is_deep ? 1024 : 512)
         .set("layout", "swizzled")
         .set("in_flight", is_deep                    ? 8
                           : slice_chunks(config) > 1 ? 2
-                                                     : 4)
-        .set("staging", BackwardPlan::staging_guess(problem))
-        .set("parts", parts);
+                                                     : 4);
   }
 
   Plan plan(const LayerTarget& target, const Config& config) const override {
