@@ -124,9 +124,8 @@ if(SKBUILD OR DEFINED ENV{CONDA_PREFIX})
 endif()
 
 # Most of a build's time would go to reading these again. A layer with flags of its own needs its own copy.
-foreach(layer core kernels)
-  target_precompile_headers(sparsesmith_${layer} PRIVATE ${SPARSESMITH_COMMON_HEADERS})
-endforeach()
+target_precompile_headers(sparsesmith_core PRIVATE ${SPARSESMITH_COMMON_HEADERS})
+target_precompile_headers(sparsesmith_kernels PRIVATE ${SPARSESMITH_COMMON_HEADERS} src/core/error.hpp kernels/common/planning.hpp)
 foreach(target jit cuda cpu workload samples tuner db report runtime tuning serving cli)
   target_precompile_headers(sparsesmith_${target} REUSE_FROM sparsesmith_core)
 endforeach()

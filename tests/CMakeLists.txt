@@ -34,6 +34,10 @@ foreach(target test_support unit_tests)
   endforeach()
 endforeach()
 
+if(SPARSESMITH_UNITY)
+  set_target_properties(test_support unit_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+endif()
+
 add_executable(faulty_sparsesmith cli/faulty_program.cpp)
 target_link_libraries(faulty_sparsesmith PRIVATE sparsesmith_cli sparsesmith_registry)
 add_library(range_listener MODULE cuda/range_listener.cpp)

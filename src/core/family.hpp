@@ -63,7 +63,7 @@ class FamilyOf : public Family {
 /// Gives the registry the family of `folder`, and gives the family its folder's name.
 #define DEFINE_FAMILY(Class, folder)                             \
   const Family& folder##_family() {                              \
-    static const struct : Class {                                \
+    static const struct : std::type_identity_t<Class> {          \
       std::string_view name() const override { return #folder; } \
     } family;                                                    \
     return family;                                               \

@@ -1,8 +1,7 @@
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
-
 #include "jit/nvrtc.hpp"
+#include "report/json.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/numpy.hpp"
@@ -12,7 +11,6 @@
 namespace sparsesmith {
 namespace {
 
-using Json = nlohmann::json;
 using testing::HasSubstr;
 using testing::Not;
 

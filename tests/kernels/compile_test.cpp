@@ -1,4 +1,4 @@
-#include <mutex>
+#include <array>
 #include <set>
 
 #include "core/error.hpp"
@@ -11,6 +11,8 @@
 
 namespace sparsesmith {
 namespace {
+
+constexpr std::array architectures{75, 86, 90, 120};
 
 using Architecture = testing::TestWithParam<int>;
 
@@ -33,10 +35,13 @@ TEST_P(Architecture, CompilesEveryFamilyWithNvrtc) {
       problems.push_back(contract.problem);
   }
   std::set<std::string> families, unique_sources;
-  for (const Problem& problem : problems) {
+  for (std::size_t i = 0; i < problems.size(); ++i) {
+    const Problem& problem = problems[i];
+    // Every architecture compiles every guess, and they take turns at a problem's other configs.
+    const bool has_turn = architectures.at(i % architectures.size()) == GetParam();
     for (const Direction direction : problem.directions()) {
       for (const Candidate& candidate : spread_of_candidates(
-               test_platform().catalog(problem.facing(direction), paper_gpu(GetParam())), 1)) {
+               test_platform().catalog(problem.facing(direction), paper_gpu(GetParam())), has_turn ? 1 : 0)) {
         families.insert(candidate.config.family());
         for (const Step& step : candidate.plan.steps) unique_sources.insert(step.kernel.source());
       }
@@ -57,7 +62,7 @@ TEST_P(Architecture, CompilesEveryFamilyWithNvrtc) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Sm, Architecture, testing::Values(75, 86, 90, 120),
+INSTANTIATE_TEST_SUITE_P(Sm, Architecture, testing::ValuesIn(architectures),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,15 @@ os.environ.pop("SPARSESMITH_LOG", None)
 # PyTorch's latest releases have no TorchScript.
 for _name in {"script", "trace"} - set(vars(torch.jit)):
     setattr(torch.jit, _name, lambda *args, **kwargs: pytest.skip("needs TorchScript"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--shuffle", type=int, metavar="SEED", help="run the tests in a random order")
+
+
+def pytest_collection_modifyitems(config, items):
+    if (seed := config.getoption("shuffle")) is not None:
+        random.Random(seed).shuffle(items)
 
 
 def pytest_configure(config):

@@ -18,7 +18,7 @@ from sparsesmith.trainers.nnue_pytorch.loss_reading import update_in_bulk
 PARTS = {"composed layer", "bucketed layers", "update", "clipping", "CUDA graph"}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def record(tmp_path_factory):
     """The record of the small trainer, whose second commit has a feature that the stand-in does not fit."""
     scripts = Scripts(tmp_path_factory.mktemp("trainer"))

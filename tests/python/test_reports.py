@@ -40,7 +40,7 @@ def run(db, *arguments):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def tuned(tmp_path_factory):
     db = tmp_path_factory.mktemp("reports") / "tuning.db"
     shape = ["--inputs", "500", "--width", "64", "--max-active", "16", "--batch", "600"]
@@ -48,7 +48,7 @@ def tuned(tmp_path_factory):
     return db
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def report(tuned):
     return lambda name: run(tuned, "report", "--format", name)
 

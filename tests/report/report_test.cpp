@@ -1,11 +1,10 @@
 #include <gmock/gmock.h>
 
-#include <nlohmann/json.hpp>
-
 #include "core/text.hpp"
 #include "report/escape.hpp"
 #include "report/formats.hpp"
 #include "report/html/svg.hpp"
+#include "report/json.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/records.hpp"
@@ -13,7 +12,6 @@
 namespace sparsesmith {
 namespace {
 
-using Json = nlohmann::json;
 using testing::HasSubstr;
 using testing::Not;
 
