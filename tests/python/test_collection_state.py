@@ -119,3 +119,21 @@ def test_an_exported_collection_never_trains_another(mode, monkeypatch):
     with pytest.raises(RuntimeError, match="process"):
         train(torch.export.load(io.BytesIO(file.getvalue())).module(), [batch])
     assert_same_state(other, before)
+
+
+@pytest.mark.parametrize("traced, cast", [(torch.float16, torch.float32), (torch.float32, torch.bfloat16)])
+def test_an_exported_collection_follows_a_later_cast(traced, cast, device):
+    tables, [batch] = sst.EmbeddingBagCollection(SHAPES, device=device, dtype=traced), batches(1, device)
+    out = torch.export.export(tables, batch).module().to(cast)(*batch)
+    torch.testing.assert_close(out, tables.to(cast)(*batch), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+@pytest.mark.parametrize("has_values", [False, True])
+def test_an_optimizer_that_is_made_after_the_lookup_is_refused(compiles, has_values, device):
+    tables, [batch] = sst.EmbeddingBagCollection(SHAPES, device=device), batches(1, device)
+    values = torch.ones(len(batch[0]), device=device, requires_grad=True) if has_values else None
+    out = (torch.compile(tables, backend="aot_eager") if compiles else tables)(*batch[:2], values)
+    sst.optim.TableOptimizer(tables)
+    with pytest.raises(RuntimeError, match="TableOptimizer was made between"):
+        out.sum().backward()

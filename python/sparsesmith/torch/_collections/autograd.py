@@ -18,6 +18,12 @@ from .recording import record_linked, record_traced, record_unlinked
 from .records import Record, copy_of
 from .tables import Tables
 
+# An Op's autograd function has three inputs of its own, and then a lookup has the values and two anchors.
+_UNLINKED_INPUTS = 6
+_LATE_OPTIMIZER = (
+    "a collection's TableOptimizer was made between a lookup, or its trace, and its backward pass"
+)
+
 
 class LookupInputs(NamedTuple):
     """A lookup that records has an anchor: the collection's under a tracer, and else its own, which links.py
@@ -37,7 +43,8 @@ class LookupInputs(NamedTuple):
 
 
 class BackwardInputs(NamedTuple):
-    """No weights stand for the module's own. The dense gradients have `size` elements of `dtype` in all."""
+    """Empty `weights` stand for the module's own. The dense gradients have `size` elements of `dtype` in
+    all."""
 
     gradient: Tensor
     weights: tuple[Tensor, ...]
@@ -100,7 +107,9 @@ class _Lookup(_CollectionOp[LookupInputs]):
         # An update comes after the backward pass, so the values' gradient has a launch of its own.
         is_apart = given.of_values and tables.records
         launcher, args = binding.args_for(FORWARD, binding.rule, batch, given.of_values and not is_apart)
-        out = self.allocate(given)
+        # An exported program keeps its traced shape and type, though its tables may have been cast since.
+        shape = args.samples if tables.pools else args.entries, tables.columns
+        out = batch.indices.new_empty(shape, dtype=binding.out_dtype)
         args.out, args.batch_copy = out.data_ptr(), address(copy)
         launcher.launch(args, out)
         if recordings.get():
@@ -143,29 +152,17 @@ class _Lookup(_CollectionOp[LookupInputs]):
         indices, offsets, values, *saved = ctx.saved_tensors
         tables, weights, anchor, recorded = ctx.plain or (None, (), None, False)
         if tables is not None and recorded != tables.records:
-            raise RuntimeError(
-                "a collection's TableOptimizer was made between a lookup and its backward pass"
-            )
+            raise RuntimeError(_LATE_OPTIMIZER)
         if tables is not None and not are_plain(gradients):
             gradient = gradient.clone()  # This gives memory to a lazy zero or negation.
         for_values = None
         if of_values or ctx.shapes:
             size = sum(shape.numel() for shape in itertools.compress(ctx.shapes or (), trained))
+            own = tuple(saved or weights)
             given = BackwardInputs(
-                gradient,
-                tuple(saved or weights),
-                indices,
-                offsets,
-                values,
-                handle,
-                trained,
-                of_values,
-                size,
-                ctx.dtype,
+                gradient, own, indices, offsets, values, handle, trained, of_values, size, ctx.dtype
             )
-            flat, for_values = (
-                _backward.dispatched(*given) if tables is None else _backward.run(tables, given)
-            )
+            flat, for_values = _backward.run(tables, given) if tables else _backward.dispatched(*given)
             for_values = for_values if of_values else None
             if ctx.shapes:
                 return for_values, None, *_by_table(flat, ctx.shapes, trained)
@@ -188,13 +185,13 @@ class _Backward(_CollectionOp[BackwardInputs]):
     name, results = "collection_backward", "(Tensor, Tensor)"
 
     def allocate(self, given: BackwardInputs) -> tuple[Tensor, Tensor]:
-        new = given.gradient.new_empty
-        return new(given.size, dtype=given.dtype), new(
-            given.indices.numel() if given.of_values else 0, dtype=torch.float32
-        )
+        new, values = given.gradient.new_empty, given.indices.numel() if given.of_values else 0
+        return new(given.size, dtype=given.dtype), new(values, dtype=torch.float32)
 
     def run(self, tables: Tables, given: BackwardInputs) -> tuple[Tensor, Tensor]:
         binding, batch = tables.bind(given.weights or tables.weights(), given.trained), _batch_of(given)
+        if given.size and tables.records:
+            raise RuntimeError(_LATE_OPTIMIZER)
         rule = ROWS_FROZEN if tables.records else binding.rule
         launcher, args = binding.args_for(BACKWARD, rule, batch, given.of_values)
         binding.require_gradient(given.gradient)
@@ -222,18 +219,14 @@ class _Record(_CollectionOp[RecordInputs]):
         return given.gradient.new_empty((), dtype=torch.float32, device=device)
 
     def run(self, tables: Tables, given: RecordInputs) -> Tensor:
-        tables.anchor.grad = (
-            None  # The last one may lie in a CUDA graph's memory, which is not to be added to.
-        )
+        # The anchor's last gradient may lie in a CUDA graph's memory, which is not to be added to.
+        tables.anchor.grad = None
         record_traced(tables, given.trained, _batch_of(given), given.gradient)
         return self.allocate(given).zero_()
 
 
 _lookup, _backward, _record = _Lookup(LookupInputs), _Backward(BackwardInputs), _Record(RecordInputs)
 _serials = itertools.count()
-_UNLINKED_INPUTS = (
-    6  # An Op's autograd function has three inputs of its own, and then the values and two anchors.
-)
 
 
 def _by_table(flat: Tensor, shapes: Sequence[Sequence[int]], trained: Sequence[bool]) -> list[Tensor | None]:
