@@ -103,6 +103,8 @@ class Capturer:
         try:
             with (
                 mock.patch.object(_native.Operation, "launch", lambda *given: graph.note_launch(*given)),
+                # A layer's comparison waits for a plain call, as it does during a capture on a GPU.
+                mock.patch("sparsesmith.trainers.recognise.stand_ins.is_capturing", lambda: True),
                 graph,
             ):
                 return graph, work()

@@ -157,7 +157,7 @@ def write_fork_that_starts_to_differ(scripts):
 def test_an_unknown_layer_is_still_compared_in_our_graphs(scripts, device):
     write_fork_that_starts_to_differ(scripts)
     source = f"""
-        import contextlib, emulated_graphs, net, stepping, torch, sparsesmith.torch as sst
+        import contextlib, emulated_graphs, net, stepping, sys, torch, sparsesmith.torch as sst
 
         model, batch = net.Net().to("{device}"), [x.to("{device}") for _ in range(2) for x in stepping.view()]
         net.settings["scale"] = torch.ones((), device="{device}")
@@ -165,11 +165,14 @@ def test_an_unknown_layer_is_still_compared_in_our_graphs(scripts, device):
         with graphs, torch.no_grad():
             run = sst.graphed(lambda *given: model(*given)[0])
             first = [run(*batch).clone() for _ in range(20)][-1]
+            print("The layer changes.", file=sys.stderr)
             net.settings["scale"].fill_(2)
             torch.testing.assert_close([run(*batch).clone() for _ in range(40)][-1], 2 * first)
     """
     said = scripts.run(*RUN, scripts.write("train.py", source)).stderr
-    assert "warning: Layer is the trainer's again" in said and "without a CUDA graph" not in said
+    before, after = said.split("The layer changes.")
+    assert "trainer's again" not in before and "warning: Layer is the trainer's again" in after
+    assert "without a CUDA graph" not in said
 
 
 @pytest.mark.gpu
