@@ -275,7 +275,7 @@ TEST(Catalog, EveryValueOfEverySpaceIsLegalSomewhere) {
             const std::string name = text("{} {}={}", family->name(), parameter.name, value);
             listed.insert(name);
             for (int attempt = 0; attempt < 2000 && !legal.contains(name); ++attempt) {
-              Config config{std::string(family->name())};
+              Config config(family->name());
               for (const Parameter& other : space.parameters)
                 config.set(other.name, other.values[random.below(other.values.size())]);
               if (catalog.admit(config.set(parameter.name, value))) legal.insert(name);
