@@ -129,23 +129,32 @@ TEST_F(Survival, OnTheGpuAnotherProcessesLoadMarksTheResultNoisyAndTheCleanWinne
   EXPECT_THAT(sparsesmith(tune + Words{"--db", folder_.path("other.db")}).out, HasSubstr("result is noisy"));
 }
 
+bool is_stopped(pid_t process) {
+  return read_file(text("/proc/{}/status", process)).find("(stopped)") != std::string::npos;
+}
+
 TEST_F(Survival, TimeWhileStoppedDoesNotCountAgainstACandidate) {
   // Both processes stop, as by Ctrl-Z, or the worker alone, while the pausing candidate is running.
   for (const char* fault : {"stop_both", "stop_worker"}) {
     std::filesystem::remove(db_);
-    const auto tune = start(faulty_tune() + Words{"--timeout", "1s", "--strategy", "exhaustive"},
+    const auto tune = start(faulty_tune() + Words{"--timeout", "3s", "--strategy", "exhaustive"},
                             {text("FAULTS={}", fault)});
     const auto supervisor = static_cast<pid_t>(parse_integer(tune->read_line(60).value()).value());
-    std::string line;
-    while (!line.starts_with("stopping ")) line = tune->read_line(60).value();
-    std::this_thread::sleep_for(std::chrono::seconds(2));
-    kill(supervisor, SIGCONT);
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
-    kill(static_cast<pid_t>(parse_integer(line.substr(9)).value()), SIGCONT);
-    while (tune->read_line(60)) continue;
-    EXPECT_EQ(tune->finish(10), std::nullopt);
+    std::string said;
+    while (const auto line = tune->read_line(60)) {
+      said += *line + '\n';
+      if (!line->starts_with("stopping ")) continue;
+      const auto worker = static_cast<pid_t>(parse_integer(line->substr(9)).value());
+      wait_until([&] { return is_stopped(worker); });
+      std::this_thread::sleep_for(std::chrono::seconds(4));
+      kill(supervisor, SIGCONT);
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+      kill(worker, SIGCONT);
+    }
+    ASSERT_EQ(tune->finish(10), std::nullopt) << said;
+    EXPECT_THAT(said, HasSubstr("stopping "));
     const std::vector<Trial> trials = forward_trials();
-    EXPECT_EQ(std::ranges::count(trials, text("faulty(fault={})", fault), &Trial::config), 1);
+    EXPECT_EQ(std::ranges::count(trials, text("faulty(fault={})", fault), &Trial::config), 1) << said;
     for (const Trial& trial : trials) EXPECT_TRUE(trial.ok()) << fault << ": " << trial.log;
   }
 }
