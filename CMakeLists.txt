@@ -66,11 +66,13 @@ target_include_directories(sparsesmith_cuda SYSTEM PUBLIC ${SPARSESMITH_CUDA_INC
 
 add_layer(cpu src/cpu core)
 
+add_layer(feed src/feed core)
+
 add_layer(workload src/workload core)
 target_link_libraries(sparsesmith_workload PRIVATE ZLIB::ZLIB)
 
 # Only the program reads sample files, so the library that trainers load does without libzip.
-add_layer(samples src/samples workload)
+add_layer(samples src/samples workload feed)
 target_link_libraries(sparsesmith_samples PRIVATE ${libzip_LIBRARY} ZLIB::ZLIB)
 target_include_directories(sparsesmith_samples SYSTEM PRIVATE ${libzip_INCLUDE_DIR})
 
@@ -106,7 +108,7 @@ set_target_properties(sparsesmith_program PROPERTIES OUTPUT_NAME sparsesmith BUI
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
 add_library(sparsesmith SHARED ${api_sources})
 add_library(sparsesmith::sparsesmith ALIAS sparsesmith)
-target_link_libraries(sparsesmith PRIVATE sparsesmith_serving sparsesmith_registry)
+target_link_libraries(sparsesmith PRIVATE sparsesmith_serving sparsesmith_feed sparsesmith_registry)
 target_include_directories(sparsesmith PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # The CPU's helper threads sleep in this library's code, so it must never be unloaded.
@@ -126,14 +128,14 @@ endif()
 # Most of a build's time would go to reading these again. A layer with flags of its own needs its own copy.
 target_precompile_headers(sparsesmith_core PRIVATE ${SPARSESMITH_COMMON_HEADERS})
 target_precompile_headers(sparsesmith_kernels PRIVATE ${SPARSESMITH_COMMON_HEADERS} src/core/error.hpp kernels/common/planning.hpp)
-foreach(target jit cuda cpu workload samples tuner db report runtime tuning serving cli)
+foreach(target jit cuda cpu feed workload samples tuner db report runtime tuning serving cli)
   target_precompile_headers(sparsesmith_${target} REUSE_FROM sparsesmith_core)
 endforeach()
 
 # A unity build reads each layer's headers far less often. It is for CI alone, since GCC 14 crashes on the CUDA
 # layer's. The kernels' folders stay apart, so that each may use any name in its anonymous namespace.
 if(SPARSESMITH_UNITY)
-  set(layers core workload samples tuner db report runtime tuning serving cli)
+  set(layers core feed workload samples tuner db report runtime tuning serving cli)
   list(TRANSFORM layers PREPEND sparsesmith_)
   set_target_properties(sparsesmith ${layers} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
   # The first must include fmt's formatters before any use of them, and the second has a Json type of its own.

@@ -3,9 +3,10 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O0")
 
 # A build under ThreadSanitizer has only the threaded tests, which spares it most of the compiling.
 if(SPARSESMITH_THREAD_SANITIZER)
-  add_executable(thread_tests runtime/threads_test.cpp support/devices.cpp support/files.cpp support/records.cpp)
+  add_executable(thread_tests runtime/threads_test.cpp feed/reader_test.cpp support/chess_files.cpp support/chess_games.cpp
+    support/devices.cpp support/files.cpp support/records.cpp)
   target_compile_definitions(thread_tests PRIVATE SPARSESMITH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  target_link_libraries(thread_tests PRIVATE sparsesmith_runtime sparsesmith_registry sparsesmith GTest::gmock GTest::gtest_main)
+  target_link_libraries(thread_tests PRIVATE sparsesmith_runtime sparsesmith_feed sparsesmith_registry sparsesmith GTest::gmock GTest::gtest_main)
   return()
 endif()
 
@@ -56,7 +57,7 @@ target_link_libraries(fuzz_targets PRIVATE sparsesmith_tuning)
 target_compile_definitions(fuzz_targets PRIVATE SPARSESMITH_FUZZ_TARGET=npy)
 if(SPARSESMITH_FUZZ)
   add_custom_target(fuzzers)
-  foreach(target npy npz config recording)
+  foreach(target npy npz config recording positions)
     add_executable(fuzz_${target} fuzz/targets.cpp)
     target_compile_definitions(fuzz_${target} PRIVATE SPARSESMITH_FUZZ_TARGET=${target})
     target_link_libraries(fuzz_${target} PRIVATE sparsesmith_samples sparsesmith_tuning sparsesmith_registry -fsanitize=fuzzer)

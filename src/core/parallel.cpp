@@ -109,7 +109,7 @@ int cores_within_quota(const std::string& root, const std::string& group) {
   }
 }
 
-int usable_cores() {
+int usable_cores(int process) {
   static const int quota = [] {
     std::ifstream groups("/proc/self/cgroup");
     int cores = INT_MAX;
@@ -122,7 +122,7 @@ int usable_cores() {
     return cores;
   }();
   cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+  const int cores = sched_getaffinity(process, sizeof allowed, &allowed) == 0
                         ? CPU_COUNT(&allowed)
                         : static_cast<int>(std::thread::hardware_concurrency());
   return std::clamp(cores, 1, quota);

@@ -6,8 +6,8 @@
 
 namespace sparsesmith {
 
-/// The cores that this process may run on.
-int usable_cores();
+/// The cores that a process may run on, within this one's quota. Process 0 is this one.
+int usable_cores(int process = 0);
 
 /// The cores that the CPU quotas of a control group and its ancestors allow, in version 1 or 2 of cgroups.
 int cores_within_quota(const std::string& root, const std::string& group);

@@ -15,24 +15,26 @@ namespace sparsesmith {
 namespace {
 
 /// Each layer, by the start of its include paths, with the layers that it builds on.
-const std::map<std::string, std::set<std::string>> builds_on{{"core", {}},
-                                                             {"jit", {"core"}},
-                                                             {"cuda", {"jit"}},
-                                                             {"cpu", {"core"}},
-                                                             {"db", {"core"}},
-                                                             {"tuner", {"core"}},
-                                                             {"workload", {"core"}},
-                                                             {"report", {"db"}},
-                                                             {"runtime", {"cuda", "cpu", "db", "workload"}},
-                                                             {"tuning", {"runtime", "tuner"}},
-                                                             {"serving", {"runtime", "kernels/embedding"}},
-                                                             {"samples", {"workload"}},
-                                                             {"cli", {"tuning", "report", "samples"}},
-                                                             {"api", {"serving", "sparsesmith", "kernels/*"}},
-                                                             {"sparsesmith", {}},
-                                                             {"kernels/common", {"core"}},
-                                                             {"kernels/sorts", {"kernels/common"}},
-                                                             {"kernels/*", {"kernels/sorts"}}};
+const std::map<std::string, std::set<std::string>> builds_on{
+    {"core", {}},
+    {"jit", {"core"}},
+    {"cuda", {"jit"}},
+    {"cpu", {"core"}},
+    {"db", {"core"}},
+    {"tuner", {"core"}},
+    {"workload", {"core"}},
+    {"report", {"db"}},
+    {"runtime", {"cuda", "cpu", "db", "workload"}},
+    {"tuning", {"runtime", "tuner"}},
+    {"serving", {"runtime", "kernels/embedding"}},
+    {"feed", {"core"}},
+    {"samples", {"workload", "feed", "kernels/nnue"}},
+    {"cli", {"tuning", "report", "samples"}},
+    {"api", {"serving", "feed", "sparsesmith", "kernels/*"}},
+    {"sparsesmith", {}},
+    {"kernels/common", {"core"}},
+    {"kernels/sorts", {"kernels/common"}},
+    {"kernels/*", {"kernels/sorts"}}};
 
 /// The folder that an include path lies in. Each field under kernels/ is a layer of its own.
 std::string layer_of(const std::string& path) {

@@ -1,9 +1,13 @@
 // libFuzzer targets for the readers; SPARSESMITH_FUZZ_TARGET names one. A reader may refuse its input with an
 // Error. Anything else, and any accepted input that breaks what its users rely on, is a finding.
 #include <cstdlib>
+#include <set>
 
 #include "core/error.hpp"
 #include "core/registry.hpp"
+#include "feed/data_file.hpp"
+#include "feed/filters.hpp"
+#include "kernels/nnue/board_features/host_rows.h"
 #include "samples/sample_file.hpp"
 #include "tuning/recording_file.hpp"
 #include "workload/sample.hpp"
@@ -43,6 +47,43 @@ void config(std::string_view bytes) {
 void recording(std::string_view bytes) {
   const Replay result = replay(parse_recording(bytes, true), {std::string(default_strategy), 12, 2, true}, 0);
   must(!result.fractions.empty() && result.fractions.back() >= 0 && result.fractions.back() <= 1);
+}
+
+/// Every decoder gets the bytes, under every set of instructions, and its positions go through the filters
+/// and board-features. The buffer ends with the decoders' slack, so that a load past it is a finding.
+void positions(std::string_view bytes) {
+  using namespace feed;
+  static const Filters filters({.simple_eval_skipping = 100});
+  static std::vector<int> table(chess::attack_table_size);
+  BoardArgs args{};
+  args.piece_tables.data = args.attack_table.data = args.pair_table.data = table.data();
+  format_of(bytes);
+  std::vector<unsigned char> padded(bytes.size() + decoding_slack);
+  std::ranges::copy(bytes, padded.begin());
+  for (const Format format : {Format::binpack, Format::bin, Format::bulletformat, Format::viriformat}) {
+    std::set<std::uint64_t> digests;
+    for (const Instructions instructions : {Instructions::baseline, best_instructions(false)}) {
+      FilterMemory memory;
+      Random random(0);
+      std::vector<Position> kept;
+      std::uint64_t sum = 0;
+      const Source source{format, {padded.data(), bytes.size()}, [&](std::span<Position> block) {
+                            for (const Position& position : block) {
+                              must(position.board.is_sound() && std::abs(position.result) <= 1);
+                              chess::HostRows().fill(args, chess::most_piece_tables, position.board);
+                              sum = 3 * sum + position.board.occupied();
+                            }
+                            filters.sift(block, memory, random, instructions, kept);
+                          }};
+      try {
+        decode({&source, 1}, instructions);
+      } catch (const Damage& damage) {
+        must(damage.offset <= bytes.size());
+      }
+      digests.insert(sum + kept.size());
+    }
+    must(digests.size() == 1);
+  }
 }
 
 }  // namespace sparsesmith::fuzz

@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "tests/support/chess_files.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/numpy.hpp"
@@ -28,6 +29,11 @@ int main(int argc, char** argv) {
       seed("config", problem.key() + '\n' + guess.config.text());
     const std::string cache = read_file(source_path("tests/tuner/small_cache.json"));
     seed("recording", other ? gzip_bytes(cache) : cache);
+  }
+  for (const feed::Plies& game : feed::random_games(8, 0)) {
+    // The target takes a chunk without its header.
+    for (const feed::Format format : feed::all_formats)
+      seed("positions", feed::encode(format, {game}).substr(format == feed::Format::binpack ? 8 : 0));
   }
   return 0;
 }
