@@ -51,7 +51,7 @@ def field_line(declaration: str) -> str:
         raise ValueError(f"cannot read the field '{declaration}'")
     kind, pointer, name, length = found.groups()
     if pointer:
-        kind = "ctypes.c_char_p" if kind == "char" else "ctypes.c_void_p"
+        kind = "ctypes.c_char_p" if (kind, pointer) == ("char", "*") else "ctypes.c_void_p"
     else:
         kind = f"ctypes.{SCALARS[kind]}" if kind in SCALARS else class_name(kind)
     return f'        ("{name}", {kind}{f" * {length}" if length else ""}),\n'

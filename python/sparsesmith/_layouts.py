@@ -9,6 +9,13 @@ class Struct(ctypes.Structure):
     __slots__ = ()
 
 
+BOARD_BYTES = 32
+COUNT_KNOTS = 5
+PLY_KNOTS = 4
+NO_REPLAY = 0
+REPLAY_SKIPPING_ALL = 1
+REPLAY_SKIPPING_HALF = 2
+REPLAY_SKIPPING_NONE = 3
 ROWS_GRADIENT = 0
 ROWS_SGD = 1
 ROWS_ADAGRAD = 2
@@ -78,6 +85,75 @@ _call_fields = (
     ("saved", ctypes.c_void_p),
     ("saved_bytes", ctypes.c_int64),
 )
+
+
+class Filters(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("filtered", ctypes.c_int32),
+        ("wld_filtered", ctypes.c_int32),
+        ("random_fen_skipping", ctypes.c_int32),
+        ("early_fen_skipping", ctypes.c_int32),
+        ("soft_early_fen_skipping", ctypes.c_int32),
+        ("simple_eval_skipping", ctypes.c_int32),
+        ("pc_y", ctypes.c_double * COUNT_KNOTS),
+        ("ply_x", ctypes.c_double * PLY_KNOTS),
+        ("ply_y", ctypes.c_double * PLY_KNOTS),
+    )
+
+
+class ReaderOptions(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("paths", ctypes.c_void_p),
+        ("path_count", ctypes.c_int64),
+        ("filters", ctypes.c_void_p),
+        ("seed", ctypes.c_uint64),
+        ("shuffle", ctypes.c_int32),
+        ("cycle", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("ranks", ctypes.c_int32),
+        ("threads", ctypes.c_int32),
+        ("local_ranks", ctypes.c_int32),
+        ("portable", ctypes.c_int32),
+        ("replay", ctypes.c_int32),
+    )
+
+
+class Positions(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("capacity", ctypes.c_int64),
+        ("boards", ctypes.c_void_p),
+        ("white_to_move", ctypes.c_void_p),
+        ("score", ctypes.c_void_p),
+        ("result", ctypes.c_void_p),
+        ("ply", ctypes.c_void_p),
+        ("piece_count", ctypes.c_void_p),
+    )
+
+
+class BoardFeaturesArgs(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("device", ctypes.c_int32),
+        ("stream", ctypes.c_void_p),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_int64),
+        ("batch", ctypes.c_int64),
+        ("boards", ctypes.c_void_p),
+        ("piece_table_count", ctypes.c_int64),
+        ("piece_tables", ctypes.c_void_p),
+        ("attack_table", ctypes.c_void_p),
+        ("pair_table", ctypes.c_void_p),
+        ("white_indices", ctypes.c_void_p),
+        ("black_indices", ctypes.c_void_p),
+        ("indices_stride", ctypes.c_int64),
+    )
 
 
 class CollectionTable(Struct):

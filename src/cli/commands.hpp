@@ -9,6 +9,7 @@
 #include "report/results.hpp"
 #include "runtime/platform.hpp"
 #include "runtime/settings.hpp"
+#include "workload/workload.hpp"
 
 namespace sparsesmith::cli {
 
@@ -32,6 +33,8 @@ struct Invocation {
   bool is_cache_flagged() const { return !options.db.empty() && !options.db.starts_with(':'); }
   /// The filter that the flags give to a command that picks among stored results.
   Filter filter() const;
+  /// The workloads that the flags name.
+  std::vector<Workload> named_workloads() const;
 };
 
 /// A command gives its exit status, or throws.

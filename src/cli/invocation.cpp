@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cli/commands.hpp"
+#include "cli/problem_flags.hpp"
 #include "core/error.hpp"
 #include "core/registry.hpp"
 #include "runtime/caches.hpp"
@@ -35,6 +36,10 @@ Store Invocation::stored_results(bool variable_may_be_absent) const {
     log(LogLevel::warn,
         text("{} row(s) are from a later release of sparsesmith; they are skipped, and kept", rows));
   return store;
+}
+
+std::vector<Workload> Invocation::named_workloads() const {
+  return cli::named_workloads(options.problem, log, settings.feature_sets_folder);
 }
 
 Filter Invocation::filter() const {

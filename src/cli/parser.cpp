@@ -113,7 +113,8 @@ class Parser {
     add_word(app, "--op", problem.op, join(operation_names(), ", "));
     add_number(app, "--batch", "The rows or positions in a batch",
                [&](std::int64_t n) { problem.batch = n; });
-    app.add_option("--sample", problem.sample, "A .npy or .npz file of real indices");
+    app.add_option("--sample", problem.sample,
+                   "A .npy or .npz file of real indices, or a file of chess positions");
     for (const Option* option : flagged_options()) {
       const std::string flag = option->flag_name();
       app.option_defaults()->group(help_group_of(*option));

@@ -5,6 +5,7 @@
 #include "cli/vocabulary.hpp"
 #include "core/error.hpp"
 #include "core/registry.hpp"
+#include "samples/position_sample.hpp"
 #include "samples/sample_file.hpp"
 #include "workload/presets.hpp"
 #include "workload/sample.hpp"
@@ -60,19 +61,26 @@ Problem problem_from(const Operation& operation, const OptionValues& values) {
 
 class WorkloadMaker {
  public:
-  WorkloadMaker(const ProblemOptions& options, const Preset* preset, const Log& log)
+  WorkloadMaker(const ProblemOptions& options, const Preset* preset, const Log& log,
+                const std::string& feature_sets_folder)
       : options_(options),
         preset_(preset),
         operation_(operation_for(options, preset)),
         request_{typed_values(options, operation_), preset != nullptr ? preset->options() : OptionValues()} {
     if (options.sample.empty()) return;
     if (const auto& records = operation_.declared.records) {
-      sample_ = std::make_shared<IndexSample>(IndexSample{read_records(options.sample, *records)});
+      sample_ = std::make_shared<IndexSample>(
+          IndexSample{takes_boards(operation_) && holds_positions(options.sample)
+                          ? sample_boards(options.sample, *records)
+                          : read_records(options.sample, *records)});
       return;
     }
     const std::optional<SampleUse> use = operation_.sample_use(request_);
     require(use.has_value(), "{} takes no indices, so it has no use for a --sample", operation_.name());
-    sample_ = std::make_shared<IndexSample>(read_sample(options.sample, *use));
+    sample_ =
+        std::make_shared<IndexSample>(use->layout == IndexLayout::padded && holds_positions(options.sample)
+                                          ? sample_features(options.sample, table_rows(), feature_sets_folder)
+                                          : read_sample(options.sample, *use));
     for (const std::string& remark : sample_->remarks)
       log.warn_once(remark, text("sample {}: {}", options.sample, remark));
     request_.sample = {sample_->inputs, sample_->max_active,
@@ -102,6 +110,12 @@ class WorkloadMaker {
   }
 
  private:
+  std::int64_t table_rows() const {
+    const std::optional<std::int64_t> rows = parse_integer(operation_.complete(request_)["inputs"]);
+    require(rows.has_value(), "--inputs is missing; it says which feature set the positions are for");
+    return *rows;
+  }
+
   static IndexShape shape_of(const Workload& workload) {
     return workload.problem.op->index_shape(workload.problem).value();
   }
@@ -181,7 +195,8 @@ std::string help_group_of(const Option& option) {
   return 2 * users.size() > all_operations().size() ? "Shape and types" : "For " + join(users, ", ");
 }
 
-std::vector<Workload> named_workloads(const ProblemOptions& options, const Log& log) {
+std::vector<Workload> named_workloads(const ProblemOptions& options, const Log& log,
+                                      const std::string& feature_sets_folder) {
   if (options.empty()) return {};
   std::vector<const Preset*> bases(options.presets.size());
   std::ranges::transform(options.presets, bases.begin(),
@@ -189,7 +204,8 @@ std::vector<Workload> named_workloads(const ProblemOptions& options, const Log& 
   if (bases.empty()) bases.push_back(varies_headline(options) ? &find_preset(headline_preset) : nullptr);
   std::vector<Workload> workloads;
   for (const Preset* base : bases)
-    std::ranges::move(WorkloadMaker(options, base, log).make(), std::back_inserter(workloads));
+    std::ranges::move(WorkloadMaker(options, base, log, feature_sets_folder).make(),
+                      std::back_inserter(workloads));
   return workloads;
 }
 

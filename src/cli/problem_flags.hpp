@@ -17,7 +17,8 @@ std::vector<const Option*> flagged_options();
 std::string help_group_of(const Option& option);
 
 /// The problems that the flags name; none if they name none.
-std::vector<Workload> named_workloads(const ProblemOptions& options, const Log& log);
+std::vector<Workload> named_workloads(const ProblemOptions& options, const Log& log,
+                                      const std::string& feature_sets_folder = {});
 
 /// Throws unless the problem takes such indices.
 void require_sample_fits(const IndexRows& rows, const Problem& problem);

@@ -42,7 +42,7 @@ class PinnedSpace final : public SearchSpace {
 
 int record_command(const Invocation& invocation) {
   const Options& options = invocation.options;
-  const std::vector<Workload> workloads = named_workloads(options.problem, invocation.log);
+  const std::vector<Workload> workloads = invocation.named_workloads();
   require(!workloads.empty() && options.problem.presets.size() <= 1, "record takes one problem");
   const Workload& workload = workloads.front();
   const std::unique_ptr<Device> device =

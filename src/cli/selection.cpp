@@ -82,7 +82,7 @@ std::vector<Workload> tuned_workloads(const Store& store, const DeviceInfo& devi
 void for_each_selected(
     const Invocation& invocation,
     const std::function<void(Device&, const std::vector<Winner>&, const Workload&)>& inspect) {
-  const std::vector<Workload> named = named_workloads(invocation.options.problem, invocation.log);
+  const std::vector<Workload> named = invocation.named_workloads();
   const Store store = invocation.caches(invocation.read_access());
   for (const int ordinal : selected_devices(invocation)) {
     const std::unique_ptr<Device> device = invocation.platform.open_device(ordinal);

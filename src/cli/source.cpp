@@ -52,7 +52,7 @@ struct Listing {
 
 int source_command(const Invocation& invocation) {
   const Options& options = invocation.options;
-  const std::vector<Workload> named = named_workloads(options.problem, invocation.log);
+  const std::vector<Workload> named = invocation.named_workloads();
   require(options.problem.presets.size() <= 1, "source takes one problem");
   const Store store = invocation.stored_results(/*variable_may_be_absent=*/true);
   std::vector<Winner> winners = store.winners();

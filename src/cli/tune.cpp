@@ -46,7 +46,7 @@ Workload workload_of_worker(const Invocation& invocation) {
     return workload;
   }
   // The flags may ask for other generated indices than the problem alone would get.
-  const std::vector<Workload> named = named_workloads(invocation.options.problem, invocation.log);
+  const std::vector<Workload> named = invocation.named_workloads();
   const auto found = std::ranges::find(named, workload.problem, &Workload::problem);
   return with_kept_sample(found != named.end() ? *found : workload,
                           Store(invocation.settings.db_path, Access::read), worker.model, invocation.log);
@@ -181,7 +181,7 @@ int tune_command(const Invocation& invocation) {
   request_from(invocation.options);
   budget_for_each(invocation);
   if (!invocation.options.timeout.empty()) parse_seconds(invocation.options.timeout, "--timeout");
-  const std::vector<Workload> named = named_workloads(invocation.options.problem, invocation.log);
+  const std::vector<Workload> named = invocation.named_workloads();
   const std::vector<int> ordinals = selected_devices(invocation);
   for (const int ordinal : ordinals)
     require_runnable(invocation.platform, invocation.platform.describe(ordinal), named);

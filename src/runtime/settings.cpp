@@ -91,6 +91,7 @@ Settings::Settings(const Environment& untrimmed) : home_(home_folder(untrimmed))
     return value.empty() ? std::nullopt : std::optional(value);
   };
   db_path = default_db_path = full_path(cache_folder(environment, home_) / "sparsesmith/tuning.db");
+  feature_sets_folder = fs::path(db_path).replace_filename("feature-sets");
   name_caches(environment("SPARSESMITH_DB").value_or(""));
   if (const auto period = environment("SPARSESMITH_TIMING")) timing_period = timing_period_of(*period);
   if (const auto shares = environment("SPARSESMITH_SHARE_SAMPLES"))

@@ -31,6 +31,7 @@ struct Settings {
 
   std::string db_path;  ///< Absolute, so that a later change of directory does not move the cache.
   std::string default_db_path;
+  std::string feature_sets_folder;  ///< The drop-in keeps the tables that it has learned here.
   bool db_is_named = false;
   bool shares_samples = false;  ///< Whether private indices may go into a file that others can read.
   std::vector<std::string> shared_db_paths;  ///< Read, and never written.

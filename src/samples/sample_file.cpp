@@ -94,7 +94,8 @@ IndexSample parse_sample(std::string_view bytes, const SampleUse& use) {
   require(!bytes.starts_with('\x80'),
           "it is pickled, as by pickle or torch.save, and pickles are never loaded; {}", advice_for_tensors);
   require(archive || looks_like_npy(bytes),
-          "it is neither a .npy nor a .npz file; save the indices with numpy.save");
+          "it is neither a .npy nor a .npz file, nor chess positions for an NNUE layer; save the indices "
+          "with numpy.save");
   std::optional<std::int64_t> own_inputs;
   if (archive && archive->has("num_inputs")) own_inputs = read_member(*archive, "num_inputs", table_size);
   SampleUse informed = use;

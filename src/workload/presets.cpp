@@ -80,6 +80,7 @@ std::vector<std::pair<std::string, std::int64_t>> step_problems() {
   return {{"op=composed-transformer inputs=88944 tables=59808,4560,24576/768 width=1032 max_active=288 "
            "touched_rows=1",
            positions},
+          {"op=board-features attacks=1 pairs=1", positions},
           {update, pieces},
           {update + " stable_decay=1", pieces},
           {"op=bucketed-linear in_features=1024 out_features=32 buckets=8", positions},

@@ -1,3 +1,4 @@
+#include "sparsesmith/chess.h"
 #include "sparsesmith/collection.h"
 #include "sparsesmith/dense.h"
 #include "sparsesmith/sparsesmith.h"

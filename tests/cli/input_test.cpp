@@ -7,6 +7,7 @@
 
 #include "cli/vocabulary.hpp"
 #include "core/text.hpp"
+#include "tests/support/chess_files.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/numpy.hpp"
 #include "tests/support/program.hpp"
@@ -70,6 +71,28 @@ TEST_F(Input, ASampleWithOffsetsMakesRaggedBagsAndEveryLookupCounts) {
                                           true))};
   EXPECT_THAT(sparsesmith(table + Words{"--op", "embedding-bag"}).out, HasSubstr("K=4 batch=2 sum offsets"));
   EXPECT_THAT(sparsesmith(table + Words{"--op", "embedding"}).out, HasSubstr("batch=6"));
+}
+
+TEST_F(Input, AFileOfPositionsIsASampleForOurFeatureSetsAndLearnedOnes) {
+  const Words home{"XDG_CACHE_HOME=" + folder_.path()};
+  const auto verify = [&](const std::string& path, const Words& flags) {
+    return sparsesmith(Words{"verify", "--device", "cpu", "--batch", "64", "--sample", path} + flags, home);
+  };
+  std::string path;
+  for (const feed::Format format : feed::all_formats) {
+    path = folder_.write("positions", feed::encode(format, feed::random_games(30, 0)));
+    EXPECT_THAT(verify(path, {"--inputs", "768", "--width", "16"}).out, HasSubstr("K=32")) << name_of(format);
+  }
+  EXPECT_THAT(verify(path, {"--op", "board-features", "--attacks"}).out, HasSubstr(": ok"));
+  const Words learned{"--inputs", "100", "--width", "16"};
+  EXPECT_THAT(verify(path, learned).err, HasSubstr("no feature set with 100 inputs has been learned"));
+  fs::create_directories(folder_.path("sparsesmith/feature-sets"));
+  const std::string pairs = npy_bytes(std::vector<std::int64_t>(65536, 99), "(2, 2, 2, 64, 2, 64)");
+  folder_.write("sparsesmith/feature-sets/100-digest.npz", npz_bytes({{"pair_table.npy", pairs}}, true));
+  EXPECT_THAT(verify(path, learned).out, testing::AllOf(HasSubstr("K=128"), HasSubstr(": ok")));
+  const std::string cut =
+      folder_.write("cut", feed::encode(feed::Format::binpack, feed::random_games(2, 0)).substr(0, 50));
+  EXPECT_THAT(verify(cut, learned).err, HasSubstr(cut + ", at offset 0: a chunk claims"));
 }
 
 TEST_F(Input, ACollectionIsReadAsItIsTyped) {
