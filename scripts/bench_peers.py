@@ -6,6 +6,7 @@
     python scripts/bench_peers.py --data FOLDER --grid --cliffs --tune 3s
     python scripts/bench_peers.py --data FOLDER --nnue-pytorch CHECKOUT --step 16384 --step 65536
     python scripts/bench_peers.py --nnue-pytorch CHECKOUT --train '/data/x.binpack --num-workers 64'
+    python scripts/bench_peers.py --nnue-pytorch CHECKOUT --feed
     python scripts/bench_peers.py --nnue-pytorch FORK --preset halfka-1024 --op two-views --op sparse-batch
 
 FOLDER holds threats.npz and halfka.npz, with `white` and `black` indices. docs/benchmarks.md has the method.
@@ -21,6 +22,7 @@ import torch
 from peers import (
     cliffs,
     embeddings,
+    feed,
     forks,
     grid,
     layers,
@@ -75,6 +77,7 @@ def main() -> None:
     parser.add_argument(
         "--train", action="append", default=[], metavar="ARGS", help="time its train.py with these arguments"
     )
+    parser.add_argument("--feed", action="store_true", help="time its data loader, alone; this needs no GPU")
     parser.add_argument(
         "--same-training",
         type=Path,
@@ -92,11 +95,17 @@ def main() -> None:
     parser.add_argument("--cliffs", action="store_true", help="time inputs that are hard on the kernels")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     args = parser.parse_args()
+    trains = args.step or args.train or args.same_training
+    if (trains or args.feed) and not args.nnue_pytorch:
+        parser.error("--step, --train, --feed and --same-training need --nnue-pytorch")
+    if args.feed:
+        feeds = feed.compare(args.nnue_pytorch)
+        print(report := json.dumps(feeds, indent=2))
+        if args.json:
+            args.json.write_text(report)
+        return
     if not torch.cuda.is_available():
         parser.error("there is no GPU, and CPU times say nothing about one")
-    trains = args.step or args.train or args.same_training
-    if trains and not args.nnue_pytorch:
-        parser.error("--step, --train and --same-training need --nnue-pytorch")
     if args.grid and set(args.op or ()) - {"sparse-linear"} and not args.nnue_pytorch:
         parser.error("a grid of any operation but sparse-linear needs --nnue-pytorch")
     if args.nnue_pytorch:

@@ -5,6 +5,7 @@
 
 A version is recorded only if its stand-in passes a trial beside it. A trial cannot see everything, so read
 each new version that is printed before you commit the record. Trying a CUDA kernel takes a GPU and CuPy.
+The data loader needs a built checkout, so record_loader.py records it.
 """
 
 import argparse
@@ -31,7 +32,7 @@ from sparsesmith.trainers import known, nnue_pytorch
 from sparsesmith.trainers.recognise import comparison, discovery, stand_ins
 
 RECORD = Path(__file__).parents[1] / "python/sparsesmith/trainers/known.json"
-OWNERS = {patch.owner for patch in nnue_pytorch.PATCHES if patch.owner} - {"NNUE"}
+OWNERS = {patch.owner for patch in nnue_pytorch.PATCHES if patch.owner} - {"NNUE", "FixedNumBatchesDataset"}
 DEFINITIONS = re.compile(
     rf"^(class ({'|'.join(OWNERS)}|\w+Function)\b|def double_feature_transform)", re.MULTILINE
 )
@@ -162,7 +163,7 @@ def main() -> None:
     def git(*arguments: str) -> bytes:
         return subprocess.check_output(["git", "-C", args.checkout, *arguments])
 
-    for file in {patch.install.partition(".")[0] for patch in nnue_pytorch.PATCHES}:
+    for file in {patch.install.rpartition(".")[0] for patch in nnue_pytorch.PATCHES}:
         importlib.import_module(f"{nnue_pytorch.__name__}.{file}")
     importlib.import_module("torch._dynamo")  # Each child would otherwise import it again.
     for package in ("lightning", "torchmetrics", "tyro"):

@@ -17,13 +17,10 @@ usage: sparsesmith run [--without PARTS] [--trust PARTS] SCRIPT [ARGS...]
 Runs nnue-pytorch, or a fork of it, with sparsesmith's kernels in place of its own. The patch also reaches
 every Python process that the script starts.
 
-  --without PARTS  Any of composed, bucketed, update, clipping, graph, linear and keep-memory, separated
-                   by commas
-  --trust PARTS    Any of composed, bucketed and update. The part replaces an unknown version of the trainer's
-                   code if a small trial agrees, and so drops any edit that the trial does not reach"""
-
-# With these, glibc keeps freed memory. A loader that allocates each batch afresh then meets no page faults.
-KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}
+  --without PARTS  Any of composed, bucketed, update, clipping, graph, feed and linear, separated by commas
+  --trust PARTS    Any of composed, bucketed, update and feed. The part replaces an unknown version of
+                   the trainer's code if a small trial agrees, and so drops any edit that the trial does
+                   not reach"""
 
 
 def _take_switches(arguments: list[str]) -> dict[str, str]:
@@ -37,8 +34,7 @@ def _take_switches(arguments: list[str]) -> dict[str, str]:
     except ValueError as error:
         print(f"sparsesmith: {error}", file=sys.stderr)
         sys.exit(2)
-    memory = {} if "keep-memory" in parts["--without"] else KEEP_MEMORY
-    return {**memory, **os.environ, **{FLAGS[flag][0]: ",".join(sorted(parts[flag])) for flag in FLAGS}}
+    return {**os.environ, **{FLAGS[flag][0]: ",".join(sorted(parts[flag])) for flag in FLAGS}}
 
 
 def run(arguments: list[str]) -> NoReturn:

@@ -167,12 +167,13 @@ def call(name: str, *arguments: object) -> None:
     _raise_if_failed(getattr(_library, name)(_runtime(), *arguments))
 
 
-def call_on_table(name: str, *arguments: object) -> None:
-    _raise_if_failed(getattr(_library, f"sparsesmith_served_table_{name}")(*arguments))
+def call_on(kind: str, name: str, *arguments: object) -> None:
+    """A function of the C interface for one kind of object, such as "reader"."""
+    _raise_if_failed(getattr(_library, f"sparsesmith_{kind}_{name}")(*arguments))
 
 
-def destroy_table(table: ctypes.c_void_p) -> None:
-    _library.sparsesmith_served_table_destroy(table)
+def destroy(kind: str, handle: ctypes.c_void_p) -> None:
+    getattr(_library, f"sparsesmith_{kind}_destroy")(handle)
 
 
 def collection_directory(tables: "ctypes.Array[_layouts.CollectionTable]", features: int) -> bytearray:

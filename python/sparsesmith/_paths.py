@@ -25,6 +25,14 @@ def nvrtc_folders() -> str:
     return ":".join(str(folder) for folder in folders if folder.is_dir())
 
 
+def feature_sets_folder() -> Path:
+    """It lies beside the default cache, where `sparsesmith tune --sample` looks for it."""
+    named = os.environ.get("XDG_CACHE_HOME", "").strip()
+    return Path(
+        named if named.startswith("/") else os.path.expanduser("~/.cache"), "sparsesmith/feature-sets"
+    )
+
+
 def pin_cache_paths() -> None:
     """Makes the relative names in SPARSESMITH_DB absolute, so that this process and every process that it
     starts keep to the same files after a change of directory. The library expands any ~ itself."""

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 FLAGS = {
     "--without": (
         "SPARSESMITH_WITHOUT",
-        ("composed", "bucketed", "update", "clipping", "graph", "linear", "keep-memory"),
+        ("composed", "bucketed", "update", "clipping", "graph", "feed", "linear"),
     ),
-    "--trust": ("SPARSESMITH_TRUST", ("composed", "bucketed", "update")),
+    "--trust": ("SPARSESMITH_TRUST", ("composed", "bucketed", "update", "feed")),
 }
 
 

@@ -428,3 +428,8 @@ def compile_with_inductor(graph: Any, inputs: list[Any], options: dict[str, Any]
 
     compiled: Any = compile_fx(graph, inputs, config_patches=options)
     return compiled  # type: ignore[no-any-return]
+
+
+def default_store() -> Any:
+    """The key-value store of the default process group."""
+    return torch.distributed.distributed_c10d._get_default_store()

@@ -13,6 +13,7 @@ import torch
 # Set before the runtime exists, so that no test touches the user's cache.
 _cache_folder = tempfile.TemporaryDirectory(prefix="sparsesmith-test-")
 os.environ["SPARSESMITH_DB"] = os.path.join(_cache_folder.name, "tuning.db")
+os.environ["XDG_CACHE_HOME"] = _cache_folder.name
 os.environ.pop("SPARSESMITH_MODE", None)
 os.environ.pop("SPARSESMITH_LOG", None)
 

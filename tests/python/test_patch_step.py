@@ -11,8 +11,6 @@ from side_by_side import RUN, train_both
 from small_trainer import write_small_trainer
 from torchmetrics import MeanMetric
 
-from sparsesmith import _messages
-from sparsesmith.trainers.nnue_pytorch.feed import FeedMeter, MeteredLoader
 from sparsesmith.trainers.nnue_pytorch.loss_reading import update_in_bulk
 
 PARTS = {"composed layer", "bucketed layers", "update", "clipping", "CUDA graph"}
@@ -143,36 +141,3 @@ def test_the_mean_loss_is_right_whenever_it_is_asked_for(graph_device):
             metric.update(torch.tensor(float(loss), device=graph_device))
         assert metric.compute() == sum(losses) / len(losses)
     assert metric.update_count < 9
-
-
-def test_run_keeps_freed_memory_unless_told_not_to(scripts):
-    source = """
-        import os
-        def resident():
-            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        before = resident()
-        len(b"x" * (64 << 20) + os.urandom(1))
-        print(resident() - before > 32 << 20)
-    """
-    script = scripts.write("free.py", source)
-    assert scripts.run(*RUN, script).stdout == "True\n"
-    assert scripts.run(*RUN, "--without", "keep_memory", script).stdout == "False\n"
-
-
-@pytest.mark.parametrize(
-    ("waiting", "expected"), [(0.009, set()), (0.06, {"steps wait for data 60% of the time. 200"})]
-)
-def test_a_slow_feed_is_said_once(monkeypatch, waiting, expected):
-    monkeypatch.setattr(_messages, "_said", set())
-    now = [0.0]
-
-    class Loader(list):
-        def __iter__(self):
-            for step in range(len(self)):
-                now[0] += 100 if step == 0 else waiting
-                yield step
-
-    loader = MeteredLoader(Loader(range(200)), FeedMeter(len, lambda: now[0]))
-    for _ in loader:
-        now[0] += 0.04
-    assert len(loader) == 200 and _messages._said == expected

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from . import optim
+from . import chess, optim
 from ._collection_modules import EmbeddingBagCollection, EmbeddingCollection
 from ._core.control import check, explain, prepare, tune
 from ._dense.bucketed_linear import BucketedLinear, bucketed_linear
@@ -35,6 +35,7 @@ __all__ = [
     "TieredTable",
     "bucketed_linear",
     "check",
+    "chess",
     "composed_feature_transform",
     "convert",
     "double_feature_transform",
@@ -57,8 +58,8 @@ def patch_nnue_pytorch(without: str | Iterable[str] = ()) -> None:
     """Makes the nnue-pytorch on `sys.path`, or a fork of it, run sparsesmith's kernels. It may be called
     before or after the trainer's imports, and more than once.
 
-    `without` names parts that stay the trainer's: "composed", "bucketed", "update", "clipping", "graph" or
-    "linear".
+    `without` names parts that stay the trainer's: "composed", "bucketed", "update", "clipping", "graph",
+    "feed" or "linear".
     Raises RuntimeError, having changed nothing, if the trainer has nothing like a sparse layer.
     """
     # The drop-in builds on this package, so it is imported only now.

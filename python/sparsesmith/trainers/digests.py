@@ -5,6 +5,7 @@ every Python.
 """
 
 import ast
+import dataclasses
 import functools
 import hashlib
 import inspect
@@ -26,6 +27,10 @@ def _is_docstring(node: Any) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
+def _c_tokens(source: str) -> list[str]:
+    return re.findall(r"\w+|[^\w\s]", re.sub(r"//.*|/\*(?s:.*?)\*/", "", source))
+
+
 def _canonical(node: Any) -> Any:
     if isinstance(node, list):
         return [_canonical(item) for item in node if not _is_docstring(item)]
@@ -34,7 +39,7 @@ def _canonical(node: Any) -> Any:
         return [_canonical(part) for part in node.values if getattr(part, "value", None) != ""]
     if isinstance(node, ast.Constant):
         if isinstance(node.value, str) and "\n" in node.value:  # It is the source of a CUDA kernel.
-            return re.findall(r"\w+|[^\w\s]", re.sub(r"//.*|/\*(?s:.*?)\*/", "", node.value))
+            return _c_tokens(node.value)
         return repr(node.value)
     if isinstance(node, ast.AnnAssign) and node.value is not None:
         return _canonical(ast.Assign([node.target], node.value))
@@ -98,6 +103,14 @@ def _is_library(name: str) -> bool:
 
 def _is_trainers_function(value: Any) -> bool:
     return isinstance(value, FunctionType) and not _is_library(home_of(value))
+
+
+def _is_generated(owner: type, member: Any) -> bool:
+    """The methods that `dataclass` writes differ between Pythons, and hold only its fields' defaults."""
+    if not (dataclasses.is_dataclass(owner) and isinstance(member, FunctionType)):
+        return False
+    function = inspect.unwrap(member)
+    return home_of(function) == "dataclasses" or function.__code__.co_filename == "<string>"
 
 
 class Code:
@@ -170,6 +183,9 @@ class Code:
         self._note(function.__name__, title, _canonical(content))
         return self
 
+    def add_c_source(self, name: str, source: str) -> None:
+        self._note(name, name, _c_tokens(source))
+
     def _read(self, holder: Any, name: str) -> Any:
         """`holder` is a class, or the globals of a module."""
         read = functools.partial((holder if isinstance(holder, dict) else vars(holder)).get, name, _ABSENT)
@@ -185,7 +201,8 @@ class Code:
         for base in own:
             for member, value in list(vars(base).items()):
                 # A class keeps its compiled kernels too. Those are callable, but they are not descriptors.
-                if hasattr(type(value), "__get__") and member not in ("__dict__", "__weakref__"):
+                is_member = hasattr(type(value), "__get__") and member not in ("__dict__", "__weakref__")
+                if is_member and not _is_generated(base, value):
                     self.add(f"{name}.{member}", self._read(base, member))
 
     def _add_function(self, name: str, function: FunctionType, owner: type | None) -> None:

@@ -29,13 +29,15 @@ class Piece(NamedTuple):
     """Code of the trainer's that one part stands in for. Both functions take the same classes or functions.
 
     `loss` tells the user what unknown code costs. It is None for a shortcut without which the part remains.
-    `trial` raises unless the stand-in gives the trainer's results on small inputs.
+    `trial` raises unless the stand-in gives the trainer's results on small inputs. A part that
+    `is_compared` does so itself, whether the code is known or not.
     """
 
     part: str
     loss: str | None
     code: Callable[..., Code]
     trial: Callable[..., None] | None = None
+    is_compared: bool = False
 
 
 class _State:
@@ -97,8 +99,9 @@ def first_line(error: Exception) -> str:
     return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
 
 
-def _cost(piece: Piece) -> str:
-    return f"so the part '{piece.part}' is left out there: {piece.loss}"
+def decline(name: str, cause: str) -> bool:
+    """Tells the user why a piece stays the trainer's, and gives False."""
+    return say_once(f"{cause}, so the part '{pieces[name].part}' is left out there: {pieces[name].loss}")
 
 
 def _judge(name: str, code: Code, subjects: tuple[Any, ...]) -> bool:
@@ -108,12 +111,16 @@ def _judge(name: str, code: Code, subjects: tuple[Any, ...]) -> bool:
     if piece.loss is None:
         return False
     what = f"`{unknown[0]}` is not a version that sparsesmith knows"
-    if piece.trial is None or piece.part not in parts_named("--trust"):
-        return say_once(f"{what}, {_cost(piece)}")
+    is_trusted = piece.part in parts_named("--trust")
+    if is_trusted and piece.is_compared:
+        say_once(f"{what}. It is replaced if it passes a comparison, as --trust asks: an edit may be dropped")
+        return True
+    if piece.trial is None or not is_trusted:
+        return decline(name, what)
     try:
         apart_from_training(functools.partial(piece.trial, *subjects))
     except Exception as error:
-        return say_once(f"{what}, and its trial failed ({first_line(error)}), {_cost(piece)}")
+        return decline(name, f"{what}, and its trial failed ({first_line(error)})")
     say_once(f"{what}. It passed a small trial and is replaced, as --trust asks: an edit may be dropped")
     return True
 
@@ -149,11 +156,14 @@ def holds(name: str, *subjects: Any) -> bool:
     return _holds(state.generation, name, *subjects)
 
 
+def holds_now(name: str, *subjects: Any) -> bool:
+    """`holds` for a stand-in that is chosen once, so that no step pays for checking it again."""
+    return _judge(name, pieces[name].code(*subjects), subjects)
+
+
 def hides_none(instance: object, name: str, *methods: str) -> bool:
     """A function that is set on an instance hides the method whose digest we know."""
     for method in methods:
         if method in instance.__dict__:
-            return say_once(
-                f"`{method}` has been replaced on a {type(instance).__name__}, {_cost(pieces[name])}"
-            )
+            return decline(name, f"`{method}` has been replaced on a {type(instance).__name__}")
     return True

@@ -29,7 +29,7 @@ def _release(table: ctypes.c_void_p, owner: int) -> None:
     if not is_capturing():
         with contextlib.suppress(IndexError):  # Another thread may take the last one.
             while True:
-                _native.destroy_table(_unwanted.pop())
+                _native.destroy("served_table", _unwanted.pop())
 
 
 class Handle:
@@ -47,7 +47,7 @@ class Handle:
         raise TypeError("a served table cannot be copied or pickled; make another from its weights")
 
     def call(self, name: str, *arguments: object) -> None:
-        _native.call_on_table(name, self._table, *arguments)
+        _native.call_on("served_table", name, self._table, *arguments)
 
 
 class LookupInputs(NamedTuple):

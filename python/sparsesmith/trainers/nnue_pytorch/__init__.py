@@ -1,4 +1,4 @@
-"""The registry of patches for nnue-pytorch. Each file beside this one has the stand-ins of one part."""
+"""The registry of patches for nnue-pytorch. Each module beside this one has the stand-ins of one part."""
 
 import importlib
 from types import ModuleType
@@ -20,6 +20,7 @@ TITLES = {
     "update": "the update",
     "clipping": "the clipping",
     "graph": "the CUDA graph",
+    "feed": "the data feed",
 }
 
 # A later patch of one member wraps an earlier one.
@@ -37,7 +38,8 @@ PATCHES = (
     Patch("graph", "NNUE", "on_train_epoch_start", "loss_reading.patch_metric"),
     Patch("graph", "SimpleTrainer", "_training_step", "loss_reading.patch_step"),
     Patch("graph", "TerminateOnNaN", "_is_finite", "loss_reading.patch_nan_check"),
-    Patch("advice", "SimpleTrainer", "_train_epoch", "feed.patch"),
+    Patch("feed", "FixedNumBatchesDataset", "__getitem__", "feed.datasets.patch"),
+    Patch("feed", "NNUE", "on_save_checkpoint", "feed.resuming.patch"),
 )
 
 _installed: set[tuple[Patch, str]] = set()
@@ -52,5 +54,5 @@ def install(module: ModuleType, turned_off: frozenset[str]) -> None:
             continue
         if patch.part not in turned_off and (patch, module.__name__) not in _installed:
             _installed.add((patch, module.__name__))
-            file, function = patch.install.split(".")
+            file, function = patch.install.rsplit(".", 1)
             getattr(importlib.import_module(f"{__name__}.{file}"), function)(owner)
