@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 import torch
 from position_files import random_positions, write_binpack
-from side_by_side import RUN, free_port
+from side_by_side import free_port
 from small_loader import dataset, stream
 
 from sparsesmith.trainers import summary
@@ -60,7 +60,8 @@ def librarys_rows(position):
     ]
     make = stream.c_lib.dll.get_sparse_batch_from_fens
     make.restype = ctypes.POINTER(stream.SparseBatch)
-    batch = make(b"Leaps+Pieces+Pairs", 1, (ctypes.c_char_p * 1)(f"{''.join(letters)} w".encode())).contents
+    fen = "/".join(letters) + " w"  # The small loader passes over any slash.
+    batch = make(b"Leaps+Pieces+Pairs", 1, (ctypes.c_char_p * 1)(fen.encode())).contents
     return [sorted(rows[: batch.max_active_features]) for rows in (batch.white, batch.black)]
 
 
@@ -152,6 +153,8 @@ def test_a_fingerprint_ignores_only_the_order_within_a_row():
 RANKS = """
     import sys, torch
     from small_loader import dataset
+    from sparsesmith.trainers import nnue_pytorch
+    nnue_pytorch.install(dataset, frozenset())
     path, port, rank = sys.argv[1], sys.argv[2], int(sys.argv[3])
     torch.distributed.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
     torch.manual_seed(7)
@@ -176,7 +179,7 @@ def test_ranks_share_the_data_and_resume_from_a_checkpoint_that_one_saved_inside
     whole, resumed = (
         [
             ast.literal_eval(out)
-            for out in scripts.run_ranks(2, *RUN, "--trust", "feed", script, path, free_port(), after=[mode])
+            for out in scripts.run_ranks(2, script, path, free_port(), after=[mode])
         ]
         for mode in ("whole", "resumed")
     )

@@ -106,6 +106,7 @@ void* get_sparse_batch_from_fens(const char* features, int count, const char* co
       const std::size_t piece = std::string_view("PpNnBbRrQqKk").find(*letter);
       if (piece != std::string_view::npos) position.pieces.push_back({static_cast<int>(piece), order++ ^ 56});
       if (std::isdigit(*letter) != 0) order += *letter - '0';
+      if (std::isdigit(*letter) != 0 && std::isdigit(letter[1]) != 0) std::abort();
     }
     std::ranges::sort(position.pieces, {}, [](auto placed) { return placed[1]; });
   }

@@ -20,7 +20,7 @@ Array = NDArray[Any]
 WHITE_KING, BLACK_KING = 10, 11
 WIDE_FIELDS = ("white", "black", "white_values", "black_values")
 _BATCH = 1024
-_EMPTY_FEN = np.frombuffer(b"/".join([b"1" * 8] * 8) + b" w - - 0 1\0", np.uint8)
+_EMPTY_FEN = np.frombuffer(b"/".join([b"." * 8] * 8) + b" w - - 0 1\0", np.uint8)
 _LETTERS = np.frombuffer(b"PpNnBbRrQqKk", np.uint8)
 
 
@@ -47,6 +47,23 @@ def _column(batch: Any, name: str) -> Array:
     )
 
 
+def _fens(placings: tuple[tuple[Any, Any], ...]) -> tuple[Array, Array]:
+    """Gives the boards' FENs as one run of C strings, and the offset of each."""
+    count = np.broadcast(*[value for placing in placings for value in placing]).size
+    letters = np.tile(_EMPTY_FEN[:, None], count)
+    for piece, square in placings:
+        letters[9 * (7 - square // 8) + square % 8, np.arange(count)] = _LETTERS[piece]
+    is_empty = letters == ord(".")
+    # The first square of an empty run gets the run's length, and the others are dropped.
+    run = np.zeros(count, np.uint8)
+    for place in reversed(range(len(letters))):
+        run = (run + 1) * is_empty[place]
+        np.copyto(letters[place], run + ord("0"), where=is_empty[place])
+    is_kept = ~(is_empty & np.roll(is_empty, 1, axis=0))
+    lengths = is_kept.sum(0)
+    return letters.T[is_kept.T], lengths.cumsum() - lengths
+
+
 class Library:
     def __init__(self, request: dict[str, Any]) -> None:
         self._request, self._dll = request, ctypes.CDLL(request["library"])
@@ -58,11 +75,8 @@ class Library:
     def rows(self, part: str, *placings: tuple[Any, Any]) -> Array:
         """Each placing has a piece and a square, for one board or for each. Gives the first three slots of
         each board's rows, as [view, board, slot], and sets `inputs`."""
-        count = np.broadcast(*[value for placing in placings for value in placing]).size
-        fens = np.tile(_EMPTY_FEN, (count, 1))
-        for piece, square in placings:
-            fens[np.arange(count), 9 * (7 - square // 8) + square % 8] = _LETTERS[piece]
-        addresses = fens.ctypes.data + len(_EMPTY_FEN) * np.arange(count, dtype=np.uintp)
+        fens, starts = _fens(placings)
+        count, addresses = len(starts), starts.astype(np.uintp) + np.uintp(fens.ctypes.data)
         rows, zeros = np.empty((2, count, 3), np.int32), (ctypes.c_int * _BATCH)()
         for first in range(0, count, _BATCH):
             some = addresses[first : first + _BATCH]
