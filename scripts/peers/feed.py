@@ -33,8 +33,18 @@ FLAGS: dict[str, dict[str, Any]] = {
     },
 }
 BATCH, ROUNDS = 16384, 3
-# The sample is repeated until each side keeps about a million positions of it.
-COPIES = {"default": 32, "recipe": 160}
+# The sample is repeated until each side keeps two or three million positions of it.
+COPIES = {"default": 96, "recipe": 352}
+
+
+def _write_copies(path: Path, copies: int) -> None:
+    """Identical chunks would take their branches in step, which flatters interleaving. So each copy starts
+    with another number of chains that have only the first position."""
+    chunk = Path(SAMPLE).read_bytes()[8:]
+    with path.open("wb") as file:
+        for copy in range(copies):
+            content = (chunk[:32] + bytes(2)) * (copy % 16 * 7) + chunk
+            file.write(b"BINP" + len(content).to_bytes(4, "little") + content)
 
 
 def _read_theirs(package: Any, features: str, path: str, config: object) -> int:
@@ -65,7 +75,7 @@ def _core_ms(read: Callable[[], int]) -> float:
 
 def _compare_flags(package: Any, name: str, features: str, folder: Path) -> dict[str, float]:
     path = folder / f"{name}.binpack"
-    path.write_bytes(Path(SAMPLE).read_bytes() * COPIES[name])
+    _write_copies(path, COPIES[name])
     config = package.DataloaderSkipConfig(**FLAGS[name])
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     positions = package.SparseBatchDataset(features, [str(path)], BATCH, config=config)

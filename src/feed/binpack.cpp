@@ -1,5 +1,6 @@
-// Decodes binpack's chains. A common move takes no branch that depends on the data, so the processor can run
-// ahead into the next chunk's move.
+// Decodes binpack's chains. One move is a long run of dependent instructions, so it is cut into stages, and
+// each stage runs for all the chunks before the next. A common move takes no branch that depends on the data.
+#include <utility>
 #include <vector>
 
 #include "feed/decoders.hpp"
@@ -23,11 +24,11 @@ int unzig(unsigned number) {
 /// The next 57 bits or more of a chain, from the top down.
 struct Window {
   std::uint64_t bits;
-  int used = 0;
+  std::size_t used = 0;
 
   void drop(int width) {
     bits <<= width;
-    used += width;
+    used += static_cast<std::size_t>(width);
   }
 
   /// The choice may be out of range. There must be at least one option.
@@ -56,59 +57,69 @@ class Chunk {
   explicit Chunk(const Source& source)
       : source_(&source), bytes_(source.bytes.data()), end_(8 * source.bytes.size()), blocks_(source) {}
 
-  /// Decodes one position, or gives false at the chunk's end.
-  template <class Bits>
-  bool advance(const Bits& bits) {
-    if (left_ == 0) [[unlikely]]
-      return start_chain();
-    const Board& board = game_.board;
-    const int mover = game_.mover;
-    const Squares occupied = board.occupied(), own = board.of_colour(mover), enemy = occupied ^ own;
-    Window window{big_endian(bytes_ + bit_ / 8) << bit_ % 8};
-
-    const auto pieces = static_cast<unsigned>(count(own)), piece = window.choose(pieces);
-    check(piece < pieces, "a move names a piece that its side does not have");
-    const int from = bits.nth(own, piece), type = board.type_at(from);
-
-    const Squares if_pawn = -static_cast<Squares>(type == pawn), file = file_a << (from & 7);
-    const Squares closed_to_pawn = (file & occupied) | ~(file | enemy | game_.en_passant);
-    const Squares reach = bits.tables.reach[2 * type + mover][from];
-    const Squares targets =
-        reach & ~(bits.hidden_from(from, occupied & reach) | (closed_to_pawn & if_pawn) | (own & ~if_pawn));
-    const Squares rights = game_.castling_rooks & 0xffULL << 56 * mover & -static_cast<Squares>(type == king);
-    const int promotion_bits = (reach & if_pawn & back_ranks) != 0 ? 2 : 0;
-    const auto steps = static_cast<unsigned>(count(targets)) << promotion_bits,
-               moves = steps + static_cast<unsigned>(count(rights));
-    check(moves > 0, "a move names a piece that cannot move");
-    const unsigned choice = window.choose(moves);
-    check(choice < moves, "a move names a target that its piece does not have");
-    const bool castles = choice >= steps;
-    const int to = castles ? bits.nth(rights, choice - steps) : bits.nth(targets, choice >> promotion_bits);
-
-    check(window.has_number(), "a score has more than 16 bits");
-    score_ = static_cast<std::int16_t>(unzig(window.number()) - score_);
-    check(bit_ + static_cast<std::size_t>(window.used) <= end_, "a chain runs past the end of its chunk");
-    bit_ += static_cast<std::size_t>(window.used);
-    --left_;
-    give((enemy >> to & 1) != 0);
-
-    // A double step needs care only beside an enemy pawn.
-    const Squares landing = only(to), beside = landing << 1 | landing >> 1;
-    const Squares if_double = -static_cast<Squares>((from ^ to) == 16);
-    const Squares special = if_pawn & ((landing & (back_ranks | game_.en_passant)) |
-                                       (if_double & beside & enemy & board.of_type(pawn)));
-    if ((special | (landing & (own | (board.planes[1] & board.planes[2])))) != 0) [[unlikely]] {
-      const Move::Kind kind = castles                                       ? Move::castling
-                              : promotion_bits != 0                         ? Move::promotion
-                              : (landing & game_.en_passant & if_pawn) != 0 ? Move::en_passant
-                                                                            : Move::plain;
-      play({kind, from, to, knight + static_cast<int>(choice & 3)});
-    } else {
-      game_.board.clear(only(from) | landing);
-      game_.board.put(to, type, mover);
-      game_.end_turn(only(from) | landing);
+  /// Gives false at the chunk's end. Otherwise the four stages below decode its next position.
+  bool has_move() {
+    while (left_ == 0) [[unlikely]] {
+      if (!start_chain()) return false;
     }
     return true;
+  }
+
+  template <class Bits>
+  void choose_piece(const Bits& bits) {
+    Window window{big_endian(bytes_ + bit_ / 8) << bit_ % 8};
+    const auto pieces = static_cast<unsigned>(count(own_)), choice = window.choose(pieces);
+    check(choice < pieces, "a move names a piece that its side does not have");
+    window_ = window;
+    from_ = static_cast<unsigned>(bits.nth(own_, choice));
+  }
+
+  void find_targets(const AttackTables& tables) {
+    const auto& [steps, captures, double_step, promotions] = tables.reach[pieces_[from_]][from_];
+    const Squares occupied = own_ | enemy_, passing = captures & ~steps & game_.en_passant;
+    targets_ =
+        ((steps & ~occupied) | (captures & enemy_) | passing) & ~tables.hidden_from(from_, occupied & steps);
+    // A double step needs care only beside an enemy.
+    special_ = passing | promotions | (double_step & (enemy_ << 1 | enemy_ >> 1));
+    promotion_bits_ = promotions != 0 ? 2 : 0;
+  }
+
+  template <class Bits>
+  void choose_target(const Bits& bits) {
+    static constexpr Squares home_ranks[12] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xffULL << 56};
+    const Squares rights = game_.castling_rooks & home_ranks[pieces_[from_]];
+    const auto steps = static_cast<unsigned>(count(targets_)) << promotion_bits_,
+               moves = steps + static_cast<unsigned>(count(rights));
+    check(moves > 0, "a move names a piece that cannot move");
+    choice_ = window_.choose(moves);
+    if (choice_ < steps) [[likely]] {
+      to_ = static_cast<unsigned>(bits.nth(targets_, choice_ >> promotion_bits_));
+    } else {
+      check(choice_ < moves, "a move names a target that its piece does not have");
+      to_ = static_cast<unsigned>(bits.nth(rights, choice_ - steps));
+      special_ = rights;
+    }
+  }
+
+  void finish_move(const AttackTables& tables) {
+    Window window = window_;
+    check(window.has_number(), "a score has more than 16 bits");
+    score_ = static_cast<std::int16_t>(unzig(window.number()) - score_);
+    check(bit_ + window.used <= end_, "a chain runs past the end of its chunk");
+    bit_ += window.used;
+    --left_;
+    const Squares landing = 1ULL << to_, touched = 1ULL << from_ | landing;
+    give((enemy_ & landing) != 0);
+    if ((landing & (special_ | own_ | (game_.board.planes[1] & game_.board.planes[2]))) != 0) [[unlikely]]
+      return play_special();
+    const std::uint8_t piece = pieces_[from_];
+    BoardWords words;
+    std::memcpy(&words, &game_.board, sizeof words);
+    words = (words & ~touched) | (tables.filled[piece] & landing);
+    std::memcpy(&game_.board, &words, sizeof words);
+    game_.end_turn(touched);
+    own_ = std::exchange(enemy_, own_ ^ touched) & ~landing;
+    pieces_[to_] = piece;
   }
 
  private:
@@ -122,8 +133,28 @@ class Chunk {
     result_ = static_cast<std::int8_t>(-result_);
   }
 
-  /// A chain's last move is never played, so it may be absent or illegal.
-  void play(const Move& move) { check(left_ == 0 || game_.play(move), impossible_move); }
+  /// A chain's last move is never played, so it may be absent or illegal. `known` has the squares for which
+  /// `pieces_` stays right.
+  void play(const Move& move, Squares known) {
+    if (left_ == 0) return;
+    check(game_.play(move), impossible_move);
+    own_ = game_.board.of_colour(game_.mover);
+    enemy_ = game_.board.occupied() ^ own_;
+    for (Squares rest = (own_ | enemy_) & ~known; rest != 0; rest &= rest - 1)
+      pieces_[lowest(rest)] = static_cast<std::uint8_t>(game_.board.piece_at(lowest(rest)));
+  }
+
+  [[gnu::noinline]] void play_special() {
+    const auto from = static_cast<int>(from_), to = static_cast<int>(to_);
+    const bool is_pawn = pieces_[from] / 2 == pawn;
+    const Move::Kind kind = choice_ >> promotion_bits_ >= static_cast<unsigned>(count(targets_))
+                                ? Move::castling
+                            : promotion_bits_ != 0                    ? Move::promotion
+                            : is_pawn && game_.en_passant == only(to) ? Move::en_passant
+                                                                      : Move::plain;
+    play({kind, from, to, knight + static_cast<int>(choice_ & 3)},
+         (own_ | enemy_) & ~(only(from) | only(to)));
+  }
 
   void place(int square, int nibble) {
     if (nibble == 12) {
@@ -161,7 +192,7 @@ class Chunk {
     ply_ = word(28) & 0x3fff;
     left_ = word(32);
     give(game_.takes(move));
-    play(move);
+    play(move, 0);
     bit_ += 8 * stem_bytes;
     return true;
   }
@@ -170,10 +201,18 @@ class Chunk {
   const unsigned char* bytes_;
   std::size_t bit_ = 0, end_;
   Game game_;
+  Squares own_ = 0, enemy_ = 0;
   unsigned left_ = 0;  ///< The chain has so many more positions.
   std::int16_t score_ = 0;
   std::uint16_t ply_ = 0;
   std::int8_t result_ = 0;
+  std::uint8_t pieces_[64]{};  ///< It is stale on empty squares.
+
+  // The stages of one move leave these for each other.
+  Window window_{};
+  unsigned from_ = 0, to_ = 0, choice_ = 0, promotion_bits_ = 0;
+  Squares targets_ = 0, special_ = 0;
+
   Blocks blocks_;
 };
 
@@ -184,11 +223,17 @@ void decode_chunks(std::span<const Source* const> sources, Instructions instruct
   chunks.reserve(sources.size());
   for (const Source* source : sources) chunks.emplace_back(*source);
   with_instructions(instructions, [&](const auto& bits) {
-    for (Chunk *const first = chunks.data(), *end = first + chunks.size(); end != first;) {
-      for (Chunk* chunk = first; chunk < end; ++chunk) {
-        if (!chunk->advance(bits)) [[unlikely]]
-          *chunk = *--end;
+    for (std::span active(chunks); !active.empty();) {
+      for (std::size_t i = active.size(); i-- > 0;) {
+        if (active[i].has_move()) [[likely]]
+          continue;
+        active[i] = active.back();
+        active = active.first(active.size() - 1);
       }
+      for (Chunk& chunk : active) chunk.choose_piece(bits);
+      for (Chunk& chunk : active) chunk.find_targets(bits.tables);
+      for (Chunk& chunk : active) chunk.choose_target(bits);
+      for (Chunk& chunk : active) chunk.finish_move(bits.tables);
     }
   });
 }

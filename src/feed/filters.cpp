@@ -13,7 +13,7 @@ namespace {
 
 using namespace chess;
 
-constexpr int unscored = 32002, rescaling_period = 10'000;
+constexpr int unscored = 32002, largest_small_score = 100, rescaling_period = 10'000;
 constexpr double centipawns_per_unit = 100.0 / 208, most_centipawns = 2000, least_acceptance = 1 - 0.975;
 /// Each of two lookups is off by at most half a step, at a slope of at most a quarter.
 constexpr double rough_error = 0.0045;
@@ -42,37 +42,46 @@ double weight_of_count(const std::array<double, 5>& y, std::size_t pieces) {
       0.0, s * s * ((1 + 2 * t) * y[k] + t * slope(k)) + t * t * ((1 + 2 * s) * y[k + 1] - s * slope(k + 1)));
 }
 
-template <class Bits>
-bool is_in_check(const Position& position, const Bits& bits) {
+bool is_in_check(const Position& position, const AttackTables& tables) {
   const Board& board = position.board;
   const Squares own = board.of_colour(position.mover), queens = board.of_type(queen);
-  const int square = lowest(own & board.of_type(king));
-  const auto reach = [&](int type) { return bits.tables.reach[2 * type + position.mover][square]; };
-  const Squares attackers = (reach(pawn) & ~(file_a << (square & 7)) & board.of_type(pawn)) |
-                            (reach(knight) & board.of_type(knight)) | (reach(king) & board.of_type(king)) |
+  const auto square = static_cast<std::size_t>(lowest(own & board.of_type(king)));
+  const auto reach = [&](int type) { return tables.reach[2 * type + position.mover][square].captures; };
+  const Squares attackers = (reach(pawn) & board.of_type(pawn)) | (reach(knight) & board.of_type(knight)) |
+                            (reach(king) & board.of_type(king)) |
                             (reach(bishop) & (board.of_type(bishop) | queens)) |
                             (reach(rook) & (board.of_type(rook) | queens));
-  return (attackers & ~own & ~bits.hidden_from(square, board.occupied())) != 0;
+  return (attackers & ~own & ~tables.hidden_from(square, board.occupied())) != 0;
+}
+
+/// Filter 2 skips such a position if the last score was large. Some generators write a score of 0 for a
+/// position that they did not search.
+bool may_be_placeholder(std::span<const Position> block, std::size_t i, const FilterMemory& memory) {
+  return ((block[i].score == 0) & (block[i].result != 0)) &&
+         block[i].ply > (i == 0 ? memory.last_ply : block[i - 1].ply);
+}
+
+/// Gives a score that is large exactly if the last one to pass filters 1 and 2 before position `i` is. A
+/// possible placeholder passes only after a small score and is small itself, so it changes nothing.
+int score_before(std::span<const Position> block, std::size_t i, const FilterMemory& memory) {
+  while (i-- > 0) {
+    if (block[i].score != unscored && !may_be_placeholder(block, i, memory)) return block[i].score;
+  }
+  return memory.last_score;
 }
 
 /// The positions of a block that are still in the running.
 class Survivors {
  public:
-  template <class Test>
-  Survivors(std::span<const Position> block, Test passes) {
-    for (const Position& position : block) {
-      all_[count_] = &position;
-      count_ += passes(position);
-    }
+  void add_if(const Position& position, bool passes) {
+    all_[count_] = &position;
+    count_ += passes;
   }
 
   template <class Test>
   void keep_if(Test passes) {
     const std::size_t before = std::exchange(count_, 0);
-    for (std::size_t i = 0; i < before; ++i) {
-      const Position* position = all_[count_] = all_[i];
-      count_ += passes(*position);
-    }
+    for (std::size_t i = 0; i < before; ++i) add_if(*all_[i], passes(*all_[i]));
   }
 
   std::span<const Position* const> all() const { return {all_, count_}; }
@@ -86,7 +95,8 @@ class Survivors {
 
 Filters::Filters(const FilterSettings& settings)
     : settings_(settings),
-      skipping_chance_(settings.random_fen_skipping / (settings.random_fen_skipping + 1.0)) {
+      skipping_chance_(settings.random_fen_skipping / (settings.random_fen_skipping + 1.0)),
+      gap_scale_(settings.random_fen_skipping > 0 ? 1 / std::log(skipping_chance_) : 0) {
   require(settings.random_fen_skipping >= 0, "random_fen_skipping is {}; it must be 0 or more",
           settings.random_fen_skipping);
   const auto require_finite = [](const char* name, std::span<const double> values, std::size_t first) {
@@ -118,16 +128,6 @@ Filters::Filters(const FilterSettings& settings)
   }
   for (std::size_t i = 0; i < logistic_.size(); ++i)
     logistic_[i] = 1 / (1 + std::exp(logistic_range - static_cast<float>(i) / logistic_steps));
-}
-
-bool Filters::is_usable(const Position& position, FilterMemory& memory) const {
-  // Some generators write a score of 0 for a position that they did not search.
-  const bool is_placeholder = (position.score == 0) & (position.result != 0) &
-                              (position.ply > memory.last_ply) & (std::abs(memory.last_score) > 100);
-  const bool is_scored = (position.score != unscored) & !is_placeholder;
-  memory.last_ply = position.ply;
-  memory.last_score += (position.score - memory.last_score) & -static_cast<int>(is_scored);
-  return is_scored & (position.ply > settings_.early_fen_skipping);
 }
 
 bool Filters::is_balanced(const Position& position) const {
@@ -185,11 +185,18 @@ void Filters::sift(std::span<const Position> block, FilterMemory& memory, Random
                    Instructions instructions, std::vector<Position>& kept) const {
   with_instructions(instructions, [&](const auto& bits) {
     Random draws = random;
-    const auto threshold = static_cast<std::uint64_t>(skipping_chance_ * 0x1p64);
-    Survivors survivors(block, [&](const Position& position) {
-      const bool is_drawn = threshold == 0 || draws.next() >= threshold;
-      return is_usable(position, memory) & is_drawn & !(position.takes & settings_.filtered);
-    });
+    // Only filter 9 depends on what the others skip, so the cheapest go first. Filter 4 draws the gap to the
+    // next position that it keeps.
+    const auto gap = [&] {
+      return gap_scale_ == 0 ? 0 : static_cast<std::size_t>(std::log(1 - draws.uniform()) * gap_scale_);
+    };
+    Survivors survivors;
+    for (std::size_t i = gap(); i < block.size(); i += 1 + gap()) {
+      const Position& position = block[i];
+      survivors.add_if(position, (position.score != unscored) &
+                                     (position.ply > settings_.early_fen_skipping) &
+                                     !(position.takes & settings_.filtered));
+    }
     // Filters 6 and 8 are independent, so one draw serves both.
     survivors.keep_if([&](const Position& position) {
       const double drawn = draws.uniform(), by_ply = chance_at_ply(position.ply);
@@ -197,8 +204,15 @@ void Filters::sift(std::span<const Position> block, FilterMemory& memory, Random
       const double margin = by_ply * rough_chance_of_result(position) - drawn;
       return std::abs(margin) > rough_error ? margin > 0 : drawn < by_ply * chance_of_result(position);
     });
+    survivors.keep_if([&](const Position& position) {
+      const auto i = static_cast<std::size_t>(&position - block.data());
+      return !may_be_placeholder(block, i, memory) ||
+             std::abs(score_before(block, i, memory)) <= largest_small_score;
+    });
+    memory.last_score = score_before(block, block.size(), memory);
+    if (!block.empty()) memory.last_ply = block.back().ply;
     if (settings_.filtered)
-      survivors.keep_if([&](const Position& position) { return !is_in_check(position, bits); });
+      survivors.keep_if([&](const Position& position) { return !is_in_check(position, bits.tables); });
     if (settings_.simple_eval_skipping > 0)
       survivors.keep_if([&](const Position& position) { return !is_balanced(position); });
     survivors.keep_if([&](const Position& position) {
@@ -210,9 +224,14 @@ void Filters::sift(std::span<const Position> block, FilterMemory& memory, Random
 }
 
 bool Filters::keeps_in_replay(const Position& position, FilterMemory& memory, TrainersDraws& draws) const {
-  if (!is_usable(position, memory)) return false;
+  const bool is_placeholder =
+      may_be_placeholder({&position, 1}, 0, memory) && std::abs(memory.last_score) > largest_small_score;
+  memory.last_ply = position.ply;
+  if (position.score == unscored || is_placeholder) return false;
+  memory.last_score = position.score;
+  if (position.ply <= settings_.early_fen_skipping) return false;
   if (settings_.random_fen_skipping != 0 && draws.skips(skipping_chance_)) return false;
-  if (settings_.filtered && (position.takes || is_in_check(position, PortableBits{}))) return false;
+  if (settings_.filtered && (position.takes || is_in_check(position, attack_tables()))) return false;
   if (settings_.wld_filtered && draws.skips(1 - chance_of_result(position))) return false;
   if (is_balanced(position)) return false;
   if (position.ply < settings_.soft_early_fen_skipping && draws.skips(1 - chance_at_ply(position.ply)))

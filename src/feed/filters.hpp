@@ -69,8 +69,6 @@ class Filters {
     double middle, spread;
   };
 
-  /// Filters 1 to 3, of which the second has a memory.
-  bool is_usable(const Position& position, FilterMemory& memory) const;
   bool is_balanced(const Position& position) const;
   double chance_of_result(const Position& position) const;
   /// The same, to within `rough_error`, from tables.
@@ -81,7 +79,7 @@ class Filters {
   [[gnu::noinline]] void rescale(FilterMemory& memory) const;
 
   FilterSettings settings_;
-  double skipping_chance_;
+  double skipping_chance_, gap_scale_;
   std::vector<double> by_ply_;
   std::array<double, chess::most_pieces + 1> shares_{};
   std::array<WinRate, last_modelled_ply + 1> win_rates_{};

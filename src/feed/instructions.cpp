@@ -5,41 +5,40 @@ namespace {
 
 using namespace chess;
 
-Squares pawn_steps(int colour, int square) {
-  const Squares one = colour == 0 ? only(square) << 8 : only(square) >> 8;
-  return square >> 3 != (colour == 0 ? 1 : 6) ? one : one | (colour == 0 ? one << 8 : one >> 8);
+AttackTables::Reach reach_of(int type, int colour, int square) {
+  const Squares captures = attacks(type, colour, square, 0);
+  if (type != pawn) return {captures, captures};
+  const auto ahead = [&](int ranks) {
+    return colour == 0 ? only(square) << 8 * ranks : only(square) >> 8 * ranks;
+  };
+  const Squares double_step = square >> 3 == (colour == 0 ? 1 : 6) ? ahead(2) : 0;
+  return {ahead(1) | double_step, captures, double_step, (ahead(1) | captures) & back_ranks};
 }
 
-std::uint16_t packed_within(Squares squares, Squares lines) {
-  unsigned bits = 0;
-  for (int bit = 0; lines != 0; lines &= lines - 1, ++bit)
-    bits |= static_cast<unsigned>(squares >> lowest(lines) & 1) << bit;
-  return static_cast<std::uint16_t>(bits);
+AttackTables::Line line_of(int square, int line) {
+  const Squares along = line_through(square, line);
+  // A file's squares differ in rank, so the diagonal from c2 to h7 spreads them. The others differ in file.
+  if (line == 3) return {along & ~back_ranks, 0x0080402010080400ULL >> (square & 7)};
+  return {along & ~(file_a | file_h), file_a << 1};
 }
 
 }  // namespace
 
 AttackTables::AttackTables() {
-  Squares filled = 0;
   for (int square = 0; square < 64; ++square) {
     for (int piece = 0; piece < 12; ++piece) {
-      reach[piece][square] =
-          attacks(piece / 2, piece % 2, square, 0) | (piece / 2 == pawn ? pawn_steps(piece % 2, square) : 0);
+      reach[piece][square] = reach_of(piece / 2, piece % 2, square);
+      Board board{};
+      board.put(square, piece / 2, piece % 2);
+      filled[piece] |= BoardWords{board.planes[0], board.planes[1], board.planes[2], board.black};
     }
     for (int line = 0; line < 4; ++line) {
-      halves[square][line][0] = line_through(square, line) & (only(square) - 1);
-      halves[square][line][1] = line_through(square, line) & ~(only(square) - 1);
-    }
-    // A piece at the end of a line hides nothing.
-    const Squares edges =
-        (back_ranks & ~line_through(square, 2)) | ((file_a | file_h) & ~line_through(square, 3));
-    for (const int type : {bishop, rook}) {
-      const Squares lines = attacks(type, 0, square, 0), blockers = lines & ~edges;
-      sliders[square][type - bishop] = {blockers, lines, filled};
+      Line& keys = lines[square][line] = line_of(square, line);
+      const Squares along = line_through(square, line), below = along & (only(square) - 1);
       Squares occupied = 0;
       do {
-        packed.at(filled++) = packed_within(attacks(type, 0, square, occupied), lines);
-        occupied = (occupied - blockers) & blockers;
+        keys.hidden[keys.key(occupied)] = along ^ seen_along(below, along ^ below, occupied);
+        occupied = (occupied - keys.blockers) & keys.blockers;
       } while (occupied != 0);
     }
   }
@@ -56,8 +55,8 @@ const AttackTables& attack_tables() {
 
 Instructions best_instructions([[maybe_unused]] bool portable) {
 #ifdef __x86_64__
-  // Every processor with BMI2 has popcnt, lzcnt and BMI1. AMD's pext takes hundreds of cycles before Zen 3.
-  if (__builtin_cpu_supports("bmi2")) {
+  // Every processor with BMI2 has popcnt, lzcnt and BMI1. AMD's pdep takes hundreds of cycles before Zen 3.
+  if (__builtin_cpu_supports("bmi2") && __builtin_cpu_supports("avx2")) {
     const bool is_slow = __builtin_cpu_is("amdfam15h") || __builtin_cpu_is("amdfam17h");
     return portable || is_slow ? Instructions::without_pext : Instructions::with_pext;
   }

@@ -1,7 +1,7 @@
-// The bit operations of the hot loops, with and without BMI2's pext and pdep, and the choice between them.
+// The bit operations of the hot loops, with and without BMI2's pdep, and the choice between them.
 #pragma once
 
-#include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "core/chess_board.h"
@@ -13,18 +13,34 @@ enum class Instructions { baseline, without_pext, with_pext };
 /// `portable` rules out pext, as does a processor that has it only in microcode.
 Instructions best_instructions(bool portable);
 
+/// All four words of a board, for the processor's vector unit.
+using BoardWords = chess::Squares __attribute__((vector_size(sizeof(chess::Board))));
+
 struct AttackTables {
   AttackTables();
 
-  /// For each piece and square, these are the attacks on an empty board. A pawn's steps ahead count too.
-  chess::Squares reach[12][64]{};
-  /// Each square has its four lines, as the halves below and above it.
-  chess::Squares halves[64][4][2]{};
-  /// A slider's attacks along two lines are `packed[first + pext(occupied, blockers)]`, spread over `lines`.
-  struct Slider {
-    chess::Squares blockers, lines, first;
-  } sliders[64][2]{};
-  std::array<std::uint16_t, 5248 + 102400> packed{};
+  /// Gives the squares on the lines through `square` that lie behind an occupied one.
+  chess::Squares hidden_from(std::size_t square, chess::Squares occupied) const {
+    chess::Squares all = 0;
+#pragma GCC unroll 4
+    for (const Line& line : lines[square]) all |= line.hidden[line.key(occupied)];
+    return all;
+  }
+
+  /// A piece on an empty board has these moves. Only a pawn's steps and captures differ.
+  struct Reach {
+    chess::Squares steps, captures, double_step, promotions;
+  } reach[12][64]{};
+
+  /// A line has at most six squares that can hide another. The factor gathers them in a product's top bits.
+  struct Line {
+    chess::Squares blockers, factor, hidden[64];
+
+    chess::Squares key(chess::Squares occupied) const { return (occupied & blockers) * factor >> 58; }
+  } lines[64][4]{};
+
+  /// Each is a board that has the piece on every square.
+  BoardWords filled[12]{};
   std::uint8_t nth_in_byte[8][256]{};
 };
 
@@ -42,44 +58,21 @@ struct PortableBits {
     const int shift = chess::lowest(((sums | tops) - (n + 1) * ones) & tops) - 7;
     return shift + tables.nth_in_byte[n - (sums << 8 >> shift & 0xff)][squares >> shift & 0xff];
   }
-
-  /// Gives the squares on the lines through `square` that lie behind an occupied one.
-  chess::Squares hidden_from(int square, chess::Squares occupied) const {
-    chess::Squares hidden = 0;
-#pragma GCC unroll 4
-    for (const auto& [below, above] : tables.halves[square])
-      hidden |= (below | above) ^ chess::seen_along(below, above, occupied);
-    return hidden;
-  }
 };
 
 #ifdef __x86_64__
 struct PextBits {
   const AttackTables& tables = attack_tables();
 
-  // The intrinsics could not be inlined through templates that are not compiled for BMI2 themselves.
-  static chess::Squares extract(chess::Squares bits, chess::Squares mask) {
-    asm("pext %2, %1, %0" : "=r"(bits) : "r"(bits), "rm"(mask));
-    return bits;
-  }
-  static chess::Squares deposit(chess::Squares bits, chess::Squares mask) {
-    asm("pdep %2, %1, %0" : "=r"(bits) : "r"(bits), "rm"(mask));
-    return bits;
-  }
-
-  int nth(chess::Squares squares, unsigned n) const { return chess::lowest(deposit(1ULL << n, squares)); }
-
-  chess::Squares hidden_from(int square, chess::Squares occupied) const {
-    chess::Squares hidden = 0;
-#pragma GCC unroll 2
-    for (const auto& [blockers, lines, first] : tables.sliders[square])
-      hidden |= lines ^ deposit(tables.packed[first + extract(occupied, blockers)], lines);
-    return hidden;
+  // The intrinsic could not be inlined through templates that are not compiled for BMI2 themselves.
+  int nth(chess::Squares squares, unsigned n) const {
+    asm("pdep %0, %1, %0" : "+r"(squares) : "r"(1ULL << n));
+    return chess::lowest(squares);
   }
 };
 
 template <class Bits, class Work>
-[[gnu::target("popcnt,lzcnt,bmi,bmi2"), gnu::flatten]] void with_bmi2(Work& work) {
+[[gnu::target("popcnt,lzcnt,bmi,bmi2,avx2"), gnu::flatten]] void with_bmi2(Work& work) {
   work(Bits{});
 }
 #endif

@@ -101,6 +101,24 @@ TEST_P(EachFilter, RampsUpOverEarlyPlies) {
 
 INSTANTIATE_TEST_SUITE_P(InReplayOrNot, EachFilter, testing::Bool());
 
+TEST(Filters, ABlockLosesThePlaceholdersThatSinglePositionsDo) {
+  Random random(3);
+  Positions all, kept;
+  for (int ply = 0; all.size() < 6000; ply = random.below(9) == 0 ? 0 : ply + 1) {
+    constexpr int scores[] = {0, 0, 0, 0, 32002, 100, -101};
+    all.push_back(labelled(ply, scores[random.below(std::size(scores))], random.below(9) == 0 ? 0 : 1));
+  }
+  const Filters filters(mildest_filters());
+  FilterMemory memory;
+  for (std::span rest(all); !rest.empty();) {
+    const auto block = rest.first(std::min(rest.size(), random.below(40)));
+    memory = {memory.last_ply, memory.last_score, 0, 1e9};
+    filters.sift(block, memory, random, best_instructions(false), kept);
+    rest = rest.subspan(block.size());
+  }
+  EXPECT_TRUE(kept == passing(mildest_filters(), all, true));
+}
+
 TEST(Filters, PieceCountsAreSteeredTowardsTheSpline) {
   const Position eight = labelled(30, 1, 0, "4k3/ppp5/8/8/8/8/PPP5/4K3"),
                  twelve = labelled(30, 1, 0, "4k3/ppppp3/8/8/8/8/PPPPP3/4K3"),

@@ -127,6 +127,19 @@ TEST(Binpack, EverySetOfInstructionsDecodesInterleavedChunksAlike) {
   }
 }
 
+TEST(Binpack, CastlingWithoutARookInTheCornerIsRefused) {
+  Ply first = ply_from("4k3/8/8/8/8/8/8/4K1R1", 1);
+  first.castling_rooks = {6};
+  first.move = {Move::plain, 60, 59};
+  Ply second = first.next();
+  second.move = {Move::castling, 4, 6};
+  Ply third = second.next();
+  third.move = {Move::plain, 59, 60};
+  const TemporaryFolder folder;
+  EXPECT_COMPLAINT(read_in_order(folder.write("960", encode(Format::binpack, {{first, second, third}}))),
+                   "cannot be played");
+}
+
 TEST(Viriformat, CastlesInChess960) {
   Ply first = ply_from("1r4kr/8/8/8/8/8/8/RK4R1");
   first.castling_rooks = {0, 6, 57, 63};

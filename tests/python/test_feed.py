@@ -177,10 +177,7 @@ RANKS = """
 def test_ranks_share_the_data_and_resume_from_a_checkpoint_that_one_saved_inside_an_epoch(scripts, path):
     script = scripts.write("train.py", RANKS)
     whole, resumed = (
-        [
-            ast.literal_eval(out)
-            for out in scripts.run_ranks(2, script, path, free_port(), after=[mode])
-        ]
+        [ast.literal_eval(out) for out in scripts.run_ranks(2, script, path, free_port(), after=[mode])]
         for mode in ("whole", "resumed")
     )
     for stream_number in (0, 1):
