@@ -58,9 +58,9 @@ class Chunk {
       : source_(&source), bytes_(source.bytes.data()), end_(8 * source.bytes.size()), blocks_(source) {}
 
   /// Gives false at the chunk's end. Otherwise the four stages below decode its next position.
-  bool has_move() {
+  bool has_move(const AttackTables& tables) {
     while (left_ == 0) [[unlikely]] {
-      if (!start_chain()) return false;
+      if (!start_chain(tables)) return false;
     }
     return true;
   }
@@ -133,14 +133,14 @@ class Chunk {
     result_ = static_cast<std::int8_t>(-result_);
   }
 
-  /// A chain's last move is never played, so it may be absent or illegal. `known` has the squares for which
-  /// `pieces_` stays right.
-  void play(const Move& move, Squares known) {
+  /// A chain's last move is never played, so it may be absent or illegal.
+  void play(const Move& move) {
     if (left_ == 0) return;
+    const Squares unchanged = game_.board.occupied() & ~(only(move.from) | only(move.to));
     check(game_.play(move), impossible_move);
     own_ = game_.board.of_colour(game_.mover);
     enemy_ = game_.board.occupied() ^ own_;
-    for (Squares rest = (own_ | enemy_) & ~known; rest != 0; rest &= rest - 1)
+    for (Squares rest = (own_ | enemy_) & ~unchanged; rest != 0; rest &= rest - 1)
       pieces_[lowest(rest)] = static_cast<std::uint8_t>(game_.board.piece_at(lowest(rest)));
   }
 
@@ -152,25 +152,27 @@ class Chunk {
                             : promotion_bits_ != 0                    ? Move::promotion
                             : is_pawn && game_.en_passant == only(to) ? Move::en_passant
                                                                       : Move::plain;
-    play({kind, from, to, knight + static_cast<int>(choice_ & 3)},
-         (own_ | enemy_) & ~(only(from) | only(to)));
+    play({kind, from, to, knight + static_cast<int>(choice_ & 3)});
   }
 
-  void place(int square, int nibble) {
+  /// Gives the piece that a stem's nibble stands for. The last four also say more of the position.
+  int piece_of(int square, int nibble) {
+    if (nibble < 12) [[likely]]
+      return nibble;
     if (nibble == 12) {
-      game_.board.put(square, pawn, square >> 3 == 3 ? 0 : 1);
       game_.en_passant = only(square ^ 8);
-    } else if (nibble == 13 || nibble == 14) {
-      const int corner = 56 * (nibble - 13);
-      game_.board.put(square, rook, nibble - 13);
-      game_.castling_rooks |= only(square == corner ? corner : corner + 7);
-    } else {
-      game_.board.put(square, nibble == 15 ? king : nibble / 2, nibble % 2);
-      if (nibble == 15) game_.mover = 1;
+      return square >> 3 == 3 ? 0 : 1;
     }
+    if (nibble == 15) {
+      game_.mover = 1;
+      return 2 * king + 1;
+    }
+    const int corner = 56 * (nibble - 13);
+    game_.castling_rooks |= only(square == corner ? corner : corner + 7);
+    return 2 * rook + nibble - 13;
   }
 
-  [[gnu::noinline]] bool start_chain() {
+  bool start_chain(const AttackTables& tables) {
     bit_ = (bit_ + 7) / 8 * 8;
     if (bit_ + 8 * stem_bytes > end_) {
       blocks_.flush();
@@ -179,10 +181,15 @@ class Chunk {
     const unsigned char* stem = bytes_ + bit_ / 8;
     const auto word = [&](int offset) { return static_cast<unsigned>(big_endian(stem + offset) >> 48); };
     game_ = {};
-    check(
-        for_each_nibble(big_endian(stem), stem + 8, [&](int square, int nibble) { place(square, nibble); }) &&
-            game_.board.is_sound(),
-        unsound_board);
+    BoardWords words{};
+    const auto place = [&](int square, int nibble) {
+      const int piece = piece_of(square, nibble);
+      pieces_[square] = static_cast<std::uint8_t>(piece);
+      words |= tables.filled[piece] & only(square);
+    };
+    check(for_each_nibble(big_endian(stem), stem + 8, place), unsound_board);
+    std::memcpy(&game_.board, &words, sizeof words);
+    check(game_.board.is_sound(), unsound_board);
     check(word(28) >> 14 != 3, unknown_result);
     const auto packed = static_cast<int>(word(24));
     const Move move{static_cast<Move::Kind>(packed >> 14), packed >> 8 & 63, packed >> 2 & 63,
@@ -192,7 +199,7 @@ class Chunk {
     ply_ = word(28) & 0x3fff;
     left_ = word(32);
     give(game_.takes(move));
-    play(move, 0);
+    play(move);
     bit_ += 8 * stem_bytes;
     return true;
   }
@@ -225,7 +232,7 @@ void decode_chunks(std::span<const Source* const> sources, Instructions instruct
   with_instructions(instructions, [&](const auto& bits) {
     for (std::span active(chunks); !active.empty();) {
       for (std::size_t i = active.size(); i-- > 0;) {
-        if (active[i].has_move()) [[likely]]
+        if (active[i].has_move(bits.tables)) [[likely]]
           continue;
         active[i] = active.back();
         active = active.first(active.size() - 1);

@@ -30,7 +30,7 @@ struct Game {
   /// Ends the mover's turn. A king's square ends both of its side's rights, and a corner its own.
   void end_turn(chess::Squares touched) {
     const chess::Squares kings = touched & 0x1000000000000010;
-    castling_rooks &= ~(touched | kings >> 4 | kings << 3);
+    if (castling_rooks != 0) castling_rooks &= ~(touched | kings >> 4 | kings << 3);
     en_passant = 0;
     mover ^= 1;
   }
