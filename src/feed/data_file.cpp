@@ -51,7 +51,8 @@ std::optional<Format> format_of(std::string_view content) {
   std::vector<unsigned char> padded(content.size() + decoding_slack);
   std::ranges::copy(content, padded.begin());
   const auto sound = [&](Format format) { return sound_bytes(format, {padded.data(), content.size()}); };
-  const Format best = std::ranges::max({Format::bulletformat, Format::bin, Format::viriformat}, {}, sound);
+  const Format best =
+      std::ranges::max(std::array{Format::bulletformat, Format::bin, Format::viriformat}, {}, sound);
   return sound(best) > 0 ? std::optional(best) : std::nullopt;
 }
 

@@ -57,8 +57,9 @@ bool is_in_check(const Position& position, const AttackTables& tables) {
 /// Filter 2 skips such a position if the last score was large. Some generators write a score of 0 for a
 /// position that they did not search.
 bool may_be_placeholder(std::span<const Position> block, std::size_t i, const FilterMemory& memory) {
-  return ((block[i].score == 0) & (block[i].result != 0)) &&
-         block[i].ply > (i == 0 ? memory.last_ply : block[i - 1].ply);
+  const Position& position = block[i];
+  return ((position.score == 0) & (position.result != 0)) &&
+         position.ply > (i == 0 ? memory.last_ply : block[i - 1].ply);
 }
 
 /// Gives a score that is large exactly if the last one to pass filters 1 and 2 before position `i` is. A
