@@ -124,9 +124,10 @@ class Chunk {
 
  private:
   void check(bool condition, const char* cause) const {
-    if (!condition) [[unlikely]]
-      throw Damage{source_, bit_ / 8, cause};
+    if (!condition) [[unlikely]] refuse(cause);
   }
+
+  [[noreturn, gnu::noinline]] void refuse(const char* cause) const { throw Damage{source_, bit_ / 8, cause}; }
 
   void give(bool takes) {
     blocks_.add({game_.board, score_, ply_++, result_, static_cast<std::uint8_t>(game_.mover), takes});

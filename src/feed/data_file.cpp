@@ -20,7 +20,7 @@ std::string_view characters(std::span<const unsigned char> bytes) {
 }
 
 std::int64_t record_bytes(Format format) {
-  return format == Format::bin ? bin_record_bytes : board_record_bytes;
+  return static_cast<std::int64_t>(format == Format::bin ? bin_record_bytes : board_record_bytes);
 }
 
 /// Gives how many of the first bytes are right for the format.

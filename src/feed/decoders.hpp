@@ -6,6 +6,7 @@
 #include <cstring>
 #include <functional>
 #include <span>
+#include <stdexcept>
 
 #include "feed/instructions.hpp"
 #include "feed/position.hpp"
@@ -31,10 +32,11 @@ struct Source {
 };
 
 /// A decoder throws this at the first record that cannot be right.
-struct Damage {
+struct Damage : std::runtime_error {
+  Damage(const Source* damaged, std::size_t at, const char* cause) : runtime_error(cause), source(damaged), offset(at) {}
+
   const Source* source;
   std::size_t offset;
-  const char* cause;
 };
 
 inline constexpr const char* impossible_move = "a move cannot be played on its board";

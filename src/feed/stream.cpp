@@ -136,7 +136,7 @@ void Stream::take(std::span<Turn* const> turns, std::span<std::vector<unsigned c
     const Turn& turn = *turns[static_cast<std::size_t>(damage.source - sources.data())];
     const DataFile& file = files_[turn.file].file;
     file.refuse(turn.piece.offset + static_cast<std::int64_t>(damage.offset),
-                text("{}, so this {} file is damaged", damage.cause, name_of(file.format())));
+                text("{}, so this {} file is damaged", damage.what(), name_of(file.format())));
   }
   if (!settings_.shuffle) return;
   for (Turn* turn : turns) {

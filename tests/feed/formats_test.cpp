@@ -116,6 +116,7 @@ TEST(Binpack, EverySetOfInstructionsDecodesInterleavedChunksAlike) {
        {Instructions::baseline, best_instructions(true), best_instructions(false)}) {
     std::vector<Positions> found(chunks.size());
     std::vector<Source> sources;
+    sources.reserve(chunks.size());
     for (std::size_t i = 0; i < chunks.size(); ++i) {
       sources.push_back(
           {Format::binpack,

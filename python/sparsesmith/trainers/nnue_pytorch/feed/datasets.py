@@ -3,7 +3,6 @@
 import functools
 import itertools
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -79,7 +78,7 @@ def patch(definer: Any) -> None:
     # Datasets are numbered as they are made, which is the same order in a resumed run.
     counter = itertools.count()
     numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-    feeds: weakref.WeakKeyDictionary[Any, Callable[[int], Any] | None] = weakref.WeakKeyDictionary()
+    feeds: weakref.WeakKeyDictionary[Any, Feed | None] = weakref.WeakKeyDictionary()
 
     @functools.wraps(original_init)
     def init(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -89,9 +88,8 @@ def patch(definer: Any) -> None:
     @functools.wraps(original_getitem)
     def getitem(self: Any, idx: int) -> Any:
         if self not in feeds:
-            feed = _start(self, numbers[self] if self in numbers else next(counter))
-            feeds[self] = feed and feed.batch
-        batch = feeds[self]
-        return original_getitem(self, idx) if batch is None else batch(idx)
+            feeds[self] = _start(self, numbers[self] if self in numbers else next(counter))
+        feed = feeds[self]
+        return original_getitem(self, idx) if feed is None else feed.batch(idx)
 
     definer.__init__, definer.__getitem__ = init, getitem
