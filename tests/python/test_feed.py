@@ -101,6 +101,12 @@ def test_a_cache_that_cannot_be_written_costs_only_time(first_batch, tmp_path):
     assert len(first_batch()) == 7
 
 
+def test_the_mode_frozen_writes_nothing(first_batch, tmp_path):
+    with mock.patch.object(checks._native, "mode", return_value="frozen"):
+        assert len(first_batch()) == 7
+    assert not (tmp_path / "cache").exists()
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

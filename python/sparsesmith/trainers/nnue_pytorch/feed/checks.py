@@ -155,7 +155,7 @@ def checked_features(loader: Loader) -> chess.FeatureSet:
     tables, compared = _compare(loader, stored)
     # Without a cache that can be written, each start checks again.
     with contextlib.suppress(OSError):
-        if compared >= _CONVINCING_POSITIONS:
+        if compared >= _CONVINCING_POSITIONS and _native.mode() != "frozen":
             if stored is None:
                 _store(key, tables)
             passed.touch()
