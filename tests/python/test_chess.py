@@ -89,7 +89,8 @@ def test_ctrl_c_ends_a_wait_for_data(scripts, path):
         import os, signal, sys, threading
         import sparsesmith.torch as sst
         reader = sst.chess.Reader(sys.argv[1], 10**7, sst.chess.Filters(), device="cpu")
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
         next(reader)
     """
     assert "KeyboardInterrupt" in scripts.run_source(source, path, status=-signal.SIGINT).stderr

@@ -171,10 +171,14 @@ RANKS = """
         net.on_load_checkpoint(torch.load("checkpoint", weights_only=True))
     seen = []
     for step in range(5 * is_resumed, 12):
+        # Rank 1 has ended an epoch of each dataset by the time that rank 0 saves.
         if step == 5 and rank == 0 and not is_resumed:
+            torch.distributed.barrier()
             net.on_save_checkpoint(checkpoint := {})
             torch.save(checkpoint, "checkpoint")
         seen.append([each[step % len(each)][5].flatten().tolist() for each in (training, validation)])
+        if step == 5 and rank == 1 and not is_resumed:
+            torch.distributed.barrier()
         torch.distributed.barrier()
     print(seen)
 """

@@ -1,6 +1,7 @@
 """Keeps the readers' states in the trainer's checkpoints, under one key that the trainer itself ignores."""
 
 import functools
+import itertools
 import weakref
 from typing import Any
 
@@ -25,13 +26,14 @@ class Bookmark:
 
     One rank may save a checkpoint alone, so a collective could hang. Instead each rank leaves its state in
     the process group's store near each epoch's end. The saving rank knows how many batches the others have
-    taken since, because all ranks take the same number.
+    taken since, because all ranks take the same number. A rank may be up to an epoch ahead of the saving one,
+    so the store has its last two states.
     """
 
     def __init__(self, number: int, reader: chess.Reader, rank: int, ranks: int) -> None:
         self._number, self._reader, self._rank, self._ranks = number, reader, rank, ranks
         self._store = private.default_store() if ranks > 1 and torch.distributed.is_initialized() else None
-        self._taken = 0
+        self._taken = self._slot = self._next_publication = 0
         if (places := _loaded.pop(number, None)) is not None:
             self._resume(*places.get(rank, next(iter(places.values()))))
         _bookmarks[number] = self
@@ -46,24 +48,28 @@ class Bookmark:
         for _ in range(batches):
             next(self._reader, None)
 
-    def _key(self, rank: int) -> str:
-        return f"{KEY}/{self._number}/{rank}"
+    def _key(self, rank: int, slot: int) -> str:
+        return f"{KEY}/{self._number}/{rank}/{slot}"
 
     def advance(self) -> chess.Positions:
         self._taken += 1
         return next(self._reader)
 
     def publish(self) -> None:
-        if self._store is not None:
+        """Of the calls for an epoch's last `ranks` batches, only the first counts."""
+        if self._store is not None and self._taken >= self._next_publication:
+            self._slot, self._next_publication = 1 - self._slot, self._taken + self._ranks
             state = self._reader.state_dict()["state"]
-            self._store.set(self._key(self._rank), b"%d %b" % (self._taken, state))
+            self._store.set(self._key(self._rank, self._slot), b"%d %b" % (self._taken, state))
 
     def places(self) -> dict[int, Place]:
         places = {self._rank: (self._reader.state_dict()["state"], 0)}
-        for rank in range(self._ranks):
-            if rank != self._rank and self._store is not None and self._store.check([self._key(rank)]):
-                taken, state = self._store.get(self._key(rank)).split(b" ", 1)
-                places[rank] = state, max(0, self._taken - int(taken))
+        for rank, slot in itertools.product(range(self._ranks), (0, 1)):
+            if self._store is not None and self._store.check([key := self._key(rank, slot)]):
+                taken, state = self._store.get(key).split(b" ", 1)
+                since = self._taken - int(taken)
+                if since >= 0 and (rank not in places or since < places[rank][1]):
+                    places[rank] = state, since
         return places
 
 
