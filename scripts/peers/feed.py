@@ -86,7 +86,7 @@ def _compare_flags(package: Any, name: str, features: str, folder: Path) -> dict
     sides = {
         "the trainer, core ms": partial(_read_theirs, package, features, str(path), config),
         "sparsesmith, core ms": partial(_read_ours, str(path), loader.filters, False),
-        "without pext, core ms": partial(_read_ours, str(path), loader.filters, True),
+        "without pdep, core ms": partial(_read_ours, str(path), loader.filters, True),
     }
     rounds = [{side: _core_ms(read) for side, read in sides.items()} for _ in range(ROUNDS)]
     figures |= {side: statistics.median(times[side] for times in rounds) for side in sides}

@@ -58,7 +58,7 @@ Instructions best_instructions([[maybe_unused]] bool portable) {
   // Every processor with BMI2 has popcnt, lzcnt and BMI1. AMD's pdep takes hundreds of cycles before Zen 3.
   if (__builtin_cpu_supports("bmi2") && __builtin_cpu_supports("avx2")) {
     const bool is_slow = __builtin_cpu_is("amdfam15h") || __builtin_cpu_is("amdfam17h");
-    return portable || is_slow ? Instructions::without_pext : Instructions::with_pext;
+    return portable || is_slow ? Instructions::without_pdep : Instructions::with_pdep;
   }
 #endif
   return Instructions::baseline;

@@ -8,9 +8,9 @@
 
 namespace sparsesmith::feed {
 
-enum class Instructions { baseline, without_pext, with_pext };
+enum class Instructions { baseline, without_pdep, with_pdep };
 
-/// `portable` rules out pext, as does a processor that has it only in microcode.
+/// `portable` rules out pdep, as does a processor that has it only in microcode.
 Instructions best_instructions(bool portable);
 
 /// All four words of a board, for the processor's vector unit.
@@ -61,7 +61,7 @@ struct PortableBits {
 };
 
 #ifdef __x86_64__
-struct PextBits {
+struct PdepBits {
   const AttackTables& tables = attack_tables();
 
   // The intrinsic could not be inlined through templates that are not compiled for BMI2 themselves.
@@ -86,8 +86,8 @@ template <class Work>
 template <class Work>
 void with_instructions([[maybe_unused]] Instructions instructions, Work work) {
 #ifdef __x86_64__
-  if (instructions == Instructions::with_pext) return with_bmi2<PextBits>(work);
-  if (instructions == Instructions::without_pext) return with_bmi2<PortableBits>(work);
+  if (instructions == Instructions::with_pdep) return with_bmi2<PdepBits>(work);
+  if (instructions == Instructions::without_pdep) return with_bmi2<PortableBits>(work);
 #endif
   with_baseline(work);
 }
