@@ -154,6 +154,11 @@ TEST_F(Reading, AForkedChildGoesOnWhereItsParentStood) {
     return std::ranges::equal(next_positions(*reader, 29'900), std::span(expected).subspan(100));
   };
   for (const bool child_reads : {false, true}) {
+#ifdef __SANITIZE_THREAD__
+    // ThreadSanitizer aborts when the child of a threaded process starts a thread, so only other builds try
+    // it.
+    if (child_reads) continue;
+#endif
     const pid_t child = fork();
     if (child == 0) {
       const bool is_right = !child_reads || goes_on();
