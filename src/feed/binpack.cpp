@@ -124,7 +124,8 @@ class Chunk {
 
  private:
   void check(bool condition, const char* cause) const {
-    if (!condition) [[unlikely]] refuse(cause);
+    if (!condition) [[unlikely]]
+      refuse(cause);
   }
 
   [[noreturn, gnu::noinline]] void refuse(const char* cause) const { throw Damage{source_, bit_ / 8, cause}; }

@@ -33,7 +33,8 @@ struct Source {
 
 /// A decoder throws this at the first record that cannot be right.
 struct Damage : std::runtime_error {
-  Damage(const Source* damaged, std::size_t at, const char* cause) : runtime_error(cause), source(damaged), offset(at) {}
+  Damage(const Source* damaged, std::size_t at, const char* cause)
+      : runtime_error(cause), source(damaged), offset(at) {}
 
   const Source* source;
   std::size_t offset;
