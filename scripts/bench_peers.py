@@ -152,8 +152,8 @@ def main() -> None:
         figures.update(
             step.compare(args.net or ["default"], args.step, args.data, args.tune, args.other_build)
         )
-    for arguments in args.train:
-        figures[f"train.py {arguments}"] = train_py.compare(args.nnue_pytorch, arguments, args.tune)
+    if args.train:
+        figures.update(train_py.compare(args.nnue_pytorch, args.train, args.tune))
     if args.same_training:
         figures["same training"] = same_training.compare(args.nnue_pytorch, args.same_training)
     if args.json:

@@ -17,26 +17,21 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from peers.feed import DEFAULT_FEATURES, FLAGS, SAMPLE
+from record_trainer import RECORD, write_record
 from torch import Tensor
 
 from sparsesmith.torch import chess
-from sparsesmith.trainers.nnue_pytorch.feed import checks, probe
+from sparsesmith.trainers.nnue_pytorch.feed import checks
 from sparsesmith.trainers.nnue_pytorch.feed.loader import Loader, code_of
 
-RECORD = Path(__file__).parents[1] / "python/sparsesmith/trainers/known.json"
 UNFILTERED = {"filtered": False, "wld_filtered": False, "soft_early_fen_skipping": 0}
 RARE_FLAGS = {"simple_eval_skipping": 300, "param_index": 3, "filtered": False}
 BATCH = 4096
 
 
 def _contents(batches: list[tuple[Tensor, ...]]) -> tuple[object, ...]:
-    found = [
-        probe.fingerprints((t if t.is_floating_point() else t.int()).numpy() for t in batch)
-        for batch in batches
-    ]
-    return [(t.dtype, t.shape) for t in batches[0]], np.sort(np.concatenate(found)).tobytes()
+    return [(t.dtype, t.shape) for t in batches[0]], checks.fingerprints(batches).tobytes()
 
 
 def try_loader(package: Any, features: str, flags: dict[str, Any]) -> None:
@@ -70,7 +65,7 @@ def main() -> None:
     versions = recorded.setdefault("loader", {})
     if digests not in versions.values():
         versions[commit] = digests
-        RECORD.write_text(json.dumps(dict(sorted(recorded.items())), indent=1) + "\n")
+        write_record(RECORD, recorded)
     print(f"{commit} loader: passed")
 
 

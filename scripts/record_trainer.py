@@ -148,6 +148,10 @@ def _survey(folder: Path, has_cupy: bool, recorded: dict[str, dict[str, str]]) -
     return found
 
 
+def write_record(path: Path, recorded: dict[str, dict[str, str]]) -> None:
+    path.write_text(json.dumps(dict(sorted(recorded.items())), indent=1) + "\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -196,7 +200,7 @@ def main() -> None:
                     if (piece, digests) not in printed:
                         printed.add((piece, digests))
                         print(f"{commit} {piece}: {failure or 'passed'}", flush=True)
-    args.output.write_text(json.dumps(dict(sorted(recorded.items())), indent=1) + "\n")
+    write_record(args.output, recorded)
 
 
 if __name__ == "__main__":

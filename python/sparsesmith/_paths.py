@@ -27,10 +27,8 @@ def nvrtc_folders() -> str:
 
 def feature_sets_folder() -> Path:
     """It lies beside the default cache, where `sparsesmith tune --sample` looks for it."""
-    named = os.environ.get("XDG_CACHE_HOME", "").strip()
-    return Path(
-        named if named.startswith("/") else os.path.expanduser("~/.cache"), "sparsesmith/feature-sets"
-    )
+    places = (os.environ.get("XDG_CACHE_HOME", "").strip(), os.path.expanduser("~/.cache"), "/.cache")
+    return Path(next(filter(os.path.isabs, places)), "sparsesmith/feature-sets")
 
 
 def pin_cache_paths() -> None:

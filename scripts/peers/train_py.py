@@ -1,39 +1,30 @@
-"""A trainer's real train.py: unpatched, under `sparsesmith run`, and its data loader alone."""
+"""A trainer's real train.py, unpatched and under `sparsesmith run`."""
 
 import multiprocessing
 import shlex
-import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import sparsesmith
 
-ROUNDS = 3
 LAUNCHERS = {"the trainer": [], "sparsesmith": ["-m", "sparsesmith", "run"]}
-# Each side names its process, and says whether that trains on its batches.
-SIDES = {
-    "the trainer": ("the trainer", True),
-    "sparsesmith": ("sparsesmith", True),
-    "its loader alone": ("sparsesmith", False),
-}
+# All of a turn lies within the first epoch, and no validation comes before it.
+ONE_LONG_EPOCH = ["--epoch-size", str(2**33), "--validation-size", "0"]
+
+Times = dict[str, dict[str, float]]
 
 
-def _start(checkout: Path, side: str, arguments: str, logs: Path) -> Connection:
+def start(checkout: Path, side: str, arguments: str, logs: Path) -> Connection:
     pipe, other_end = multiprocessing.Pipe()
     script = Path(__file__).with_name("paced_trainer.py").resolve()
-    command = [
-        sys.executable,
-        *LAUNCHERS[side],
-        str(script),
-        str(other_end.fileno()),
-        *shlex.split(arguments),
-    ]
+    command = [sys.executable, *LAUNCHERS[side], str(script), str(other_end.fileno())]
     with other_end:
         subprocess.Popen(
-            [*command, "--default-root-dir", str(logs / side)],
+            [*command, *shlex.split(arguments), *ONE_LONG_EPOCH, "--default-root-dir", str(logs / side)],
             cwd=checkout,
             stdout=subprocess.DEVNULL,
             pass_fds=[other_end.fileno()],
@@ -41,26 +32,31 @@ def _start(checkout: Path, side: str, arguments: str, logs: Path) -> Connection:
     return pipe
 
 
-def compare(checkout: Path, arguments: str, budget: str | None) -> dict[str, float]:
-    """Gives milliseconds for a step. Both sides compile together, and then they take turns.
+def time_in_turn(title: str, pipes: dict[str, Connection]) -> Times:
+    figures: Times = {}
+    for side, pipe in pipes.items():
+        pipe.send(None)
+        figures[side] = pipe.recv()
+    print(title)
+    for side, times in figures.items():
+        ratio = times["train.py"] / figures["sparsesmith"]["train.py"]
+        each = ", ".join(f"{name} {step:.2f} ms" for name, step in times.items())
+        print(f"  {side:12} {ratio:5.2f}x  {each}", flush=True)
+    return figures
 
-    Each of the loader's reading threads first fills a buffer of a million positions, which may take minutes.
-    """
+
+def compare(checkout: Path, runs: Sequence[str], budget: str | None) -> dict[str, Times]:
+    """Gives milliseconds for a step of each run. All of them compile together, and then they take turns."""
     with tempfile.TemporaryDirectory() as logs:
-        pipes = {side: _start(checkout, side, arguments, Path(logs)) for side in LAUNCHERS}
-        for pipe in pipes.values():
-            pipe.recv()
+        started = {
+            f"train.py {arguments}": {
+                side: start(checkout, side, arguments, Path(logs, str(number))) for side in LAUNCHERS
+            }
+            for number, arguments in enumerate(runs)
+        }
+        for pipes in started.values():
+            for pipe in pipes.values():
+                pipe.recv()
         if budget:
             sparsesmith.tune(budget=budget)
-        times: dict[str, list[float]] = {side: [] for side in SIDES}
-        for _ in range(ROUNDS):
-            for side, (process, trains) in SIDES.items():
-                pipes[process].send(trains)
-                times[side].append(pipes[process].recv())
-        for pipe in pipes.values():
-            pipe.send(None)
-    figures = {side: statistics.median(rounds) for side, rounds in times.items()}
-    print(f"train.py {arguments}")
-    for side, step in figures.items():
-        print(f"  {side:18} {step:6.2f} ms {step / figures['sparsesmith']:5.2f}x", flush=True)
-    return figures
+        return {title: time_in_turn(title, pipes) for title, pipes in started.items()}

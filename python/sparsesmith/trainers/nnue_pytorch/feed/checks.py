@@ -6,6 +6,7 @@ passed.
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import subprocess
@@ -13,11 +14,13 @@ import sys
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .... import _layouts, _native
 from ...._paths import feature_sets_folder
@@ -68,14 +71,20 @@ def _replay(loader: Loader, sample: Path, mode: int) -> list[chess.Positions]:
     return batches
 
 
-def _fingerprints(loader: Loader, batches: list[chess.Positions], features: chess.FeatureSet) -> probe.Array:
-    found = [np.empty(0, np.uint64)]
+def _tensors(
+    loader: Loader, batches: list[chess.Positions], features: chess.FeatureSet
+) -> Iterator[list[Tensor]]:
     for batch in batches:
-        tensors = loader.tensors(chess.Positions(*(column.to(loader.device) for column in batch)), features)
-        found.append(
-            probe.fingerprints((t if t.is_floating_point() else t.int()).cpu().numpy() for t in tensors)
-        )
-    return np.sort(np.concatenate(found))
+        yield loader.tensors(chess.Positions(*(column.to(loader.device) for column in batch)), features)
+
+
+def fingerprints(batches: Iterable[Iterable[Tensor]]) -> probe.Array:
+    """Gives a number for each position, sorted, since the two sides shuffle differently."""
+    found = [
+        probe.fingerprints((t if t.is_floating_point() else t.int()).cpu().numpy() for t in tensors)
+        for tensors in batches
+    ]
+    return np.sort(np.concatenate([np.empty(0, np.uint64), *found]))
 
 
 def _ask_library(loader: Loader, sample: Path, learns: bool) -> Tables:
@@ -111,18 +120,19 @@ def _compare(loader: Loader, tables: Tables | None) -> tuple[Tables, int]:
     with tempfile.TemporaryDirectory(prefix="sparsesmith-") as folder:
         sample = _copy_start(loader.paths[0], Path(folder))
         # Our reader goes first, since it names the offset of damage that would crash the trainer's library.
-        replays = [_replay(loader, sample, _REPLAYS[0])]
+        replays = (_replay(loader, sample, mode) for mode in _REPLAYS)
+        first = next(replays)
         answer = _ask_library(loader, sample, tables is None)
         theirs = answer.pop("fingerprints")
-        replays += [_replay(loader, sample, mode) for mode in _REPLAYS[1:]]
-    tables = tables or answer
-    features = _feature_set(tables)
-    alike = [batches for batches in replays if sum(len(batch.boards) for batch in batches) == len(theirs)]
-    if not alike:
-        raise Declined(f"the trainer's filters keep other positions of {loader.paths[0]} than ours")
-    if not any(np.array_equal(_fingerprints(loader, batches, features), theirs) for batches in alike):
-        raise Declined(f"the trainer's rows or labels for {loader.paths[0]} differ from ours")
-    return tables, len(theirs)
+        tables = tables or answer
+        features = _feature_set(tables)
+        cause = f"the trainer's filters keep other positions of {loader.paths[0]} than ours"
+        for batches in itertools.chain([first], replays):
+            if sum(len(batch.boards) for batch in batches) == len(theirs):
+                if np.array_equal(fingerprints(_tensors(loader, batches, features)), theirs):
+                    return tables, len(theirs)
+                cause = f"the trainer's rows or labels for {loader.paths[0]} differ from ours"
+    raise Declined(cause)
 
 
 def _stored(key: str) -> Tables | None:
