@@ -53,7 +53,8 @@ typedef struct sparsesmith_reader_options {
   int32_t ranks;       /* 0 means 1. */
   int32_t threads;     /* 0 takes this rank's share of the cores. */
   int32_t local_ranks; /* The ranks that share this machine's cores; 0 means 1. */
-  int32_t portable;    /* Decodes without pdep even where that is quick. The positions are the same. */
+  int32_t
+      portable; /* Decodes without pdep and AVX-512, even where they are quick. The positions are the same. */
   int32_t replay;
 } sparsesmith_reader_options;
 

@@ -48,8 +48,9 @@ def _time_in_loop(run: Pass, calls: int) -> float:
 
 
 def _require_agreement(passes: Passes) -> None:
-    expected = next(iter(passes.values()))(0)
-    for name, run in passes.items():
+    (_, first), *others = passes.items()
+    expected = first(0)
+    for name, run in others:
         for result, answer in zip(run(0), expected, strict=False):
             error = float((result - answer).detach().float().norm() / answer.detach().float().norm())
             # A 16-bit result is rounded on each side.

@@ -46,6 +46,11 @@ inline constexpr const char* unknown_result = "a result is not a win, a draw or 
 /// The chunks among the sources are decoded in turns, so that their chains of dependent instructions overlap.
 void decode(std::span<const Source> sources, Instructions instructions);
 
+/// More sources than this in one call would gain nothing.
+constexpr std::size_t sources_at_once(Instructions instructions) {
+  return instructions == Instructions::avx512 ? 16 : 4;
+}
+
 void decode_chunks(std::span<const Source* const> chunks, Instructions instructions);
 void decode_bin(const Source& source);
 void decode_bulletformat(const Source& source);
@@ -79,6 +84,10 @@ class Blocks {
     block_[count_++] = position;
     if (count_ == block_positions) flush();
   }
+
+  /// A caller may instead fill the slots itself, and then say how many it has filled.
+  Position* slots() { return block_; }
+  void set_count(std::size_t count) { count_ = count; }
 
   [[gnu::noinline]] void flush() {
     source_->take({block_, count_});

@@ -58,7 +58,11 @@ Instructions best_instructions([[maybe_unused]] bool portable) {
   // Every processor with BMI2 has popcnt, lzcnt and BMI1. AMD's pdep takes hundreds of cycles before Zen 3.
   if (__builtin_cpu_supports("bmi2") && __builtin_cpu_supports("avx2")) {
     const bool is_slow = __builtin_cpu_is("amdfam15h") || __builtin_cpu_is("amdfam17h");
-    return portable || is_slow ? Instructions::without_pdep : Instructions::with_pdep;
+    if (portable || is_slow) return Instructions::without_pdep;
+    // Ice Lake and Zen 4 are the first with these, and have the rest of what the wide decoder uses.
+    const bool is_wide = __builtin_cpu_supports("avx512vbmi2") && __builtin_cpu_supports("avx512vbmi") &&
+                         __builtin_cpu_supports("avx512bitalg") && __builtin_cpu_supports("avx512vpopcntdq");
+    return is_wide ? Instructions::avx512 : Instructions::with_pdep;
   }
 #endif
   return Instructions::baseline;

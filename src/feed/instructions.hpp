@@ -1,4 +1,4 @@
-// The bit operations of the hot loops, with and without BMI2's pdep, and the choice between them.
+// The bit operations of the hot loops, with and without BMI2's pdep, and the choice of instructions.
 #pragma once
 
 #include <cstddef>
@@ -8,9 +8,9 @@
 
 namespace sparsesmith::feed {
 
-enum class Instructions { baseline, without_pdep, with_pdep };
+enum class Instructions { baseline, without_pdep, with_pdep, avx512 };
 
-/// `portable` rules out pdep, as does a processor that has it only in microcode.
+/// `portable` rules out pdep and AVX-512. So does a processor that has pdep only in microcode.
 Instructions best_instructions(bool portable);
 
 /// All four words of a board, for the processor's vector unit.
@@ -86,7 +86,7 @@ template <class Work>
 template <class Work>
 void with_instructions([[maybe_unused]] Instructions instructions, Work work) {
 #ifdef __x86_64__
-  if (instructions == Instructions::with_pdep) return with_bmi2<PdepBits>(work);
+  if (instructions >= Instructions::with_pdep) return with_bmi2<PdepBits>(work);
   if (instructions == Instructions::without_pdep) return with_bmi2<PortableBits>(work);
 #endif
   with_baseline(work);

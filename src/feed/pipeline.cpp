@@ -1,5 +1,7 @@
 #include "feed/pipeline.hpp"
 
+#include <unistd.h>
+
 #include <system_error>
 
 #include "core/error.hpp"
@@ -17,7 +19,11 @@ constexpr std::int64_t most_barren_bytes = 16 << 20;
 }  // namespace
 
 Pipeline::Pipeline(const Stream& stream, const Progress& start, int threads)
-    : stream_(stream), cursor_(start.cursor), gathered_(start), open_{std::make_shared<Progress>(start)} {
+    : stream_(stream),
+      most_claimed_(most_held / std::min(threads, 8)),
+      cursor_(start.cursor),
+      gathered_(start),
+      open_{std::make_shared<Progress>(start)} {
   if (const auto& chance = stream.settings().replay) draws_.emplace().chance_for_one = *chance;
   threads_.reserve(static_cast<std::size_t>(threads));
   try {
@@ -45,7 +51,9 @@ std::vector<Pipeline::Task*> Pipeline::claim() {
   const std::scoped_lock planning(planning_);
   std::unique_lock lock(mutex_);
   room_.wait(lock, [&] { return is_stopping_ || is_planned_ || has_room(); });
-  while (claimed.size() < interleaved_turns && !is_stopping_ && !is_planned_ && has_room()) {
+  std::int64_t set_aside = 0;
+  while (claimed.size() < stream_.turns_at_once() && set_aside < most_claimed_ && !is_stopping_ &&
+         !is_planned_ && has_room()) {
     lock.unlock();
     Task task;
     std::optional<Turn> turn;
@@ -67,6 +75,11 @@ std::vector<Pipeline::Task*> Pipeline::claim() {
       task.turn.memory = memories[static_cast<std::size_t>(task.turn.number) % memories.size()];
     held_ += task.expected =
         static_cast<std::int64_t>(kept_for_each_byte_ * static_cast<double>(task.turn.piece.size));
+    set_aside += task.expected;
+    if (!spare_parts_.empty()) {
+      task.turn.kept = std::move(spare_parts_.back());
+      spare_parts_.pop_back();
+    }
     claimed.push_back(&tasks_.emplace_back(std::move(task)));
   }
   return claimed;
@@ -74,7 +87,8 @@ std::vector<Pipeline::Task*> Pipeline::claim() {
 
 void Pipeline::work() {
   try {
-    std::array<std::vector<unsigned char>, interleaved_turns> buffers;
+    if (const char* n = std::getenv("SS_NICE")) std::ignore = nice(std::atoi(n));
+    std::vector<std::vector<unsigned char>> buffers(stream_.turns_at_once());
     for (std::vector<Task*> tasks = claim(); !tasks.empty(); tasks = claim()) {
       std::exception_ptr failure;
       try {
@@ -158,6 +172,11 @@ std::optional<Pool> Pipeline::next(Deadline deadline) {
   held_ -= pool.size;
   room_.notify_all();
   return pool;
+}
+
+void Pipeline::recycle(Pool pool) {
+  const std::scoped_lock lock(mutex_);
+  for (std::vector<Position>& part : pool.parts) spare_parts_.emplace_back(std::move(part)).clear();
 }
 
 }  // namespace sparsesmith::feed

@@ -14,9 +14,8 @@ namespace sparsesmith::feed {
 
 /// Turn t takes over the filters' memory from turn t - lanes, as if so many threads took the turns in
 /// rotation. So at most this many turns are under way, and the real threads do not matter to the result.
-inline constexpr std::size_t lanes = 128;
-inline constexpr std::size_t interleaved_turns = 4;
-inline constexpr int most_threads = lanes / interleaved_turns;
+inline constexpr std::size_t lanes = 512;
+inline constexpr int most_threads = lanes / sources_at_once(Instructions::avx512);
 
 /// All that decides the rest of a stream.
 struct Progress {
@@ -46,6 +45,10 @@ class Pipeline {
   /// pool before a failure, it throws that failure.
   std::optional<Pool> next(Deadline deadline);
 
+  /// Takes a used pool's memory for later turns. Freeing it would stall the caller, and new memory would cost
+  /// a page fault for each hundred positions.
+  void recycle(Pool pool);
+
  private:
   struct Task {
     Turn turn;
@@ -63,6 +66,7 @@ class Pipeline {
   void close_pool();
 
   const Stream& stream_;
+  const std::int64_t most_claimed_;  ///< One thread sets at most about so many positions aside at once.
 
   std::mutex
       planning_;  ///< It guards the cursor while a thread waits for the disk, and comes before `mutex_`.
@@ -74,6 +78,7 @@ class Pipeline {
   Progress gathered_;
   Pool open_;
   std::deque<Pool> ready_;
+  std::vector<std::vector<Position>> spare_parts_;
   std::int64_t open_bytes_ = 0, barren_bytes_ = 0, held_ = 0;
   double kept_for_each_byte_ = 0.5;
   bool is_planned_ = false, is_stopping_ = false;

@@ -83,6 +83,7 @@ bool Reader::read(std::int64_t count, const Take& take, Pipeline::Deadline deadl
       taken_ -= pools_.front().size;
       pooled_ -= pools_.front().size;
       next_slice_ = slice_end_ = 0;
+      pipeline_->recycle(std::move(pools_.front()));
     }
     origin_ = pools_.front().start;
     const auto rest = rest_of_slice();
@@ -94,8 +95,11 @@ bool Reader::read(std::int64_t count, const Take& take, Pipeline::Deadline deadl
   return true;
 }
 
-std::string Reader::state() const {
-  return save_state(stream_, {*origin_, taken_});
+std::string_view Reader::state() {
+  if (saved_origin_ != origin_) state_ = save_state(stream_, *origin_);
+  saved_origin_ = origin_;
+  set_taken(state_, taken_);
+  return state_;
 }
 
 void Reader::restore(std::string_view state) {

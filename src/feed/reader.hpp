@@ -29,7 +29,8 @@ class Reader {
   bool read(std::int64_t count, const Take& take, Pipeline::Deadline deadline = Pipeline::Deadline::max());
 
   /// Gives the bytes from which a reader of the same files and settings goes on with the next position.
-  std::string state() const;
+  /// They last until the next call.
+  std::string_view state();
   void restore(std::string_view state);
 
  private:
@@ -42,6 +43,9 @@ class Reader {
   /// The next position is number `taken_`, counted from this progress.
   std::shared_ptr<const Progress> origin_;
   std::int64_t taken_ = 0;
+  /// The state is large and is saved after each batch, so it is written anew only for another origin.
+  std::shared_ptr<const Progress> saved_origin_;
+  std::string state_;
 
   std::unique_ptr<Pipeline> pipeline_;
   pid_t owner_ = 0;

@@ -99,33 +99,76 @@ TEST_P(Formats, ZerosThatAFullDiskLeftAreNamedAtTheirStart) {
 
 INSTANTIATE_TEST_SUITE_P(Feed, Formats, testing::ValuesIn(all_formats));
 
+/// A chunk's content, followed by the slack that a decoder may read.
+std::string chunk_of(const std::vector<Plies>& games) {
+  return encode(Format::binpack, games).substr(8) + std::string(decoding_slack, '\xff');
+}
+
+struct Decoded {
+  std::vector<Positions> positions;
+  std::vector<std::vector<std::size_t>> block_sizes;
+  std::string damage;
+};
+
+Decoded decode_together(const std::vector<std::string>& chunks, Instructions instructions) {
+  Decoded found{std::vector<Positions>(chunks.size()), std::vector<std::vector<std::size_t>>(chunks.size())};
+  std::vector<Source> sources;
+  sources.reserve(chunks.size());
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    sources.push_back(
+        {Format::binpack,
+         {reinterpret_cast<const unsigned char*>(chunks[i].data()), chunks[i].size() - decoding_slack},
+         [&, i](std::span<Position> block) {
+           std::ranges::copy(block, std::back_inserter(found.positions[i]));
+           found.block_sizes[i].push_back(block.size());
+         }});
+  }
+  try {
+    decode(sources, instructions);
+  } catch (const Damage& damage) {
+    return {.damage = text("{} {} {}", damage.source - sources.data(), damage.offset, damage.what())};
+  }
+  return found;
+}
+
 TEST(Binpack, EverySetOfInstructionsDecodesInterleavedChunksAlike) {
-  std::vector<std::vector<Plies>> games;
+  std::vector<Positions> expected;
   std::vector<std::string> chunks;
   std::set<Move::Kind> kinds;
-  for (const int count : {90, 1, 40, 70, 5}) {
-    chunks.push_back(
-        encode(Format::binpack, games.emplace_back(random_games(count, games.size()))).substr(8) +
-        std::string(decoding_slack, '\xff'));
-    for (const Plies& game : games.back()) {
+  for (const int count : {90, 1, 40, 70, 5, 2, 9, 3, 30, 4, 6}) {
+    const std::vector<Plies> games = random_games(count, chunks.size());
+    chunks.push_back(chunk_of(games));
+    expected.push_back(positions_of(games));
+    for (const Plies& game : games) {
       for (const Ply& ply : game) kinds.insert(ply.move.kind);
     }
   }
   ASSERT_EQ(kinds.size(), 4U);
-  for (const Instructions instructions :
-       {Instructions::baseline, best_instructions(true), best_instructions(false)}) {
-    std::vector<Positions> found(chunks.size());
-    std::vector<Source> sources;
-    sources.reserve(chunks.size());
-    for (std::size_t i = 0; i < chunks.size(); ++i) {
-      sources.push_back(
-          {Format::binpack,
-           {reinterpret_cast<const unsigned char*>(chunks[i].data()), chunks[i].size() - decoding_slack},
-           [&, i](std::span<Position> block) { std::ranges::copy(block, std::back_inserter(found[i])); }});
-    }
-    decode(sources, instructions);
-    for (std::size_t i = 0; i < chunks.size(); ++i) EXPECT_TRUE(found[i] == positions_of(games[i])) << i;
+  const Decoded plain = decode_together(chunks, Instructions::baseline);
+  for (auto set = Instructions::baseline; set <= best_instructions(false);
+       set = static_cast<Instructions>(static_cast<int>(set) + 1)) {
+    const Decoded found = decode_together(chunks, set);
+    EXPECT_TRUE(found.positions == expected) << static_cast<int>(set);
+    // The filters' draws start again with each block.
+    EXPECT_EQ(found.block_sizes, plain.block_sizes);
   }
+}
+
+TEST(Binpack, EverySetOfInstructionsMakesTheSameOfADamagedChunk) {
+  const std::string whole = chunk_of(random_games(3, 1)), other = chunk_of(random_games(1, 2));
+  Random random(3);
+  int refused = 0;
+  for (int trial = 0; trial < 1500; ++trial) {
+    std::vector chunks{other, other, whole};
+    char& byte = chunks.back()[random.below(whole.size() - decoding_slack)];
+    byte = static_cast<char>(byte ^ 1 << random.below(8));
+    const Decoded plain = decode_together(chunks, Instructions::baseline),
+                  found = decode_together(chunks, best_instructions(false));
+    ASSERT_EQ(found.damage, plain.damage) << trial;
+    ASSERT_TRUE(found.positions == plain.positions) << trial;
+    refused += !plain.damage.empty();
+  }
+  EXPECT_THAT(refused, testing::AllOf(testing::Gt(100), testing::Lt(1400)));
 }
 
 TEST(Binpack, CastlingWithoutARookInTheCornerIsRefused) {

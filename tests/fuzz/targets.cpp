@@ -75,10 +75,13 @@ void positions(std::string_view bytes) {
                             }
                             filters.sift(block, memory, random, instructions, kept);
                           }};
+      // The wide decoder needs three chunks. Damage ends all of them at once, and the first meets it first.
+      const Source other{format, source.bytes, [](std::span<Position>) {}};
       try {
-        decode({&source, 1}, instructions);
+        decode(std::array{source, other, other}, instructions);
       } catch (const Damage& damage) {
         must(damage.offset <= bytes.size());
+        sum += damage.offset;
       }
       digests.insert(sum + kept.size());
     }
