@@ -13,6 +13,7 @@ SHARED = "SPARSESMITH_CALL_FIELDS"
 SCALARS = {
     "int32_t": "c_int32",
     "int64_t": "c_int64",
+    "uint32_t": "c_uint32",
     "uint64_t": "c_uint64",
     "float": "c_float",
     "double": "c_double",

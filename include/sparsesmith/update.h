@@ -73,6 +73,9 @@ typedef struct sparsesmith_update_args {
   int64_t group_count;
   const double* max_grad_norm;       /* In device memory, or NULL for no clipping. */
   sparsesmith_update_totals* totals; /* It may be NULL without clipping and stable decay. */
+  /* NULL, or a pointer for each tensor: NULL, or the history of a table whose rows are deferred. Such a
+   * tensor needs `row_elements`. The array lies in host memory. */
+  void* const* histories;
 } sparsesmith_update_args;
 
 /* The update has only a forward pass, which saves nothing. */
@@ -82,6 +85,47 @@ SPARSESMITH_API sparsesmith_status sparsesmith_update_prepare(sparsesmith_runtim
                                                               sparsesmith_choice* choice);
 SPARSESMITH_API sparsesmith_status sparsesmith_update_forward(sparsesmith_runtime* runtime,
                                                               const sparsesmith_update_args* args);
+
+/* Deferred rows. A step updates only those rows of a table with a history that have a gradient, and a few
+ * more. The others fall behind, in the weights and in all the state, until a catch-up or a later step replays
+ * what they have missed. The result has the same bits as if every step had updated every row.
+ *
+ * A history lies in device memory, is aligned to 16 bytes, and starts as zeros. While any row is behind, the
+ * rule and the arrays must stay the same, and every step must pass the history. Catch all rows up before you
+ * read or change an array, or save a checkpoint; the history then holds nothing that a checkpoint needs. */
+SPARSESMITH_API sparsesmith_status sparsesmith_history_bytes(int64_t rows, int64_t* bytes);
+
+/* A history starts with these two counts, which wrap round. A row counts as visited each time that it is read
+ * and written, so deferring pays while the visits of a step are well below the table's rows. */
+typedef struct sparsesmith_history_counts {
+  uint32_t steps;
+  uint32_t visits;
+} sparsesmith_history_counts;
+
+/* Brings up to date the rows that a batch is about to read. The tables are laid end to end, as in the
+ * composed transformer, and have the same `row_elements`. */
+typedef struct sparsesmith_catch_up_args {
+  SPARSESMITH_CALL_FIELDS; /* It needs no workspace. `index_type` is that of the indices. */
+  int32_t rule;
+  int32_t all_rows; /* If it is not 0, the indices are ignored and every row is caught up. */
+  int64_t lookahead;
+  /* These two arrays lie in host memory. Of a table with a NULL history, only the size is read. */
+  const sparsesmith_update_tensor* tables;
+  void* const* histories;
+  int64_t table_count; /* From 1 to 4. */
+  int64_t positions;
+  int64_t max_active;
+  const void* white_indices; /* [positions, max_active]. A negative index ends its row. */
+  const void* black_indices; /* The same, or NULL for a layer with one view. */
+  int64_t indices_stride;
+} sparsesmith_catch_up_args;
+
+SPARSESMITH_API sparsesmith_status sparsesmith_catch_up_prepare(sparsesmith_runtime* runtime,
+                                                                const sparsesmith_catch_up_args* args,
+                                                                int32_t direction, int32_t indices_are_ready,
+                                                                sparsesmith_choice* choice);
+SPARSESMITH_API sparsesmith_status sparsesmith_catch_up_forward(sparsesmith_runtime* runtime,
+                                                                const sparsesmith_catch_up_args* args);
 
 #ifdef __cplusplus
 }

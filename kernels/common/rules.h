@@ -19,6 +19,18 @@ SPARSESMITH_SHARED float square_root(float value) {
 #endif
 }
 
+/// The rules spell each sum of products with this, so that the compiler has no choice of what to fuse. Every
+/// kernel then gives the same bits, and a row that is updated late equals one that is updated at once.
+SPARSESMITH_SHARED float multiply_add(float a, float b, float c) {
+#ifdef __CUDA_ARCH__
+  return fmaf(a, b, c);
+#elif defined(__FP_FAST_FMAF) || defined(__aarch64__)
+  return __builtin_fmaf(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 namespace rule {
 
 /// They are numbered as UpdateRule is. Ranger is Adam with positive-negative momentum.
@@ -45,11 +57,16 @@ SPARSESMITH_SHARED float over_root(float top, float variance, const Coefficients
 #ifdef __CUDA_ARCH__
   float root, quotient;
   asm("sqrt.approx.f32 %0, %1;" : "=f"(root) : "f"(variance));
-  asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(top), "f"(root * c.root_scale + c.eps));
+  asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(top), "f"(multiply_add(root, c.root_scale, c.eps)));
   return quotient;
 #else
-  return top / (__builtin_sqrtf(variance) * c.root_scale + c.eps);
+  return top / multiply_add(__builtin_sqrtf(variance), c.root_scale, c.eps);
 #endif
+}
+
+/// Adding zero makes a zero of either sign the same as one that was never read.
+SPARSESMITH_SHARED float clipped(const Coefficients& c, float gradient) {
+  return multiply_add(gradient, c.clip, 0);
 }
 
 /// `gradient` is already clipped. SGD leaves `variance` alone, and only Ranger reads `other_moment`.
@@ -57,17 +74,19 @@ template <int Rule>
 SPARSESMITH_SHARED float moved(const Coefficients& c, float weight, float gradient, float& moment,
                                float other_moment, float& variance) {
   if constexpr (Rule == sgd) {
-    moment = c.moment_keep * moment + (c.decay == 0 ? gradient : gradient + c.decay * weight);
-    return weight + c.step * moment;
+    moment = multiply_add(c.moment_keep, moment,
+                          c.decay == 0 ? gradient : multiply_add(c.decay, weight, gradient));
+    return multiply_add(c.step, moment, weight);
   }
-  moment = c.moment_keep * moment + c.moment_gain * gradient;
-  variance = c.variance_keep * variance + c.variance_gain * gradient * gradient;
-  const float top = Rule == ranger ? c.step * moment + c.other_step * other_moment : c.step * moment;
-  return c.decay * weight + over_root(top, variance, c);
+  moment = multiply_add(c.moment_keep, moment, c.moment_gain * gradient);
+  variance = multiply_add(c.variance_keep, variance, c.variance_gain * gradient * gradient);
+  const float top =
+      Rule == ranger ? multiply_add(c.step, moment, c.other_step * other_moment) : c.step * moment;
+  return multiply_add(c.decay, weight, over_root(top, variance, c));
 }
 
 SPARSESMITH_SHARED float merged(const Coefficients& c, float weight, float slow_weight) {
-  return c.alpha * weight + (1 - c.alpha) * slow_weight;
+  return multiply_add(c.alpha, weight, (1 - c.alpha) * slow_weight);
 }
 
 /// A NaN stays one, so that a run that has diverged still shows it.

@@ -534,4 +534,31 @@ class UpdateArgs(Struct):
         ("group_count", ctypes.c_int64),
         ("max_grad_norm", ctypes.c_void_p),
         ("totals", ctypes.c_void_p),
+        ("histories", ctypes.c_void_p),
+    )
+
+
+class HistoryCounts(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("steps", ctypes.c_uint32),
+        ("visits", ctypes.c_uint32),
+    )
+
+
+class CatchUpArgs(Struct):
+    __slots__ = ()
+    _fields_ = (
+        *_call_fields,
+        ("rule", ctypes.c_int32),
+        ("all_rows", ctypes.c_int32),
+        ("lookahead", ctypes.c_int64),
+        ("tables", ctypes.c_void_p),
+        ("histories", ctypes.c_void_p),
+        ("table_count", ctypes.c_int64),
+        ("positions", ctypes.c_int64),
+        ("max_active", ctypes.c_int64),
+        ("white_indices", ctypes.c_void_p),
+        ("black_indices", ctypes.c_void_p),
+        ("indices_stride", ctypes.c_int64),
     )

@@ -8,7 +8,7 @@ namespace {
 
 std::vector<Option> update_options() {
   return {Option::word("rule", &UpdateProblem::rule, {"adamw", "sgd", "ranger"})
-              .with_help("The update's rule: adamw (default), sgd or ranger")
+              .with_help(rule_help)
               .implying_operation(),
           Option::flag("clip", &UpdateProblem::clip).with_help("The update clips by the global norm"),
           Option::flag("stable_decay", &UpdateProblem::stable_decay)
@@ -17,7 +17,7 @@ std::vector<Option> update_options() {
           Option::flag("touched_rows", &UpdateProblem::touched_rows)
               .with_help("The gradient comes with a flag for each row that is not zero"),
           Option::word("stage", &UpdateProblem::stage, {"whole", "measure", "apply"})
-              .with_help("whole (default), or measure or apply for a model of more than 26 tensors")};
+              .with_help("whole (default), or measure or apply with deferred rows or over 26 tensors")};
 }
 
 class Update final : public OperationOf<UpdateProblem> {
@@ -48,7 +48,7 @@ class Update final : public OperationOf<UpdateProblem> {
   /// second reading of the gradient, since runs of zeros need none.
   BytesMoved bytes_moved(const UpdateProblem& problem, const BatchFacts& batch,
                          std::string_view) const override {
-    const int applied = problem.rule == UpdateRule::sgd ? 5 : problem.rule == UpdateRule::adamw ? 7 : 8;
+    const int applied = passes_of(problem.rule);
     const double pass = batch.items * piece_elements * sizeof(float),
                  useful = pass * ((problem.applies() ? applied : 0) + (problem.measures() ? 1 : 0));
     return {useful, useful, pass * (problem.applies() ? applied : 1)};

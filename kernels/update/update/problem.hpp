@@ -6,7 +6,15 @@ namespace sparsesmith {
 
 enum class UpdateRule : std::uint8_t { adamw, sgd, ranger };
 
-/// A model with more tensors than one launch takes has them all measured, and then all updated.
+inline constexpr const char* rule_help = "The update's rule: adamw (default), sgd or ranger";
+
+/// How many arrays a step reads, plus how many it writes, if it neither clips nor merges.
+constexpr int passes_of(UpdateRule rule) {
+  return rule == UpdateRule::sgd ? 5 : rule == UpdateRule::adamw ? 7 : 8;
+}
+
+/// A model with deferred tables, or with more tensors than one launch takes, has them all measured, and then
+/// all updated.
 enum class UpdateStage : std::uint8_t { whole, measure, apply };
 
 struct UpdateProblem : ProblemBase {

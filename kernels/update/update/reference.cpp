@@ -2,10 +2,10 @@
 #include "kernels/common/reference.hpp"
 
 #include <cmath>
-#include <cstring>
 
 #include "kernels/update/update/exact.h"
 #include "kernels/update/update/problem.hpp"
+#include "kernels/update/update/struct_tensors.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -85,24 +85,6 @@ std::vector<Before> make_tensors(std::int64_t pieces, ExampleOptions options) {
   return tensors;
 }
 
-template <class Struct>
-HostTensor holding(Field<Tensor> field, const Struct& content, int element_bytes = sizeof(float)) {
-  HostTensor tensor(field, 1, static_cast<std::int64_t>(sizeof content) / element_bytes, element_bytes);
-  std::memcpy(tensor.row(0), &content, sizeof content);
-  return tensor;
-}
-
-/// The fixture compares floats. It sees a step count as two tiny ones, which must be exact.
-template <class Struct>
-Expectation struct_output(const char* name, Field<Tensor> field, const Struct& before, const Struct& after,
-                          int exact_words) {
-  Expectation output{name, Direction::forward, holding(field, after), holding(field, Struct{})};
-  for (std::int64_t i = exact_words; i < output.value.columns; ++i)
-    output.tolerance.row(0)[i] = static_cast<float>(tolerance * std::abs(output.value.row(0)[i]));
-  output.initial = holding(field, before);
-  return output;
-}
-
 class Reference {
  public:
   Reference(const UpdateProblem& problem, std::int64_t pieces, ExampleOptions options)
@@ -126,8 +108,8 @@ class Reference {
     inputs.tensors = {holding(ARGS_FIELD(UpdateArgs, groups), groups, sizeof(double)),
                       holding(ARGS_FIELD(UpdateArgs, max_grad_norm), limit, sizeof(double))};
     if (problem.measures()) {
-      example_.outputs.push_back(
-          struct_output("totals", ARGS_FIELD(UpdateArgs, totals), UpdateTotals{1, 2, 3, 4, 5}, totals, 0));
+      example_.outputs.push_back(struct_output("totals", ARGS_FIELD(UpdateArgs, totals),
+                                               UpdateTotals{1, 2, 3, 4, 5}, totals, 0, tolerance));
     } else {
       inputs.tensors.push_back(holding(ARGS_FIELD(UpdateArgs, totals), totals));
     }
@@ -160,17 +142,14 @@ class Reference {
       after.variance_sum =
           static_cast<float>(beta2 * t.variance_sum + (1 - beta2) * clip_ * clip_ * t.squares);
     example_.outputs.push_back(
-        struct_output("progress", t.field(ARGS_FIELD(UpdatedTensor, progress)), before, after, 2));
+        struct_output("progress", t.field(ARGS_FIELD(UpdatedTensor, progress)), before, after, 2, tolerance));
   }
 
   /// Makes the tensor an output if the step writes it, and an input if the step only reads it.
   Expected add(const HostTensor& tensor, bool is_read, bool is_written) {
     if (is_read && !is_written) example_.inputs.tensors.push_back(tensor);
     if (!is_written) return {};
-    Expectation output =
-        make_expectation(tensor.field.name, Direction::forward, tensor.field, 1, tensor.columns, false);
-    output.initial = tensor;
-    return expected_in(workshop_, example_.outputs.emplace_back(output), tolerance, DataType::float32);
+    return expected_in_place(workshop_, example_, tensor, tolerance);
   }
 
   void add_step(const Before& t) {

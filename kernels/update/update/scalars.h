@@ -50,16 +50,16 @@ SPARSESMITH_SHARED void set_moment_coefficients(rule::Coefficients& c, const Upd
   c.step = kind == rule::sgd ? -lr : -lr / bias_correction(group, beta, updates);
   if (kind != rule::ranger) return;
   const auto k = static_cast<float>(group.pnm_momentum);
-  const float unit = c.step / square_root((1 + k) * (1 + k) + k * k);
+  const float unit = c.step / square_root(multiply_add(1 + k, 1 + k, k * k));
   c.step = (1 + k) * unit;
   c.other_step = -k * unit;
   c.swaps_moments = step % 2 == 0;
 }
 
-/// Counts one step of one tensor, and gives that step's coefficients.
-SPARSESMITH_SHARED rule::Coefficients advanced(const UpdateArgs& args, int index, const UpdateTotals& totals,
-                                               UpdateKind kind) {
-  const UpdatedTensor& tensor = args.tensors[index];
+/// Counts one step of one tensor, and gives that step's coefficients. `args` has the groups and the limit.
+template <class Settings>
+SPARSESMITH_SHARED rule::Coefficients advanced(const Settings& args, const UpdatedTensor& tensor,
+                                               const UpdateTotals& totals, UpdateKind kind) {
   const UpdateGroup& group = elements<const UpdateGroup>(args.groups)[tensor.group];
   UpdateProgress& progress = *elements<UpdateProgress>(tensor.progress);
   const long long step = ++progress.step;
@@ -77,9 +77,10 @@ SPARSESMITH_SHARED rule::Coefficients advanced(const UpdateArgs& args, int index
   auto decay = static_cast<float>(group.lr * group.weight_decay);
   if (kind.stable_decay) {
     const float square = c.clip * c.clip;
-    progress.variance_sum =
-        c.variance_keep * progress.variance_sum + c.variance_gain * square * progress.gradient_squares;
-    const float root = square_root((totals.kept_variance + square * totals.added_variance) / totals.elements);
+    progress.variance_sum = multiply_add(c.variance_keep, progress.variance_sum,
+                                         c.variance_gain * square * progress.gradient_squares);
+    const float root =
+        square_root(multiply_add(square, totals.added_variance, totals.kept_variance) / totals.elements);
     if (decay != 0) decay /= root < c.eps ? c.eps : root;
   }
   c.decay = kind.rule == rule::sgd ? static_cast<float>(group.weight_decay) : 1 - decay;

@@ -156,8 +156,8 @@ SPARSESMITH_DEVICE void settle_scalars(const ArgsOf<P>& args) {
     if (index == 0) *elements<UpdateTotals>(args.totals) = totals;
   }
   if (P::applies && has_tensor) {
-    elements<rule::Coefficients>(args.coefficients)[index] =
-        advanced(args, index, totals, {P::rule, P::clip != 0, P::stable_decay != 0, P::lookahead != 0});
+    elements<rule::Coefficients>(args.coefficients)[index] = advanced(
+        args, args.tensors[index], totals, {P::rule, P::clip != 0, P::stable_decay != 0, P::lookahead != 0});
   }
 }
 
@@ -193,9 +193,9 @@ SPARSESMITH_DEVICE void update_vectors(const Piece& piece, const rule::Coefficie
     };
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const float gradient = P::clip ? v.gradient.at[i] * c.clip : v.gradient.at[i];
+      const float gradient = rule::clipped(c, v.gradient.at[i]);
       if (!P::has_flags || tensor.touched_rows.data == nullptr || v.gradient.at[i] != 0)
-        v.gradient.at[i] = gradient;
+        v.gradient.at[i] *= c.clip;
       const float weight = rule::moved<P::rule>(c, v.weight.at[i], gradient, v.moment.at[i],
                                                 v.other_moment.at[i], v.variance.at[i]);
       v.slow_weight.at[i] = merges ? rule::merged(c, weight, v.slow_weight.at[i]) : weight;
