@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
+from typing import Any
 
 
 class _Nesting(threading.local):
@@ -62,3 +63,11 @@ def is_foundations(function: object) -> bool:
 def call_after_imports(callback: Callable[[], None]) -> None:
     """The callback runs when PyTorch has been imported, and when each outermost import has ended."""
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(callback))
+
+
+def users_line() -> str:
+    """The innermost line of the running code that is not in a library."""
+    frame: Any = sys._getframe()
+    while frame.f_back is not None and is_foundation(frame.f_globals.get("__name__", "")):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

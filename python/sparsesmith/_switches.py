@@ -7,7 +7,7 @@ from collections.abc import Iterable
 FLAGS = {
     "--without": (
         "SPARSESMITH_WITHOUT",
-        ("composed", "bucketed", "update", "clipping", "graph", "feed", "linear"),
+        ("composed", "bucketed", "update", "clipping", "deferral", "graph", "feed", "linear"),
     ),
     "--trust": ("SPARSESMITH_TRUST", ("composed", "bucketed", "update", "feed")),
 }

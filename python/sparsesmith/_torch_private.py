@@ -77,6 +77,22 @@ def seal(tensor: Tensor) -> None:
 is_sealed: Callable[[Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 
 
+# None of these attributes tells anything of a tensor's values.
+BOOKKEEPING = ("_version", "_backward_hooks", "_post_accumulate_grad_hooks")
+without_subclasses: Callable[[], contextlib.AbstractContextManager[Any]] = (
+    torch._C.DisableTorchFunctionSubclass
+)
+
+
+def decoy_for(tensor: Tensor, message: str) -> Tensor:
+    """A tensor of the same form with no memory. Any use of its values raises an error with the message."""
+    size = tensor.untyped_storage().nbytes()
+    storage: Any = torch._C._construct_storage_from_data_pointer(0, tensor.device, size)
+    decoy = tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, message)
+    return decoy
+
+
 def coalesced_sparse(rows: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
     """torch.sparse_coo_tensor would warn about invariant checks, even when told to skip them."""
     form = {"dtype": values.dtype, "layout": torch.sparse_coo, "device": values.device, "is_coalesced": True}
@@ -306,6 +322,19 @@ _PRECAUTIONS = ("specialize_float", "specialize_int", "use_numpy_random_stream")
 def never_traced(function: Function) -> Function:
     """It is torch.compiler.disable, except that it imports the compiler only when the function is called."""
     return _disable_dynamo(function)  # type: ignore[return-value]
+
+
+def call_before_compiling(callback: Callable[[], None]) -> None:
+    """Unlike a registered callback, it outlasts a reset of the compiler."""
+    from torch._dynamo import callback_handler
+
+    original = callback_handler.run_start_callbacks
+
+    def run_start_callbacks(*args: Any) -> None:
+        callback()
+        original(*args)
+
+    vars(callback_handler)["run_start_callbacks"] = run_start_callbacks
 
 
 def called_while_tracing(function: Function) -> Function:

@@ -75,14 +75,19 @@ const std::vector<Preset>& presets() {
 }
 
 std::vector<std::pair<std::string, std::int64_t>> step_problems() {
-  constexpr std::int64_t positions = 16384, pieces = 22685;
-  const std::string update = "op=update rule=ranger clip=1 lookahead=1 touched_rows=1";
+  constexpr std::int64_t positions = 16384, pieces = 22685, dense_pieces = 275, rows = 88944;
+  const std::string update = "op=update rule=ranger clip=1 lookahead=1";
   return {{"op=composed-transformer inputs=88944 tables=59808,4560,24576/768 width=1032 max_active=288 "
            "touched_rows=1",
            positions},
           {"op=board-features attacks=1 pairs=1", positions},
-          {update, pieces},
-          {update + " stable_decay=1", pieces},
+          {update + " touched_rows=1", pieces},
+          {update + " touched_rows=1 stable_decay=1", pieces},
+          {update + " touched_rows=1 stage=measure", pieces},
+          {update + " touched_rows=1 stable_decay=1 stage=measure", pieces},
+          {update + " stage=apply", dense_pieces},
+          {update + " stable_decay=1 stage=apply", dense_pieces},
+          {"op=deferred-rows rule=ranger width=1032", rows},
           {"op=bucketed-linear in_features=1024 out_features=32 buckets=8", positions},
           {"op=bucketed-linear in_features=64 out_features=32 buckets=8", positions},
           {"op=bucketed-linear in_features=128 out_features=1 buckets=8", positions}};

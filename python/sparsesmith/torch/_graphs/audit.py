@@ -1,7 +1,6 @@
 """Runs a function's real Python without launching anything, to catch a change that the guards missed."""
 
 import itertools
-import sys
 from collections.abc import Callable, Container, Hashable
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ... import _torch_private as private
-from ..._imports import is_foundation
+from ..._imports import users_line
 from . import capture
 from .trace import Obstacle
 
@@ -23,13 +22,6 @@ class Operation(NamedTuple):
 def is_due(replays: int) -> bool:
     """An audit takes as long as a few dozen replays of the smallest step, so these cost under 1% of a run."""
     return replays in (64, 512) or (replays > 0 and replays % 16384 == 0)
-
-
-def _users_line() -> str:
-    frame: Any = sys._getframe()
-    while frame.f_back is not None and is_foundation(frame.f_globals.get("__name__", "")):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def _is_real(value: Any) -> bool:
@@ -64,7 +56,7 @@ class _Recorder(private.TorchDispatchMode):
         addresses = [
             value.data_ptr() for value in given if _is_real(value) and id(value) not in self._arguments
         ]
-        self.operations.append(Operation(f"{op}({', '.join(texts)})", tuple(addresses), _users_line()))
+        self.operations.append(Operation(f"{op}({', '.join(texts)})", tuple(addresses), users_line()))
         return result
 
 

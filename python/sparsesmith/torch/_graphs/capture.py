@@ -98,6 +98,7 @@ class Capturer:
         Other threads may use the GPU meanwhile, as a data loader's does.
         """
         graph = torch.cuda.CUDAGraph()
+        vars(graph)["checks_its_inputs"] = True  # Deferred rows need not catch up for its replays.
         pool = torch.cuda.graph_pool_handle() if beside is None else beside.pool()
         # A graph that the collector destroyed during the capture would spoil it.
         self.free_memory()

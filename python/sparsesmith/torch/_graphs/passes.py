@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ... import _torch_private as private
 from .._collections.tables import Tables
+from .._core import deferral
 from .._core.kept_gradients import Keeper
 from .._core.launch import Participant
 from . import capture
@@ -108,6 +109,7 @@ class _PassGraphs(Graphs):
     def replay(self, inputs: Sequence[Tensor]) -> Any:
         replayer = self._variant.replayer
         replayer.capturer.replay(self._forward)
+        self._variant.trace.row_reads.note(inputs)
         # Autograd frees this with what it saved. Until then, backward needs all that the pool holds.
         token = torch.empty(0)
         replayer.pending = pending = weakref.ref(token)
@@ -155,6 +157,9 @@ class _PassesVariant(Variant):
         if any(position is None and isinstance(leaf, Tensor) for position, leaf in self._leaves):
             raise Obstacle("it returns a tensor that it did not compute")
 
+    def inputs(self, call: Call) -> Sequence[Tensor] | None:
+        return self.trace.row_reads.inputs(lambda: self.trace.inputs(call))
+
     def state(self, inputs: Sequence[Tensor]) -> State:
         return {**super().state(inputs), "the use of a table": self.replayer.keeper.is_sound}
 
@@ -162,8 +167,12 @@ class _PassesVariant(Variant):
         self.replayer.function(*call[0], **call[1])
 
     def forward(self, leaves: Sequence[Tensor]) -> Sequence[Tensor]:
-        with self.replayer.keeper.in_use():
-            return self.trace.run(*leaves)
+        before = deferral.is_for_replays.set(True)
+        try:
+            with self.replayer.keeper.in_use():
+                return self.trace.run(*leaves)
+        finally:
+            deferral.is_for_replays.reset(before)
 
     def backward(
         self, outputs: Sequence[Tensor], leaves: Sequence[Tensor], seeds: Sequence[Tensor]
@@ -223,6 +232,10 @@ class PassesReplayer(Replayer):
     def start(self, device: torch.device) -> None:
         super().start(device)
         self.keeper = Keeper()
+
+    def generation(self) -> Hashable:
+        has_layers = any([variant.trace.row_reads for variant in self._variants])
+        return super().generation(), has_layers and deferral.process.generation
 
     def is_bypassed(self) -> bool:
         return not torch.is_grad_enabled() or super().is_bypassed()

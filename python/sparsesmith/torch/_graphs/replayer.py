@@ -12,6 +12,7 @@ from torch import Tensor
 from ... import _native
 from ... import _torch_private as private
 from ..._messages import say_once
+from .._core import deferral, traps
 from .._core.eager import are_plain, is_plain_mode
 from .._core.launch import Participant, is_capturing, participants, recordings, refresh
 from . import audit, capture
@@ -86,7 +87,9 @@ class Variant:
 
     def state(self, inputs: Sequence[Tensor]) -> State:
         return {
-            "the address of a tensor that it reads": tuple([inputs[i].data_ptr() for i in self._addressed]),
+            "the address of a tensor that it reads": tuple(
+                [traps.real(inputs[i]).data_ptr() for i in self._addressed]
+            ),
             "a tensor on the CPU that it reads": tuple([repr(inputs[i].tolist()) for i in self._on_host]),
             "a table or an optimizer's state": tuple([used.before_replay() for used in self.participants]),
         }
@@ -152,7 +155,11 @@ class Replayer:
     def start(self, device: torch.device) -> None:
         self._device, self.capturer = device, capture.Capturer(device)
         self.pools = [Pool(self.capturer), Pool(self.capturer)]
-        self._variants, self._recordings, self._reloads = [], {}, _native.reloads()
+        self._variants, self._recordings, self._generation = [], {}, self.generation()
+
+    def generation(self) -> Hashable:
+        """All the graphs are stale once it changes, as it does with new winners."""
+        return _native.reloads()
 
     def is_bypassed(self) -> bool:
         return self.has_given_up or not is_plain_mode() or is_capturing() or bool(recordings.get())
@@ -174,9 +181,14 @@ class Replayer:
         if self._calls_without_replay > _MOST_CALLS_WITHOUT_REPLAY:
             self._give_up(f"{self._last_change} keeps changing")
             return self.function(*args, **kwargs)
-        for variant in self._variants:
-            if (inputs := variant.inputs(call)) is not None:
-                return self._run(variant, call, inputs)
+        while self._variants:
+            for variant in self._variants:
+                if (inputs := variant.inputs(call)) is not None:
+                    return self._run(variant, call, inputs)
+            # The guards may have failed only because the function reads a table whose rows are deferred.
+            if not deferral.process.behind:
+                break
+            deferral.settle(deferral.Use.READING)
         return self._meet(call)
 
     def _say(self, why: str) -> None:
@@ -240,6 +252,7 @@ class Replayer:
         ):
             obstacles.append("it returns something other than tensors on the GPU")
         if not obstacles and self._may_spend():
+            deferral.settle()
             # The trace gets aliases, so that it can tell an argument from the same tensor read elsewhere.
             aliases = replacing_tensors(
                 call, lambda tensor: tensor.detach().requires_grad_(tensor.requires_grad)
@@ -259,8 +272,8 @@ class Replayer:
         return self._budget.allows()
 
     def _drop_graphs(self) -> None:
-        """There are new winners. Rehearsals cannot use a graph's memory, so that is given back first."""
-        self._reloads, self._recordings = _native.reloads(), {}
+        """Rehearsals cannot use a graph's memory, so that is given back first."""
+        self._generation, self._recordings = self.generation(), {}
         for pool in self.pools:
             pool.release()
         self.capturer.free_memory()
@@ -270,7 +283,7 @@ class Replayer:
             self._variants.insert(0, self._variants.pop(self._variants.index(variant)))
         if _native.is_refresh_due():
             refresh()
-        if self._reloads != _native.reloads():
+        if self._generation != self.generation():
             self._drop_graphs()
         state = variant.state(inputs)
         key = (variant, *state.values())
@@ -310,9 +323,7 @@ class Replayer:
 
     def _capture(self, variant: Variant, recording: Recording, call: Call, inputs: Sequence[Tensor]) -> None:
         try:
-            recording.operations = audit.operations_of(
-                lambda: variant.run_dry(call), private.tree_leaves(call)
-            )
+            recording.operations = _operations_of(variant, call)
         except Obstacle:
             raise
         except Exception as error:
@@ -327,13 +338,17 @@ class Replayer:
         )
 
     def _audit(self, variant: Variant, recording: Recording, call: Call) -> None:
-        now = audit.operations_of(lambda: variant.run_dry(call), private.tree_leaves(call))
-        if why := audit.difference(recording.operations, now):
+        if why := audit.difference(recording.operations, _operations_of(variant, call)):
             self.has_given_up = True
             raise _native.SparsesmithError(
                 f"{self._name} has changed in a way that torch.compile did not see: {why}. Its last replays "
                 "were stale. Pass what changes as an argument, or run it without a graph"
             )
+
+
+def _operations_of(variant: Variant, call: Call) -> list[audit.Operation]:
+    deferral.settle()
+    return audit.operations_of(lambda: variant.run_dry(call), private.tree_leaves(call))
 
 
 def _place_for(argument: Tensor) -> Tensor:

@@ -14,13 +14,14 @@ from torch import Tensor
 
 from ... import _torch_private as private
 from ..._imports import is_foundation
+from .row_reads import RowReads
 
 CONSTANTS = (bool, int, float, str, type(None), torch.dtype, torch.device)
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-_form_of = operator.attrgetter("requires_grad", "dtype", "shape")
+_form_of = operator.attrgetter("__class__", "requires_grad", "dtype", "shape")
 _scratch: set[int] = set()
 
 
@@ -123,6 +124,7 @@ class Trace:
         if self._obstacle:
             raise Obstacle(self._obstacle)  # The compiler wraps it in an error of its own.
         self.outputs = len(graph.graph.find_nodes(op="output")[0].args[0])
+        self.row_reads = RowReads(graph.graph)
         # With PyTorch's own random operations, the compiled graph draws the numbers that the function would.
         self.run: Callable[..., Sequence[Tensor]] = (
             private.compile_with_inductor(graph, inputs, {"fallback_random": True})

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ... import _layouts, _native
 from ..._layouts import MAX_TABLES
-from .._core import arguments
+from .._core import arguments, deferral
 from .._core.arguments import FLOATS
 from .._core.kept_gradients import keeper
 from .._core.launch import FUTURE_TENSOR, Launcher, address, dense, recordings
@@ -149,6 +149,7 @@ class _Forward(Op[ForwardInputs]):
         if given.save and (kept := keeper.get()):
             rows = tuple(filter(None, _row_counts(given)[::2]))
             args.touched_rows = kept.flags_for(rows, given.weight0.shape[1], given.weight0)
+        deferral.catch_up(args)
         launcher.launch(args, given.weight0)
         if given.save and recordings.get():
             args.grad_bias = 0 if bias is None else FUTURE_TENSOR
@@ -230,6 +231,14 @@ class _Backward(Op[BackwardInputs]):
 _forward, _backward = _Forward(ForwardInputs), _Backward(BackwardInputs)
 
 
+def tables_in_call(target: object, given: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """Splits the arguments of a traced call into the tables whose rows it catches up, and the others."""
+    if target is not _forward.dispatched:
+        return [], list(given)
+    named = ForwardInputs(*given)._asdict()
+    return [table for name in _TABLE_NAMES[::2] if (table := named.pop(name)) is not None], [*named.values()]
+
+
 def _padded_tables(
     weights: Sequence[Tensor], virtual_weights: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
@@ -276,6 +285,8 @@ def composed_feature_transform(
     us, them = transformer.sides_from(us, them, white_indices, black_indices, psqt_indices)
     arguments.require_tensors(bias=bias)
     arguments.require_positive("max_ft_activation", max_ft_activation)
+    if not torch.compiler.is_compiling() and deferral.process.scopes and not isinstance(weights, Tensor):
+        weights = deferral.for_layer(weights)
     parameters = [
         bias,
         *_padded_tables(weights, [None] * len(weights) if virtual_weights is None else virtual_weights),

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ... import _layouts
 from ... import _torch_private as private
+from .._core import traps
 from ._base import Group
 from ._optimizer import UNSUPPORTED
 from ._rules import ranger_state_keys
@@ -28,7 +29,7 @@ def _why_not_ranger(optimizer: Any, weights: list[Tensor]) -> str | None:
     if optimizer.normloss_active or optimizer.use_legacy_scoping_bug:
         return "ranger21 has another rule"
     decayed = [group for group in optimizer.param_groups if group["weight_decay"] != 0]
-    if decayed and optimizer.param_size not in (0, sum(map(Tensor.numel, weights))):
+    if decayed and optimizer.param_size not in (0, sum([weight.numel() for weight in weights])):
         return "its weight decay was scaled for other parameters than now have gradients"
     if any(group["eps"] != optimizer.eps for group in decayed):
         return "a group with weight decay has an eps of its own"
@@ -66,6 +67,7 @@ class FusedStep:
         )
         if why is None and any([type(g := w.grad) is not Tensor or g.is_sparse for w in weights]):
             why = "a gradient is sparse, or of a subclass"
+        weights = [*map(traps.real, weights)]
         if why is None and self._checked != (addresses := [*map(Tensor.data_ptr, weights)]):
             why = next(filter(None, map(why_not_updatable, weights)), None)
             if why is None and not all(map(is_one_block, weights)):
@@ -163,6 +165,6 @@ class FusedStep:
         for state in states:
             state["step"] += 1
         self._counted = [*map(id, weights), *[count + 1 for count in counts]]
-        optimizer.param_size = optimizer.param_size or sum(map(Tensor.numel, weights))
+        optimizer.param_size = optimizer.param_size or sum([weight.numel() for weight in weights])
         if kind.lookahead:
             optimizer.lookahead_step = (since_merge + 1) % period

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from ... import _torch_private as private
+from .._core import traps
 from .._core.launch import is_capturing
 from .._core.ranks import has_other_ranks
 from ._base import DeviceOptimizer, Group, require_within
@@ -135,8 +136,8 @@ class FusedOptimizer(DeviceOptimizer):
         turns: collections.defaultdict[int, int] = collections.defaultdict(int)
         for number, group in enumerate(self.param_groups):
             for weight in [weight for weight in group["params"] if weight.grad is not None]:
-                require_updatable(weight)
-                turns[memory := weight.data_ptr() or id(weight)] += 1
+                require_updatable(real := traps.real(weight))
+                turns[memory := real.data_ptr() or id(weight)] += 1
                 rounds.setdefault((turns[memory], weight.device), []).append((weight, number))
         if rounds and (kind.clips or kind.stable_decay):
             if len(rounds) > 1:

@@ -14,10 +14,11 @@ from torch import Tensor
 
 from ... import _layouts, _native
 from ... import _torch_private as private
-from .._core import kept_gradients
+from .._core import deferral, kept_gradients, traps
 from .._core.arguments import is_supported
 from .._core.eager import are_plain
 from .._core.launch import Launcher, is_capturing
+from ._deferrer import Deferrer
 
 _NATIVE = _native.Operation("update", passes=("forward",))
 
@@ -161,7 +162,8 @@ class Updater:
         self._described: object = None
         self._freed: list[object] = []
         self._entries, self._has_flags = (_layouts.UpdateTensor * 0)(), False
-        self._launchers: dict[tuple[Kind, int, bool], Launcher] = {}
+        self._launchers: dict[tuple[Kind, int, bool, bool], Launcher] = {}
+        self._deferrer = Deferrer()
 
     def progress(self, weight: Tensor) -> Progress:
         if weight not in self._progress:
@@ -216,6 +218,7 @@ class Updater:
     ) -> tuple[_layouts.UpdateTensor, Tensor]:
         """Gives a parameter's entry, and the gradient that it points to. It makes any missing state."""
         progress, present = self._progress.get(weight), [state.get(key) for key in keys if key]
+        real, *real_state = self._deferrer.reals([weight, *present])
         if (
             progress is None
             or any(
@@ -224,12 +227,12 @@ class Updater:
                     for now, then in zip(present, progress.checked_state, strict=False)
                 ]
             )
-            or progress.checked_for != _addresses(weight, keys, present)
+            or progress.checked_for != _addresses(real, keys, real_state)
         ):
             progress = self._check(weight, state, keys)
         given = weight.grad
         assert given is not None
-        gradient = _laid_out_like("gradient", given, weight)
+        gradient = _laid_out_like("gradient", given, real)
         if gradient is not given and not given.is_sparse:
             weight.grad = gradient
         progress.entry.gradient = gradient.data_ptr()
@@ -244,9 +247,10 @@ class Updater:
         moments: list[Any] = [
             state.get(key) for state, own in zip(states, keys, strict=True) for key in own if key
         ]
-        if {*map(type, gradients + moments)} != {Tensor} or any(map(_is_sparse, gradients)):
+        real_moments = self._deferrer.reals(moments)
+        if {*map(type, gradients + real_moments)} != {Tensor} or any(map(_is_sparse, gradients)):
             return None
-        moving = weights + gradients
+        moving = self._deferrer.reals(weights) + gradients
         variances = (
             [state[own.variance] for state, own in zip(states, keys, strict=True)]
             if kind.stable_decay
@@ -254,11 +258,13 @@ class Updater:
         )
         # An id can be reused only after its tensor has gone. `Progress` holds the weights, and `_freed` tells
         # of the state.
-        places = [*map(id, weights + moments), *map(Tensor.data_ptr, moving + moments)]
+        places = [*map(id, weights + moments), *map(Tensor.data_ptr, moving + real_moments)]
         layouts = [*map(Tensor.stride, moving), *map(_dtype_of, moving), *map(Tensor.is_neg, gradients)]
         return kind, keys, places, layouts, [*map(private.version_of, variances)]
 
     def _check(self, weight: Tensor, state: dict[Any, Any], keys: StateKeys) -> Progress:
+        if self._deferrer.reals([weight])[0] is not weight:
+            self._deferrer.settle()
         require_updatable(weight)
         progress = self.progress(weight)
         entry = _layouts.UpdateTensor(
@@ -290,13 +296,27 @@ class Updater:
         max_grad_norm: float | None,
     ) -> None:
         """The four lists have an item for each weight, and every weight has a gradient."""
+        with deferral.lock:
+            self._deferrer.before_step()
+            self._step(kind, weights, states, keys, group_numbers, groups, max_grad_norm)
+
+    def _step(
+        self,
+        kind: Kind,
+        weights: list[Tensor],
+        states: list[dict[Any, Any]],
+        keys: list[StateKeys],
+        group_numbers: list[int],
+        groups: Sequence[tuple[Any, ...]],
+        max_grad_norm: float | None,
+    ) -> None:
         summed = [*zip(weights, states, keys, strict=True)] if kind.stable_decay else []
         # The device keeps the sum of each variance. A write through `.data` changes no version, but it breaks
         # the seal.
         for weight, state, own in summed if summed and not is_capturing() else ():
             if (
                 own.variance in state
-                and not private.is_sealed(state[own.variance])
+                and not private.is_sealed(traps.real(state[own.variance]))
                 and weight in self._progress
             ):
                 self._progress[weight].follow(None)
@@ -318,19 +338,21 @@ class Updater:
                 self._has_flags = any([entry.touched_rows for entry in self._entries])
                 self._described = self._signature(kind, weights, states, keys), group_numbers, flags
             self.send(groups, max_grad_norm)
-            launcher = self._launcher(kind, len(weights), self._has_flags)
+            all_state = ([state[key] for key in own if key] for state, own in zip(states, keys, strict=True))
+            histories = self._deferrer.histories(kind, weights, all_state, self._entries)
+            launcher = self._launcher(kind, len(weights), self._has_flags, histories != 0)
             args, scalars = launcher.new_args(), self.scalars.data_ptr()
             args.tensors, args.groups, args.group_count = (
                 ctypes.addressof(self._entries),
                 scalars + 8,
                 len(groups),
             )
-            args.max_grad_norm = scalars if kind.clips else 0
+            args.max_grad_norm, args.histories = scalars if kind.clips else 0, histories
             launcher.launch(args, self.totals)
-        seal([state[own.variance] for _, state, own in summed])
+        seal([traps.real(state[own.variance]) for _, state, own in summed])
 
-    def _launcher(self, kind: Kind, count: int, has_flags: bool) -> Launcher:
-        if (kind, count, has_flags) not in self._launchers:
+    def _launcher(self, kind: Kind, count: int, has_flags: bool, defers: bool) -> Launcher:
+        if (form := (kind, count, has_flags, defers)) not in self._launchers:
             template = _native.sized(
                 _layouts.UpdateArgs,
                 rule=kind.rule,
@@ -339,8 +361,8 @@ class Updater:
                 tensor_count=count,
                 totals=self.totals.data_ptr(),
             )
-            selectors = (kind, count, has_flags, self.totals.data_ptr())
-            self._launchers[kind, count, has_flags] = Launcher(
+            selectors = (*form, self.totals.data_ptr())
+            self._launchers[form] = Launcher(
                 _NATIVE, _layouts.FORWARD, template, self.totals, torch.float32, selectors
             )
-        return self._launchers[kind, count, has_flags]
+        return self._launchers[form]

@@ -19,6 +19,7 @@ TITLES = {
     "bucketed": "the bucketed layers",
     "update": "the update",
     "clipping": "the clipping",
+    "deferral": "the deferred rows",
     "graph": "the CUDA graph",
     "feed": "the data feed",
 }
@@ -30,6 +31,8 @@ PATCHES = (
     Patch("bucketed", "FactorizedStackedLinear", "select_output", "bucketed.patch"),
     Patch("update", "RangerLite", "step", "update.patch_ranger"),
     Patch("clipping", "SimpleTrainer", "_train_epoch", "clipping.patch"),
+    Patch("deferral", "SimpleTrainer", "_train_epoch", "deferral.patch_epoch"),
+    Patch("deferral", "NNUE", "training_step", "deferral.patch_lightning"),
     Patch("graph", "NNUEModel", "forward", "graph.patch_model"),
     Patch("composed", "NNUEModel", "forward_ft", "composed.patch_model"),
     Patch("graph", "NNUEModel", "clip_weights", "graph.patch_clipper"),

@@ -14,6 +14,7 @@ from ... import torch as sst
 from ..._imports import home_of, is_foundation, is_foundations
 from ..._messages import say_once
 from ..._torch_private import hooks_before_step
+from ...torch._core import deferral
 from ...torch._core.launch import is_capturing
 from .. import known, summary
 from ..digests import Code
@@ -36,6 +37,8 @@ def _takes_fused_step(optimizer: Any) -> bool:
         return say_once(f"{type(optimizer).__name__} takes its own steps, because {why}")
     summary.note_active("update")
     fused(optimizer, postponed_clipping.pop(optimizer, None))
+    if deferral.process.behind:
+        summary.note_active("deferral")
     return True
 
 

@@ -1,0 +1,115 @@
+"""Tensors whose values are out of date, and that call back before PyTorch lets anyone use them.
+
+A trapped tensor stays the same object, with a subclass that meets every use. Its memory is also swapped for a
+decoy, so that the few functions which ignore subclasses raise an error instead of reading old values.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import _torch_private as private
+
+# These tell nothing of the values, so they spring no trap.
+_ATTRIBUTES = (
+    *("shape", "dtype", "device", "layout", "ndim", "is_cuda", "is_cpu", "is_sparse", "is_meta"),
+    *("requires_grad", "is_leaf", "grad", "grad_fn", *private.BOOKKEEPING),
+)
+_METHODS = (
+    *("size", "numel", "nelement", "dim", "stride", "element_size", "get_device"),
+    *("is_contiguous", "is_floating_point", "is_complex", "__len__"),
+)
+_BYPASSED = (
+    "sparsesmith has deferred the update of this tensor's rows, and this function of PyTorch's gives it no "
+    "chance to catch up. Pass it the tensor's detach(), or do not defer (`--without deferral`)"
+)
+
+# Each trapped tensor's id has an alias of its real memory here, and what its trap calls.
+_reals: dict[int, Tensor] = {}
+_springs: dict[int, Callable[[], None]] = {}
+
+
+def real(tensor: Tensor) -> Tensor:
+    """The tensor itself or, if it is trapped, a plain alias of its outdated values."""
+    return _reals.get(id(tensor), tensor)
+
+
+def _unwatched(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with private.without_subclasses():
+            return function(*args, **kwargs)
+
+    return call
+
+
+@private.never_traced
+def _on_use(kind: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    # A trapped tensor may lie in a container that cannot be searched, so every trap is sprung.
+    for spring in set(_springs.values()):
+        spring()
+    return function(*args, **(kwargs or {}))
+
+
+@functools.cache
+def _trap_for(plain: Any) -> type:
+    members: dict[str, Any] = {name: _unwatched(getattr(plain, name)) for name in _METHODS}
+    for name in _ATTRIBUTES:
+        attribute = getattr(plain, name)
+        write = _unwatched(attribute.__set__) if name == "grad" else attribute.__set__
+        members[name] = property(_unwatched(attribute.__get__), write)
+    # A deep copy calls the tensor's own class.
+    members["__new__"] = lambda _, *args, **kwargs: plain(*args, **kwargs)
+    return type(f"Deferred{plain.__name__}", (plain,), members | {"__torch_function__": classmethod(_on_use)})
+
+
+def are_exclusive(tensors: Sequence[Tensor]) -> bool:
+    """Whether PyTorch can reach their memory only through these objects, and not through a view, an export or
+    a reference from C++ such as DDP's."""
+    if private.shared_among(tensors) or any([t.is_cpu and t.is_shared() for t in tensors]):
+        return False
+    # A parameter's gradient accumulator is one more user, so each is kept alive while the users are counted.
+    with torch.enable_grad():
+        nodes = [t.view_as(t).grad_fn for t in tensors]
+    return all([private.users(t) == 1 + (node is not None) for t, node in zip(tensors, nodes, strict=True)])
+
+
+class Traps:
+    def __init__(self) -> None:
+        self._trapped: list[tuple[Tensor, type]] = []
+        self._parameters: list[tuple[Tensor, type]] = []
+        self.reals: dict[int, Tensor] = {}
+
+    def set(self, tensors: Iterable[Tensor], spring: Callable[[], None]) -> None:
+        """The tensors are plain. The first use of any calls `spring`, which must call `release`."""
+        for tensor in tensors:
+            self.reals[id(tensor)] = _reals[id(tensor)] = tensor.data
+            _springs[id(tensor)] = spring
+            self._trapped.append((tensor, type(tensor)))
+            self._parameters += self._trapped[-1:] * tensor.requires_grad
+            tensor.data = private.decoy_for(tensor, _BYPASSED)
+            tensor.__class__ = _trap_for(type(tensor))
+
+    def release(self) -> None:
+        for tensor, plain in self._trapped:
+            with private.without_subclasses():
+                tensor.data = self.reals[id(tensor)]
+            tensor.__class__ = plain
+            _reals.pop(id(tensor), None)
+            _springs.pop(id(tensor), None)
+        self._trapped, self._parameters, self.reals = [], [], {}
+
+    @contextlib.contextmanager
+    def with_plain_classes(self) -> Iterator[None]:
+        """For torch.compile's guards, which ask for a tensor's class. The parameters get their own back, but
+        keep their decoys."""
+        try:
+            for tensor, plain in self._parameters:
+                tensor.__class__ = plain
+            yield
+        finally:
+            for tensor, plain in self._parameters:
+                tensor.__class__ = _trap_for(plain)
