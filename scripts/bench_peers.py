@@ -4,7 +4,7 @@
     python scripts/bench_peers.py --tables ten-tables --tables criteo-26 --table-sizes --tune 10s
     python scripts/bench_peers.py --preset recsys-128 --preset text-768 --tune 30s
     python scripts/bench_peers.py --data FOLDER --grid --cliffs --tune 3s
-    python scripts/bench_peers.py --data FOLDER --nnue-pytorch CHECKOUT --step 16384 --step 65536
+    python scripts/bench_peers.py --nnue-pytorch CHECKOUT --step 16384 --step 65536
     python scripts/bench_peers.py --nnue-pytorch CHECKOUT --train '/data/x.binpack --num-workers 64'
     python scripts/bench_peers.py --nnue-pytorch CHECKOUT --feed
     python scripts/bench_peers.py --nnue-pytorch FORK --preset halfka-1024 --op two-views --op sparse-batch
@@ -149,9 +149,7 @@ def main() -> None:
         figures["sparse update"] = times = update.compare_sparse()
         timing.show("SGD on a sparse gradient", times)
     if args.step:
-        figures.update(
-            step.compare(args.net or ["default"], args.step, args.data, args.tune, args.other_build)
-        )
+        figures.update(step.compare(args.net or ["default"], args.step, args.tune, args.other_build))
     if args.train:
         figures.update(train_py.compare(args.nnue_pytorch, args.train, args.tune))
     if args.same_training:

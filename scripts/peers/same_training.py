@@ -15,20 +15,15 @@ from torch import Tensor
 import sparsesmith.torch as sst
 
 from .step import NETS, STEPS, loaders_batches, make_trainer
-from .workloads import PRESETS
 
-NET = NETS["default"]
+NET, POSITIONS = NETS["default"], 16384
 VALIDATION_BATCHES, EPOCHS_BEFORE_RESUME = 4, 5
 # The worst step of one pair of runs is largely chance, so each side runs several times.
 SIDES, RUNS_OF_A_SIDE = ("nnue-pytorch", "sparsesmith"), 4
 
 
 def _save_batches(checkout: Path, binpack: Path, file: Path) -> None:
-    preset = PRESETS[str(NET.preset)]
-    torch.save(
-        loaders_batches(checkout, preset.features, binpack, preset.positions, STEPS + VALIDATION_BATCHES),
-        file,
-    )
+    torch.save(loaders_batches(checkout, NET.features, binpack, POSITIONS, STEPS + VALIDATION_BATCHES), file)
 
 
 def _train(side: str, number: int, file: Path) -> dict[str, Tensor]:

@@ -20,9 +20,9 @@ from torch import Tensor
 import sparsesmith
 import sparsesmith.torch as sst
 
-from .workloads import PRESETS, load_batches
-
 ROUNDS, STEPS = 9, 60
+# With only a few batches in turn, no row would wait long for its update.
+BATCHES = 30
 # The first steps of an epoch are not timed, since they may compile or capture.
 UNTIMED_STEPS = 5
 SIDES = ("nnue-pytorch", "sparsesmith")
@@ -30,10 +30,7 @@ SIDES = ("nnue-pytorch", "sparsesmith")
 
 @dataclasses.dataclass(frozen=True)
 class Net:
-    """Without a preset, its batches come from the checkout's own loader and sample."""
-
-    preset: str | None
-    features: str | None = None
+    features: str = "Full_Threats+PP_3Wide+HalfKAv2_hm^"
     sizes: dict[str, int] = dataclasses.field(default_factory=dict)
     factorized_weight_decay: float = 0.0
     lambdas: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -41,10 +38,11 @@ class Net:
 
 _JITTER = {"jitter_lambda_sample": 0.0034, "jitter_lambda_batch": 0.0062, "jitter_decay_lambda_batch": 0.999}
 NETS = {
-    "default": Net("threats-1024"),
-    "decay": Net("threats-1024", factorized_weight_decay=0.001),
-    "halfka-128": Net("halfka-128", "HalfKAv2_hm^", {"L1": 128, "L2": 16}),
-    "recipe": Net(None, "Full_Threats+HalfKAv2_hm^", {"L1": 1024, "L2": 31}, 0.001, _JITTER),
+    "default": Net(),
+    "decay": Net(factorized_weight_decay=0.001),
+    "halfka-128": Net("HalfKAv2_hm^", {"L1": 128, "L2": 16}),
+    "halfka-1024": Net("HalfKAv2_hm^"),
+    "recipe": Net("Full_Threats+HalfKAv2_hm^", {"L1": 1024, "L2": 31}, 0.001, _JITTER),
 }
 
 
@@ -56,33 +54,18 @@ def loaders_batches(checkout: Path, features: str, binpack: Path, positions: int
     return list(itertools.islice(loader, count))
 
 
-def training_batches(net: Net, positions: int, data: Path | None) -> list[tuple[Tensor, ...]]:
-    """The scores come from a hidden worth for each feature, so that there is something to learn."""
-    if net.preset is None:
-        checkout, sample = (
-            Path(importlib.import_module("model").__path__[0]).parent,
-            Path(".pgo/small.binpack"),
-        )
-        loaded = loaders_batches(checkout, str(net.features), sample, positions, 4)
-        return [tuple(tensor.cuda() for tensor in batch) for batch in loaded]
-    preset = dataclasses.replace(PRESETS[net.preset], positions=positions)
-    worth = torch.randn(preset.inputs + 1, device="cuda") * 30
-    batches: list[tuple[Tensor, ...]] = []
-    for white, black in load_batches(preset, data):
-        us = torch.randint(2, (positions, 1), device="cuda").float()
-        score = (worth[white] * (white >= 0) - worth[black] * (black >= 0)).sum(1, keepdim=True) * (
-            2 * us - 1
-        )
-        pieces = torch.randint(2, 33, (positions,), device="cuda")
-        batches.append((us, 1 - us, white, black, (score.sign() + 1) / 2, score, pieces))
-    return batches
+def training_batches(net: Net, positions: int) -> list[tuple[Tensor, ...]]:
+    """They come from the checkout's own loader and sample."""
+    checkout = Path(importlib.import_module("model").__path__[0]).parent
+    loaded = loaders_batches(checkout, net.features, Path(".pgo/small.binpack"), positions, BATCHES)
+    return [tuple(tensor.cuda() for tensor in batch) for batch in loaded]
 
 
 def make_model(net: Net) -> Any:
     """It is set up as train.py does it, with schedules for the learning rate and for lambda."""
     package = importlib.import_module("model")
     config = package.NNUELightningConfig()
-    config.features = net.features or config.features
+    config.features = net.features
     vars(config.model_config).update(net.sizes)
     lambdas = getattr(config.loss_params, "lambda_config", config.loss_params)
     vars(lambdas).update(net.lambdas, start_lambda=1.0, end_lambda=0.75)
@@ -160,15 +143,17 @@ def _fit(net: Net, loader: _Turns) -> float:
     return float(trainer.callback_metrics["train_loss_epoch"])
 
 
-def _serve(pipe: Connection, side: str, net: Net, positions: int, data: Path | None) -> None:
+def _serve(pipe: Connection, side: str, net: Net, positions: int) -> None:
     if side != "nnue-pytorch":
         sst.patch_nnue_pytorch()
     torch.manual_seed(0)
-    loss = _fit(net, _Turns(pipe, training_batches(net, positions, data)))
+    batches = training_batches(net, positions)
+    batch_bytes = sum(tensor.nbytes for batch in batches for tensor in batch)
+    loss = _fit(net, _Turns(pipe, batches))
     pipe.send(
         {
             "loss": loss,
-            "peak_mb": torch.cuda.max_memory_reserved() / 2**20,
+            "peak_mb": (torch.cuda.max_memory_reserved() - batch_bytes) / 2**20,
             "untuned": sum(choice.route != "winner" for choice in sst.explain()),
         }
     )
@@ -198,7 +183,7 @@ def _time_in_turn(title: str, pipes: dict[str, Connection]) -> dict[str, dict[st
 
 
 def compare(
-    nets: Sequence[str], sizes: Sequence[int], data: Path | None, budget: str | None, other_build: Path | None
+    nets: Sequence[str], sizes: Sequence[int], budget: str | None, other_build: Path | None
 ) -> dict[str, object]:
     """The patch is for a whole process, so each side has its own. All of them compile together."""
     context = multiprocessing.get_context("spawn")
@@ -210,7 +195,7 @@ def compare(
         cases.setdefault(f"step {positions}" + f" {name}" * (name != "default"), {})[side] = pipe
         # A spawned process starts with this one's path.
         with mock.patch.object(sys, "path", [str(other_build)] * (side == "other build") + sys.path):
-            context.Process(target=_serve, args=(other_end, side, NETS[name], positions, data)).start()
+            context.Process(target=_serve, args=(other_end, side, NETS[name], positions)).start()
         other_end.close()
     for pipes in cases.values():
         for pipe in pipes.values():

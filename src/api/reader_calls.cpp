@@ -5,6 +5,8 @@
 
 struct sparsesmith_reader : sparsesmith::feed::Reader {
   using Reader::Reader;
+
+  std::string saved;
 };
 
 namespace sparsesmith {
@@ -107,9 +109,10 @@ sparsesmith_status sparsesmith_reader_read(sparsesmith_reader* reader, const spa
 
 sparsesmith_status sparsesmith_reader_save(sparsesmith_reader* reader, const void** state, int64_t* bytes) {
   return guarded([&] {
-    const std::string_view saved = non_null(reader, "reader").state();
-    non_null(state, "state") = saved.data();
-    non_null(bytes, "bytes") = std::ssize(saved);
+    sparsesmith_reader& source = non_null(reader, "reader");
+    source.saved = source.state();
+    non_null(state, "state") = source.saved.data();
+    non_null(bytes, "bytes") = std::ssize(source.saved);
   });
 }
 

@@ -95,11 +95,8 @@ bool Reader::read(std::int64_t count, const Take& take, Pipeline::Deadline deadl
   return true;
 }
 
-std::string_view Reader::state() {
-  if (saved_origin_ != origin_) state_ = save_state(stream_, *origin_);
-  saved_origin_ = origin_;
-  set_taken(state_, taken_);
-  return state_;
+std::string Reader::state() const {
+  return save_state(stream_, {*origin_, taken_});
 }
 
 void Reader::restore(std::string_view state) {

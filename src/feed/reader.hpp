@@ -29,8 +29,7 @@ class Reader {
   bool read(std::int64_t count, const Take& take, Pipeline::Deadline deadline = Pipeline::Deadline::max());
 
   /// Gives the bytes from which a reader of the same files and settings goes on with the next position.
-  /// They last until the next call.
-  std::string_view state();
+  std::string state() const;
   void restore(std::string_view state);
 
  private:
@@ -43,9 +42,6 @@ class Reader {
   /// The next position is number `taken_`, counted from this progress.
   std::shared_ptr<const Progress> origin_;
   std::int64_t taken_ = 0;
-  /// The state is large and is saved after each batch, so it is written anew only for another origin.
-  std::shared_ptr<const Progress> saved_origin_;
-  std::string state_;
 
   std::unique_ptr<Pipeline> pipeline_;
   pid_t owner_ = 0;

@@ -14,9 +14,7 @@ struct Bookmark {
   std::int64_t taken = 0;
 };
 
-/// The state is whole once `set_taken` has been called on it, which may be done again and again.
-std::string save_state(const Stream& stream, const Progress& origin);
-void set_taken(std::string& state, std::int64_t taken);
+std::string save_state(const Stream& stream, const Bookmark& bookmark);
 
 /// Throws, with the cause, unless the state is whole and belongs to this stream and rank.
 Bookmark load_state(const Stream& stream, std::string_view state);

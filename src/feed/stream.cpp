@@ -45,12 +45,11 @@ Stream::Stream(StreamSettings settings)
     bytes_ += file.size();
     files_.push_back({file, ranks > 1 && has_few_pieces(file, ranks)});
   }
-  identity_ = digest_of_settings();
   // A thread must not be the first to make the tables, since a fork could leave them half made.
   attack_tables();
 }
 
-std::string Stream::digest_of_settings() const {
+std::string Stream::identity() const {
   std::string words = text("{} {}", settings_.shuffle, settings_.seed);
   for (const Input& input : files_) words += ' ' + input.file.identity();
   if (!filters_) return digest(words);

@@ -45,7 +45,7 @@ class Stream {
   const StreamSettings& settings() const { return settings_; }
   bool is_filtered() const { return filters_.has_value(); }
   /// A digest of the files and of the settings that decide the order, apart from the rank.
-  const std::string& identity() const { return identity_; }
+  std::string identity() const;
   std::size_t turns_at_once() const { return sources_at_once(instructions_); }
   std::int64_t bytes() const { return bytes_; }
   Cursor start() const { return {0, std::vector<std::int64_t>(files_.size())}; }
@@ -70,7 +70,6 @@ class Stream {
     bool is_short;
   };
 
-  std::string digest_of_settings() const;
   std::size_t choose_file(const Cursor& cursor) const;
   std::int64_t bytes_left(const Cursor& cursor) const;
 
@@ -79,7 +78,6 @@ class Stream {
   std::vector<Input> files_;
   std::int64_t bytes_ = 0;
   Instructions instructions_;
-  std::string identity_;
 };
 
 /// Each use of random numbers has a generator of its own for each turn.

@@ -128,7 +128,7 @@ TEST_F(Reading, AStateFollowsMovedFilesAndIsRefusedByAnyOtherStream) {
   const std::string path = write_chunks(9);
   Reader reader(settings_, 1);
   next_positions(reader, 70);
-  const std::string state(reader.state());
+  const std::string state = reader.state();
   const auto resume = [&](const StreamSettings& settings, const std::string& bytes) {
     Reader other(settings, 1);
     other.restore(bytes);

@@ -24,6 +24,8 @@ _MOST_KEPT = 8
 _MOST_OBSTACLES = 4
 _MOST_CALLS_WITHOUT_REPLAY = 64
 _MOST_HOST_ELEMENTS = 1024
+# A joint copy saves the host a launch, but moves a large tensor at half the speed.
+_MOST_JOINED_BYTES = 8 << 20
 
 # Each key names, for the user, something that a graph has baked in and that the guards do not cover.
 State = dict[str, Hashable]
@@ -122,7 +124,7 @@ class Recording:
         self.rehearsals = self.replays = 0
         self.graphs: Graphs | None = None
         # The graph's copies of the arguments, with their positions among the inputs. One launch copies all
-        # those of one type.
+        # the small ones of one type.
         self.places: list[tuple[list[Tensor], list[int]]] = []
         self.operations: list[audit.Operation] = []
 
@@ -316,9 +318,8 @@ class Replayer:
         if audit.is_due(recording.replays):
             self._audit(variant, recording, call)
         for places, positions in recording.places:
-            private.copy_each(
-                places, [t.detach() if (t := inputs[i]).requires_grad else t for i in positions]
-            )
+            sources = [t.detach() if (t := inputs[i]).requires_grad else t for i in positions]
+            places[0].copy_(sources[0]) if len(places) == 1 else private.copy_each(places, sources)
         return recording.graphs.replay(inputs)
 
     def _capture(self, variant: Variant, recording: Recording, call: Call, inputs: Sequence[Tensor]) -> None:
@@ -329,8 +330,10 @@ class Replayer:
         except Exception as error:
             raise Obstacle(f"it cannot be audited on fake tensors ({type(error).__name__})") from error
         places = {id(inputs[i]): _place_for(inputs[i]) for i in variant.copied}
-        for dtype in dict.fromkeys(place.dtype for place in places.values()):
-            positions = [i for i in variant.copied if inputs[i].dtype is dtype]
+        launches: dict[object, list[int]] = {}
+        for i in variant.copied:
+            launches.setdefault(i if inputs[i].nbytes > _MOST_JOINED_BYTES else inputs[i].dtype, []).append(i)
+        for positions in launches.values():
             recording.places.append(([places[id(inputs[i])].detach() for i in positions], positions))
         recording.graphs = variant.capture(
             replacing_tensors(call, lambda tensor: places.get(id(tensor), tensor)),

@@ -1,7 +1,10 @@
 """The native reader as an iterator of tensors."""
 
+import collections
+import contextlib
 import ctypes
 import os
+import struct
 import weakref
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ... import _layouts, _native
+from ... import _torch_private as private
 from .._core import arguments
 from ._filters import Filters, native_filters, whole_number
 
@@ -18,6 +22,12 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 # One native call waits at most this long, so that neither a fork nor the interpreter's exit waits for data.
 _WAIT_MS = 100
+# Each read hands the interpreter's lock back and forth and takes an upload, so a block of several batches is
+# read at once.
+_BLOCK_POSITIONS, _MOST_BLOCK_BATCHES = 1 << 18, 16
+# A state ends with the number of positions that have been given since the native state before it, and
+# with that number's complement as a check.
+_ENDING = struct.Struct("<qq")
 _NUMBERS = ("score", "result", "ply", "piece_count")
 _POSITION_BYTES = _layouts.BOARD_BYTES + 4 * len(_NUMBERS) + 1
 
@@ -35,7 +45,7 @@ class Positions(NamedTuple):
 
 
 def _columns(buffer: Tensor) -> Positions:
-    """All of a batch lies in one buffer, so that it takes one upload."""
+    """All of a block lies in one buffer, so that it takes one upload."""
     size = len(buffer) // _POSITION_BYTES
     boards, numbers, movers = buffer.split_with_sizes(
         [size * _layouts.BOARD_BYTES, size * 4 * len(_NUMBERS), size]
@@ -144,8 +154,14 @@ class Reader:
                 raise ValueError("device is 'cuda', but PyTorch finds no GPU; pass device='cpu'")
             self._uploads = torch.cuda.Stream(self.device)
             self.device = self._uploads.device
-        self._start = self._state = self._native.save()
+        batches = min(max(_BLOCK_POSITIONS // self.batch_size, 1), _MOST_BLOCK_BATCHES)
+        self._block_positions = batches * self.batch_size
+        # The native states are those at the start of the stream, of this block and of the next.
+        self._start = self._state = self._next_state = self._native.save()
+        self._given = self._skipped = 0
         self._has_ended = False
+        self._batches: collections.deque[Positions] = collections.deque()
+        self._consumer: int | None = None
         self._next: Future[tuple[Tensor, int, bytes]] | None = None
         self._process, self._helper = os.getpid(), ThreadPoolExecutor(1)
 
@@ -157,32 +173,35 @@ class Reader:
         if self._has_ended:
             raise StopIteration
         if self._process != os.getpid():
-            self._go_to(self._state)
-        count = -1
-        while count < 0:
-            self._next = self._next or self._order()
-            buffer, count, state = self._next.result()
-            self._next = self._order() if count != 0 else None
-        if count == 0:
-            self._go_to(self._start)
+            self._go_to(self._state, self._given)
+        if not self._batches and not self._take_block():
+            self._go_to(self._start, 0)
             self._has_ended = True
             raise StopIteration
-        self._state = state
-        batch = _columns(self._upload(buffer))
-        return batch if count == self.batch_size else Positions(*(column[:count] for column in batch))
+        batch = self._batches.popleft()
+        self._given += batch.boards.shape[0]
+        if self._uploads is not None and self._consumer != private.current_raw_stream(self.device.index):
+            current = torch.cuda.current_stream(self.device)
+            current.wait_stream(self._uploads)
+            batch.boards.record_stream(current)
+            self._consumer = current.cuda_stream
+        return batch
 
     def state_dict(self) -> dict[str, Any]:
         """Where this rank stands after the last batch that it gave."""
-        return {"state": self._state}
+        return {"state": self._state + _ENDING.pack(self._given, ~self._given)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Raises ValueError, and changes nothing, unless the files, seed, filters and rank are the same."""
         if not isinstance(saved := state.get("state"), bytes):
             raise ValueError("this is not a reader's state_dict")
+        given, check = _ENDING.unpack(saved[-_ENDING.size :].rjust(_ENDING.size))
+        if given != ~check:
+            raise ValueError("the reader's state is damaged")
         try:
-            self._go_to(saved)
+            self._go_to(saved[: -_ENDING.size], given)
         except ValueError:
-            self._go_to(self._state)
+            self._go_to(self._state, self._given)
             raise
         self._has_ended = False
 
@@ -191,29 +210,38 @@ class Reader:
             "a Reader cannot be pickled or copied; make another, and load this one's state_dict()"
         )
 
-    def _go_to(self, state: bytes) -> None:
-        """Drops the batch that was read ahead. A forked child has no helper thread to wait for."""
+    def _go_to(self, state: bytes, given: int) -> None:
+        """Drops what was read ahead. A forked child has no helper thread to wait for."""
         if self._process != os.getpid():
             self._process, self._helper = os.getpid(), ThreadPoolExecutor(1)
         elif self._next is not None:
             self._next.exception()
         self._next = None
+        self._batches.clear()
         self._native.load(state)
-        self._state = state
+        self._state = self._next_state = state
+        self._given = self._skipped = given
 
-    def _order(self) -> Future[tuple[Tensor, int, bytes]]:
+    def _order(self, skipped: int) -> Future[tuple[Tensor, int, bytes]]:
         """The helper makes no CUDA call, since one would break the capture of a graph on another thread."""
-        size, is_pinned = self.batch_size * _POSITION_BYTES, self._uploads is not None
+        size, is_pinned = (skipped + self._block_positions) * _POSITION_BYTES, self._uploads is not None
         buffer = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=is_pinned)
         return self._helper.submit(_fill, self._native, buffer)
 
-    def _upload(self, buffer: Tensor) -> Tensor:
-        """The copy has a stream of its own, so it overlaps with the steps that the GPU still has to run."""
-        if self._uploads is None:
-            return buffer.to(self.device)
-        current = torch.cuda.current_stream(self.device)
-        with torch.cuda.stream(self._uploads):
-            uploaded = buffer.to(self.device, non_blocking=True)
-        current.wait_stream(self._uploads)
-        uploaded.record_stream(current)
-        return uploaded
+    def _take_block(self) -> bool:
+        """Gives False at the end of the stream. The upload has a stream of its own, so it overlaps with the
+        steps that the GPU still has to run."""
+        count, skipped = -1, self._skipped
+        while count < 0:
+            self._next = self._next or self._order(skipped)
+            buffer, count, state_after = self._next.result()
+            self._next = self._order(0) if count > skipped else None
+        if count <= skipped:
+            return False
+        with torch.cuda.stream(self._uploads) if self._uploads else contextlib.nullcontext():
+            block = _columns(buffer.to(self.device, non_blocking=self._uploads is not None))
+        columns = [column[skipped:count].split(self.batch_size) for column in block]
+        self._batches.extend(map(Positions, *columns))
+        self._state, self._next_state = self._next_state, state_after
+        self._given, self._skipped, self._consumer = skipped, 0, None
+        return True
