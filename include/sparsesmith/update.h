@@ -105,7 +105,7 @@ typedef struct sparsesmith_history_counts {
 /* Brings up to date the rows that a batch is about to read. The tables are laid end to end, as in the
  * composed transformer, and have the same `row_elements`. */
 typedef struct sparsesmith_catch_up_args {
-  SPARSESMITH_CALL_FIELDS; /* It needs no workspace. `index_type` is that of the indices. */
+  SPARSESMITH_CALL_FIELDS; /* `dtype` must be SPARSESMITH_FLOAT32. */
   int32_t rule;
   int32_t all_rows; /* If it is not 0, the indices are ignored and every row is caught up. */
   int64_t lookahead;

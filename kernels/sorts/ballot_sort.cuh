@@ -9,12 +9,13 @@ namespace sparsesmith {
 
 template <class P, class Source>
 SPARSESMITH_DEVICE void sort_by_ballot(int entries, const Source& source) {
-  constexpr unsigned in_flight = 8, stride = 32 * in_flight;
+  constexpr unsigned in_flight = 16, stride = 32 * in_flight;
   const unsigned own = blockIdx.x, lane = threadIdx.x % 32, each = groups_of(entries, P::threads) * 32;
   const unsigned first = threadIdx.x / 32 * each, end = smaller<unsigned>(entries, first + each);
   unsigned lower = 0, equal = 0;
+  Pack<unsigned, in_flight> keys{};
   for (unsigned start = first; start < end; start += stride) {
-    const auto keys = source.template keys_at<in_flight>(start + lane, 32, end);
+    keys = source.template keys_at<in_flight>(start + lane, 32, end);
 #pragma unroll
     for (const unsigned key : keys.at) {
       lower += key < own;
@@ -28,7 +29,8 @@ SPARSESMITH_DEVICE void sort_by_ballot(int entries, const Source& source) {
   if (scan.total == 0) return;
   unsigned next = base + __shfl_sync(whole_warp, scan.before, 0);
   for (unsigned start = first; start < end; start += stride) {
-    const auto keys = source.template keys_at<in_flight>(start + lane, 32, end);
+    // A warp with one turn still has its keys.
+    if (each > stride) keys = source.template keys_at<in_flight>(start + lane, 32, end);
 #pragma unroll
     for (unsigned i = 0; i < in_flight; ++i) {
       const unsigned members = __ballot_sync(whole_warp, keys.at[i] == own);

@@ -453,9 +453,19 @@ def is_traced_for_inductor() -> bool:
 
 
 def compile_with_inductor(graph: Any, inputs: list[Any], options: dict[str, Any]) -> Callable[..., Any]:
+    from torch._inductor.choices import InductorChoices
     from torch._inductor.compile_fx import compile_fx
+    from torch._inductor.virtualized import V
 
-    compiled: Any = compile_fx(graph, inputs, config_patches=options)
+    class Choices(InductorChoices):
+        @staticmethod
+        def reduction_split_factor(device: Any, terms: int, sums: int, *args: Any, **kwargs: Any) -> int:
+            """Inductor would leave a batch's loss, and all the arithmetic before it, to two blocks."""
+            usual = InductorChoices.reduction_split_factor(device, terms, sums, *args, **kwargs)
+            return max(usual, min(terms // 512, 256)) if sums == 1 else usual
+
+    with V.set_choices_handler(Choices()):
+        compiled: Any = compile_fx(graph, inputs, config_patches=options)
     return compiled  # type: ignore[no-any-return]
 
 

@@ -1,7 +1,5 @@
 #include "feed/pipeline.hpp"
 
-#include <unistd.h>
-
 #include <system_error>
 
 #include "core/error.hpp"
@@ -87,7 +85,6 @@ std::vector<Pipeline::Task*> Pipeline::claim() {
 
 void Pipeline::work() {
   try {
-    if (const char* n = std::getenv("SS_NICE")) std::ignore = nice(std::atoi(n));
     std::vector<std::vector<unsigned char>> buffers(stream_.turns_at_once());
     for (std::vector<Task*> tasks = claim(); !tasks.empty(); tasks = claim()) {
       std::exception_ptr failure;

@@ -28,13 +28,18 @@ SPARSESMITH_SHARED long long index_at(const DeferredArgs& args, long long row, i
                                : reinterpret_cast<const long long*>(indices)[slot];
 }
 
-/// Notes that a batch reads this row. An index that is out of range is left for the layer to report.
-SPARSESMITH_SHARED void want(const DeferredArgs& args, long long index) {
-  if (index < 0 || index >= args.rows) return;
+/// An index that is out of range is left for the layer to report.
+SPARSESMITH_SHARED bool is_behind(const DeferredArgs& args, long long index) {
+  if (index < 0 || index >= args.rows) return false;
   const DeferredTable& table = args.tables[args.owner_of(static_cast<int>(index))];
-  const long long row = index - table.first_row;
-  if (table.is_deferred() && elements<unsigned>(table.done)[row] != table.clock())
-    elements<unsigned>(table.wanted)[row] = table.clock();
+  return table.is_deferred() &&
+         elements<const unsigned>(table.done)[index - table.first_row] != table.clock();
+}
+
+/// Notes that a batch reads this row, which is behind.
+SPARSESMITH_SHARED void want(const DeferredArgs& args, int row) {
+  const DeferredTable& table = args.tables[args.owner_of(row)];
+  elements<unsigned>(table.wanted)[row - table.first_row] = table.clock();
 }
 
 /// Whether only the gradient itself can tell if a row of this table has one.
@@ -43,17 +48,16 @@ SPARSESMITH_SHARED bool needs_scan(const DeferredArgs& args, const DeferredTable
 }
 
 /// One row takes the last `steps` steps of its table's history. Only the last can have a gradient.
-struct Job {
-  int table, row;
-  unsigned steps;
-  int has_gradient;
+struct alignas(8) Job {
+  int row;
+  unsigned table : 8, has_gradient : 8, steps : 16;
 };
 
 /// A row that stays as it is gets no steps. Any other counts as up to date from here on.
 SPARSESMITH_SHARED Job claim(const DeferredArgs& args, int launch_row, bool scanned_nonzero) {
   const int owner = args.owner_of(launch_row);
   const DeferredTable& table = args.tables[owner];
-  Job job{owner, launch_row - table.first_row, 0, 0};
+  Job job{launch_row - table.first_row, static_cast<unsigned>(owner), 0, 0};
   if (!table.is_deferred()) return job;
   const unsigned now = table.clock();
   unsigned& done = elements<unsigned>(table.done)[job.row];

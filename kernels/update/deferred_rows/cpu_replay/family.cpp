@@ -17,8 +17,11 @@ void select_on_host(const DeferredProblem& problem, const DeferredArgs& args) {
       deferred::open_step(args, args.tables[t], static_cast<int>(problem.rule));
   }
   for (std::int64_t row = 0; args.task == deferred::catch_up_batch && row < 2LL * args.positions; ++row) {
-    for (int slot = 0; deferred::index_at(args, row, slot) >= 0; ++slot)
-      deferred::want(args, deferred::index_at(args, row, slot));
+    for (int slot = 0;; ++slot) {
+      const std::int64_t index = deferred::index_at(args, row, slot);
+      if (index < 0) break;
+      if (deferred::is_behind(args, index)) deferred::want(args, static_cast<int>(index));
+    }
   }
 }
 

@@ -14,36 +14,41 @@ class ReplayedRows : public FamilyOf<DeferredProblem> {
   }
   int priority(const DeferredTarget&) const override { return 10; }
 
+  /// A multiprocessor has registers for `warps` of the last kernel's warps, and takes `waves` such loads.
   Space space(const DeferredTarget&) const override {
     return Space()
-        .numbers("rows", powers_of_two(2, 32))
-        .numbers("threads", {128, 192, 288, 384, 544})
+        .numbers("warps", {24, 32})
+        .numbers("waves", powers_of_two(1, 16))
+        .numbers("threads", {128, 256}, Level::fine)
         .choices("stores", {"plain", "streaming"}, Level::fine);
   }
 
-  /// A block's rows have about 4,096 elements.
-  Config guess(const DeferredTarget& target) const override {
-    return Config("replayed_rows")
-        .set("rows", static_cast<int>(4200 / target.problem.width))
-        .set("threads", 288);
+  Config guess(const DeferredTarget&) const override {
+    return Config("replayed_rows").set("warps", 32).set("waves", 4).set("threads", 128);
   }
 
   Plan plan(const DeferredTarget& target, const Config& config) const override {
     const DeferredProblem& problem = target.problem;
-    const Constants rule{{"rule", static_cast<int>(problem.rule)}};
-    const int rows = config.number("rows");
-    const Constants constants{{"width", problem.width},
-                              {"vector", problem.widest_vector()},
-                              {"rows", rows},
-                              {"streams", config.is("stores", "streaming")}};
+    const std::int64_t processors = target.device.processors;
+    const Constants rule{{"rule", static_cast<int>(problem.rule)}},
+        shape{{"width", problem.width}, {"vector", problem.widest_vector()}};
+    Kernel replay = make_kernel(problem, "replay_rows", header, config.number("threads"),
+                                rule + shape + Constants{{"streams", config.is("stores", "streaming")}});
+    replay.resident_blocks = config.number("warps") * 32 / replay.threads;
     const auto bytes = static_cast<double>(problem.bucket * problem.width) * 2 * passes_of(problem.rule);
-    return {
-        {{.kernel = make_kernel(problem, "select_rows", header, 512, rule),
-          .blocks = {std::int64_t{3} * target.device.processors}},
-         {.kernel = make_kernel(problem, "replay_rows", header, config.number("threads"), rule + constants),
-          .blocks = {.each = 1, .group = rows},
-          .shared_bytes = rows * static_cast<std::int64_t>(sizeof(deferred::Job) + 4) + 4,
+    constexpr int listing_threads = 128;
+    Plan plan{
+        {{.kernel = make_kernel(problem, "select_rows", header, 512, rule + Constants{{"index_rows", 8}}),
+          .blocks = {2 * processors}},
+         {.kernel = make_kernel(problem, "list_jobs", header, listing_threads, shape),
+          .blocks = {.each = 1, .group = listing_threads}},
+         {.kernel = replay,
+          .blocks = {std::min(processors * replay.resident_blocks * config.number("waves"),
+                              ceil_div(problem.bucket * problem.width, replay.threads))},
           .traffic = {.memory = bytes, .registers = 64}}}};
+    plan.reserve(ARGS_FIELD(DeferredArgs, jobs), {.each = sizeof(deferred::Job)});
+    plan.reserve(ARGS_FIELD(DeferredArgs, job_counts), {2 * sizeof(unsigned)});
+    return plan;
   }
 };
 

@@ -142,10 +142,11 @@ class DeferredTables:
         with lock, private.real_tensors():
             if self not in process.behind:
                 return
-            args = self._launcher.new_args()
-            args.all_rows, args.stream = True, self._stream and self._stream.cuda_stream
             try:
-                self._launcher.launch(args, self._like)
+                with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
+                    args = self._launcher.new_args()
+                    args.all_rows = True
+                    self._launcher.launch(args, self._like)
             except (_native.BadIndexError, _native.NotFiniteError):
                 # The fault is an earlier launch's, and this one has not run.
                 self.settle()

@@ -4,9 +4,8 @@ A trapped tensor stays the same object, with a subclass that meets every use. It
 decoy, so that the few functions which ignore subclasses raise an error instead of reading old values.
 """
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -36,6 +35,10 @@ _springs: dict[int, Callable[[], None]] = {}
 def real(tensor: Tensor) -> Tensor:
     """The tensor itself or, if it is trapped, a plain alias of its outdated values."""
     return _reals.get(id(tensor), tensor)
+
+
+def reals(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [*map(_reals.get, map(id, tensors), tensors)]
 
 
 def _unwatched(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -102,14 +105,7 @@ class Traps:
             _springs.pop(id(tensor), None)
         self._trapped, self._parameters, self.reals = [], [], {}
 
-    @contextlib.contextmanager
-    def with_plain_classes(self) -> Iterator[None]:
-        """For torch.compile's guards, which ask for a tensor's class. The parameters get their own back, but
-        keep their decoys."""
-        try:
-            for tensor, plain in self._parameters:
-                tensor.__class__ = plain
-            yield
-        finally:
-            for tensor, plain in self._parameters:
-                tensor.__class__ = _trap_for(plain)
+    def show_plain_classes(self, shows: bool) -> None:
+        """For torch.compile's guards, which ask for a tensor's class. The parameters keep their decoys."""
+        for tensor, plain in self._parameters:
+            tensor.__class__ = plain if shows else _trap_for(plain)

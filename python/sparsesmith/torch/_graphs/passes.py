@@ -65,7 +65,8 @@ def back_propagate(loss: Tensor) -> None:
         and node.has_one_output
         and not (loss.retains_grad or torch.is_anomaly_enabled() or private.has_gradient_hooks(loss))
         and not (torch.distributed.is_available() and torch.distributed.is_initialized())
-        and all([w.is_leaf and w.grad is None and not private.has_gradient_hooks(w) for w in node.trained])
+        and all([weight.is_leaf and weight.grad is None for weight in node.trained])
+        and not private.any_has_gradient_hooks(node.trained)
     ):
         for weight, gradient in zip(node.trained, node.differentiate((), None), strict=True):
             weight.grad = gradient

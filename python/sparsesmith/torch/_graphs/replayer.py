@@ -90,7 +90,7 @@ class Variant:
     def state(self, inputs: Sequence[Tensor]) -> State:
         return {
             "the address of a tensor that it reads": tuple(
-                [traps.real(inputs[i]).data_ptr() for i in self._addressed]
+                map(Tensor.data_ptr, traps.reals([inputs[i] for i in self._addressed]))
             ),
             "a tensor on the CPU that it reads": tuple([repr(inputs[i].tolist()) for i in self._on_host]),
             "a table or an optimizer's state": tuple([used.before_replay() for used in self.participants]),

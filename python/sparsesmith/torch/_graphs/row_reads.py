@@ -1,6 +1,6 @@
 """Whether traced passes read deferred tables only through layers that catch their rows up."""
 
-import contextlib
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,15 +34,21 @@ class RowReads:
         """Gives what `find` does, unless a replay on those tensors could read a row that is behind."""
         if not (self._layers and deferral.process.behind):
             return find()
-        with deferral.lock, contextlib.ExitStack() as stack:
-            for tables in deferral.process.behind:
-                stack.enter_context(tables.traps.with_plain_classes())
-            inputs = find()
-            is_safe = inputs is not None and all([self._suits(t, inputs) for t in deferral.process.behind])
-        return inputs if is_safe else None
+        with deferral.lock:
+            behind = deferral.process.behind
+            try:
+                for tables in behind:
+                    tables.traps.show_plain_classes(True)
+                inputs = find()
+            finally:
+                for tables in behind:
+                    tables.traps.show_plain_classes(False)
+            return inputs if inputs is not None and all([self._suits(t, inputs) for t in behind]) else None
 
     def _suits(self, tables: deferral.DeferredTables, inputs: Sequence[Tensor]) -> bool:
-        trapped = {i for i, tensor in enumerate(inputs) if id(tensor) in tables.traps.reals}
+        trapped = set(
+            itertools.compress(itertools.count(), map(tables.traps.reals.__contains__, map(id, inputs)))
+        )
         return trapped.isdisjoint(self._others) and all(
             [
                 trapped.isdisjoint(layer) or deferral.is_layer_of(tables, [inputs[i] for i in layer])

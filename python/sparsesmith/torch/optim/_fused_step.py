@@ -67,7 +67,7 @@ class FusedStep:
         )
         if why is None and any([type(g := w.grad) is not Tensor or g.is_sparse for w in weights]):
             why = "a gradient is sparse, or of a subclass"
-        weights = [*map(traps.real, weights)]
+        weights = traps.reals(weights)
         if why is None and self._checked != (addresses := [*map(Tensor.data_ptr, weights)]):
             why = next(filter(None, map(why_not_updatable, weights)), None)
             if why is None and not all(map(is_one_block, weights)):
