@@ -63,6 +63,8 @@ using BucketedLinear = SPARSESMITH_ARGUMENTS(bucketed_linear);
 #undef SPARSESMITH_ARGUMENTS
 using OptimizerUpdate = Arguments<sparsesmith_update_args, nullptr, sparsesmith_update_prepare,
                                   sparsesmith_update_forward, nullptr>;
+using CatchUp = Arguments<sparsesmith_catch_up_args, nullptr, sparsesmith_catch_up_prepare,
+                          sparsesmith_catch_up_forward, nullptr>;
 
 template <class Operation>
 std::int64_t saved_bytes(const Operation& args) {

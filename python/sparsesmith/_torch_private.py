@@ -40,7 +40,8 @@ is_jit_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-d
 # Tensors.
 
 version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
-_storage_address = operator.attrgetter("_cdata")
+# Like `id`, it tells live tensors or storages apart, and it calls no audit hook.
+identity_of: Callable[[Any], int] = operator.attrgetter("_cdata")
 copy_each = torch._foreach_copy_
 add_to_each = torch._foreach_add_
 csr_offsets = torch._convert_indices_from_coo_to_csr
@@ -61,7 +62,7 @@ def shared_among(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Those whose storage another tensor also uses, or an export of one such as a DLPack capsule."""
     # The two users that are always there are the tensor and this handle to its storage.
     storages = [*map(Tensor.untyped_storage, tensors)]
-    counts = [*map(torch._C._storage_Use_Count, map(_storage_address, storages))]
+    counts = [*map(torch._C._storage_Use_Count, map(identity_of, storages))]
     return [tensor for tensor, count in zip(tensors, counts, strict=True) if count > 2]
 
 
@@ -326,7 +327,7 @@ def never_traced(function: Function) -> Function:
 
 def call_before_compiling(callback: Callable[[], None]) -> None:
     """Unlike a registered callback, it outlasts a reset of the compiler."""
-    from torch._dynamo import callback_handler
+    from torch._dynamo.callback import callback_handler
 
     original = callback_handler.run_start_callbacks
 
@@ -459,10 +460,10 @@ def compile_with_inductor(graph: Any, inputs: list[Any], options: dict[str, Any]
 
     class Choices(InductorChoices):
         @staticmethod
-        def reduction_split_factor(device: Any, terms: int, sums: int, *args: Any, **kwargs: Any) -> int:
+        def reduction_split_factor(*args: Any, **kwargs: Any) -> int:
             """Inductor would leave a batch's loss, and all the arithmetic before it, to two blocks."""
-            usual = InductorChoices.reduction_split_factor(device, terms, sums, *args, **kwargs)
-            return max(usual, min(terms // 512, 256)) if sums == 1 else usual
+            usual, (terms, sums) = InductorChoices.reduction_split_factor(*args, **kwargs), args[1:3]
+            return int(max(usual, min(terms // 512, 256))) if sums == 1 else usual
 
     with V.set_choices_handler(Choices()):
         compiled: Any = compile_fx(graph, inputs, config_patches=options)

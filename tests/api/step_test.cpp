@@ -79,6 +79,49 @@ TEST_P(TrainingStep, TheUpdateClipsByTheNormOfAllItsLaunchesOrChangesNothing) {
   }
 }
 
+TEST_P(TrainingStep, ADeferredRowWaitsUntilABatchNamesItOrAllAreCaughtUp) {
+  // Each step halves every weight, and only row 0 has a gradient.
+  const sparsesmith_update_tensor table{.count = 6,
+                                        .weight = put(std::vector<float>(6, 8)),
+                                        .gradient = put<float>({2, 2, 0, 0, 0, 0}),
+                                        .progress = put<sparsesmith_update_progress>({{}}),
+                                        .row_elements = 2};
+  std::int64_t bytes = 0;
+  ASSERT_EQ(sparsesmith_history_bytes(3, &bytes), SPARSESMITH_OK);
+  void* const history = put(std::vector<char>(static_cast<std::size_t>(bytes)));
+  OptimizerUpdate step;
+  CatchUp catch_up;
+  step.device = catch_up.device = GetParam();
+  step.rule = catch_up.rule = SPARSESMITH_SGD;
+  step.tensors = catch_up.tables = &table;
+  step.histories = catch_up.histories = &history;
+  step.tensor_count = step.group_count = catch_up.table_count = catch_up.positions = 1;
+  step.groups = put<sparsesmith_update_group>({{.lr = 0.5, .weight_decay = 1}});
+  catch_up.max_active = 3;
+  catch_up.white_indices = put<int>({2, -1, 1});
+  add_workspace(step, SPARSESMITH_FORWARD);
+  add_workspace(catch_up, SPARSESMITH_FORWARD);
+
+  launcher_.forward(step);
+  launcher_.forward(step);
+  EXPECT_THAT(read(table.weight, 6), ElementsAre(0.5, 0.5, 8, 8, 8, 8));
+  launcher_.forward(catch_up);
+  EXPECT_THAT(read(table.weight, 6), ElementsAre(0.5, 0.5, 8, 8, 2, 2));
+  catch_up.all_rows = 1;
+  launcher_.forward(catch_up);
+  EXPECT_THAT(read(table.weight, 6), ElementsAre(0.5, 0.5, 2, 2, 2, 2));
+  const sparsesmith_history_counts counts = read(static_cast<sparsesmith_history_counts*>(history), 1)[0];
+  EXPECT_EQ(counts.steps, 2U);
+  EXPECT_EQ(counts.visits, 4U);
+
+  sparsesmith_update_tensor ragged = table;
+  ragged.row_elements = 4;
+  step.tensors = &ragged;
+  EXPECT_THAT([&] { launcher_.forward(step); },
+              ThrowsMessage<Exception>(HasSubstr("whole rows of 4 elements")));
+  EXPECT_EQ(read(table.progress, 1)[0].step, 2);
+}
+
 TEST_P(TrainingStep, EachRowTakesItsOwnLayerAndAnEmptyBucketGetsZeros) {
   BucketedLinear args;
   args.device = GetParam();
@@ -100,15 +143,16 @@ TEST_P(TrainingStep, EachRowTakesItsOwnLayerAndAnEmptyBucketGetsZeros) {
   EXPECT_THAT(read(gradient, 6), ElementsAre(30, 40, 0, 0, 501, 602));
 }
 
-TEST_P(TrainingStep, BothOperationsAreTunedStoredAndReported) {
+TEST_P(TrainingStep, EachOperationIsTunedStoredAndReported) {
   for (const Words& problem : {Words{"--rule", "Ranger", "--clip", "--lookahead", "--stable-decay"},
+                               Words{"--op", "deferred-rows", "--rule", "ranger", "--width", "40"},
                                Words{"--buckets", "8", "--in-features", "64", "--out-features", "16"}}) {
     const Words flags = problem + Words{"--batch", "100", "--device", device_label(GetParam())};
     const Outcome tuned = sparsesmith(Words{"tune", "--budget", "3s"} + flags);
     ASSERT_EQ(tuned.status, 0) << tuned.err;
     EXPECT_EQ(sparsesmith(Words{"verify"} + flags).status, 0);
   }
-  EXPECT_EQ(Store(db_, Access::read).winners().size(), 3U);
+  EXPECT_EQ(Store(db_, Access::read).winners().size(), 4U);
   for (const char* format : {"text", "md", "csv", "html", "json", "t4"}) {
     EXPECT_THAT(sparsesmith({"report", "--format", format, "--op", "update"}).out,
                 HasSubstr(GetParam() == cpu_ordinal ? "cpu_pieces" : "streamed_update"))

@@ -98,6 +98,10 @@ def main(result, device, *words):
         (emulation := emulated_graphs.emulation()).__enter__()
     import model as package
 
+    from sparsesmith.torch._core import kept_gradients
+
+    kept_gradients.LEAST_BYTES = 0  # The tables are small, and must be treated as a real net's are.
+
     config = package.NNUELightningConfig(features="Full_Threats+HalfKAv2_hm^")
     config.model_config.L1 = 128 if device == "cuda" else 16
     config.optimizer_config.lr, config.optimizer_config.one_cycle_steps = 0.004, EPOCHS * STEPS

@@ -205,6 +205,7 @@ USES = {
     ),
     "NumPy": lambda run: torch.tensor(run.state["variance_ma"].cpu().numpy()),
     "DLPack": lambda run: torch.from_dlpack(run.state["lookahead_params"]).clone(),
+    "a capsule": lambda run: torch.from_dlpack(torch.to_dlpack(run.state["grad_ma"])).clone(),
     "text": lambda run: torch.tensor(list(repr(run.table).encode())),
     "pickle": lambda run: pickle.loads(pickle.dumps(run.table)).detach(),
     "a deep copy": lambda run: copy.deepcopy(run.table).detach(),
@@ -306,8 +307,7 @@ def test_a_use_at_every_step_ends_the_deferring(graph_device, said, graphs):
 )
 def test_tables_with_a_view_from_before_are_not_deferred(device, said, hold):
     def script(run):
-        with sst.optim.deferring():
-            run.step()
+        run.step()
         held = hold(run)
         run.deferred_steps = 0
         run.train(40)
@@ -370,13 +370,12 @@ def test_an_exception_leaves_every_row_up_to_date(device, index):
     torch.testing.assert_close(run.result(), dense.result(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("read", [torch.to_dlpack, lambda table: torch.as_tensor(table, dtype=torch.float64)])
-def test_a_function_that_ignores_subclasses_never_reads_a_stale_row(device, read):
+def test_a_function_that_ignores_subclasses_never_reads_a_stale_row(device):
     run = Run(device)
     with sst.optim.deferring():
         run.train(3)
         with pytest.raises(RuntimeError, match="deferred the update"):
-            read(run.state["grad_ma"])
+            torch.as_tensor(run.state["grad_ma"], dtype=torch.float64)
 
 
 @pytest.mark.gpu

@@ -59,6 +59,14 @@ def test_the_training_is_the_same_with_every_part(train, device, backend, ranks)
     assert parts == PARTS and "without a CUDA graph" not in said
 
 
+@pytest.mark.parametrize(("backend", "ranks"), [("", 1), ("gloo", 2)])
+def test_large_tables_rows_are_deferred_except_under_ddp(train, device, backend, ranks):
+    line = "known.RECORD = pathlib.Path(record)"
+    counting_as_large = f"{line}; sys.modules['sparsesmith.torch._core.kept_gradients'].LEAST_BYTES = 0"
+    _, parts = train(device, line, counting_as_large, backend=backend, ranks=ranks)
+    assert parts == PARTS | ({"deferred rows"} if ranks == 1 else set())
+
+
 RANGER = 'RangerLite([{"params": [p]} for p in net.parameters()], 0.002, weight_decay=0.01)'
 STEP = "self.optimizer.step()"
 LATE_METHOD = "            net.config.loss_params.power = 2.5"

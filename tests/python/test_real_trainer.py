@@ -17,7 +17,7 @@ CLONE = os.environ.get("SPARSESMITH_TEST_NNUE_PYTORCH")
 pytestmark = pytest.mark.skipif(not CLONE, reason="needs SPARSESMITH_TEST_NNUE_PYTORCH")
 
 TODAY, RECIPE = "9f72946", "89d5725"
-PARTS = {"composed layer", "bucketed layers", "update", "clipping", "CUDA graph"}
+PARTS = {"composed layer", "bucketed layers", "update", "clipping", "deferred rows", "CUDA graph"}
 LAYER = "model/modules/feature_transformer/composed_feature_transformer.py"
 RANGER, ENGINE, NNUE = "model/optimizers/ranger_lite.py", "trainer/engine.py", "model/nnue.py"
 
@@ -198,6 +198,28 @@ EDITS = {
         None,
         set(),
     ),
+    "averaged weights": (
+        before(
+            "trainer/callbacks.py",
+            "WeightClipper.on_train_batch_end",
+            "trainer.model.model.clip_weights",
+            "table = trainer.model.model.input.features[0].weight\n"
+            "if trainer.global_step % 10 == 1: self.mean = (getattr(self, 'mean', 0) + table.data) / 2\n"
+            "if trainer.global_step % 10 == 0: table.data.copy_(self.mean)",
+        ),
+        None,
+        set(),
+    ),
+    "clipping the tables at every step": (
+        before(
+            "trainer/callbacks.py",
+            "WeightClipper.on_train_batch_end",
+            "trainer.model.model.clip_weights",
+            "trainer.model.model.input.features[0].weight.data.clamp_(-0.002, 0.002)",
+        ),
+        None,
+        set(),
+    ),
     "AdamW": (with_optimizer("torch.optim.AdamW(train_params)"), None, set()),
     "SGD": (with_optimizer("torch.optim.SGD(train_params, momentum=0.99)"), None, set()),
 }
@@ -264,6 +286,7 @@ def test_an_edit_takes_effect_and_costs_only_its_own_part(scripts, device, unedi
     without_edit = unedited(commit)
     theirs, ours, said, parts = train(scripts, commit, device, edit=edit)
     assert gap(without_edit, theirs) > max(0.002, 5 * gap(ours, theirs))
+    lost = lost | ({"deferred rows"} if lost & {"composed layer", "update"} else set())
     assert parts == PARTS - lost - ({"clipping"} if commit == RECIPE else set()), said
     assert {*re.findall(r"`([^` ]*)[^`]*` is not a version", said)} == {code} - {None}
     assert "CUDA graph" in lost or "without a CUDA graph" not in said, said
@@ -295,4 +318,4 @@ def test_ddp_averages_the_replayed_gradients(scripts, device, commit, backend, r
     if (backend, device) == ("nccl", "cpu"):
         pytest.skip("needs a GPU")
     _, _, said, parts = train(scripts, commit, device, f"ddp={backend}", "compile=aot_eager", ranks=ranks)
-    assert parts | {"clipping"} == PARTS and "without a CUDA graph" not in said
+    assert parts | {"clipping"} == PARTS - {"deferred rows"} and "without a CUDA graph" not in said

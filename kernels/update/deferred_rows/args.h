@@ -40,7 +40,7 @@ enum Task : int {
 struct DeferredArgs : Args {
   Tensor groups, max_grad_norm, totals;
   Tensor white, black;  ///< Each has `positions` rows of `max_active` indices. `black` may be null.
-  Scratch jobs, job_counts;
+  Scratch jobs, job_count;
   DeferredTable tables[most_deferred_tables];
   int table_count, task, stable_decay;
   int positions, max_active, index_bytes;

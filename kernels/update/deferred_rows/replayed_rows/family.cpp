@@ -18,13 +18,13 @@ class ReplayedRows : public FamilyOf<DeferredProblem> {
   Space space(const DeferredTarget&) const override {
     return Space()
         .numbers("warps", {24, 32})
-        .numbers("waves", powers_of_two(1, 16))
+        .numbers("waves", powers_of_two(2, 32))
         .numbers("threads", {128, 256}, Level::fine)
         .choices("stores", {"plain", "streaming"}, Level::fine);
   }
 
   Config guess(const DeferredTarget&) const override {
-    return Config("replayed_rows").set("warps", 32).set("waves", 4).set("threads", 128);
+    return Config("replayed_rows").set("warps", 32).set("waves", 8).set("threads", 128);
   }
 
   Plan plan(const DeferredTarget& target, const Config& config) const override {
@@ -38,8 +38,8 @@ class ReplayedRows : public FamilyOf<DeferredProblem> {
     const auto bytes = static_cast<double>(problem.bucket * problem.width) * 2 * passes_of(problem.rule);
     constexpr int listing_threads = 128;
     Plan plan{
-        {{.kernel = make_kernel(problem, "select_rows", header, 512, rule + Constants{{"index_rows", 8}}),
-          .blocks = {2 * processors}},
+        {{.kernel = make_kernel(problem, "select_rows", header, 256, rule + Constants{{"index_rows", 4}}),
+          .blocks = {8 * processors}},
          {.kernel = make_kernel(problem, "list_jobs", header, listing_threads, shape),
           .blocks = {.each = 1, .group = listing_threads}},
          {.kernel = replay,
@@ -47,7 +47,7 @@ class ReplayedRows : public FamilyOf<DeferredProblem> {
                               ceil_div(problem.bucket * problem.width, replay.threads))},
           .traffic = {.memory = bytes, .registers = 64}}}};
     plan.reserve(ARGS_FIELD(DeferredArgs, jobs), {.each = sizeof(deferred::Job)});
-    plan.reserve(ARGS_FIELD(DeferredArgs, job_counts), {2 * sizeof(unsigned)});
+    plan.reserve(ARGS_FIELD(DeferredArgs, job_count), {sizeof(unsigned)});
     return plan;
   }
 };

@@ -7,20 +7,9 @@
 
 namespace sparsesmith {
 
-/// Long jobs are listed from the front and run first, so that none is left for the end. The others are listed
-/// from the back.
-struct JobList {
-  static constexpr unsigned most_short_steps = 8;
-
-  const DeferredArgs& args;
-
-  SPARSESMITH_DEVICE unsigned& count(bool is_long) const {
-    return elements<unsigned>(args.job_counts)[is_long];
-  }
-  SPARSESMITH_DEVICE deferred::Job& at(bool is_long, unsigned number) const {
-    return elements<deferred::Job>(args.jobs)[is_long ? number : args.rows - 1 - number];
-  }
-};
+SPARSESMITH_DEVICE unsigned& job_count(const DeferredArgs& args) {
+  return *elements<unsigned>(args.job_count);
+}
 
 /// A warp marks the rows that P::index_rows index rows name, with the loads of all of them in flight.
 template <class P>
@@ -50,7 +39,7 @@ SPARSESMITH_DEVICE void want_index_rows(const ArgsOf<P>& args, long long first_r
 template <class P>
 SPARSESMITH_DEVICE void select_rows(const ArgsOf<P>& args) {
   const unsigned thread = blockIdx.x * P::threads + threadIdx.x;
-  if (thread < 2) JobList{args}.count(thread != 0) = 0;
+  if (thread == 0) job_count(args) = 0;
   if (args.task == deferred::take_step && thread < args.table_count && args.tables[thread].is_deferred())
     deferred::open_step(args, args.tables[thread], P::rule);
   if (args.task != deferred::catch_up_batch) return;
@@ -85,24 +74,19 @@ SPARSESMITH_DEVICE bool scan_gradients(const ArgsOf<P>& args, int own_row) {
   return is_nonzero;
 }
 
-/// A thread takes a row.
+/// A thread takes a row. Long jobs stay among the short ones, so that their arithmetic overlaps with the
+/// others' loads.
 template <class P>
 SPARSESMITH_DEVICE void list_jobs(const ArgsOf<P>& args) {
   const int row = static_cast<int>(blockIdx.x * P::threads + threadIdx.x);
   const unsigned lane = threadIdx.x % 32;
   const bool is_nonzero = scan_gradients<P>(args, row);
   const deferred::Job job = row < args.rows ? deferred::claim(args, row, is_nonzero) : deferred::Job{};
-  const JobList list{args};
-  const bool is_long = job.steps > JobList::most_short_steps;
-  const unsigned taken = __ballot_sync(whole_warp, job.steps != 0),
-                 longs = __ballot_sync(whole_warp, is_long);
-  // Lane 0 makes room for the short jobs, and lane 1 for the long ones.
-  const unsigned counted = lane == 0 ? taken ^ longs : lane == 1 ? longs : 0;
+  const unsigned taken = __ballot_sync(whole_warp, job.steps != 0);
   unsigned start =
-      counted != 0 ? atomicAdd(&list.count(lane != 0), static_cast<unsigned>(__popc(counted))) : 0;
-  start = __shfl_sync(whole_warp, start, is_long ? 1 : 0);
-  if (job.steps != 0)
-    list.at(is_long, start + __popc((is_long ? longs : taken ^ longs) & ((1U << lane) - 1))) = job;
+      lane == 0 && taken != 0 ? atomicAdd(&job_count(args), static_cast<unsigned>(__popc(taken))) : 0;
+  start = __shfl_sync(whole_warp, start, 0);
+  if (job.steps != 0) elements<deferred::Job>(args.jobs)[start + __popc(taken & ((1U << lane) - 1))] = job;
   for (int t = 0; t < args.table_count; ++t) {
     const unsigned visits = __popc(__ballot_sync(whole_warp, job.steps != 0 && job.table == t));
     if (lane == 0 && visits != 0) atomicAdd(&elements<HistoryHeader>(args.tables[t].header)->visits, visits);
@@ -194,12 +178,10 @@ SPARSESMITH_DEVICE void replay_rows(const ArgsOf<P>& args) {
   constexpr int vectors = P::width / P::vector, in_line = 32 / P::vector;
   constexpr unsigned places =
       vectors % in_line == 0 ? vectors : (groups_of(vectors - 1, in_line) + 1) * in_line;
-  const JobList list{args};
-  const unsigned long_jobs = list.count(true), jobs = long_jobs + list.count(false);
-  const unsigned thread = blockIdx.x * P::threads + threadIdx.x, stride = gridDim.x * P::threads;
+  const unsigned jobs = job_count(args), thread = blockIdx.x * P::threads + threadIdx.x,
+                 stride = gridDim.x * P::threads;
   const auto job_at = [&](unsigned number) {
-    return number >= jobs ? deferred::Job{}
-                          : list.at(number < long_jobs, number < long_jobs ? number : number - long_jobs);
+    return number < jobs ? elements<const deferred::Job>(args.jobs)[number] : deferred::Job{};
   };
   unsigned number = thread / places, place = thread % places;
   for (deferred::Job next = job_at(number); next.steps != 0;) {

@@ -19,8 +19,8 @@ from torch import Tensor
 
 from ... import _layouts, _native
 from ... import _torch_private as private
-from . import traps
-from .eager import is_plain_mode
+from . import kept_gradients, traps
+from .eager import are_same, is_plain_mode
 from .launch import Launcher, is_capturing, is_surveyed
 
 _NATIVE = _native.Operation("catch_up", passes=("forward",))
@@ -45,7 +45,7 @@ class _Process:
             weakref.WeakValueDictionary()
         )
         # These are the tables of the layers that have run since their last step, and that can catch rows up.
-        self.readings: dict[tuple[int, ...], Sequence[Tensor]] = {}
+        self.readings: list[list[Tensor]] = []
         # It changes whenever a graph's catch-ups may have become wrong.
         self.generation = 0
 
@@ -170,16 +170,16 @@ def settle(use: Use | None = None) -> None:
         tables.settle_for_use(use) if use else tables.settle()
 
 
-def note_reading(weights: Sequence[Tensor]) -> None:
-    if not any([is_layer_of(tables, weights) for tables in process.behind]):
-        # Tables that are made anew for each call must not pile up.
-        if len(process.readings) >= 8:
-            process.readings.clear()
-        process.readings[tuple(map(id, weights))] = weights
+def note_reading(weights: list[Tensor]) -> None:
+    """Offers a layer's tables to the next step, unless they are behind already or too small to gain."""
+    if any([are_same(tables.weights, weights) for tables in process.behind]) or not are_large(weights):
+        return
+    # Tables that are made anew for each call must not pile up.
+    process.readings = [other for other in process.readings[-7:] if not are_same(other, weights)] + [weights]
 
 
-def is_layer_of(tables: DeferredTables, weights: Sequence[Tensor]) -> bool:
-    return [*map(id, tables.weights)] == [*map(id, weights)]
+def are_large(weights: Sequence[Tensor]) -> bool:
+    return 4 * sum([weight.numel() for weight in weights]) >= kept_gradients.LEAST_BYTES
 
 
 class _PastTraps(torch.autograd.Function):
@@ -199,13 +199,12 @@ def for_layer(weights: Sequence[Any]) -> Sequence[Any]:
     """Gives the tables to an eager call of a layer whose launch begins with `catch_up`."""
     if not is_allowed():
         return weights
-    if not any(is_layer_of(tables, weights) for tables in process.behind):
+    if not any(are_same(tables.weights, weights) for tables in process.behind):
         if all([type(weight) is torch.nn.Parameter for weight in weights]):
             note_reading(list(weights))
         return weights
-    trapped = [weight for weight in weights if traps.real(weight) is not weight]
-    passed = dict(zip(map(id, trapped), _past_traps(*trapped), strict=True))
-    return [passed.get(id(weight), weight) for weight in weights]
+    passed = iter(_past_traps(*[weight for weight in weights if traps.real(weight) is not weight]))
+    return [weight if traps.real(weight) is weight else next(passed) for weight in weights]
 
 
 def catch_up(layer: Any) -> None:
@@ -218,19 +217,25 @@ def catch_up(layer: Any) -> None:
             tables.catch_up(layer)
 
 
-@functools.cache
-def _watch_graphs() -> None:
-    """A CUDA graph reads memory by its address, which springs no trap, and the compiler cannot trace one."""
-    private.call_before_compiling(functools.partial(settle, Use.COMPILING))
-    original = torch.cuda.CUDAGraph.replay
-
+def _settling_first(original: Callable[..., Any], needs_rows: Callable[[Any], bool]) -> Any:
     @functools.wraps(original)
-    def replay(graph: torch.cuda.CUDAGraph) -> None:
-        if process.behind and not hasattr(graph, "checks_its_inputs"):
+    def call(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if process.behind and needs_rows(subject):
             settle(Use.READING)
-        original(graph)
+        return original(subject, *args, **kwargs)
 
-    torch.cuda.CUDAGraph.replay = replay  # type: ignore[method-assign,assignment]
+    return call
+
+
+@functools.cache
+def _watch_other_ways_in() -> None:
+    """The compiler cannot trace a trap. A CUDA graph reads memory by its address and `to_dlpack` ignores
+    subclasses, so neither springs one."""
+    private.call_before_compiling(functools.partial(settle, Use.COMPILING))
+    graph: Any = torch.cuda.CUDAGraph
+    graph.replay = _settling_first(graph.replay, lambda own: not hasattr(own, "checks_its_inputs"))
+    export = _settling_first(torch.utils.dlpack.to_dlpack, lambda tensor: traps.real(tensor) is not tensor)
+    vars(torch)["to_dlpack"] = vars(torch.utils.dlpack)["to_dlpack"] = export
 
 
 @contextlib.contextmanager
@@ -238,7 +243,7 @@ def deferring() -> Iterator[None]:
     """Inside it, the fused update of a composed transformer's large tables takes only the rows that a batch
     needs. Any other use of them, and leaving it, first brings every row up to date, with the same bits as
     if none had waited."""
-    _watch_graphs()
+    _watch_other_ways_in()
     process.scopes += 1
     try:
         yield

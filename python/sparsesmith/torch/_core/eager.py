@@ -1,5 +1,6 @@
 """When a call may skip PyTorch's dispatcher, which takes longer than the kernels of a small net."""
 
+import operator
 from collections.abc import Sequence
 
 import torch
@@ -62,3 +63,8 @@ def require_memory(name: str, tensor: Tensor | None) -> None:
         raise TypeError(f"{name} must be a dense tensor, not {tensor.layout}")
     if tensor.numel() > 0 and (tensor.is_meta or tensor.untyped_storage().data_ptr() == 0):
         raise ValueError(f"{name} has no memory: its storage was released, or never allocated")
+
+
+def are_same(first: Sequence[object], second: Sequence[object]) -> bool:
+    """It does without `id`, which is slow once any package has added an audit hook."""
+    return len(first) == len(second) and all(map(operator.is_, first, second))

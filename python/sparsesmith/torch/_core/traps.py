@@ -5,6 +5,7 @@ decoy, so that the few functions which ignore subclasses raise an error instead 
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -27,18 +28,20 @@ _BYPASSED = (
     "chance to catch up. Pass it the tensor's detach(), or do not defer (`--without deferral`)"
 )
 
-# Each trapped tensor's id has an alias of its real memory here, and what its trap calls.
-_reals: dict[int, Tensor] = {}
-_springs: dict[int, Callable[[], None]] = {}
+_REAL = "_sparsesmith_real"
+_serials = itertools.count()
+# Each set of traps that is set has what it calls here.
+_springs: dict["Traps", Callable[[], None]] = {}
 
 
 def real(tensor: Tensor) -> Tensor:
     """The tensor itself or, if it is trapped, a plain alias of its outdated values."""
-    return _reals.get(id(tensor), tensor)
+    return getattr(tensor, _REAL, tensor)
 
 
-def reals(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [*map(_reals.get, map(id, tensors), tensors)]
+def reals(tensors: Sequence[Any], name: str = _REAL) -> list[Any]:
+    """With the name of one set of traps, it gets past only those."""
+    return [*map(getattr, tensors, itertools.repeat(name), tensors)]
 
 
 def _unwatched(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,7 +55,7 @@ def _unwatched(function: Callable[..., Any]) -> Callable[..., Any]:
 @private.never_traced
 def _on_use(kind: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
     # A trapped tensor may lie in a container that cannot be searched, so every trap is sprung.
-    for spring in set(_springs.values()):
+    for spring in list(_springs.values()):
         spring()
     return function(*args, **(kwargs or {}))
 
@@ -81,31 +84,39 @@ def are_exclusive(tensors: Sequence[Tensor]) -> bool:
 
 
 class Traps:
+    """Each trapped tensor has a class of its own, which holds its real memory under `name`."""
+
     def __init__(self) -> None:
-        self._trapped: list[tuple[Tensor, type]] = []
-        self._parameters: list[tuple[Tensor, type]] = []
-        self.reals: dict[int, Tensor] = {}
+        self.name = f"{_REAL}_{next(_serials)}"
+        self._trapped: list[tuple[Tensor, type, Any]] = []
+        self._parameters: list[tuple[Tensor, type, Any]] = []
 
     def set(self, tensors: Iterable[Tensor], spring: Callable[[], None]) -> None:
         """The tensors are plain. The first use of any calls `spring`, which must call `release`."""
+        _springs[self] = spring
         for tensor in tensors:
-            self.reals[id(tensor)] = _reals[id(tensor)] = tensor.data
-            _springs[id(tensor)] = spring
-            self._trapped.append((tensor, type(tensor)))
+            base = _trap_for(type(tensor))
+            trap = type(base.__name__, (base,), dict.fromkeys((_REAL, self.name), tensor.data))
+            self._trapped.append((tensor, type(tensor), trap))
             self._parameters += self._trapped[-1:] * tensor.requires_grad
-            tensor.data = private.decoy_for(tensor, _BYPASSED)
-            tensor.__class__ = _trap_for(type(tensor))
+            tensor.__class__ = trap
+            with private.without_subclasses():
+                tensor.data = private.decoy_for(tensor, _BYPASSED)
 
     def release(self) -> None:
-        for tensor, plain in self._trapped:
+        self._parameters = []
+        while self._trapped:
+            tensor, plain, trap = self._trapped[-1]
             with private.without_subclasses():
-                tensor.data = self.reals[id(tensor)]
+                tensor.data = getattr(trap, _REAL)
             tensor.__class__ = plain
-            _reals.pop(id(tensor), None)
-            _springs.pop(id(tensor), None)
-        self._trapped, self._parameters, self.reals = [], [], {}
+            self._trapped.pop()
+            # Only the garbage collector frees a class, and until then its alias would count as a view.
+            for name in (_REAL, self.name):
+                delattr(trap, name)
+        _springs.pop(self, None)
 
     def show_plain_classes(self, shows: bool) -> None:
         """For torch.compile's guards, which ask for a tensor's class. The parameters keep their decoys."""
-        for tensor, plain in self._parameters:
-            tensor.__class__ = plain if shows else _trap_for(plain)
+        for tensor, plain, trap in self._parameters:
+            tensor.__class__ = plain if shows else trap

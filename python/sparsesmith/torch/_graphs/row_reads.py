@@ -1,12 +1,12 @@
 """Whether traced passes read deferred tables only through layers that catch their rows up."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from .._core import deferral
+from .._core.eager import are_same
 from .._nnue import composed_transformer
 
 
@@ -46,12 +46,10 @@ class RowReads:
             return inputs if inputs is not None and all([self._suits(t, inputs) for t in behind]) else None
 
     def _suits(self, tables: deferral.DeferredTables, inputs: Sequence[Tensor]) -> bool:
-        trapped = set(
-            itertools.compress(itertools.count(), map(tables.traps.reals.__contains__, map(id, inputs)))
-        )
+        trapped = {i for i, tensor in enumerate(inputs) if hasattr(tensor, tables.traps.name)}
         return trapped.isdisjoint(self._others) and all(
             [
-                trapped.isdisjoint(layer) or deferral.is_layer_of(tables, [inputs[i] for i in layer])
+                trapped.isdisjoint(layer) or are_same(tables.weights, [inputs[i] for i in layer])
                 for layer in self._layers
             ]
         )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._imports import users_line
 from ..._messages import say_once
-from .._core import deferral, kept_gradients, traps
+from .._core import deferral, traps
 from .._core.deferral import DeferredTables
 
 # Settling takes about as long as deferring saves in so many steps.
@@ -40,7 +40,7 @@ class Deferrer:
         """Gets past the traps of this update's own tables."""
         if self._tables is None or not self._tables.weights:
             return tensors
-        return [*map(self._tables.traps.reals.get, map(id, tensors), tensors)]
+        return traps.reals(tensors, self._tables.traps.name)
 
     def settle(self) -> None:
         if self._tables is not None:
@@ -58,8 +58,12 @@ class Deferrer:
         self, kind: Any, weights: list[Tensor], states: Iterable[list[Tensor]], entries: Any
     ) -> int:
         """Gives the address of the step's `histories`, or 0 for a dense step. `states` has each weight's."""
-        if deferral.process.readings and not (self._tables and self._tables.weights):
-            self._start(kind, weights, list(states), entries)
+        if (
+            deferral.process.readings
+            and not self._has_given_up
+            and not (self._tables and self._tables.weights)
+        ):
+            self._start(kind, weights, states, entries)
         if self._tables is None or not self._tables.weights:
             return 0
         if entries is not self._entries:
@@ -73,22 +77,22 @@ class Deferrer:
         self._steps += 1
         return ctypes.addressof(self._pointers)
 
-    def _start(self, kind: Any, weights: list[Tensor], states: list[list[Tensor]], entries: Any) -> None:
-        places, readings = {id(weight): i for i, weight in enumerate(weights)}, deferral.process.readings
-        layers = [readings.pop(key) for key in list(readings) if not places.keys().isdisjoint(key)]
-        if not layers or self._has_given_up or not deferral.is_allowed():
+    def _start(self, kind: Any, weights: list[Tensor], states: Iterable[list[Tensor]], entries: Any) -> None:
+        # The checks are slow, so after a refusal they are made at doubling intervals.
+        self._refusals += 1
+        if self._refusals & (self._refusals - 1) or not deferral.is_allowed():
             return
-        layer = max(layers, key=lambda tables: sum([table.numel() for table in tables]))
+        places, readings = {id(weight): i for i, weight in enumerate(weights)}, deferral.process.readings
+        layer = next((tables for tables in readings if not places.keys().isdisjoint(map(id, tables))), [])
+        deferral.process.readings = [tables for tables in readings if tables is not layer]
         own = [places[id(table)] for table in layer if id(table) in places]
-        if 4 * sum([weights[i].numel() for i in own]) < kept_gradients.LEAST_BYTES or not all(
-            [traps.real(table) is table and table.is_contiguous() for table in layer]
+        if (
+            not own
+            or not deferral.are_large([weights[i] for i in own])
+            or not all([traps.real(table) is table and table.is_contiguous() for table in layer])
         ):
             return
-        # The check is slow, so after a refusal it is made at doubling intervals.
-        self._refusals += 1
-        if self._refusals & (self._refusals - 1):
-            return
-        state = [tensor for i in own for tensor in states[i]]
+        state = [tensor for i, tensors in enumerate(states) if i in own for tensor in tensors]
         tensors = [weights[i] for i in own] + state
         if len({*map(id, tensors)}) < len(tensors) or not traps.are_exclusive(tensors):
             if self._refusals >= _PATIENCE:

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from ... import _layouts
 from ... import _torch_private as private
-from .._core import traps
+from .._core import deferral, traps
+from .._core.eager import are_same
 from ._base import Group
 from ._optimizer import UNSUPPORTED
 from ._rules import ranger_state_keys
@@ -56,6 +57,7 @@ class FusedStep:
         self._updater: Updater | None = None
         self._checked: object = None
         self._counted: object = None
+        self._weights: list[Tensor] = []
 
     def why_not(self, optimizer: Any) -> str | None:
         """Says why the fused update would differ from the optimizer's own next step, if it would."""
@@ -78,6 +80,7 @@ class FusedStep:
         if why:
             # The optimizer's own step may write to its state in ways that PyTorch does not count.
             self._updater = None
+            deferral.settle()
         return why
 
     def __call__(self, optimizer: Any, max_grad_norm: float | None = None) -> None:
@@ -150,21 +153,22 @@ class FusedStep:
         settings: list[tuple[Any, ...]] = []
         numbers, last = [], None
         for (_, group), count in zip(trained, counts, strict=True):
-            if last != (last := (id(group), count)):
+            if last is None or last[0] is not group or last[1] != count:
+                last = group, count
                 # RangerLite counts the steps to a merge apart from the others, and anew after a resume.
                 lr, (beta1, beta2), eps, decay, momentum = _ranger_settings(group)
                 phase = (since_merge - count) % period
                 # These are the fields of Settings, which takes five times as long to make.
                 settings.append((lr, beta1, beta2, eps, decay, momentum, 0, alpha, period, phase, 0, 0))
             numbers.append(len(settings) - 1)
-        if self._counted != [*map(id, weights), *counts]:
+        if self._counted != counts or not are_same(self._weights, weights):
             for weight, count in zip(weights, counts, strict=True):
                 updater.progress(weight).step.fill_(count)
         keys = [ranger_state_keys(optimizer.pnm_active, kind.lookahead)] * len(trained)
         updater.step(kind, weights, states, keys, numbers, settings, limit)
         for state in states:
             state["step"] += 1
-        self._counted = [*map(id, weights), *[count + 1 for count in counts]]
+        self._counted, self._weights = [count + 1 for count in counts], weights
         optimizer.param_size = optimizer.param_size or sum([weight.numel() for weight in weights])
         if kind.lookahead:
             optimizer.lookahead_step = (since_merge + 1) % period

@@ -250,15 +250,19 @@ class Updater:
         real_moments = self._deferrer.reals(moments)
         if {*map(type, gradients + real_moments)} != {Tensor} or any(map(_is_sparse, gradients)):
             return None
-        moving = self._deferrer.reals(weights) + gradients
+        real_weights = self._deferrer.reals(weights)
+        moving = real_weights + gradients
         variances = (
             [state[own.variance] for state, own in zip(states, keys, strict=True)]
             if kind.stable_decay
             else []
         )
-        # An id can be reused only after its tensor has gone. `Progress` holds the weights, and `_freed` tells
-        # of the state.
-        places = [*map(id, weights + moments), *map(Tensor.data_ptr, moving + real_moments)]
+        # A tensor's identity can be reused only after it has gone. `Progress` holds the weights, and `_freed`
+        # tells of the state.
+        places = [
+            *map(private.identity_of, real_weights + real_moments),
+            *map(Tensor.data_ptr, moving + real_moments),
+        ]
         layouts = [*map(Tensor.stride, moving), *map(_dtype_of, moving), *map(Tensor.is_neg, gradients)]
         return kind, keys, places, layouts, [*map(private.version_of, variances)]
 

@@ -26,6 +26,7 @@ class _Training:
     is_compiled = False  # The loss is compiled if the trainer compiles the net.
     is_inside_region = False
     actual_lambda = 0.0
+    lambda_tensor: Tensor | None = None
 
 
 training = _Training()
@@ -82,8 +83,16 @@ def patch_model(definer: Any) -> None:
 
 def lambda_as_tensor(number: float, like: Tensor) -> Tensor:
     """Lambda follows the step count, so it enters a graph as a tensor."""
-    training.actual_lambda = number
-    return like.new_full((), number, dtype=torch.float32)
+    kept = training.lambda_tensor
+    if (
+        kept is None
+        or number != training.actual_lambda
+        or kept.device != like.device
+        or private.version_of(kept) > 0
+    ):
+        training.actual_lambda = number
+        kept = training.lambda_tensor = like.new_full((), number, dtype=torch.float32)
+    return kept
 
 
 def lambda_for_loss(tensor: Tensor) -> Tensor | float:

@@ -43,7 +43,8 @@ def _takes_fused_step(optimizer: Any) -> bool:
 
 
 def _hand_back(optimizer: Any) -> None:
-    _steps.pop(optimizer, None)
+    if _steps.pop(optimizer, None) is not None:
+        deferral.settle()
     if (limit := postponed_clipping.pop(optimizer, None)) is not None:
         torch.nn.utils.clip_grad_norm_(
             [w for group in optimizer.param_groups for w in group["params"]], limit
