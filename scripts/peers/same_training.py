@@ -14,9 +14,9 @@ from torch import Tensor
 
 import sparsesmith.torch as sst
 
-from .step import NETS, STEPS, loaders_batches, make_trainer
+from .step import NETS, loaders_batches, make_trainer
 
-NET, POSITIONS = NETS["default"], 16384
+NET, POSITIONS, STEPS = NETS["default"], 16384, 60
 VALIDATION_BATCHES, EPOCHS_BEFORE_RESUME = 4, 5
 # The worst step of one pair of runs is largely chance, so each side runs several times.
 SIDES, RUNS_OF_A_SIDE = ("nnue-pytorch", "sparsesmith"), 4
@@ -43,7 +43,7 @@ def _train(side: str, number: int, file: Path) -> dict[str, Tensor]:
     checkpoint = str(file.with_name(f"{side}-{number}.ckpt"))
     for resumes in (False, True):
         torch.manual_seed(int(resumes))
-        trainer = make_trainer(NET)
+        trainer = make_trainer(NET, STEPS)
         trainer.callbacks.append(recorder)
         if resumes:
             trainer.load_checkpoint(checkpoint)

@@ -20,11 +20,12 @@ from torch import Tensor
 import sparsesmith
 import sparsesmith.torch as sst
 
-ROUNDS, STEPS = 9, 60
+ROUNDS = 9
 # With only a few batches in turn, no row would wait long for its update.
 BATCHES = 30
-# The first steps of an epoch are not timed, since they may compile or capture.
-UNTIMED_STEPS = 5
+# Each side's epoch has so many steps, of which the first third are not timed. They may compile or capture, and
+# deferred rows take 64 steps to fall as far behind as they can. The unpatched trainer is slow, and needs fewer.
+STEPS, UNPATCHED_STEPS = 210, 24
 SIDES = ("nnue-pytorch", "sparsesmith")
 
 
@@ -61,7 +62,7 @@ def training_batches(net: Net, positions: int) -> list[tuple[Tensor, ...]]:
     return [tuple(tensor.cuda() for tensor in batch) for batch in loaded]
 
 
-def make_model(net: Net) -> Any:
+def make_model(net: Net, steps: int) -> Any:
     """It is set up as train.py does it, with schedules for the learning rate and for lambda."""
     package = importlib.import_module("model")
     config = package.NNUELightningConfig()
@@ -70,14 +71,14 @@ def make_model(net: Net) -> Any:
     lambdas = getattr(config.loss_params, "lambda_config", config.loss_params)
     vars(lambdas).update(net.lambdas, start_lambda=1.0, end_lambda=0.75)
     config.optimizer_config.factorized_weight_decay = net.factorized_weight_decay
-    config.optimizer_config.one_cycle_steps = (ROUNDS + 1) * STEPS
+    config.optimizer_config.one_cycle_steps = (ROUNDS + 1) * steps
     torch._dynamo.config.cache_size_limit = 64
-    return package.NNUE(config=config, max_epoch=ROUNDS + 1, num_batches_per_epoch=STEPS)
+    return package.NNUE(config=config, max_epoch=ROUNDS + 1, num_batches_per_epoch=steps)
 
 
-def make_trainer(net: Net) -> Any:
+def make_trainer(net: Net, steps: int) -> Any:
     engine, callbacks = map(importlib.import_module, ("trainer.engine", "trainer.callbacks"))
-    model = make_model(net)
+    model = make_model(net, steps)
     model.model = torch.compile(model.model)
     (optimizer,), schedulers = model.configure_optimizers()
     return engine.SimpleTrainer(
@@ -101,11 +102,11 @@ def make_trainer(net: Net) -> Any:
 class _Turns:
     """A loader. Its first epoch warms up, and each later one waits for its turn. Each sends its time."""
 
-    def __init__(self, pipe: Connection, batches: Sequence[tuple[Tensor, ...]]) -> None:
-        self._pipe, self._batches, self._epochs = pipe, batches, 0
+    def __init__(self, pipe: Connection, batches: Sequence[tuple[Tensor, ...]], steps: int) -> None:
+        self._pipe, self._batches, self._steps, self._epochs = pipe, batches, steps, 0
 
     def __len__(self) -> int:
-        return STEPS
+        return self._steps
 
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         if self._epochs == 1:
@@ -117,17 +118,17 @@ class _Turns:
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
         self._epochs, times = self._epochs + 1, []
-        for step in range(STEPS):
-            if step in (UNTIMED_STEPS, STEPS - 1):
+        first, last = self._steps // 3, self._steps - 1
+        for step in range(self._steps):
+            if step in (first, last):
                 torch.cuda.synchronize()
                 times.append(time.perf_counter())
-            if step == STEPS - 1 and self._epochs > 1:
-                self._pipe.send((times[1] - times[0]) * 1000 / (STEPS - 1 - UNTIMED_STEPS))
+            if step == last and self._epochs > 1:
+                self._pipe.send((times[1] - times[0]) * 1000 / (last - first))
             yield self._batches[step % len(self._batches)]
 
 
-def _fit(net: Net, loader: _Turns) -> float:
-    """Gives the last epoch's loss."""
+def _fit(net: Net, loader: _Turns) -> None:
     package = importlib.import_module("model")
     if hasattr(package, "WeightClippingCallback"):
         quiet = dict.fromkeys(
@@ -136,11 +137,9 @@ def _fit(net: Net, loader: _Turns) -> float:
         trainer = importlib.import_module("lightning").Trainer(
             max_epochs=ROUNDS + 1, devices=1, callbacks=[package.WeightClippingCallback()], **quiet
         )
-        trainer.fit(torch.compile(make_model(net)), loader)
+        trainer.fit(torch.compile(make_model(net, len(loader))), loader)
     else:
-        trainer = make_trainer(net)
-        trainer.fit(loader)
-    return float(trainer.callback_metrics["train_loss_epoch"])
+        make_trainer(net, len(loader)).fit(loader)
 
 
 def _serve(pipe: Connection, side: str, net: Net, positions: int) -> None:
@@ -149,10 +148,9 @@ def _serve(pipe: Connection, side: str, net: Net, positions: int) -> None:
     torch.manual_seed(0)
     batches = training_batches(net, positions)
     batch_bytes = sum(tensor.nbytes for batch in batches for tensor in batch)
-    loss = _fit(net, _Turns(pipe, batches))
+    _fit(net, _Turns(pipe, batches, UNPATCHED_STEPS if side == "nnue-pytorch" else STEPS))
     pipe.send(
         {
-            "loss": loss,
             "peak_mb": (torch.cuda.max_memory_reserved() - batch_bytes) / 2**20,
             "untuned": sum(choice.route != "winner" for choice in sst.explain()),
         }
@@ -176,7 +174,7 @@ def _time_in_turn(title: str, pipes: dict[str, Connection]) -> dict[str, dict[st
         ratio = own["step_ms"] / figures["sparsesmith"]["step_ms"]
         print(
             f"  {side:14} {own['step_ms']:6.3f} ms {ratio:5.2f}x  "
-            f"loss {own['loss']:.6f}, peak {own['peak_mb']:.0f} MB, {own['untuned']} untuned",
+            f"peak {own['peak_mb']:.0f} MB, {own['untuned']} untuned",
             flush=True,
         )
     return figures

@@ -198,7 +198,8 @@ TEST_F(Commands, WithoutAGpuItSaysSoAndUsesTheCpu) {
 TEST_F(Commands, ANewcomerIsLedToTheRightCall) {
   EXPECT_THAT(sparsesmith({"--help"}).out, HasSubstr("python -m sparsesmith run train.py"));
   EXPECT_THAT(sparsesmith({"tune", "--help"}).out,
-              testing::ContainsRegex("Naming a problem:.*For update:.*--rule.*Examples:"));
+              testing::ContainsRegex(
+                  "Naming a problem:.*For deferred-rows, update:.*--rule.*For update:.*--clip.*Examples:"));
   for (const auto& [arguments, advice] :
        {std::pair{Words{"tuen", "--force"}, "no command 'tuen'; `sparsesmith` has: tune,"},
         {Words{"db", "lst"}, "no command 'lst'; `db` has: list,"},
