@@ -23,8 +23,8 @@ import sparsesmith.torch as sst
 ROUNDS = 9
 # With only a few batches in turn, no row would wait long for its update.
 BATCHES = 30
-# Each side's epoch has so many steps, of which the first third are not timed. They may compile or capture, and
-# deferred rows take 64 steps to fall as far behind as they can. The unpatched trainer is slow, and needs fewer.
+# The first third of an epoch's steps are not timed. They may compile or capture, and deferred rows take 64
+# steps to fall as far behind as they can. The unpatched trainer is slow, and needs fewer.
 STEPS, UNPATCHED_STEPS = 210, 24
 SIDES = ("nnue-pytorch", "sparsesmith")
 

@@ -52,6 +52,21 @@ def test_paths_are_taken_as_people_give_them(path, tmp_path, monkeypatch):
         assert scores(sst.chess.Reader(paths, 9, device="cpu"), 1) == expected
 
 
+def test_peeking_gives_the_next_batches_and_moves_nothing(path, device):
+    peeking, plain = (sst.chess.Reader(path, 7, seed=2, device=device) for _ in range(2))
+    expected = [next(plain) for _ in range(45)]
+    for step in range(40):
+        if step % 11 == 10:
+            peeking.load_state_dict(peeking.state_dict())
+        seen = peeking.peek(5)
+        count = len(seen.boards) // 7
+        assert 1 <= count <= 5
+        torch.testing.assert_close(
+            list(seen), [*map(torch.cat, zip(*expected[step : step + count], strict=True))]
+        )
+        torch.testing.assert_close(next(peeking), expected[step])
+
+
 def test_a_saved_state_resumes_with_the_next_batch(path, device):
     def make(**changes):
         return sst.chess.Reader(path, 7, sst.chess.Filters(), **{"seed": 5, "device": device, **changes})

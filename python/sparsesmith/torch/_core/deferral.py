@@ -234,7 +234,7 @@ def _watch_other_ways_in() -> None:
     private.call_before_compiling(functools.partial(settle, Use.COMPILING))
     graph: Any = torch.cuda.CUDAGraph
     graph.replay = _settling_first(graph.replay, lambda own: not hasattr(own, "checks_its_inputs"))
-    export = _settling_first(torch.utils.dlpack.to_dlpack, lambda tensor: traps.real(tensor) is not tensor)
+    export = _settling_first(vars(torch)["to_dlpack"], lambda tensor: traps.real(tensor) is not tensor)
     vars(torch)["to_dlpack"] = vars(torch.utils.dlpack)["to_dlpack"] = export
 
 

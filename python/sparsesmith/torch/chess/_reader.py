@@ -161,6 +161,7 @@ class Reader:
         self._given = self._skipped = 0
         self._has_ended = False
         self._batches: collections.deque[Positions] = collections.deque()
+        self._block: list[Tensor] = []
         self._consumer: int | None = None
         self._next: Future[tuple[Tensor, int, bytes]] | None = None
         self._process, self._helper = os.getpid(), ThreadPoolExecutor(1)
@@ -170,6 +171,20 @@ class Reader:
         return self
 
     def __next__(self) -> Positions:
+        self._make_ready()
+        batch = self._batches.popleft()
+        self._given += batch.boards.shape[0]
+        return batch
+
+    def peek(self, batches: int) -> Positions:
+        """Gives the next batch and up to `batches - 1` more as one, without moving past them."""
+        self._make_ready()
+        return Positions(
+            *[column[self._given : self._given + batches * self.batch_size] for column in self._block]
+        )
+
+    def _make_ready(self) -> None:
+        """Raises StopIteration unless there is a batch, which the current stream may then use."""
         if self._has_ended:
             raise StopIteration
         if self._process != os.getpid():
@@ -178,14 +193,11 @@ class Reader:
             self._go_to(self._start, 0)
             self._has_ended = True
             raise StopIteration
-        batch = self._batches.popleft()
-        self._given += batch.boards.shape[0]
         if self._uploads is not None and self._consumer != private.current_raw_stream(self.device.index):
             current = torch.cuda.current_stream(self.device)
             current.wait_stream(self._uploads)
-            batch.boards.record_stream(current)
+            self._block[0].record_stream(current)
             self._consumer = current.cuda_stream
-        return batch
 
     def state_dict(self) -> dict[str, Any]:
         """Where this rank stands after the last batch that it gave."""
@@ -240,7 +252,8 @@ class Reader:
             return False
         with torch.cuda.stream(self._uploads) if self._uploads else contextlib.nullcontext():
             block = _columns(buffer.to(self.device, non_blocking=self._uploads is not None))
-        columns = [column[skipped:count].split(self.batch_size) for column in block]
+        self._block = [column[:count] for column in block]
+        columns = [column[skipped:].split(self.batch_size) for column in self._block]
         self._batches.extend(map(Positions, *columns))
         self._state, self._next_state = self._next_state, state_after
         self._given, self._skipped, self._consumer = skipped, 0, None

@@ -51,9 +51,9 @@ class Bookmark:
     def _key(self, rank: int, slot: int) -> str:
         return f"{KEY}/{self._number}/{rank}/{slot}"
 
-    def advance(self) -> chess.Positions:
+    def advance(self) -> None:
         self._taken += 1
-        return next(self._reader)
+        next(self._reader)
 
     def publish(self) -> None:
         """Of the calls for an epoch's last `ranks` batches, only the first counts."""
