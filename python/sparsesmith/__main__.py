@@ -17,7 +17,7 @@ usage: sparsesmith run [--without PARTS] [--trust PARTS] SCRIPT [ARGS...]
 Runs nnue-pytorch, or a fork of it, with sparsesmith's kernels in place of its own. The patch also reaches
 every Python process that the script starts.
 
-  --without PARTS  Any of composed, bucketed, update, clipping, graph, feed and linear, separated by commas
+  --without PARTS  Any of composed, bucketed, update, clipping, deferral, graph, feed and linear, with commas
   --trust PARTS    Any of composed, bucketed, update and feed. The part replaces an unknown version of
                    the trainer's code if a small trial agrees, and so drops any edit that the trial does
                    not reach"""
