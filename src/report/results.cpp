@@ -127,7 +127,7 @@ std::vector<FamilyTally> families_of(const Result& result) {
   for (const Trial& trial : result.trials) {
     FamilyTally& tally = by_name[family_of(trial.config)];
     ++tally.trials;
-    tally.failed += trial.ok() ? 0 : 1;
+    if (!trial.ok()) ++(trial.verdict == Verdict::spills ? tally.spilling : tally.failed);
     if (trial.ok() && (tally.best_us == 0 || trial.timing.time_us < tally.best_us))
       tally.best_us = trial.timing.time_us;
   }

@@ -69,6 +69,7 @@ Bandwidth bandwidth_of(const Result& result);
 struct FamilyTally {
   std::string family;
   int trials = 0, failed = 0;
+  int spilling = 0;  ///< A config that spills registers is not timed, and has not failed.
   double best_us = 0;
 };
 

@@ -55,12 +55,12 @@ Table summary_table(std::span<const Result> passes) {
 
 Table family_table(const Result& result) {
   constexpr std::size_t most = 32;
-  Table table({"family", ">trials", ">failed", ">best"});
+  Table table({"family", ">trials", ">not timed: spills", ">failed", ">best"});
   std::vector<FamilyTally> tallies = families_of(result);
   tallies.resize(std::min(tallies.size(), most));
   for (const FamilyTally& tally : tallies)
-    table.add(
-        {tally.family, std::to_string(tally.trials), std::to_string(tally.failed), time_text(tally.best_us)});
+    table.add({tally.family, std::to_string(tally.trials), std::to_string(tally.spilling),
+               std::to_string(tally.failed), time_text(tally.best_us)});
   return table;
 }
 

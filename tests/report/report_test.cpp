@@ -144,6 +144,56 @@ TEST_F(Reports, BandwidthAndFloorFollowFromTheTunesFacts) {
   EXPECT_DOUBLE_EQ(results()[0]["floor_time_us"], 10);
 }
 
+TEST_F(Reports, TheOverviewGivesTheGainOverTheClassicKernelAndOverTheDefault) {
+  add(paper_gpu(90));
+  const std::string page = report({"--format", "html"});
+  EXPECT_THAT(page, HasSubstr(R"("over classic">4.00x<)"));
+  EXPECT_THAT(page, HasSubstr(R"("over default">1.25x<)"));
+  EXPECT_THAT(page, Not(HasSubstr("saves")));
+}
+
+TEST_F(Reports, TheTimeSavedCoversThePassesThatATrainerLaunchedAtItsBatch) {
+  add(paper_gpu(90));
+  add(paper_gpu(90), [](Winner& w) { w.yardstick_us = 0; }, small_linear(600, 900));
+  const std::vector<Winner> winners = Store(db_, Access::read).winners();
+  for (const Winner& winner : winners) {
+    if (winner.yardstick_us == 0 && winner.run.problem.direction == Direction::backward) continue;
+    Store(db_, Access::write)
+        .put_live({winner.run.device, winner.run.problem, winner.config, "winner", 640, 768, 80, 10, 0});
+  }
+  // At three quarters of the batch, two passes save 300 us each beside the yardstick, and one saves 25 beside
+  // the default.
+  const std::string page = report({"--format", "html"});
+  EXPECT_THAT(page, HasSubstr(R"("saved">450.0 us<)"));
+  EXPECT_THAT(page, HasSubstr("<b>saves 468.8 us</b>"));
+}
+
+TEST_F(Reports, TheOverviewsChartNamesEachProblemInFull) {
+  for (const std::int64_t inputs : {500, 501}) add(paper_gpu(90), nullptr, small_linear(600, inputs));
+  const std::string page = report({"--format", "html"});
+  const std::size_t start = page.find("<svg");
+  const std::string chart = page.substr(start, page.find("</svg>") - start);
+  EXPECT_THAT(chart, testing::AllOf(HasSubstr("500"), HasSubstr("501"), Not(HasSubstr("&hellip;"))));
+}
+
+TEST_F(Reports, AParametersChartNamesEachValueInFull) {
+  add(paper_gpu(90), [](Winner& w) { w.config = "gather(layout=column_sliced)"; });
+  Store(db_, Access::write)
+      .add_trial(1, {.config = "gather(layout=column_sliced_wide)", .timing = {120, 0, 3}});
+  EXPECT_THAT(report({"--format", "html"}),
+              testing::AllOf(HasSubstr(">column_sliced</text>"), HasSubstr(">column_sliced_wide</text>")));
+}
+
+TEST_F(Reports, SpillsAreCountedApartFromFailures) {
+  add(paper_gpu(90));
+  for (const char* config : {"tiles(a=1)", "tiles(a=2)"})
+    Store(db_, Access::write).add_trial(1, {.config = config, .verdict = Verdict::spills});
+  Store(db_, Access::write).add_trial(1, {.config = "tiles(a=3)", .verdict = Verdict::wrong});
+  EXPECT_THAT(report({}), testing::ContainsRegex("not timed: spills +failed +best\n.*tiles +3 +2 +1"));
+  EXPECT_THAT(report({"--format", "html"}),
+              testing::AllOf(HasSubstr(">2 not timed: spills<"), HasSubstr(">1 failed: wrong<")));
+}
+
 TEST(HtmlReport, AChartShowsWhereItCutsALabel) {
   html::Svg svg(100, 100);
   svg.label(0, 0, "start", "exact", "", 5);

@@ -57,21 +57,26 @@ std::string slowdown_text(double ratio) {
 std::string parameter_chart(const std::string& name, const std::map<std::string, double>& by_value,
                             const Config& winner) {
   constexpr std::size_t most_values = 8;
-  constexpr int small = 182, row = 17;
+  constexpr std::size_t longest_beside = 10;
+  constexpr int small = 182;
   std::vector<std::pair<std::string, double>> values(by_value.begin(), by_value.end());
   std::ranges::stable_sort(values, {}, [](const auto& value) { return value.second; });
   const double best = values.front().second;
   values.resize(std::min(values.size(), most_values));
   std::ranges::stable_sort(values, {},
                            [](const auto& value) { return parse_integer(value.first).value_or(0); });
+  // Where any value is too long to stand beside its bar, all stand above theirs.
+  const bool are_above =
+      std::ranges::any_of(values, [](const auto& value) { return value.first.size() > longest_beside; });
+  const int heading = are_above ? 14 : 0, row = heading + 17, left = are_above ? 0 : 79;
   Svg svg(small, static_cast<int>(values.size()) * row + 2);
   // The longest bar leaves room for the widest label, "+100%".
   const Scale x{0, 2 * best, 0, 52};
   double y = 2;
   for (const auto& [value, time] : values) {
-    svg.label(74, y + 10, "end", value, "", 10);
-    svg.bar(winner.is(name, value) ? "accent" : "muted", 79, y, x(time), 12);
-    svg.label(83 + x(time), y + 10, "start", slowdown_text(time / best), "faint");
+    svg.label(are_above ? 0 : left - 5, y + 10, are_above ? "start" : "end", value);
+    svg.bar(winner.is(name, value) ? "accent" : "muted", left, y + heading, x(time), 12);
+    svg.label(left + 4 + x(time), y + heading + 10, "start", slowdown_text(time / best), "faint");
     y += row;
   }
   return svg.figure(name);

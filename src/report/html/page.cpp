@@ -65,7 +65,8 @@ std::string failures_of(const Result& result) {
   }
   std::string page;
   for (const auto& [cause, trials] : by_cause) {
-    page += text("<details><summary>{} failed: {}</summary>", trials.size(), cause);
+    page += text("<details><summary>{} {}: {}</summary>", trials.size(),
+                 trials.front()->verdict == Verdict::spills ? "not timed" : "failed", cause);
     for (const Trial* trial : std::span(trials).first(std::min(trials.size(), most_examples)))
       page += text("<code>{}</code><pre>{}</pre>", brief(trial->config), brief(trial->log, 1000, true));
     if (trials.size() > most_examples)
@@ -138,7 +139,8 @@ std::string html_report(const Report& report) {
 {}{}{}</body></html>
 )",
               html::style_sheet, html_text(lead),
-              html::overview(std::span(problems).first(summarised), detailed), live_section(report), details);
+              html::overview(std::span(problems).first(summarised), report.live, detailed),
+              live_section(report), details);
 }
 
 }  // namespace sparsesmith

@@ -51,7 +51,8 @@ path { fill: none; stroke-linecap: round; stroke-linejoin: round }
 .line { stroke: var(--accent); stroke-width: 2 }
 .dots { stroke: var(--muted); stroke-width: 4 } .won { stroke: var(--accent) }
 .reach { stroke: var(--faint) } .default { stroke-width: 10 } .winner { stroke-width: 7 }
-.terms { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(240px, 100%), 1fr)); font-size: 13px }
+.classic { stroke: var(--warn); stroke-width: 7; stroke-linecap: square }
+.terms { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(200px, 100%), 1fr)); font-size: 13px }
 .terms dt { font-weight: 600 }
 .overview { display: grid; grid-template-columns: minmax(0, 3fr) minmax(0, 2fr); gap: 16px; align-items: start }
 .overview small { display: block; font-size: 12px }
