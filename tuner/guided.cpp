@@ -10,6 +10,8 @@ namespace {
 
 constexpr std::size_t most_observed = 256, kept_when_full = 192;
 constexpr std::size_t tiling_picks = 24;
+/// A point that is expected to have this share of the best speed is worth the risk of a spill.
+constexpr double promising_speed = 0.85;
 /// Fitted weights make a model surer than it should be, so its deviations are widened. They are widened
 /// less when families are compared, or one that has hardly been tried would always seem the most promising.
 constexpr double boldness_in_family = 2.7, boldness_across_families = 1.2;
@@ -69,7 +71,7 @@ void GuidedSearch::on_taken(const Point& point) {
   model.process.observe(number);
 }
 
-void GuidedSearch::observe(const Point& point, std::optional<double> time_us) {
+void GuidedSearch::on_result(const Point& point, std::optional<double> time_us) {
   Model& model = models_[point.branch];
   const std::size_t number = model.numbers.at(point);
   model.options[number].time_us = time_us.value_or(HUGE_VAL);
@@ -82,7 +84,7 @@ void GuidedSearch::observe(const Point& point, std::optional<double> time_us) {
 }
 
 /// Speed rather than time, so that the many slow points lie close together and the model
-/// spends its effort on the fast ones. A failure, mostly a spill, says little about its neighbours and is
+/// spends its effort on the fast ones. A failure says little about its neighbours and is
 /// left unknown.
 double GuidedSearch::value_of(const Option& option) const {
   return std::isfinite(option.time_us) ? best_us_ / option.time_us : NAN;
@@ -129,8 +131,14 @@ const GuidedSearch::Option* GuidedSearch::opening_pick(const Model& model) {
     if (is_open(model, option, Level::fine)) open.push_back(&option);
   }
   const Option* pick = nullptr;
-  for (int draws = 0; draws < 16 && !open.empty(); ++draws) {
-    const Option* drawn = open[random_.below(open.size())];
+  for (int draws = 0; draws < 16 && !open.empty();) {
+    const Option*& drawn = open[random_.below(open.size())];
+    if (is_risky(drawn->point)) {
+      drawn = open.back();
+      open.pop_back();
+      continue;
+    }
+    ++draws;
     if (pick == nullptr || drawn->estimate < pick->estimate) pick = drawn;
   }
   return pick;
@@ -155,7 +163,8 @@ GuidedSearch::Pick GuidedSearch::best_pick(Model& model) {
     for (std::size_t i = 0; i < model.options.size(); ++i) {
       // The gain rises with both, so most candidates need no more thought.
       if ((mean[i] <= best_mean && deviation[i] <= best_deviation) ||
-          !is_open(model, model.options[i], level))
+          !is_open(model, model.options[i], level) ||
+          is_risky(model.options[i].point, model.best && mean[i] > promising_speed))
         continue;
       pick.gain =
           std::max(pick.gain, expected_improvement(mean[i], boldness_across_families * deviation[i], 1));

@@ -17,8 +17,6 @@ class GuidedSearch final : public Strategy {
  public:
   GuidedSearch(const SearchSpace& space, std::uint64_t seed);
 
-  void observe(const Point& point, std::optional<double> time_us) override;
-
  private:
   struct Option {
     Point point;
@@ -44,6 +42,7 @@ class GuidedSearch final : public Strategy {
   };
 
   std::optional<Point> choose() override;
+  void on_result(const Point& point, std::optional<double> time_us) override;
   void on_taken(const Point& point) override;
 
   std::size_t add_option(const Point& point);

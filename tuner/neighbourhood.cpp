@@ -2,7 +2,7 @@
 
 namespace sparsesmith {
 
-void NeighbourhoodSearch::observe(const Point& point, std::optional<double> time_us) {
+void NeighbourhoodSearch::on_result(const Point& point, std::optional<double> time_us) {
   if (!time_us) return;
   Centre centre{point.branch, space_.neighbours(point)};
   random_.shuffle(centre.untried);
@@ -15,8 +15,9 @@ std::optional<Point> NeighbourhoodSearch::next_neighbour(bool from_another_famil
     if (from_another_family && time > hopeless * centres_.begin()->first) break;
     if (from_another_family && centre.branch == centres_.begin()->second.branch) continue;
     for (; !centre.untried.empty(); centre.untried.pop_back()) {
-      if (!is_taken(centre.untried.back()) && space_.is_legal(centre.untried.back()))
-        return centre.untried.back();
+      const Point& point = centre.untried.back();
+      if (!is_taken(point) && space_.is_legal(point) && !is_risky(point, time == centres_.begin()->first))
+        return point;
     }
   }
   return std::nullopt;

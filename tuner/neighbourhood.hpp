@@ -12,8 +12,6 @@ class NeighbourhoodSearch final : public Strategy {
  public:
   using Strategy::Strategy;
 
-  void observe(const Point& point, std::optional<double> time_us) override;
-
  private:
   struct Centre {
     std::size_t branch;
@@ -21,6 +19,7 @@ class NeighbourhoodSearch final : public Strategy {
   };
 
   std::optional<Point> choose() override;
+  void on_result(const Point& point, std::optional<double> time_us) override;
   std::optional<Point> next_neighbour(bool from_another_family);
 
   std::multimap<double, Centre> centres_;

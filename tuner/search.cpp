@@ -49,7 +49,7 @@ void Search::enqueue(const Point& point) {
 
 void Search::start_choosing(std::vector<Outcome> untold) {
   const auto choose = [this, untold = std::move(untold), queued = queue_.size()] {
-    for (const auto& [point, time_us] : untold) strategy_.observe(point, time_us);
+    for (const auto& [point, time_us, resources] : untold) strategy_.observe(point, time_us, resources);
     std::vector<Point> points;
     while (queued + points.size() < options_.lookahead) {
       std::optional<Point> point = strategy_.propose();
@@ -122,7 +122,7 @@ void Search::step() {
     since_gain_ = 0;
   }
   take_choices();
-  start_choosing({{queued.point, time_us}});
+  start_choosing({{queued.point, time_us, trial.resources}});
 }
 
 double Search::promise() const {

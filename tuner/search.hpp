@@ -66,6 +66,7 @@ class Search {
   struct Outcome {
     Point point;
     std::optional<double> time_us;
+    Resources resources;
   };
 
   void enqueue(const Point& point);

@@ -65,6 +65,11 @@ double CatalogSpace::estimate(const Point& point) const {
   return estimate_us(catalog_.admit(config_of(point)).value().plan, catalog_.target());
 }
 
+std::vector<Step> CatalogSpace::compiled_steps(const Point& point) const {
+  if (catalog_.target().device.kind == DeviceKind::cpu) return {};
+  return catalog_.admit(config_of(point)).value().plan.steps;
+}
+
 CatalogSpace::CatalogSpace(const Catalog& catalog) : catalog_(catalog) {
   for (const Catalog::Entry& entry : catalog.entries()) {
     branches_.push_back({std::string(entry.family->name()), entry.space.parameters});

@@ -39,6 +39,9 @@ class SearchSpace {
   /// The cost model's time for a legal point; 0 where there is no model.
   virtual double estimate(const Point& /*point*/) const { return 0; }
 
+  /// The steps whose kernels a legal point would have compiled. A recording has none.
+  virtual std::vector<Step> compiled_steps(const Point& /*point*/) const { return {}; }
+
   /// How many points of a branch a strategy can afford to draw at the start.
   virtual std::size_t pool_size() const { return 1000; }
 
@@ -59,6 +62,7 @@ class CatalogSpace final : public SearchSpace {
 
   bool is_legal(const Point& point) const override { return catalog_.admit(config_of(point)).has_value(); }
   double estimate(const Point& point) const override;
+  std::vector<Step> compiled_steps(const Point& point) const override;
 
  private:
   const Catalog& catalog_;

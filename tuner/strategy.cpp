@@ -10,6 +10,9 @@
 namespace sparsesmith {
 namespace {
 
+constexpr double negligible_risk = 0.02, greatest_risk = 0.9;
+constexpr std::size_t trials_after_failed_probe = 16;
+
 class RandomSearch final : public Strategy {
  public:
   using Strategy::Strategy;
@@ -42,8 +45,15 @@ class ExhaustiveSearch final : public Strategy {
 
 std::optional<Point> Strategy::propose() {
   std::optional<Point> point = choose();
-  if (point) take(*point);
+  if (!point) return point;
+  take(*point);
+  if (is_risky(*point)) probe_ = point;
   return point;
+}
+
+bool Strategy::is_risky(const Point& point, bool is_promising) {
+  const bool may_probe = is_promising && !probe_ && taken_.size() >= taken_before_next_probe_;
+  return spill_model_.risk(point) > (may_probe ? greatest_risk : negligible_risk);
 }
 
 bool Strategy::take(const Point& point) {
@@ -52,10 +62,20 @@ bool Strategy::take(const Point& point) {
   return true;
 }
 
+void Strategy::observe(const Point& point, std::optional<double> time_us, const Resources& resources) {
+  if (point == probe_) {
+    probe_.reset();
+    if (resources.local_bytes > 0) taken_before_next_probe_ = taken_.size() + trials_after_failed_probe;
+  }
+  spill_model_.learn(point, resources);
+  on_result(point, time_us);
+}
+
 std::optional<Point> Strategy::draw_from(std::size_t branch) {
   decks_.resize(space_.branches().size());
   for (Deck& deck = decks_[branch];;) {
-    while (!deck.points.empty() && is_taken(deck.points.back())) deck.points.pop_back();
+    while (!deck.points.empty() && (is_taken(deck.points.back()) || is_risky(deck.points.back())))
+      deck.points.pop_back();
     if (!deck.points.empty()) return deck.points.back();
     if (deck.complete) return std::nullopt;
     deck.dealt = std::max<std::size_t>(64, 4 * deck.dealt);

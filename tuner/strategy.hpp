@@ -7,32 +7,36 @@
 #include <string_view>
 #include <vector>
 
-#include "tuner/search_space.hpp"
+#include "tuner/spill_model.hpp"
 
 namespace sparsesmith {
 
 /// Chooses what to try next. Its choices depend on its seed and on the calls made to it, and nothing else.
 class Strategy {
  public:
-  Strategy(const SearchSpace& space, std::uint64_t seed) : space_(space), random_(seed) {}
+  Strategy(const SearchSpace& space, std::uint64_t seed)
+      : space_(space), random_(seed), spill_model_(space) {}
   virtual ~Strategy() = default;
 
-  /// A legal point that has not been taken; empty when there is none. Several may be asked for before
-  /// their results are in.
+  /// A legal point that has not been taken and is unlikely to spill registers; empty when there is none.
+  /// Several may be asked for before their results are in.
   std::optional<Point> propose();
 
   /// Takes a point that the caller chose. False if it was taken already.
   bool take(const Point& point);
 
-  /// The time of a taken point; empty if it failed.
-  virtual void observe(const Point& /*point*/, std::optional<double> /*time_us*/) {}
+  /// Gives the result of a taken point. The time is empty if it failed.
+  void observe(const Point& point, std::optional<double> time_us, const Resources& resources);
 
  protected:
   virtual std::optional<Point> choose() = 0;
   virtual void on_taken(const Point& /*point*/) {}
+  virtual void on_result(const Point& /*point*/, std::optional<double> /*time_us*/) {}
 
   bool is_taken(const Point& point) const { return taken_.contains(point); }
-  /// An untaken point of the branch, drawn evenly.
+  /// Whether a legal point is too likely to spill. One that promises a new best time may take a real risk.
+  bool is_risky(const Point& point, bool is_promising = false);
+  /// A point of the branch that is neither taken nor risky, drawn evenly.
   std::optional<Point> draw_from(std::size_t branch);
   /// This strategy takes random points from each branch in turn.
   std::optional<Point> draw();
@@ -48,6 +52,11 @@ class Strategy {
   };
 
   std::set<Point> taken_;
+  SpillModel spill_model_;
+  /// The fastest configs often use all the registers that they may, so a search probes that boundary, with
+  /// one risky point at a time.
+  std::optional<Point> probe_;
+  std::size_t taken_before_next_probe_ = 0;
   std::vector<Deck> decks_;
   std::size_t next_branch_ = 0;
 };
