@@ -123,7 +123,7 @@ SPARSESMITH_API sparsesmith_status sparsesmith_prepared_table_create(sparsesmith
                                                                      int32_t layout, int32_t row_order,
                                                                      sparsesmith_served_table** table);
 
-/* Here the sample's `weight` is in host memory, such as a mapped file, and its indices are on the device. The
+/* Here the sample's `weight` is in host memory, and its indices are on the device. The
  * rows that they name most go to the device, within `budget_bytes`, of which each table row takes 4. The
  * others go to pinned host memory. */
 SPARSESMITH_API sparsesmith_status sparsesmith_tiered_table_create(sparsesmith_runtime* runtime,
@@ -131,11 +131,24 @@ SPARSESMITH_API sparsesmith_status sparsesmith_tiered_table_create(sparsesmith_r
                                                                    int64_t budget_bytes,
                                                                    sparsesmith_served_table** table);
 
+/* The same from a file whose rows lie end to end from `offset` on; the sample needs no `weight`. Rows that
+ * fit neither budget stay in the file, and are read for each batch that names them. A lookup then waits for
+ * its stream, cannot be captured in a graph, and fails once the file has changed. For no limit on host
+ * memory, pass INT64_MAX. */
+SPARSESMITH_API sparsesmith_status sparsesmith_file_table_create(
+    sparsesmith_runtime* runtime, const sparsesmith_embedding_args* sample, const char* path, int64_t offset,
+    int64_t budget_bytes, int64_t host_budget_bytes, sparsesmith_served_table** table);
+
 SPARSESMITH_API void sparsesmith_served_table_destroy(sparsesmith_served_table* table);
 
 /* As sparsesmith_embedding_forward, with any options; it needs no `weight` and no workspace. */
 SPARSESMITH_API sparsesmith_status sparsesmith_served_table_lookup(sparsesmith_served_table* table,
                                                                    const sparsesmith_embedding_args* args);
+
+/* Starts to read, on another thread, the rows that a later lookup of the same indices needs from a file. The
+ * indices may be on the table's device or on SPARSESMITH_CPU, and are no longer used once it returns. */
+SPARSESMITH_API sparsesmith_status sparsesmith_served_table_prefetch(sparsesmith_served_table* table,
+                                                                     const sparsesmith_embedding_args* args);
 
 /* The kernels for lookups like its sample. */
 SPARSESMITH_API sparsesmith_status sparsesmith_served_table_choice(const sparsesmith_served_table* table,
@@ -148,6 +161,9 @@ typedef struct sparsesmith_table_statistics {
   int64_t host_bytes; /* Pinned. */
   int64_t lookups;    /* Of a tiered table, since it was ranked or these were reset, */
   int64_t hits;       /* and those of them that the device served. */
+  int64_t host_rows;
+  int64_t host_hits;  /* The lookups that host memory served. The file served the rest. */
+  int64_t disk_reads; /* The rows read from the file for them, each once for a batch. */
 } sparsesmith_table_statistics;
 
 SPARSESMITH_API sparsesmith_status sparsesmith_served_table_statistics(

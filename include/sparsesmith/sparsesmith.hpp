@@ -145,6 +145,18 @@ class ServingTable {
     return ServingTable(created);
   }
 
+  static ServingTable from_file(const Launcher& launcher, const Embedding& sample, const char* path,
+                                std::int64_t offset, std::int64_t budget_bytes,
+                                std::int64_t host_budget_bytes) {
+    sparsesmith_served_table* created = nullptr;
+    throw_if_failed(sparsesmith_file_table_create(launcher.get(), &sample, path, offset, budget_bytes,
+                                                  host_budget_bytes, &created));
+    return ServingTable(created);
+  }
+
+  void prefetch(const Embedding& args) const {
+    throw_if_failed(sparsesmith_served_table_prefetch(get(), &args));
+  }
   void lookup(const Embedding& args) const { throw_if_failed(sparsesmith_served_table_lookup(get(), &args)); }
   void rerank(const Embedding* sample = nullptr) const {
     throw_if_failed(sparsesmith_served_table_rerank(get(), sample));

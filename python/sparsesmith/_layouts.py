@@ -306,6 +306,9 @@ class TableStatistics(Struct):
         ("host_bytes", ctypes.c_int64),
         ("lookups", ctypes.c_int64),
         ("hits", ctypes.c_int64),
+        ("host_rows", ctypes.c_int64),
+        ("host_hits", ctypes.c_int64),
+        ("disk_reads", ctypes.c_int64),
     )
 
 

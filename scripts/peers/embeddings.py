@@ -34,12 +34,14 @@ class _NoWork(torch.autograd.Function):
         return None, *map(torch.empty_like, ctx.parameters)
 
 
-def _zipf_batches(count: int, shape: tuple[int, int], inputs: int, exponent: float) -> Tensor:
+def zipf_batches(
+    count: int, shape: tuple[int, int], inputs: int, exponent: float, device: str = "cuda"
+) -> Tensor:
     """Ranks follow a Zipf law, and are scattered over the table."""
     torch.manual_seed(0)
-    odds = (torch.arange(1, inputs + 1, device="cuda", dtype=torch.float64) ** -exponent).cumsum(0)
-    draws = torch.rand(count, *shape, device="cuda", dtype=torch.float64) * odds[-1]
-    return torch.randperm(inputs, device="cuda")[torch.searchsorted(odds, draws)]
+    odds = (torch.arange(1, inputs + 1, device=device, dtype=torch.float64) ** -exponent).cumsum(0)
+    draws = torch.rand(count, *shape, device=device, dtype=torch.float64) * odds[-1]
+    return torch.randperm(inputs, device=device)[torch.searchsorted(odds, draws)]
 
 
 def _parameter(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -104,7 +106,7 @@ def _serve(weight: Tensor, batches: Tensor, ranking: Tensor, budget: str | None)
 
 def _recsys(budget: str | None) -> Comparisons:
     weight = _parameter(1_000_000, 128)
-    batches, ranking = _zipf_batches(BATCHES + RANKING_BATCHES, (65536, 32), len(weight), 1.05).tensor_split(
+    batches, ranking = zipf_batches(BATCHES + RANKING_BATCHES, (65536, 32), len(weight), 1.05).tensor_split(
         [BATCHES]
     )
     ours, theirs = (functools.partial(f, mode="sum") for f in (sst.embedding_bag, functional.embedding_bag))
@@ -117,7 +119,7 @@ def _unfused(indices: Tensor, weight: Tensor, layer: Tensor, bias: Tensor) -> Te
 
 
 def _text(budget: str | None) -> Comparisons:
-    batches = _zipf_batches(BATCHES, (64, 512), 50_000, 1)
+    batches = zipf_batches(BATCHES, (64, 512), 50_000, 1)
     for name, dtype in (("float32", torch.float32), ("bfloat16", torch.bfloat16)):
         parameters = [_parameter(*shape, dtype=dtype) for shape in ((50_000, 768), (768, 768), (768,))]
         yield (

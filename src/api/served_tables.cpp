@@ -1,5 +1,6 @@
 #include "api/boundary.hpp"
 #include "api/embedding_calls.hpp"
+#include "kernels/embedding/lookup/planning.hpp"
 
 struct sparsesmith_served_table {
   std::unique_ptr<sparsesmith::ServedTable> served;
@@ -9,6 +10,14 @@ using sparsesmith::guarded;
 using sparsesmith::make_table_call;
 using sparsesmith::non_null;
 using sparsesmith::TableUse;
+
+namespace {
+
+void require_budget(const char* name, std::int64_t bytes) {
+  sparsesmith::require(bytes >= 0, "{} is {}; it must be 0 or more", name, bytes);
+}
+
+}  // namespace
 
 sparsesmith_status sparsesmith_prepared_table_create(sparsesmith_runtime* runtime,
                                                      const sparsesmith_embedding_args* sample, int32_t layout,
@@ -34,8 +43,31 @@ sparsesmith_status sparsesmith_tiered_table_create(sparsesmith_runtime* runtime,
                                                    int64_t budget_bytes, sparsesmith_served_table** table) {
   return guarded([&] {
     non_null(table, "table") = nullptr;
-    *table = new sparsesmith_served_table{make_tiered_table(
-        non_null(runtime, "runtime"), make_table_call(sample, TableUse::create), budget_bytes)};
+    require_budget("budget_bytes", budget_bytes);
+    const sparsesmith::TableCall call = make_table_call(sample, TableUse::create);
+    const auto source = rows_in_memory(call.args.weight, row_bytes(call.problem));
+    *table = new sparsesmith_served_table{
+        make_tiered_table(non_null(runtime, "runtime"), call, *source, budget_bytes)};
+  });
+}
+
+sparsesmith_status sparsesmith_file_table_create(sparsesmith_runtime* runtime,
+                                                 const sparsesmith_embedding_args* sample, const char* path,
+                                                 int64_t offset, int64_t budget_bytes,
+                                                 int64_t host_budget_bytes,
+                                                 sparsesmith_served_table** table) {
+  return guarded([&] {
+    non_null(table, "table") = nullptr;
+    require_budget("budget_bytes", budget_bytes);
+    require_budget("host_budget_bytes", host_budget_bytes);
+    const sparsesmith::TableCall call = make_table_call(sample, TableUse::rank);
+    auto source = sparsesmith::rows_in_file(&non_null(path, "path"), offset, call.problem.inputs,
+                                            row_bytes(call.problem));
+    auto& owner = non_null(runtime, "runtime");
+    *table = new sparsesmith_served_table{
+        tiered_host_bytes(call.problem, budget_bytes) <= host_budget_bytes
+            ? make_tiered_table(owner, call, *source, budget_bytes)
+            : make_disk_table(owner, call, std::move(source), budget_bytes, host_budget_bytes)};
   });
 }
 
@@ -52,6 +84,11 @@ sparsesmith_status sparsesmith_served_table_lookup(sparsesmith_served_table* tab
   });
 }
 
+sparsesmith_status sparsesmith_served_table_prefetch(sparsesmith_served_table* table,
+                                                     const sparsesmith_embedding_args* args) {
+  return guarded([&] { non_null(table, "table").served->prefetch(make_table_call(args, TableUse::rank)); });
+}
+
 sparsesmith_status sparsesmith_served_table_choice(const sparsesmith_served_table* table,
                                                    sparsesmith_choice* choice) {
   return guarded([&] {
@@ -64,9 +101,10 @@ sparsesmith_status sparsesmith_served_table_statistics(sparsesmith_served_table*
                                                        sparsesmith_table_statistics* statistics) {
   return guarded([&] {
     const std::uint64_t size = sparsesmith::size_of(statistics, "statistics");
-    const auto [rows, device_bytes, host_bytes, lookups, hits] =
+    const auto [rows, device_bytes, host_bytes, lookups, hits, host_rows, host_hits, disk_reads] =
         non_null(table, "table").served->statistics(reset != 0);
-    sparsesmith::give(statistics, {size, rows, device_bytes, host_bytes, lookups, hits});
+    sparsesmith::give(
+        statistics, {size, rows, device_bytes, host_bytes, lookups, hits, host_rows, host_hits, disk_reads});
   });
 }
 

@@ -1,11 +1,6 @@
 #include "feed/data_file.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <system_error>
 
 #include "core/error.hpp"
 
@@ -56,19 +51,7 @@ std::optional<Format> format_of(std::string_view content) {
   return sound(best) > 0 ? std::optional(best) : std::nullopt;
 }
 
-DataFile::DataFile(std::string path) : path_(std::move(path)) {
-  // Opening a named pipe would otherwise wait for its writer.
-  descriptor_.reset(new int(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)),
-                    [](const int* descriptor) {
-                      if (*descriptor >= 0) close(*descriptor);
-                      delete descriptor;
-                    });
-  struct stat status{};
-  if (*descriptor_ < 0 || fstat(*descriptor_, &status) != 0)
-    fail(Failure::invalid_argument, "cannot open {}: {}", path_, std::generic_category().message(errno));
-  require(S_ISREG(status.st_mode), "{} is {}; name files of positions", path_,
-          S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
-  size_ = status.st_size;
+DataFile::DataFile(std::string path) : InputFile(std::move(path)), size_(version().size) {
   if (size_ == 0) refuse(0, "the file is empty");
   std::vector<unsigned char> buffer;
   const std::string_view head = characters(read({0, std::min(size_, head_bytes)}, buffer));
@@ -85,20 +68,10 @@ DataFile::DataFile(std::string path) : path_(std::move(path)) {
     refuse(size_ - rest, text("the file ends inside a {} record, so it was cut short", name_of(format_)));
 }
 
-void DataFile::refuse(std::int64_t offset, std::string_view cause) const {
-  fail(Failure::invalid_argument, "{}, at offset {}: {}", path_, offset, cause);
-}
-
 std::span<const unsigned char> DataFile::read(Piece piece, std::vector<unsigned char>& buffer) const {
   const auto size = static_cast<std::size_t>(piece.size);
   buffer.resize(std::max(buffer.size(), size + decoding_slack));
-  for (std::int64_t done = 0; done < piece.size;) {
-    const ssize_t count = pread(*descriptor_, buffer.data() + done,
-                                static_cast<std::size_t>(piece.size - done), piece.offset + done);
-    if (count == 0) refuse(piece.offset + done, "the file has shrunk since it was opened");
-    if (count < 0 && errno != EINTR) refuse(piece.offset + done, std::generic_category().message(errno));
-    done += std::max<ssize_t>(count, 0);
-  }
+  InputFile::read(buffer.data(), piece.offset, piece.size);
   return {buffer.data(), size};
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/input_file.hpp"
 #include "feed/decoders.hpp"
 
 namespace sparsesmith::feed {
@@ -26,12 +26,10 @@ struct Piece {
 };
 
 /// A file of positions, whose format is told by its content. Every failure names the file and an offset.
-/// It is read and not mapped, so that a file that shrinks gives an error and no SIGBUS.
-class DataFile {
+class DataFile : public InputFile {
  public:
   explicit DataFile(std::string path);
 
-  const std::string& path() const { return path_; }
   Format format() const { return format_; }
   std::int64_t size() const { return size_; }
   /// A digest of its size and its first bytes, which does not change when it is moved.
@@ -42,14 +40,11 @@ class DataFile {
   /// Gives the piece's bytes, which it reads into `buffer` with a decoder's slack after them.
   std::span<const unsigned char> read(Piece piece, std::vector<unsigned char>& buffer) const;
 
-  [[noreturn]] void refuse(std::int64_t offset, std::string_view cause) const;
-
  private:
   Piece chunk_at(std::int64_t offset) const;
   Piece games_at(std::int64_t offset) const;
 
-  std::string path_, identity_;
-  std::shared_ptr<const int> descriptor_;
+  std::string identity_;
   std::int64_t size_ = 0;
   Format format_ = Format::binpack;
 };

@@ -63,8 +63,12 @@ void ServedTable::choose(const TableCall& sample, Choice choice) {
 }
 
 void ServedTable::require_same_table(const TableCall& call) const {
-  const LookupProblem& given = call.problem;
   require(call.ordinal == ordinal_, "device is {}, but the table is on {}", call.ordinal, ordinal_);
+  require_same_shape(call);
+}
+
+void ServedTable::require_same_shape(const TableCall& call) const {
+  const LookupProblem& given = call.problem;
   require(given.inputs == problem_.inputs && given.width == problem_.width && given.dtype == problem_.dtype,
           "the call names a {} x {} {} table, but this one is {} x {} {}", given.inputs, given.width,
           name_of(given.dtype), problem_.inputs, problem_.width, name_of(problem_.dtype));

@@ -6,6 +6,7 @@
 #include "kernels/embedding/lookup/problem.hpp"
 #include "kernels/embedding/prepared_table/args.h"
 #include "runtime/typed_call.hpp"
+#include "serving/row_source.hpp"
 
 namespace sparsesmith {
 
@@ -14,6 +15,7 @@ using TableCall = TypedCall<LookupProblem, PreparedTableArgs>;
 struct TableStatistics {
   std::int64_t device_rows = 0, device_bytes = 0, host_bytes = 0;
   std::int64_t lookups = 0, hits = 0;
+  std::int64_t host_rows = 0, host_hits = 0, disk_reads = 0;
 };
 
 /// A copy of a table whose weights do not change, and the kernels that read it. Safe to call from any number
@@ -28,7 +30,10 @@ class ServedTable {
   const Prepared& prepared() const { return *for_sample_; }
 
   /// `call` has all but the table. The first lookup of each kind loads its kernels.
-  void look_up(TableCall& call);
+  virtual void look_up(TableCall& call);
+  /// Starts to read the rows that a later lookup of these indices needs. A table with no disk tier has them
+  /// all.
+  virtual void prefetch(const TableCall& /*call*/) {}
 
   virtual TableStatistics statistics(bool reset) = 0;
   /// By the indices of `sample`, or with none by those of recent lookups.
@@ -40,6 +45,7 @@ class ServedTable {
   /// Fixes the layout, and loads the kernels for the sample.
   void choose(const TableCall& sample, Choice choice);
   void require_same_table(const TableCall& call) const;
+  void require_same_shape(const TableCall& call) const;
   /// For each table row, its lookups in `sample`.
   std::vector<unsigned> counts_of(const TableCall& sample) const;
   /// Waits for the device and ignores its errors, for destructors, which cannot throw.
@@ -64,8 +70,17 @@ class ServedTable {
 std::unique_ptr<ServedTable> make_prepared_table(Runtime& runtime, const TableCall& sample,
                                                  const Config::Values& wishes);
 
-/// Copies the sample's `weight`, which is in host memory: its hottest rows to the device, and the others to
-/// pinned memory.
-std::unique_ptr<ServedTable> make_tiered_table(Runtime& runtime, TableCall sample, std::int64_t budget_bytes);
+/// Copies the source's hottest rows to the device, and all the others to pinned memory.
+std::unique_ptr<ServedTable> make_tiered_table(Runtime& runtime, TableCall sample, const RowSource& source,
+                                               std::int64_t budget_bytes);
+
+/// The host memory that `make_tiered_table` keeps.
+std::int64_t tiered_host_bytes(const LookupProblem& problem, std::int64_t budget_bytes);
+
+/// Copies the source's hottest rows to the device and the next to pinned memory, and reads the others when a
+/// batch needs them.
+std::unique_ptr<ServedTable> make_disk_table(Runtime& runtime, TableCall sample,
+                                             std::unique_ptr<RowSource> source, std::int64_t budget_bytes,
+                                             std::int64_t host_budget_bytes);
 
 }  // namespace sparsesmith

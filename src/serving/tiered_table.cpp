@@ -2,8 +2,6 @@
 // directly.
 #include <algorithm>
 
-#include "core/error.hpp"
-#include "core/parallel.hpp"
 #include "kernels/embedding/lookup/planning.hpp"
 #include "kernels/embedding/prepared_table/ranking.hpp"
 #include "serving/served_table.hpp"
@@ -19,16 +17,18 @@ std::int64_t rows_within(std::int64_t budget_bytes, const LookupProblem& problem
                                   problem.inputs);
 }
 
+/// Enough lookups to tell the rows near the boundary apart.
+std::int64_t remembered_lookups(std::int64_t hot_rows, const LookupProblem& problem) {
+  return hot_rows % problem.inputs == 0 ? 0 : std::clamp<std::int64_t>(64 * hot_rows, 1 << 20, 1 << 26);
+}
+
 class TieredTable final : public ServedTable {
  public:
-  TieredTable(Runtime& runtime, const TableCall& sample, std::int64_t budget_bytes)
+  TieredTable(Runtime& runtime, const TableCall& sample, const RowSource& source, std::int64_t budget_bytes)
       : ServedTable(runtime, sample),
         row_bytes_(row_bytes(problem_)),
         hot_rows_(rows_within(budget_bytes, problem_)),
-        // Enough lookups to tell the rows near the boundary apart.
-        recent_size_(hot_rows_ % problem_.inputs == 0
-                         ? 0
-                         : std::clamp<std::int64_t>(64 * hot_rows_, 1 << 20, 1 << 26)),
+        recent_size_(remembered_lookups(hot_rows_, problem_)),
         tallies_(device_.allocate(16)),
         hot_(device_.allocate(hot_rows_ * row_bytes_)),
         cold_(device_.allocate_pinned((problem_.inputs - hot_rows_) * row_bytes_)),
@@ -39,7 +39,7 @@ class TieredTable final : public ServedTable {
     places_ = places_by_frequency(
         hot_rows_ > 0 ? counts_of(sample) : std::vector<unsigned>(static_cast<std::size_t>(problem_.inputs)),
         hot_rows_);
-    fill(sample.args);
+    fill(source);
     start_afresh();
   }
 
@@ -51,8 +51,13 @@ class TieredTable final : public ServedTable {
     std::int64_t tallies[2] = {};
     device_.download(tallies, tallies_.get(), sizeof tallies, nullptr);
     if (reset) device_.fill(tallies_.get(), 0, 4);
-    return {hot_rows_, hot_rows_ * row_bytes_ + (device_places_ ? place_bytes * problem_.inputs : 0),
-            (problem_.inputs - hot_rows_) * row_bytes_ + recent_size_ * place_bytes, tallies[0], tallies[1]};
+    return {hot_rows_,
+            hot_rows_ * row_bytes_ + (device_places_ ? place_bytes * problem_.inputs : 0),
+            (problem_.inputs - hot_rows_) * row_bytes_ + recent_size_ * place_bytes,
+            tallies[0],
+            tallies[1],
+            problem_.inputs - hot_rows_,
+            tallies[0] - tallies[1]};
   }
 
   void rerank(const TableCall* sample) override {
@@ -112,19 +117,23 @@ class TieredTable final : public ServedTable {
   }
 
   /// The cold rows are read in the source's own order, which suits a file.
-  void fill(const PreparedTableArgs& source) {
-    const std::int64_t each = ceil_div(4 << 20, row_bytes_);
-    parallel_for(ceil_div(problem_.inputs, each), usable_cores(), [&](std::int64_t task) {
-      for (auto row = static_cast<unsigned>(task * each); row < std::min(problem_.inputs, (task + 1) * each);
-           ++row) {
-        if (places_[row] >= cold_place) std::copy_n(source.weight.row(row), row_bytes_, cold_row(row));
-      }
-    });
+  void fill(const RowSource& source) {
+    constexpr std::size_t most_copies = 1 << 18;
+    std::vector<RowCopy> copies;
+    const auto flush = [&] {
+      source.read(copies);
+      copies.clear();
+    };
+    for (unsigned row = 0; row < places_.size(); ++row) {
+      if (places_[row] >= cold_place) copies.push_back({row, cold_row(row)});
+      if (copies.size() == most_copies) flush();
+    }
+    flush();
     const std::vector<unsigned> hot = hot_rows_by_place();
     rewrite_hot_rows(false, [&](std::int64_t first, std::int64_t count, char* rows) {
-      parallel_for(count, usable_cores(), [&](std::int64_t i) {
-        std::copy_n(source.weight.row(hot.data()[first + i]), row_bytes_, rows + i * row_bytes_);
-      });
+      for (std::int64_t i = 0; i < count; ++i)
+        copies.push_back({hot.data()[first + i], rows + i * row_bytes_});
+      flush();
     });
   }
 
@@ -157,11 +166,16 @@ class TieredTable final : public ServedTable {
 
 }  // namespace
 
-std::unique_ptr<ServedTable> make_tiered_table(Runtime& runtime, TableCall sample,
+std::int64_t tiered_host_bytes(const LookupProblem& problem, std::int64_t budget_bytes) {
+  const std::int64_t hot_rows = rows_within(budget_bytes, problem);
+  return (problem.inputs - hot_rows) * row_bytes(problem) +
+         (remembered_lookups(hot_rows, problem) + problem.inputs) * place_bytes;
+}
+
+std::unique_ptr<ServedTable> make_tiered_table(Runtime& runtime, TableCall sample, const RowSource& source,
                                                std::int64_t budget_bytes) {
-  require(budget_bytes >= 0, "the budget is {} bytes; it must be 0 or more", budget_bytes);
   sample.problem.tiered = true;
-  return std::make_unique<TieredTable>(runtime, sample, budget_bytes);
+  return std::make_unique<TieredTable>(runtime, sample, source, budget_bytes);
 }
 
 }  // namespace sparsesmith

@@ -142,6 +142,22 @@ TEST_P(Embeddings, ATieredTableKeepsToItsBudgetAndFollowsTheTraffic) {
   EXPECT_THAT([&] { look_up(table); }, ThrowsMessage<Exception>(HasSubstr("this one is 8 x 4")));
 }
 
+TEST_P(Embeddings, ATableInAFileIsReadOnceForEachRowThatFitsNoBudget) {
+  const std::string header = "seven b";
+  std::string content = header + std::string(std::size_t{SmallLayer::inputs} * SmallLayer::width * 4, ' ');
+  layer_->device->download(&content[header.size()], bags_.weight, std::ssize(content) - std::ssize(header),
+                           nullptr);
+  const TemporaryFolder folder;
+  const std::string path = folder.write("rows", content);
+  const auto table = ServingTable::from_file(launcher_, bags_, path.c_str(), std::ssize(header), 0, 0);
+  table.prefetch(bags_);
+  EXPECT_THAT(look_up(table), ElementsAre(10, 0, 8));
+  EXPECT_EQ(table.statistics().lookups, 4);
+  EXPECT_EQ(table.statistics().disk_reads, 3);
+  EXPECT_THAT([&] { ServingTable::from_file(launcher_, bags_, path.c_str(), 8, 0, 0); },
+              ThrowsMessage<Exception>(HasSubstr("too few for 8 rows")));
+}
+
 INSTANTIATE_TEST_SUITE_P(Devices, Embeddings, testing::Values(cpu_ordinal, 0), [](const auto& device) {
   return device.param == cpu_ordinal ? "OnTheCpu" : "OnTheGpu";
 });

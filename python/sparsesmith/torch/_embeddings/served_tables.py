@@ -1,14 +1,16 @@
 """Tables whose weights do not change: one in a tuned layout, and one that is larger than the GPU."""
 
 import ctypes
+import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ... import _layouts, _native, _program
+from ... import _torch_private as private
 from .._core import arguments
 from .._core.eager import require_memory
 from .._core.launch import with_row_stride
@@ -20,13 +22,20 @@ _LAYOUTS = (None, "row_major", "padded", "column_sliced", "column_major")
 
 @dataclass(frozen=True)
 class TableStatistics:
-    """`lookups` and `hits` are a tiered table's, since it was ranked or they were reset."""
+    """The counts are a tiered table's, since it was ranked or they were reset.
+
+    Of the `lookups`, the device served `hits`, host memory `host_hits`, and the file the rest. `disk_reads`
+    counts a row once for each batch that needed it from the file.
+    """
 
     device_rows: int
     device_bytes: int
     host_bytes: int
     lookups: int
     hits: int
+    host_rows: int
+    host_hits: int
+    disk_reads: int
 
     @property
     def hit_rate(self) -> float:
@@ -74,9 +83,7 @@ class _ServedTable(nn.Module):
         """A tiered table waits for the GPU."""
         found = _native.sized(_layouts.TableStatistics)
         self._handle.call("statistics", int(reset), ctypes.byref(found))
-        return TableStatistics(
-            found.device_rows, found.device_bytes, found.host_bytes, found.lookups, found.hits
-        )
+        return TableStatistics(*(getattr(found, field.name) for field in fields(TableStatistics)))
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, mode={self.mode!r}"
@@ -133,8 +140,8 @@ class PreparedTable(_ServedTable):
         self._adopt(handle)
 
 
-def _host_matrix(weight: Any) -> tuple[object, int, int, tuple[int, ...], torch.dtype]:
-    """What keeps it alive, and its address, row stride, shape and type. A file is mapped, not read."""
+def _host_matrix(weight: Any) -> tuple[Any, int, int, tuple[int, ...], torch.dtype]:
+    """What keeps it alive, and its address, row stride, shape and type. A file gives only its header."""
     if isinstance(weight, Tensor):
         if weight.device.type != "cpu":
             raise ValueError(f"weight is on {weight.device}; a tiered table is filled from host memory")
@@ -143,7 +150,7 @@ def _host_matrix(weight: Any) -> tuple[object, int, int, tuple[int, ...], torch.
         return weight, weight.data_ptr(), stride, weight.shape, weight.dtype
     import numpy
 
-    array = numpy.load(weight, mmap_mode="r") if isinstance(weight, str | os.PathLike) else weight
+    array = numpy.load(weight, mmap_mode="r") if isinstance(weight, str) else weight
     if not isinstance(array, numpy.ndarray):
         raise TypeError(f"weight must be a .npy file, an array or a tensor, not {type(array).__name__}")
     if array.dtype not in (numpy.float32, numpy.float16):
@@ -153,11 +160,18 @@ def _host_matrix(weight: Any) -> tuple[object, int, int, tuple[int, ...], torch.
     return array, array.ctypes.data, 0, array.shape, torch.float32 if array.itemsize == 4 else torch.float16
 
 
+def _budget(name: str, size: float) -> ctypes.c_int64:
+    if not size >= 0:
+        raise ValueError(f"{name} is {size}; it must be 0 or more")
+    return ctypes.c_int64(int(min(size, 1 << 62)))
+
+
 class TieredTable(_ServedTable):
     """The rows that `sample` names most on the device, within `budget_bytes`; the rest in pinned host memory.
 
-    `weight` is the path of a .npy file, which is memory-mapped, or a NumPy array or CPU tensor. `sample` is
-    indices of any shape. `device` is by default the sample's, or with no sample the current GPU.
+    `weight` is the path of a .npy file, or a NumPy array or CPU tensor. With `host_budget_bytes` it must be a
+    path, and rows that fit neither budget are read from the file for each batch. `sample` is indices of any
+    shape. `device` is by default the sample's, or with no sample the current GPU.
     """
 
     def __init__(
@@ -166,16 +180,24 @@ class TieredTable(_ServedTable):
         budget_bytes: int,
         sample: Tensor | None = None,
         *,
+        host_budget_bytes: int | None = None,
         device: torch.device | str | int | None = None,
         mode: str | None = None,
         padding_idx: int | None = None,
         include_last_offset: bool = False,
     ) -> None:
         arguments.require_tensors(sample=sample)
-        _source, address, stride, shape, dtype = _host_matrix(weight)
+        path = os.path.expanduser(os.fsdecode(weight)) if isinstance(weight, str | os.PathLike) else None
+        if path is None and host_budget_bytes is not None:
+            raise TypeError(
+                "host_budget_bytes leaves rows in a file, so weight must be the path of a .npy file"
+            )
+        source, address, stride, shape, dtype = _host_matrix(weight if path is None else path)
         super().__init__(shape, dtype, mode, padding_idx, include_last_offset)
-        if not budget_bytes >= 0:
-            raise ValueError(f"budget_bytes is {budget_bytes}; it must be 0 or more")
+        budget = _budget("budget_bytes", budget_bytes)
+        host_budget = _budget(
+            "host_budget_bytes", math.inf if host_budget_bytes is None else host_budget_bytes
+        )
         if sample is None:
             sample = torch.empty(0, dtype=torch.int64, device="cuda" if device is None else device)
         elif device is not None:
@@ -184,8 +206,12 @@ class TieredTable(_ServedTable):
             raise ValueError(f"the device is {sample.device}; sparsesmith runs on NVIDIA GPUs and on the CPU")
         sample = _readable("sample", sample).contiguous()
         args = self._ranking_args(sample)
-        args.weight, args.weight_stride = address, stride
-        self._adopt(Handle("tiered", sample.device, args, ctypes.c_int64(int(min(budget_bytes, 1 << 62)))))
+        if path is None:
+            args.weight, args.weight_stride = address, stride
+            self._adopt(Handle("tiered", sample.device, args, budget))
+        else:
+            place = os.fsencode(path), ctypes.c_int64(source.offset)
+            self._adopt(Handle("file", sample.device, args, *place, budget, host_budget))
 
     def _ranking_args(self, sample: Tensor) -> Any:
         """`sample` is contiguous, and each of its indices counts as a lookup."""
@@ -200,8 +226,20 @@ class TieredTable(_ServedTable):
         """The share of lookups that the device has served since the rows were ranked. Waits for the GPU."""
         return self.statistics().hit_rate
 
+    @private.never_traced
+    def prefetch(self, indices: Tensor) -> None:
+        """Starts to read the rows that a later call with the same indices needs from the file.
+
+        Indices on the CPU spare it a wait for the GPU.
+        """
+        arguments.require_tensors(indices=indices)
+        if indices.device not in (self._handle.device, torch.device("cpu")):
+            raise ValueError(f"indices is on {indices.device}, but the table is on {self._handle.device}")
+        indices = _readable("indices", indices).contiguous()
+        self._handle.call("prefetch", ctypes.byref(self._ranking_args(indices)))
+
     def rerank(self, sample: Tensor | None = None) -> None:
-        """Moves to the device the rows that `sample` names most, or with none those of recent lookups."""
+        """Moves up the tiers the rows that `sample` names most, or with none those of recent lookups."""
         arguments.require_tensors(sample=sample)
         if sample is not None:
             sample = _readable("sample", sample).to(self._handle.device).contiguous()
