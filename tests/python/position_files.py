@@ -35,7 +35,16 @@ def _stem(position):
     ]
     packed = sum(nibble << 4 * i for i, nibble in enumerate(nibbles)).to_bytes(16, "little")
     occupied, result = sum(1 << square for square in position.pieces), (0, 2, 1)[position.result]
-    return struct.pack(">Q16s5H", occupied, packed, 0, 2 * position.score, result << 14 | position.ply, 0, 0)
+    return struct.pack(
+        ">Q16s5H",
+        occupied,
+        packed,
+        0,
+        2 * abs(position.score) - (position.score < 0),
+        result << 14 | position.ply,
+        0,
+        0,
+    )
 
 
 def write_binpack(path, positions, chunk_positions=2000):

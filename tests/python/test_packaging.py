@@ -4,6 +4,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import position_files
 import pytest
 import torch
 
@@ -34,4 +35,6 @@ def test_a_wheel_from_a_git_url_works_elsewhere_with_pytorchs_nvrtc(tmp_path):
     doctor = run("env/bin/sparsesmith", "doctor")
     if (site / "nvidia").exists():
         assert f"at {site}/nvidia/" in doctor
-    assert "step 1 loss" in run("env/bin/python", str(ROOT / "examples/train.py"), "--steps", "2")
+    data = position_files.write_binpack(tmp_path / "data.binpack", position_files.random_positions(100))
+    short = "--superbatches=1", "--batches=2", "--batch-size=64"
+    assert "training loss" in run("env/bin/python", str(ROOT / "examples/train.py"), data, *short)

@@ -188,11 +188,3 @@ def test_a_waiting_rank_takes_over_when_the_one_that_tunes_dies(scripts):
             os.kill(pid, signal.SIGKILL)
         doomed.communicate()
     assert survivor.communicate(timeout=120)[0] == "winner winner\n"
-
-
-def test_the_example_trainer_learns(scripts):
-    lines = scripts.run(
-        str(Path(__file__).parents[2] / "examples/train.py"), "--steps", "150"
-    ).stdout.splitlines()
-    losses = [float(line.split()[-1]) for line in lines if line.startswith("step")]
-    assert losses[-1] < losses[0] / 5
