@@ -12,6 +12,7 @@ RowCache::RowCache(Device& device, std::unique_ptr<RowSource> source, const Size
       warm_(device.allocate_pinned(sizes.warm_rows * sizes.row_bytes)),
       transfer_(device.allocate_pinned(sizes.transfer_rows * sizes.row_bytes)) {
   static_assert(sizeof(Entry) == entry_bytes);
+  source_->expect_random_reads();
   directory_.reserve(static_cast<std::size_t>(sizes.hot_rows + sizes.warm_rows));
 }
 

@@ -44,8 +44,9 @@ class FileRows final : public RowSource {
     require(offset >= 0 && offset <= version_.size && (version_.size - offset) / row_bytes >= rows,
             "{} has {} bytes, too few for {} rows of {} bytes from offset {}", path, version_.size, rows,
             row_bytes, offset);
-    file_.expect_random_reads();
   }
+
+  void expect_random_reads() const override { file_.expect_random_reads(); }
 
   void read(std::span<RowCopy> copies) const override {
     if (copies.empty()) return;

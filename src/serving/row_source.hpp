@@ -19,6 +19,8 @@ struct RowCopy {
 class RowSource {
  public:
   virtual ~RowSource() = default;
+  /// Says that reading ahead would be wasted.
+  virtual void expect_random_reads() const {}
   /// Makes the copies on several threads, and may reorder them.
   virtual void read(std::span<RowCopy> copies) const = 0;
 };

@@ -4,6 +4,7 @@
 
 #include <future>
 #include <latch>
+#include <numeric>
 #include <thread>
 
 #include "core/parallel.hpp"
@@ -179,6 +180,40 @@ TEST(ThreadsInLoops, AnExceptionInAnyTaskReachesTheCallerAndThePoolGoesOn) {
   std::atomic<int> runs = 0;
   parallel_for(40, 4, [&](std::int64_t) { ++runs; });
   EXPECT_EQ(runs, 40);
+}
+
+TEST_F(Threads, LookupsPrefetchesAndRerankingsShareATableOnDisk) {
+  constexpr int rows = 4000, batch = 500;
+  std::vector<float> weight(rows);
+  std::iota(weight.begin(), weight.end(), 0.0F);
+  const TemporaryFolder folder;
+  const std::string path =
+      folder.write("rows", std::string(reinterpret_cast<const char*>(weight.data()), sizeof(float) * rows));
+  Options options;
+  options.mode = SPARSESMITH_MODE_OFF;
+  const Launcher launcher(options);
+  Embedding shape;
+  shape.device = SPARSESMITH_CPU;
+  shape.inputs = rows;
+  shape.width = 1;
+  const auto table = ServingTable::from_file(launcher, shape, path.c_str(), 0, 2000, 4000);
+  on_threads(4, [&](int t) {
+    Random random(static_cast<std::uint64_t>(t));
+    std::vector<int> indices(batch);
+    std::vector<float> out(batch);
+    Embedding lookup = shape;
+    lookup.rows = batch;
+    lookup.indices = indices.data();
+    lookup.out = out.data();
+    for (int i = 0; i < 50; ++i) {
+      for (int& index : indices) index = static_cast<int>(random.below(rows));
+      if (random.below(4) > 0) table.prefetch(lookup);
+      if (random.below(8) == 0) table.rerank();
+      if (random.below(8) == 0) continue;
+      table.lookup(lookup);
+      EXPECT_TRUE(std::ranges::equal(out, indices, {}, [](float value) { return static_cast<int>(value); }));
+    }
+  });
 }
 
 }  // namespace
