@@ -92,7 +92,9 @@ TEST(SpillModel, OneCompileSettlesEveryConfigThatSharesItsKernel) {
     model.learn(point(in_flight, 1024, 1), space.compile(point(in_flight, 1024, 1)));
   EXPECT_EQ(model.risk(point(4, 1024, 9)), 0);
   EXPECT_EQ(model.risk(point(8, 1024, 9)), 1);
-  EXPECT_LT(model.risk(point(2, 1024, 1)), 0.1);
+  // Of the kernels that were not compiled, the first needs 46 of its 64 registers, and the second 94 of 80.
+  EXPECT_LT(model.risk(point(2, 1024, 1)), 0.5);
+  EXPECT_GT(model.risk(point(8, 768, 1)), model.risk(point(2, 1024, 1)));
   EXPECT_LT(model.risk(point(8, 256, 1)), 0.001);
 }
 
