@@ -46,6 +46,12 @@ SPARSESMITH_WIDE inline Wide in_all(Squares x) {
   return opaque(Wide{} + x);
 }
 
+/// It calls the builtin, since the intrinsic does not compile in an unoptimised build once fmt's headers have
+/// left __OPTIMIZE__ defined.
+SPARSESMITH_WIDE inline Wide load_from(Wide addresses) {
+  return wide(__builtin_ia32_gatherdiv8di(raw(Wide{}), nullptr, raw(addresses), 0xff, 1));
+}
+
 SPARSESMITH_WIDE inline LaneMask meets(Wide a, Wide b) {
   return _mm512_test_epi64_mask(raw(a), raw(b));
 }

@@ -18,7 +18,7 @@ struct Windows {
   Wide bits, end;
 
   SPARSESMITH_WIDE static Windows at(Wide start) {
-    const Wide bytes = wide(_mm512_i64gather_epi64(raw(start >> 3), nullptr, 1));
+    const Wide bytes = load_from(start >> 3);
     return {left(with_bytes(bytes, 0x0001020304050607), start & in_all(7)), start};
   }
 

@@ -97,7 +97,7 @@ def test_the_charts_have_room_for_their_widest_labels(tuned, tmp_path, slowdown,
             db.execute(f"UPDATE {table} SET config = replace(config, 'threads=1', 'threads=column_major')")
         db.execute("UPDATE runs SET facts = 'l1_ceiling=888800' || char(10) || facts")
     for frame in measure_in_a_browser(run(tmp_path / "wide.db", "report", "--format", "html"), tmp_path):
-        assert {label, "888.8 GB/s", "gathered_product", "column_ma…"} <= set(frame["text"].splitlines())
+        assert {label, "888.8 GB/s", "gathered_product", "column_major"} <= set(frame["text"].splitlines())
         assert frame["clipped"] == []
 
 
