@@ -5,13 +5,14 @@ if(NOT TARGET sparsesmith::sparsesmith)
   find_package(sparsesmith REQUIRED)
 endif()
 
-add_executable(train train.cpp)
-target_compile_features(train PRIVATE cxx_std_17)
-target_link_libraries(train PRIVATE sparsesmith::sparsesmith)
-
-# `train cuda` needs the CUDA runtime for its own buffers.
+# On a GPU, the examples need the CUDA runtime for their own buffers.
 find_package(CUDAToolkit QUIET)
-if(TARGET CUDA::cudart_static)
-  target_link_libraries(train PRIVATE CUDA::cudart_static)
-  target_compile_definitions(train PRIVATE WITH_CUDA)
-endif()
+foreach(example IN ITEMS sparse_layer train)
+  add_executable(${example} ${example}.cpp)
+  target_compile_features(${example} PRIVATE cxx_std_17)
+  target_link_libraries(${example} PRIVATE sparsesmith::sparsesmith)
+  if(TARGET CUDA::cudart_static)
+    target_link_libraries(${example} PRIVATE CUDA::cudart_static)
+    target_compile_definitions(${example} PRIVATE WITH_CUDA)
+  endif()
+endforeach()

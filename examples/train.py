@@ -52,10 +52,14 @@ class Net(nn.Module):
         self.shape, has_buckets = shape, shape.king_buckets is not None
         self.features = sst.chess.PieceSquare(shape.king_buckets, mirrored=has_buckets)
         # The virtual rows are the factoriser, which all the king buckets share.
-        self.table = sst.FeatureTransformer(self.features.num_inputs, shape.width, 768 if has_buckets else 0)
+        self.table = sst.DoubleFeatureTransformer(
+            self.features.num_inputs, shape.width, 768 if has_buckets else 0
+        )
         sizes = [shape.width if shape.hidden else 2 * shape.width, *shape.hidden, 1]
+        activations = ["squared_clipped_relu"] * len(shape.hidden) + [None]
         self.layers: Any = nn.ModuleList(
-            sst.BucketedLinear(*pair, shape.output_buckets) for pair in itertools.pairwise(sizes)
+            sst.BucketedLinear(*pair, shape.output_buckets, activation=activation)
+            for pair, activation in zip(itertools.pairwise(sizes), activations, strict=True)
         )
         fan_ins = [32 if shape.hidden else self.features.num_inputs, *sizes[:-1]]
         for layer, fan_in in zip([self.table, *self.layers], fan_ins, strict=True):
@@ -64,20 +68,17 @@ class Net(nn.Module):
 
     def evaluate(self, batch: Positions) -> Tensor:
         """Gives the side to move's score, in units of EVAL_SCALE."""
-        white, black = self.features(batch.boards)
-        mover = batch.white_to_move[:, None]
-        # A position's two views are neighbouring rows, so their sums come out joined.
-        views = torch.stack([white.where(mover, black), black.where(mover, white)], 1).flatten(0, 1)
-        activation = "clipped_relu" if self.shape.hidden else "squared_clipped_relu"
-        x = sst.sparse_linear(views, self.table.merged_weight(), self.table.bias, activation=activation)
-        if self.shape.hidden:
-            x = torch.mul(*x.chunk(2, 1))
-        x = x.view(len(mover), -1)
-        bucket = (batch.piece_count - 2) // math.ceil(32 / self.shape.output_buckets)
-        for layer in self.layers[:-1]:
-            x = layer(x, bucket).clamp(0, 1).square()
-        score: Tensor = self.layers[-1](x, bucket)[:, 0]
-        return score
+        views, count = self.features(batch.boards), self.shape.output_buckets
+        bucket = (batch.piece_count - 2) // math.ceil(32 / count) if count > 1 else None
+        if not self.shape.hidden:
+            return self.table.joined(
+                batch.white_to_move, *views, "squared_clipped_relu", self.layers[0], bucket
+            ).flatten()
+        x = self.table.joined(batch.white_to_move, *views, "pairwise")
+        groups = sst.group_buckets(torch.zeros_like(batch.piece_count) if bucket is None else bucket, count)
+        for layer in self.layers:
+            x = layer(x, groups)
+        return x.flatten()
 
     def forward(self, batch: Positions, wdl: Tensor) -> Tensor:
         """Gives the loss. `wdl` is the game result's share of the target, and the score has the rest."""

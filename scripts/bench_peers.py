@@ -7,6 +7,7 @@
     python scripts/bench_peers.py --nnue-pytorch CHECKOUT --step 16384 --step 65536
     python scripts/bench_peers.py --nnue-pytorch CHECKOUT --train '/data/x.binpack --num-workers 64'
     python scripts/bench_peers.py --nnue-pytorch CHECKOUT --feed
+    python scripts/bench_peers.py --engine-nets data.bin
     python scripts/bench_peers.py --nnue-pytorch FORK --preset halfka-1024 --op two-views --op sparse-batch
 
 FOLDER holds threats.npz and halfka.npz, with `white` and `black` indices. docs/benchmarks.md has the method.
@@ -22,11 +23,13 @@ import torch
 from peers import (
     cliffs,
     embeddings,
+    engine_nets,
     feed,
     forks,
     grid,
     layers,
     same_training,
+    small_card,
     step,
     tables,
     timing,
@@ -91,6 +94,7 @@ def main() -> None:
         "--table-sizes", action="store_true", help="time sparse=True on a small and a huge table"
     )
     parser.add_argument("--update", action="store_true", help="time AdamW with clipping, and sparse SGD")
+    parser.add_argument("--engine-nets", type=Path, metavar="DATA", help="time the nets of examples/train.py")
     parser.add_argument("--grid", action="store_true", help="time a grid of shapes, untuned and with --tune")
     parser.add_argument("--cliffs", action="store_true", help="time inputs that are hard on the kernels")
     parser.add_argument("--json", type=Path, help="also write the figures here")
@@ -111,10 +115,13 @@ def main() -> None:
     if args.nnue_pytorch:
         sys.path.insert(0, str(args.nnue_pytorch.resolve()))
 
+    small_card.enter()
     indices = "real" if args.data else "made-up"
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {indices} indices")
     figures: dict[str, object] = {"device": torch.cuda.get_device_name()}
-    has_other_work = any((trains, args.update, args.grid, args.cliffs, args.tables, args.table_sizes))
+    has_other_work = any(
+        (trains, args.update, args.grid, args.cliffs, args.tables, args.table_sizes, args.engine_nets)
+    )
     for name in args.preset or ([] if has_other_work else [*PRESETS, *embeddings.PRESETS]):
         if name in embeddings.PRESETS:
             for title, times in embeddings.PRESETS[name](args.tune):
@@ -135,6 +142,8 @@ def main() -> None:
         figures[f"grid {op}"] = grid.compare(
             COMPARISONS[op], args.data, args.tune, args.nnue_pytorch is not None
         )
+    if args.engine_nets:
+        figures.update(engine_nets.compare(args.engine_nets, args.tune))
     if args.cliffs:
         figures["cliffs"] = cliffs.compare()
     for name in args.tables:

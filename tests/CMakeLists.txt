@@ -47,7 +47,7 @@ target_link_libraries(range_listener PRIVATE ${CMAKE_DL_LIBS})
 add_library(no_locks MODULE cli/no_locks.c)
 target_compile_definitions(no_locks PRIVATE _GNU_SOURCE)
 target_link_libraries(no_locks PRIVATE ${CMAKE_DL_LIBS})
-add_dependencies(unit_tests no_locks range_listener faulty_sparsesmith sparsesmith_program sparsesmith_with_test_operations train)
+add_dependencies(unit_tests no_locks range_listener faulty_sparsesmith sparsesmith_program sparsesmith_with_test_operations sparse_layer train)
 
 # The sanitizers of a fuzzing build cover every layer. An ordinary build only checks that the targets compile.
 add_executable(write_seeds fuzz/write_seeds.cpp)

@@ -201,6 +201,26 @@ typedef struct sparsesmith_output_rounding {
   float reserved;
 } sparsesmith_output_rounding;
 
+/* A bucketed layer with one output, in float32, that takes a joined output without its reaching memory. `l0`
+ * and `grad_l0` then have one column. A bucket outside the head is a bad index. */
+typedef struct sparsesmith_head {
+  int64_t bucket_count;   /* Up to 64. 0 for no head. */
+  const int64_t* buckets; /* [positions]. It may be NULL with one bucket. */
+  const float* weight;    /* [bucket_count, 2 * l1]. Backward reads it too. */
+  const float* bias;      /* [bucket_count], or NULL. */
+  float* grad_weight;
+  float* grad_bias; /* Or NULL. */
+} sparsesmith_head;
+
+/* With `joined`, l0 is [positions, 2 * l1]: the activation of the sums of the side to move, and then of the
+ * other side's. It takes neither `l0_rounding` nor `gradient_at_bounds`. Both passes must be given the same.
+ */
+typedef struct sparsesmith_joined_output {
+  int32_t joined;
+  int32_t activation;
+  sparsesmith_head head;
+} sparsesmith_joined_output;
+
 /* Stockfish's fused layer. The fields that it shares with sparse-linear mean the same. */
 typedef struct sparsesmith_double_transformer_args {
   SPARSESMITH_CALL_FIELDS;
@@ -208,7 +228,7 @@ typedef struct sparsesmith_double_transformer_args {
   int64_t max_active;
   int64_t inputs;
   int64_t l1;   /* Even. */
-  int64_t psqt; /* The table has l1 + psqt columns. */
+  int64_t psqt; /* The table has l1 + psqt columns. With 0, the arrays of PSQT may be NULL. */
   float max_activation;
   int32_t reserved;
   const float* us;             /* [positions] */
@@ -236,6 +256,7 @@ typedef struct sparsesmith_double_transformer_args {
   sparsesmith_output_rounding l0_rounding; /* Both passes must be given the same. */
   /* With 1, the clamp also passes the gradient of a sum that equals a bound. Give both passes the same. */
   int64_t gradient_at_bounds;
+  sparsesmith_joined_output output;
 } sparsesmith_double_transformer_args;
 
 SPARSESMITH_API sparsesmith_status
@@ -298,6 +319,10 @@ typedef struct sparsesmith_composed_transformer_args {
    * for the others. Forward does not use the bytes, but takes the same pointer. */
   uint8_t* touched_rows;
   int64_t gradient_at_bounds;
+  sparsesmith_joined_output output;
+  /* NULL, or a float for each table. Backward leaves there the sum of the squares of `grad_weight` if its
+   * kernels have that as a by-product, and otherwise -1. The update takes these as `known_squares`. */
+  float* gradient_squares;
 } sparsesmith_composed_transformer_args;
 
 SPARSESMITH_API sparsesmith_status sparsesmith_composed_transformer_saved_bytes(

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "sparsesmith/chess.h"
 #include "sparsesmith/collection.h"
 #include "sparsesmith/dense.h"
 #include "sparsesmith/embedding.h"
@@ -39,6 +40,8 @@ struct Sized : Struct {
 
 using Options = Sized<sparsesmith_runtime_options>;
 using Kernels = Sized<sparsesmith_choice>;
+using ReaderOptions = Sized<sparsesmith_reader_options>;
+using Positions = Sized<sparsesmith_positions>;
 using PassActivity = Sized<sparsesmith_activity>;
 
 /// An operation's arguments, with the four C functions that take them.
@@ -61,10 +64,14 @@ using EmbeddingLinear = SPARSESMITH_ARGUMENTS(embedding_linear);
 using EmbeddingCollection = SPARSESMITH_ARGUMENTS(embedding_collection);
 using BucketedLinear = SPARSESMITH_ARGUMENTS(bucketed_linear);
 #undef SPARSESMITH_ARGUMENTS
-using OptimizerUpdate = Arguments<sparsesmith_update_args, nullptr, sparsesmith_update_prepare,
-                                  sparsesmith_update_forward, nullptr>;
-using CatchUp = Arguments<sparsesmith_catch_up_args, nullptr, sparsesmith_catch_up_prepare,
-                          sparsesmith_catch_up_forward, nullptr>;
+#define SPARSESMITH_FORWARD_ONLY(name)                                                                      \
+  Arguments<sparsesmith_##name##_args, nullptr, sparsesmith_##name##_prepare, sparsesmith_##name##_forward, \
+            nullptr>
+using OptimizerUpdate = SPARSESMITH_FORWARD_ONLY(update);
+using CatchUp = SPARSESMITH_FORWARD_ONLY(catch_up);
+using BucketGroups = SPARSESMITH_FORWARD_ONLY(bucket_groups);
+using BoardFeatures = SPARSESMITH_FORWARD_ONLY(board_features);
+#undef SPARSESMITH_FORWARD_ONLY
 
 template <class Operation>
 std::int64_t saved_bytes(const Operation& args) {
@@ -180,6 +187,28 @@ class ServingTable {
   explicit ServingTable(sparsesmith_served_table* table) : table_(table, sparsesmith_served_table_destroy) {}
 
   std::unique_ptr<sparsesmith_served_table, void (*)(sparsesmith_served_table*)> table_;
+};
+
+/// Owns a sparsesmith_reader.
+class PositionReader {
+ public:
+  explicit PositionReader(const ReaderOptions& options) : reader_(nullptr, sparsesmith_reader_destroy) {
+    sparsesmith_reader* created = nullptr;
+    throw_if_failed(sparsesmith_reader_create(&options, &created));
+    reader_.reset(created);
+  }
+
+  /// Gives the count of positions.
+  std::int64_t read(const Positions& positions, int timeout_ms = -1) const {
+    std::int64_t count = 0;
+    throw_if_failed(sparsesmith_reader_read(get(), &positions, timeout_ms, &count));
+    return count;
+  }
+
+  sparsesmith_reader* get() const { return reader_.get(); }
+
+ private:
+  std::unique_ptr<sparsesmith_reader, void (*)(sparsesmith_reader*)> reader_;
 };
 
 }  // namespace v1

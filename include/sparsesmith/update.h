@@ -76,6 +76,12 @@ typedef struct sparsesmith_update_args {
   /* NULL, or a pointer for each tensor: NULL, or the history of a table whose rows are deferred. Such a
    * tensor needs `row_elements`. The array lies in host memory. */
   void* const* histories;
+  /* NULL, or sums of squared gradients in device memory, such as the composed transformer's
+   * `gradient_squares`. `known_places` lies in host memory, and has each tensor's position among them, or -1.
+   * The step does not measure a gradient whose sum is given and is not negative, and it then sets that sum to
+   * -1. So must whoever else changes the gradient. */
+  float* known_squares;
+  const int32_t* known_places;
 } sparsesmith_update_args;
 
 /* The update has only a forward pass, which saves nothing. */

@@ -23,6 +23,22 @@ struct Exact {
   double magnitude = 0;
 };
 
+/// An activation clips to [0, top], unless `top` is 0, and may then square.
+struct ExactActivation {
+  double top;
+  bool squares;
+
+  SPARSESMITH_SHARED Exact of(Exact sum) const {
+    if (top == 0) return sum;
+    const double clipped = sum.value < 0 ? 0 : sum.value > top ? top : sum.value;
+    return squares ? Exact{clipped * clipped, clipped * clipped} : Exact{clipped, clipped};
+  }
+
+  SPARSESMITH_SHARED double slope(double sum) const {
+    return top == 0 ? 1 : sum <= 0 || sum >= top ? 0 : squares ? 2 * sum : 1;
+  }
+};
+
 /// The arrays of an Expectation. Without them, nothing is expected.
 struct Expected {
   float *value, *tolerance;

@@ -33,15 +33,9 @@ SPARSESMITH_SHARED void exact_scatter(const ExactTableArgs& a, long long row, lo
 
 SPARSESMITH_SHARED void work_on(const ExactSumsArgs& a, long long item) {
   const long long row = item / a.width, column = item % a.width;
-  Exact out = exact_sum(a, row, column);
-  double slope = 1;
-  if (a.top > 0) {
-    const double x = out.value < 0 ? 0 : out.value > a.top ? a.top : out.value;
-    slope = x == 0 || x == a.top ? 0 : a.squares ? 2 * x : 1;
-    out = {a.squares ? x * x : x, a.squares ? x * x : x};
-  }
-  a.out.set(item, out);
-  const double term = slope * a.grad_out[item];
+  const Exact sum = exact_sum(a, row, column);
+  a.out.set(item, a.activation.of(sum));
+  const double term = a.activation.slope(sum.value) * a.grad_out[item];
   exact_scatter(a, row, column, {term, size_of(term)});
 }
 

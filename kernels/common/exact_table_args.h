@@ -28,8 +28,7 @@ struct ExactGradientArgs : ExactTableArgs {
 struct ExactSumsArgs : ExactTableArgs {
   const float* grad_out;
   Expected out;
-  double top;  ///< Sums are clipped to the range from 0 to this, unless it is 0.
-  bool squares;
+  ExactActivation activation;
 };
 
 }  // namespace sparsesmith

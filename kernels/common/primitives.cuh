@@ -80,6 +80,35 @@ SPARSESMITH_DEVICE void add_unless(bool skip, Floats<V>& sum, const Floats<V>& t
 #endif
 }
 
+/// The product is not rounded.
+SPARSESMITH_DEVICE float fused_multiply_add(float a, float b, float c) {
+#ifdef __CUDA_ARCH__
+  return fmaf(a, b, c);
+#else
+  return static_cast<float>(double{a} * b + c);
+#endif
+}
+
+/// A factor of zero adds nothing, even if the value is infinite or NaN.
+SPARSESMITH_DEVICE void add_product_unless_zero(float& sum, float value, float factor) {
+#ifdef __CUDA_ARCH__
+  asm("{ .reg .pred p; setp.neu.f32 p, %2, 0f00000000; @p fma.rn.f32 %0, %1, %2, %0; }"
+      : "+f"(sum)
+      : "f"(value), "f"(factor));
+#else
+  if (factor != 0) sum += value * factor;
+#endif
+}
+
+/// Gives `base` with byte `i` of `word` as its lowest.
+SPARSESMITH_DEVICE unsigned with_byte(unsigned base, unsigned word, int i) {
+#ifdef __CUDA_ARCH__
+  return __byte_perm(word, base, 0x7650 + i);
+#else
+  return (base & ~0xffU) | (word >> 8 * i & 0xffU);
+#endif
+}
+
 /// Hides how a lane's base address was formed. The compiler then keeps it in registers, and an inner loop
 /// reaches a row with one multiply-add instead of redoing the sum.
 template <class T>
@@ -357,6 +386,22 @@ SPARSESMITH_DEVICE unsigned largest_across_lanes(unsigned value) {
   return value;
 }
 
+/// The whole block calls it, with room for a vector a thread in `shared`. Threads that are a multiple of
+/// `Lanes` apart hold the same columns. The first `Lanes` threads get the sums, made in a fixed order.
+template <class P, int Lanes, int V>
+SPARSESMITH_DEVICE Floats<V> sum_down_block(Floats<V> sum, void* shared) {
+  auto* sums = static_cast<Floats<V>*>(shared);
+  sums[threadIdx.x] = sum;
+  for (int distance = power_of_two_from(P::threads) / 2; distance >= Lanes; distance /= 2) {
+    __syncthreads();
+    if (static_cast<int>(threadIdx.x) < smaller(distance, P::threads - distance)) {
+      add(sum, sums[threadIdx.x + distance]);
+      sums[threadIdx.x] = sum;
+    }
+  }
+  return sum;
+}
+
 /// Passes a number to a generic lambda as a constant.
 template <int Value>
 struct Constant {
@@ -392,9 +437,9 @@ struct Place {
 };
 
 template <bool SliceMajor>
-SPARSESMITH_DEVICE Place place_of_block(unsigned slices, unsigned parts) {
-  if constexpr (SliceMajor) return {blockIdx.x / parts, blockIdx.x % parts};
-  return {blockIdx.x % slices, blockIdx.x / slices};
+SPARSESMITH_DEVICE Place place_of_block(unsigned slices, unsigned parts, unsigned block = blockIdx.x) {
+  if constexpr (SliceMajor) return {block / parts, block % parts};
+  return {block % slices, block / slices};
 }
 
 }  // namespace sparsesmith

@@ -7,7 +7,8 @@
 //
 // The source also has `hot_id(key)`, which gives a hot key's number or else `Source::cold`, and for
 // ordering.cuh `number_of(entry)`. With P::whole_segments, a cold key that no entry has gets a segment of one
-// position, which `open` must fill. `open` is called for no other segment.
+// position, which `open` must fill. `open` is called for no other segment. Every thread that allots a key's
+// segment calls `allotted(key, is_cold, start, count, shared)`, where `shared` has 32 words.
 #pragma once
 
 #include "kernels/common/segments.cuh"
@@ -134,6 +135,7 @@ SPARSESMITH_DEVICE void allot_batch(const ArgsOf<P>& args, const Source& source)
   const unsigned start = shared[0] + scan.before;
   if (is_cold) sort.counters()[key] = start + filler;
   if (filler != 0) source.open(key, start, count);
+  source.allotted(key, is_cold, start, count, shared + 1);
 }
 
 /// A hot entry is placed with its key's number among the hot ones, through the source's `place_hot`.

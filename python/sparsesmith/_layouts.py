@@ -211,6 +211,22 @@ class EmbeddingCollectionArgs(Struct):
     )
 
 
+class BucketGroupsArgs(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("device", ctypes.c_int32),
+        ("index_type", ctypes.c_int32),
+        ("stream", ctypes.c_void_p),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_int64),
+        ("rows", ctypes.c_int64),
+        ("bucket_count", ctypes.c_int64),
+        ("buckets", ctypes.c_void_p),
+        ("groups", ctypes.c_void_p),
+    )
+
+
 class BucketedLinearArgs(Struct):
     __slots__ = ()
     _fields_ = (
@@ -232,6 +248,9 @@ class BucketedLinearArgs(Struct):
         ("grad_input_stride", ctypes.c_int64),
         ("grad_weight", ctypes.c_void_p),
         ("grad_bias", ctypes.c_void_p),
+        ("activation", ctypes.c_int32),
+        ("max_activation", ctypes.c_float),
+        ("groups", ctypes.c_void_p),
     )
 
 
@@ -387,6 +406,27 @@ class OutputRounding(Struct):
     )
 
 
+class Head(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("bucket_count", ctypes.c_int64),
+        ("buckets", ctypes.c_void_p),
+        ("weight", ctypes.c_void_p),
+        ("bias", ctypes.c_void_p),
+        ("grad_weight", ctypes.c_void_p),
+        ("grad_bias", ctypes.c_void_p),
+    )
+
+
+class JoinedOutput(Struct):
+    __slots__ = ()
+    _fields_ = (
+        ("joined", ctypes.c_int32),
+        ("activation", ctypes.c_int32),
+        ("head", Head),
+    )
+
+
 class DoubleTransformerArgs(Struct):
     __slots__ = ()
     _fields_ = (
@@ -419,6 +459,7 @@ class DoubleTransformerArgs(Struct):
         ("grad_bias", ctypes.c_void_p),
         ("l0_rounding", OutputRounding),
         ("gradient_at_bounds", ctypes.c_int64),
+        ("output", JoinedOutput),
     )
 
 
@@ -466,6 +507,8 @@ class ComposedTransformerArgs(Struct):
         ("l0_rounding", OutputRounding),
         ("touched_rows", ctypes.c_void_p),
         ("gradient_at_bounds", ctypes.c_int64),
+        ("output", JoinedOutput),
+        ("gradient_squares", ctypes.c_void_p),
     )
 
 
@@ -538,6 +581,8 @@ class UpdateArgs(Struct):
         ("max_grad_norm", ctypes.c_void_p),
         ("totals", ctypes.c_void_p),
         ("histories", ctypes.c_void_p),
+        ("known_squares", ctypes.c_void_p),
+        ("known_places", ctypes.c_void_p),
     )
 
 

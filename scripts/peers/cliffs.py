@@ -62,6 +62,37 @@ def _long_bag(short_bags: int) -> Passes:
     return {name: with_gradients(forward_with(f), [table], upstream) for name, f in lookups.items()}
 
 
+def _long_bag_in_collection() -> Passes:
+    tables = sst.EmbeddingBagCollection([(100_000, 64)], device="cuda")
+    (table,), indices = tables.parameters(), _drawn(100_000, (1 << 20) + 4 * 1023)
+    offsets = 4 * torch.arange(1025, device="cuda", dtype=torch.int32)
+    offsets[-1] = len(indices)
+    upstream = [_signs(1024, table)]
+    return {
+        "sparsesmith": with_gradients(lambda _: tables(indices, offsets), [table], upstream),
+        "PyTorch": with_gradients(
+            lambda _: functional.embedding_bag(indices, table, offsets[:-1], mode="sum"), [table], upstream
+        ),
+    }
+
+
+def _narrow_buckets(inputs: int, outputs: int) -> Passes:
+    """PyTorch works out all eight buckets with one product, and picks one."""
+    rows, weight, bias = (
+        _table(*shape, torch.bfloat16) for shape in ((16384, inputs), (8 * outputs, inputs), (8, outputs))
+    )
+    buckets = _drawn(8, 16384).long()
+    picks = buckets[:, None, None].expand(-1, 1, outputs)
+    forwards: dict[str, Callable[[int], Tensor]] = {
+        "sparsesmith": lambda _: sst.bucketed_linear(rows, buckets, weight.view(8, outputs, -1), bias),
+        "PyTorch": lambda _: (
+            functional.linear(rows, weight, bias.flatten()).view(-1, 8, outputs).gather(1, picks).squeeze(1)
+        ),
+    }
+    upstream = [_signs(16384, bias)]
+    return {name: with_gradients(f, [rows, weight, bias], upstream) for name, f in forwards.items()}
+
+
 CASES: dict[str, Callable[[], Passes]] = {
     "deterministic; 2,048 rows of 128 equal indices": lambda: _equal_indices(128, 64, torch.float32),
     "deterministic; a hidden hot row": lambda: _hidden_hot_row(torch.float32),
@@ -73,6 +104,11 @@ CASES: dict[str, Callable[[], Passes]] = {
     ),
     "one bag of 2^20 indices": lambda: _long_bag(0),
     "the same bag after 65,535 short ones": lambda: _long_bag(65535),
+    "the same bag in a collection": _long_bag_in_collection,
+    "bfloat16; 8 buckets of 1,024 x 32": lambda: _narrow_buckets(1024, 32),
+    "bfloat16; 8 buckets of 3,072 x 16": lambda: _narrow_buckets(3072, 16),
+    "bfloat16; 8 buckets of 256 x 256": lambda: _narrow_buckets(256, 256),
+    "bfloat16; 8 buckets of 32 x 1": lambda: _narrow_buckets(32, 1),
 }
 
 

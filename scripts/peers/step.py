@@ -20,6 +20,8 @@ from torch import Tensor
 import sparsesmith
 import sparsesmith.torch as sst
 
+from . import small_card
+
 ROUNDS = 9
 # With only a few batches in turn, no row would wait long for its update.
 BATCHES = 30
@@ -143,6 +145,7 @@ def _fit(net: Net, loader: _Turns) -> None:
 
 
 def _serve(pipe: Connection, side: str, net: Net, positions: int) -> None:
+    small_card.enter()
     if side != "nnue-pytorch":
         sst.patch_nnue_pytorch()
     torch.manual_seed(0)

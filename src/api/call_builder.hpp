@@ -66,6 +66,14 @@ class CallBuilder {
     args.rows = static_cast<int>(batch) * problem.rows_per_item();
   }
 
+  void take_activation(int activation, float max_activation) {
+    require(activation >= SPARSESMITH_NO_ACTIVATION && activation <= SPARSESMITH_SQUARED_CLIPPED_RELU,
+            "activation is {}, which is none of the SPARSESMITH_ activations", activation);
+    require(max_activation >= 0, "max_activation is {}; it must be positive", max_activation);
+    problem.activation = static_cast<decltype(problem.activation)>(activation);
+    args.max_activation = max_activation == 0 ? 1 : max_activation;
+  }
+
   /// Adds an array that is read an element at a time.
   void add_array(Tensor& tensor, const char* name, const void* pointer, std::int64_t element_bytes,
                  bool has_elements) {

@@ -10,13 +10,6 @@
 namespace sparsesmith {
 namespace {
 
-template <class Builder, class Struct>
-void take_rows(Builder& builder, const Struct& a) {
-  require(a.max_activation >= 0, "max_activation is {}; it must be positive", a.max_activation);
-  builder.problem.max_active = a.max_active;
-  builder.args.max_activation = a.max_activation == 0 ? 1 : a.max_activation;
-}
-
 template <class Builder>
 void add_indices(Builder& builder, Tensor& tensor, const char* name, const void* pointer) {
   builder.add_array(tensor, name, pointer, builder.problem.index_bytes(),
@@ -60,7 +53,14 @@ void take_rounding(DoubleTransformerArgs& args, const sparsesmith_output_roundin
 template <class Builder, class Struct>
 void validate_transformer(Builder& builder, const Struct& a) {
   require(a.l1 >= 2 && a.l1 <= largest_width, "l1 is {}; it must be from 2 to {}", a.l1, largest_width);
+  builder.take_activation(a.output.activation, a.max_activation);
   take_rounding(builder.args, a.l0_rounding);
+  builder.problem.max_active = a.max_active;
+  builder.problem.joined = a.output.joined != 0;
+  builder.problem.head = a.output.head.bucket_count;
+  require(!builder.problem.joined ||
+              (a.l0_rounding.steps == 0 && builder.args.l0_scale == 1 && a.gradient_at_bounds == 0),
+          "a joined output takes neither l0_rounding nor gradient_at_bounds");
   const float top = builder.args.max_activation;
   // The least normal number stands for the least above zero, which a thread that flushes denormals lacks.
   builder.args.lowest_open = a.gradient_at_bounds != 0 ? 0 : std::numeric_limits<float>::min();
@@ -70,38 +70,58 @@ void validate_transformer(Builder& builder, const Struct& a) {
   builder.validate(a.positions);
 }
 
+template <class Builder>
+void add_head(Builder& builder, const sparsesmith_head& head) {
+  auto& args = builder.args;
+  const std::int64_t columns = 2 * builder.problem.l1();
+  builder.add_array(args.head_buckets, "the head's buckets", head.buckets, sizeof(std::int64_t),
+                    builder.has_rows() && head.bucket_count > 1);
+  builder.add_matrix(args.head_weight, "the head's weight", head.weight, columns, 0, true);
+  if (builder.is_forward()) return builder.add_typed(args.head_bias, "the head's bias", head.bias, false);
+  builder.add_matrix(args.grad_head_weight, "the head's grad_weight", head.grad_weight, columns, 0, true);
+  builder.add_typed(args.grad_head_bias, "the head's grad_bias", head.grad_bias, false);
+}
+
+template <class Builder>
+void add_l0(Builder& builder, Tensor& tensor, const char* name, const void* pointer, std::int64_t stride) {
+  const LayerProblem& problem = builder.problem;
+  if (problem.head > 0)
+    return builder.add_rows(tensor, name, pointer, sizeof(float), 1, stride, builder.has_rows());
+  builder.add_matrix(tensor, name, pointer, problem.l1() * (problem.joined ? 2 : 1), stride,
+                     builder.has_rows());
+}
+
 /// All of a transformer's arrays but its tables.
 template <class Builder, class Struct>
 void add_positions(Builder& builder, const Struct& a) {
-  const bool has_rows = builder.has_rows();
+  const bool has_rows = builder.has_rows(), has_psqt = has_rows && a.psqt > 0;
   add_indices(builder, builder.args.indices, "white_indices", a.white_indices);
   add_indices(builder, builder.args.second_indices, "black_indices", a.black_indices);
   builder.add_array(builder.args.us, "us", a.us, sizeof(float), has_rows);
   builder.add_array(builder.args.them, "them", a.them, sizeof(float), has_rows);
   builder.add_array(builder.args.psqt_indices, "psqt_indices", a.psqt_indices, sizeof(std::int64_t),
-                    has_rows);
+                    has_psqt);
   add_bias(builder, a, a.grad_l0);
+  if (builder.problem.head > 0) add_head(builder, a.output.head);
   if (builder.is_forward()) {
-    builder.add_matrix(builder.args.out, "l0", a.l0, a.l1, a.l0_stride, has_rows);
-    builder.add_typed(builder.args.white_psqt, "white_psqt", a.white_psqt, has_rows);
-    builder.add_typed(builder.args.black_psqt, "black_psqt", a.black_psqt, has_rows);
+    add_l0(builder, builder.args.out, "l0", a.l0, a.l0_stride);
+    builder.add_typed(builder.args.white_psqt, "white_psqt", a.white_psqt, has_psqt);
+    builder.add_typed(builder.args.black_psqt, "black_psqt", a.black_psqt, has_psqt);
   } else {
-    builder.add_matrix(builder.args.grad_out, "grad_l0", a.grad_l0, a.l1, a.grad_l0_stride, has_rows);
-    builder.add_typed(builder.args.grad_white_psqt, "grad_white_psqt", a.grad_white_psqt, has_rows);
-    builder.add_typed(builder.args.grad_black_psqt, "grad_black_psqt", a.grad_black_psqt, has_rows);
+    add_l0(builder, builder.args.grad_out, "grad_l0", a.grad_l0, a.grad_l0_stride);
+    builder.add_typed(builder.args.grad_white_psqt, "grad_white_psqt", a.grad_white_psqt, has_psqt);
+    builder.add_typed(builder.args.grad_black_psqt, "grad_black_psqt", a.grad_black_psqt, has_psqt);
   }
 }
 
 }  // namespace
 
 auto make_call(const sparsesmith_sparse_linear_args& a, Direction direction, Purpose purpose) {
-  require(a.activation >= SPARSESMITH_NO_ACTIVATION && a.activation <= SPARSESMITH_SQUARED_CLIPPED_RELU,
-          "activation is {}, which is none of the SPARSESMITH_ activations", a.activation);
   CallBuilder<LayerProblem, SparseLinearArgs> builder(a, sparse_linear_operation(), direction, purpose);
-  take_rows(builder, a);
+  builder.take_activation(a.activation, a.max_activation);
+  builder.problem.max_active = a.max_active;
   builder.problem.inputs = a.inputs;
   builder.problem.width = a.width;
-  builder.problem.activation = static_cast<Activation>(a.activation);
   builder.problem.values = a.values != nullptr;
   builder.validate(a.rows);
   if (purpose == Purpose::size_query) return builder.call;
@@ -123,7 +143,6 @@ auto make_call(const sparsesmith_sparse_linear_args& a, Direction direction, Pur
 auto make_call(const sparsesmith_double_transformer_args& a, Direction direction, Purpose purpose) {
   CallBuilder<LayerProblem, DoubleTransformerArgs> builder(a, double_transformer_operation(), direction,
                                                            purpose);
-  take_rows(builder, a);
   builder.problem.inputs = a.inputs;
   validate_transformer(builder, a);
   if (purpose == Purpose::size_query) return builder.call;
@@ -138,7 +157,6 @@ auto make_call(const sparsesmith_composed_transformer_args& a, Direction directi
           a.table_count, max_tables);
   CallBuilder<LayerProblem, ComposedTransformerArgs> builder(a, composed_transformer_operation(), direction,
                                                              purpose);
-  take_rows(builder, a);
   LayerProblem& problem = builder.problem;
   for (std::size_t i = 0; i < static_cast<std::size_t>(a.table_count); ++i) {
     require(a.tables[i].rows >= 1 && a.tables[i].rows <= largest_inputs,
@@ -173,6 +191,7 @@ auto make_call(const sparsesmith_composed_transformer_args& a, Direction directi
           table.grad_virtual_weight, table.virtual_rows);
     }
   }
+  builder.add_typed(builder.args.gradient_squares, "gradient_squares", a.gradient_squares, false);
   add_positions(builder, a);
   return builder.finish();
 }

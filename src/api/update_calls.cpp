@@ -92,12 +92,15 @@ TypedCall<UpdateProblem, UpdateArgs> dense_call(const sparsesmith_update_args& a
     UpdatedTensor& to = args.tensors[args.tensor_count++];
     to.count = from.count;
     to.first_piece = static_cast<int>(pieces);
+    if (a.known_squares != nullptr)
+      to.known_place = std::max(0, (&non_null(a.known_places, "known_places"))[next] + 1);
     add_state(builder, to, from, problem.lookahead);
     add_gradient(builder, to, from);
     // An empty tensor takes a piece too, so that its steps are counted.
     pieces += std::max<std::int64_t>(1, ceil_div(from.count, piece_elements));
   }
   builder.validate(pieces);
+  builder.add_typed(args.known_squares, "known_squares", a.known_squares, false);
   add_settings(builder, a);
   return builder.finish();
 }

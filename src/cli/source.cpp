@@ -25,9 +25,9 @@ std::string source_of(const Plan& plan, Direction direction, std::int64_t rows) 
     const Step& step = plan.steps[i];
     const std::string name = text("{}_{}", name_of(direction), i + 1);
     code += text("\n// Launch {}{}: {} blocks of {} threads, {} bytes of dynamic shared memory\n", i + 1,
-                 step.only_clears ? " (not when accumulating)"
-                 : step.sets_up   ? " (once, to lay the table out)"
-                                  : "",
+                 step.needed.holds != nullptr ? text(" (only {})", step.needed.words)
+                 : step.sets_up               ? " (once, to lay the table out)"
+                                              : "",
                  extent_text(step.blocks, rows), step.kernel.threads, step.shared_bytes);
     code += step.kernel.instantiation(name + "_constants", name + "_" + step.kernel.name);
     if (step.count)

@@ -24,11 +24,12 @@ struct DeviceInfo {
   std::int64_t l2_bytes = 0;
   std::int64_t memory_bytes = 0;
   std::string driver;
+  bool is_partition = false;  ///< Whether `processors` counts only those of a green context.
 
   /// The model, as it stands in a winner's key.
   std::string key() const;
 
-  /// This GPU as a model of its own, with the shared memory and the atomics of sm_75 or sm_89.
+  /// This GPU as a model of its own, with the shared memory and the atomics of sm_75, sm_86 or sm_89.
   DeviceInfo held_to(int older_architecture) const;
   bool has_vector_atomics() const;
 };
@@ -95,6 +96,8 @@ class Device {
   virtual ~Device() = default;
 
   virtual const DeviceInfo& info() const = 0;
+  /// Makes `info` that of the part of the device on which a caller's stream runs. It precedes any other use.
+  virtual void follow(void* /*stream*/) {}
 
   /// The compiler and its version, as in a winner's key; empty when there is none.
   virtual std::string compiler() = 0;

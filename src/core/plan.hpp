@@ -55,12 +55,18 @@ struct Traffic {
   int registers = 32;  ///< The registers of each thread.
 };
 
+/// Which launches need a step. Without `holds`, all of them do.
+struct Condition {
+  bool (*holds)(const Args&) = nullptr;
+  const char* words = "";  ///< They finish the sentence "It runs only ...".
+};
+
 struct Step {
   Kernel kernel;
   Extent blocks;
   std::int64_t shared_bytes = 0;
   Traffic traffic = {};
-  bool only_clears = false;  ///< Skipped when the caller accumulates.
+  Condition needed = {};
   /// On the CPU, runs one block.
   std::function<void(const Args&, std::int64_t block)> host = nullptr;
   bool sets_up = false;           ///< Runs once, to fill the plan's kept memory, and not in a launch.

@@ -6,14 +6,14 @@ namespace sparsesmith {
 
 StepExecutable::StepExecutable(const Plan& plan) : waits_(plan.waits()) {
   for (const Step& step : plan.steps)
-    steps_.push_back({step.blocks, step.only_clears, step.sets_up, step.count, step.gemms.size()});
+    steps_.push_back({step.blocks, step.needed.holds, step.sets_up, step.count, step.gemms.size()});
 }
 
 void StepExecutable::enqueue(const Args& args, void* stream, bool setting_up) const {
   std::int64_t rows = args.rows;
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     const Outline& step = steps_[i];
-    if (step.sets_up != setting_up || (step.only_clears && args.accumulate != 0)) continue;
+    if (step.sets_up != setting_up || (step.is_needed != nullptr && !step.is_needed(args))) continue;
     if (const std::int64_t blocks = step.blocks.at(args.rows); blocks > 0)
       run_kernel(i, blocks, args, stream);
     if (step.count) rows = step.count->get(args, [&](const void* word) { return wait_for(word, stream); });

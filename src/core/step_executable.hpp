@@ -27,7 +27,8 @@ class StepExecutable : public Executable {
 
   struct Outline {
     Extent blocks;
-    bool only_clears, sets_up;
+    bool (*is_needed)(const Args&);
+    bool sets_up;
     std::optional<RowCount> count;
     std::size_t gemms;
   };

@@ -14,6 +14,7 @@
 #include "core/trial.hpp"
 #include "cuda/executable.hpp"
 #include "cuda/nvml.hpp"
+#include "cuda/partition.hpp"
 #include "cuda/timer.hpp"
 
 namespace sparsesmith {
@@ -100,6 +101,13 @@ class CudaDevice final : public Device {
   CudaDevice& operator=(const CudaDevice&) = delete;
 
   const DeviceInfo& info() const override { return info_; }
+
+  void follow(void* stream) override {
+    const std::optional<int> processors = info_.is_partition ? std::nullopt : cuda::processors_of(stream);
+    if (!processors || *processors >= info_.processors) return;
+    info_.processors = *processors;
+    info_.is_partition = true;
+  }
 
   Fault* fault() override {
     context();
@@ -302,7 +310,11 @@ class CudaDevice final : public Device {
 
   CUstream stream() {
     std::call_once(made_stream_, [this] {
-      check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "creating a stream");
+      if (info_.is_partition) {
+        stream_ = partition_.emplace(ordinal_, info_.processors).new_stream();
+      } else {
+        check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "creating a stream");
+      }
     });
     return stream_;
   }
@@ -353,6 +365,7 @@ class CudaDevice final : public Device {
   std::string why_no_nvrtc_;
 
   std::once_flag made_stream_;
+  std::optional<cuda::Partition> partition_;
   CUstream stream_ = nullptr;
   std::optional<cuda::Timer> timer_;
   std::unique_ptr<Executable> compare_, watch_;
@@ -364,16 +377,19 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-std::vector<DeviceInfo> list_cuda_devices(int held_to) {
+std::vector<DeviceInfo> list_cuda_devices(Holding holding) {
   int count = 0;
   check(driver().cuDeviceGetCount(&count), "counting GPUs");
   if (count == 0)
     fail(Failure::unavailable, "the NVIDIA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES");
   std::vector<DeviceInfo> devices(static_cast<std::size_t>(count));
-  for (int ordinal = 0; ordinal < count; ++ordinal)
-    devices[static_cast<std::size_t>(ordinal)] = describe_device(ordinal);
-  if (held_to == 0) return devices;
-  for (DeviceInfo& device : devices) device = device.held_to(held_to);
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    DeviceInfo& device = devices[static_cast<std::size_t>(ordinal)] = describe_device(ordinal);
+    if (holding.architecture != 0) device = device.held_to(holding.architecture);
+    if (holding.processors == 0) continue;
+    const int processors = cuda::partition_size(ordinal, holding.processors);
+    device.is_partition = processors < std::exchange(device.processors, processors);
+  }
   return devices;
 }
 
@@ -382,8 +398,8 @@ NvrtcSearch nvrtc_search_for_driver(std::vector<std::string> nvrtc_places) {
 }
 
 std::unique_ptr<Device> open_cuda_device(int ordinal, const Sources& sources,
-                                         std::vector<std::string> nvrtc_places, int held_to) {
-  const std::vector<DeviceInfo> devices = list_cuda_devices(held_to);
+                                         std::vector<std::string> nvrtc_places, Holding holding) {
+  const std::vector<DeviceInfo> devices = list_cuda_devices(holding);
   if (ordinal < 0 || ordinal >= std::ssize(devices)) {
     fail(Failure::unavailable, "there is no cuda:{}; the driver sees {} GPU(s)", ordinal, devices.size());
   }

@@ -18,23 +18,21 @@ std::string describe(const Driver& functions, CUresult result) {
 }
 
 Driver load_driver() {
-  CUresult (*find)(const char*, void**, int, cuuint64_t, CUdriverProcAddressQueryResult*) = nullptr;
+  Driver functions;
   try {
-    SharedLibrary("libcuda.so.1").bind(find, "cuGetProcAddress_v2");
+    SharedLibrary("libcuda.so.1").bind(functions.look_up, "cuGetProcAddress_v2");
   } catch (const Error& error) {
     fail(Failure::unavailable, "no usable NVIDIA driver ({}). To use a GPU, install driver 525 or newer",
          error.what());
   }
   const auto address_of = [&](const char* name) {
-    void* address = nullptr;
-    if (find(name, &address, interface_version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) != CUDA_SUCCESS ||
-        address == nullptr) {
+    void* address = functions.find(name, interface_version);
+    if (address == nullptr) {
       fail(Failure::unavailable, "the NVIDIA driver has no {}. To use a GPU, install driver 525 or newer",
            name);
     }
     return address;
   };
-  Driver functions;
 #define X(name) functions.name = reinterpret_cast<decltype(functions.name)>(address_of(#name));
   SPARSESMITH_DRIVER_FUNCTIONS(X)
 #undef X
@@ -48,6 +46,12 @@ Driver load_driver() {
 }
 
 }  // namespace
+
+void* Driver::find(const char* name, int of_version) const {
+  void* address = nullptr;
+  const CUresult result = look_up(name, &address, of_version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
+  return result == CUDA_SUCCESS ? address : nullptr;
+}
 
 Failure failure_of(int result) {
   // Older headers lack the names of CUDA_ERROR_CONTAINED, CUDA_ERROR_TENSOR_MEMORY_LEAK and

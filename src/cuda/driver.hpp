@@ -57,6 +57,10 @@ struct Driver {
   SPARSESMITH_DRIVER_FUNCTIONS(X)
 #undef X
   int version = 0;  ///< 13000 for CUDA 13.0.
+  CUresult (*look_up)(const char*, void**, int, cuuint64_t, CUdriverProcAddressQueryResult*) = nullptr;
+
+  /// Gives a function as that version of CUDA has it, or null if the driver lacks it.
+  void* find(const char* name, int of_version) const;
 };
 
 /// Loaded and initialised on first use. Throws, saying what to install, where there is no usable driver.

@@ -1,5 +1,7 @@
 #include "runtime/platform.hpp"
 
+#include <array>
+
 #include "core/error.hpp"
 #include "core/registry.hpp"
 #include "cpu/cpu_device.hpp"
@@ -20,13 +22,14 @@ DeviceInfo Platform::describe(int ordinal) const {
 }
 
 Platform real_platform(const Settings& settings) {
-  const int held_to = settings.limits == Limits::device ? 0 : settings.limits == Limits::sm_75 ? 75 : 89;
-  const Sources* sources = held_to != 0 ? &portable_sources() : &kernel_sources();
+  constexpr std::array architectures{0, 75, 86, 89};
+  const Holding holding{architectures.at(static_cast<std::size_t>(settings.limits)), settings.processors};
+  const Sources* sources = holding.architecture != 0 ? &portable_sources() : &kernel_sources();
   const auto open_device = [=, places = settings.nvrtc_places](int ordinal) -> std::unique_ptr<Device> {
     if (ordinal == cpu_ordinal) return std::make_unique<CpuDevice>();
-    return open_cuda_device(ordinal, *sources, places, held_to);
+    return open_cuda_device(ordinal, *sources, places, holding);
   };
-  return {open_device, [=] { return list_cuda_devices(held_to); }, all_families(), sources};
+  return {open_device, [=] { return list_cuda_devices(holding); }, all_families(), sources};
 }
 
 }  // namespace sparsesmith

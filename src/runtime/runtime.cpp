@@ -9,6 +9,14 @@
 #include "runtime/fork_guard.hpp"
 
 namespace sparsesmith {
+namespace {
+
+/// The variable with which a tune gets the same part of the GPU.
+std::string processors_assignment(const DeviceInfo& device) {
+  return text("SPARSESMITH_PROCESSORS={}", device.is_partition ? device.processors : 0);
+}
+
+}  // namespace
 
 Runtime::Runtime(Settings settings, Platform platform, Log::Sink sink)
     : settings_(std::move(settings)),
@@ -24,11 +32,12 @@ PreparedPointer Runtime::find(const Key& key) {
   return found == by_key_.end() ? nullptr : found->second;
 }
 
-const OpenDevice& Runtime::open(int ordinal) {
+const OpenDevice& Runtime::open(int ordinal, void* stream) {
   if (const std::shared_lock lock(mutex_); devices_.contains(ordinal)) return devices_.at(ordinal);
   const std::scoped_lock opening(opening_mutex_);
   if (devices_.contains(ordinal)) return devices_.at(ordinal);
   OpenDevice opened{ordinal, platform_.open_device(ordinal), nullptr};
+  opened.device->follow(stream);
   if (ordinal != cpu_ordinal) opened.faults = std::make_unique<FaultBoard>(*opened.device);
   const std::unique_lock lock(mutex_);
   return devices_.emplace(ordinal, std::move(opened)).first->second;
@@ -86,7 +95,9 @@ void Runtime::tune_in_child(const Call& call) {
     if (!run_to_completion(
             {settings_.program, "tune", "--missed", key, "--db", settings_.cache_list(), "--device",
              device_label(call.ordinal), "--budget", text("{}s", budget_s), parent_flag()},
-            {"SPARSESMITH_MODE=cached", settings_.nvrtc_assignment()}, limit_s)) {
+            {"SPARSESMITH_MODE=cached", settings_.nvrtc_assignment(),
+             processors_assignment(open(call.ordinal, call.stream).device->info())},
+            limit_s)) {
       // The program is probably about to stop, and should not have to sit through its other problems' tunes.
       if (!tuning_was_interrupted_.exchange(true))
         log_(LogLevel::warn,
@@ -104,9 +115,11 @@ void Runtime::say_fallback(const Call& call, const Prepared& prepared, const std
                            bool noted) {
   const std::int64_t batch = call.args.rows / call.problem.rows_per_item();
   if (settings_.mode == Mode::off || batch == 0) return;
-  const std::string problem = call.problem.describe(batch), &device = prepared.place.device->info().name;
+  const DeviceInfo& info = prepared.place.device->info();
+  const std::string problem = call.problem.describe(batch), &device = info.name;
   const std::string command =
-      text("`sparsesmith tune{}`", call.ordinal == 0 ? "" : " --device " + device_label(call.ordinal));
+      text("`{}sparsesmith tune{}`", info.is_partition ? processors_assignment(info) + " " : "",
+           call.ordinal == 0 ? "" : " --device " + device_label(call.ordinal));
   const std::string advice = noted
                                  ? text("It is noted: {} will now tune exactly that", command)
                                  : text(
@@ -124,7 +137,7 @@ void Runtime::say_fallback(const Call& call, const Prepared& prepared, const std
 }
 
 PreparedPointer Runtime::choose_and_load(const Call& call, bool indices_are_ready) {
-  const OpenDevice& place = open(call.ordinal);
+  const OpenDevice& place = open(call.ordinal, call.stream);
   Device& device = *place.device;
   std::vector<Winner> winners;
   const auto look_up = [&] {
@@ -208,7 +221,7 @@ void Runtime::tune_on(const Call& call) {
 
 PreparedPointer Runtime::prepare_as(const Call& call, const Choice& wish,
                                     std::span<const char* const> binding) {
-  const OpenDevice& place = open(call.ordinal);
+  const OpenDevice& place = open(call.ordinal, call.stream);
   const Catalog catalog = platform_.catalog(call.problem, place.device->info());
   const Config& wanted = wish.candidate.config;
   std::optional<Candidate> candidate = catalog.admit(wanted);

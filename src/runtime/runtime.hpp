@@ -48,7 +48,8 @@ class Runtime {
   void launch(const Call& call);
   void launch(const Call& call, const Prepared& prepared);
 
-  const OpenDevice& open(int ordinal);
+  /// The first call for a GPU decides, by its stream, how many multiprocessors the plans and the keys have.
+  const OpenDevice& open(int ordinal, void* stream);
 
   /// Gives null for the CPU, and for a GPU on which nothing has been prepared.
   FaultBoard* faults_on(int ordinal);

@@ -21,8 +21,9 @@ namespace fs = std::filesystem;
 const Vocabulary modes{{"cached", "tune", "frozen", "off"}, {{"cache", "cached"}, {"tuning", "tune"}}};
 const Vocabulary levels{{"error", "warn", "info", "debug"},
                         {{"errors", "error"}, {"warning", "warn"}, {"warnings", "warn"}}};
-const Vocabulary limit_names{{"device", "sm_75", "sm_89"},
-                             {{"75", "sm_75"}, {"turing", "sm_75"}, {"89", "sm_89"}, {"ada", "sm_89"}}};
+const Vocabulary limit_names{
+    {"device", "sm_75", "sm_86", "sm_89"},
+    {{"75", "sm_75"}, {"turing", "sm_75"}, {"86", "sm_86"}, {"89", "sm_89"}, {"ada", "sm_89"}}};
 const Vocabulary switches{{"on", "off"}, {{"true", "on"}, {"yes", "on"}, {"false", "off"}, {"no", "off"}}};
 
 template <class Enum>
@@ -100,6 +101,9 @@ Settings::Settings(const Environment& untrimmed) : home_(home_folder(untrimmed))
   read_choice(environment, "SPARSESMITH_MODE", modes, mode);
   read_choice(environment, "SPARSESMITH_LOG", levels, log_level);
   read_choice(environment, "SPARSESMITH_LIMITS", limit_names, limits);
+  if (const auto count = environment("SPARSESMITH_PROCESSORS"))
+    processors =
+        static_cast<int>(std::min<std::int64_t>(parse_count(*count, "SPARSESMITH_PROCESSORS", 0), 1 << 20));
   if (const auto budget = environment("SPARSESMITH_BUDGET"))
     budget_s = parse_seconds(*budget, "SPARSESMITH_BUDGET");
   const fs::path folder = own_folder();

@@ -12,7 +12,7 @@ namespace sparsesmith {
 
 enum class Mode { cached, tune, frozen, off };
 /// These hold any GPU to what the oldest that we support can do, or to what a consumer card can.
-enum class Limits { device, sm_75, sm_89 };
+enum class Limits { device, sm_75, sm_86, sm_89 };
 
 inline constexpr double default_budget_s = 60;
 inline constexpr int default_timing_period = 64;
@@ -40,6 +40,7 @@ struct Settings {
   LogLevel log_level = LogLevel::warn;
   int timing_period = 0;  ///< One launch in so many is timed; 0 for none.
   Limits limits = Limits::device;
+  int processors = 0;  ///< Unless it is 0, plans and tunes have only so many multiprocessors of a GPU.
   std::vector<std::string> nvrtc_places;
   /// The `sparsesmith` program, which runs tuning in a process of its own. Empty if it was not found.
   std::string program;

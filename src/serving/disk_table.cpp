@@ -132,7 +132,7 @@ class DiskTable final : public ServedTable {
   }
 
   std::vector<CountedRow> tally(const TableCall& call, void* numbered = nullptr) const {
-    Device& device = *runtime_.open(call.ordinal).device;
+    Device& device = *runtime_.open(call.ordinal, call.stream).device;
     return call.problem.index_type == IndexType::int64 ? tally_as<std::int64_t>(device, call, numbered)
                                                        : tally_as<std::int32_t>(device, call, numbered);
   }

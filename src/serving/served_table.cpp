@@ -51,7 +51,7 @@ class PreparedTable final : public ServedTable {
 
 ServedTable::ServedTable(Runtime& runtime, const TableCall& sample)
     : runtime_(runtime),
-      device_(*runtime.open(sample.ordinal).device),
+      device_(*runtime.open(sample.ordinal, sample.stream).device),
       problem_(sample.problem),
       ordinal_(sample.ordinal) {
   require(!device_.is_capturing(sample.stream), "a table cannot be made while a graph is being captured");

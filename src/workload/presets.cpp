@@ -29,6 +29,12 @@ const std::vector<Preset>& presets() {
                   "composed-transformer",
                   {{"tables", tables}}};
   };
+  const auto engine = [](const char* name, const char* op, std::int64_t inputs, std::int64_t width,
+                         OptionValues more, const char* users) {
+    more.insert({{"psqt", "0"}, {"rounding", "none"}});
+    return Preset{name, op, inputs, width, 32, 32768, halfka_profile(), users, std::move(more)};
+  };
+  constexpr const char* screlu = "squared-clipped-relu";
   constexpr const char *threats = "59808,4560,24576/768", *halfka = "24576/768";
   constexpr const char* criteo =
       "1460x64,583x64,10131227x64,2202608x64,305x64,24x64,12517x64,633x64,3x64,"
@@ -40,6 +46,12 @@ const std::vector<Preset>& presets() {
       chess("halfka-1024", 24576, 1032, 32, 32768, halfka_profile(), halfka, "most forks"),
       chess("halfka-3072", 24576, 3080, 32, 32768, halfka_profile(), halfka, "earlier Stockfish big nets"),
       chess("halfka-128", 24576, 136, 32, 32768, halfka_profile(), halfka, "Stockfish's small net"),
+      engine("engine-simple", "double-transformer", 768, 128, {{"activation", screlu}, {"head", "1"}},
+             "the example's `simple`"),
+      engine("engine-buckets", "composed-transformer", 7680, 1024,
+             {{"tables", "7680/768"}, {"activation", screlu}, {"head", "8"}}, "the example's `buckets`"),
+      engine("engine-layers", "composed-transformer", 7680, 1536, {{"tables", "7680/768"}},
+             "the example's `layers`"),
       {"board768-1024", "sparse-linear", 768, 1024, 32, 32768, halfka_profile(), "bullet's typical net"},
       {"uniform-264",
        "sparse-linear",
@@ -88,6 +100,7 @@ std::vector<std::pair<std::string, std::int64_t>> step_problems() {
           {update + " stage=apply", dense_pieces},
           {update + " stable_decay=1 stage=apply", dense_pieces},
           {"op=deferred-rows rule=ranger width=1032", rows},
+          {"op=bucket-groups buckets=8", positions},
           {"op=bucketed-linear in_features=1024 out_features=32 buckets=8", positions},
           {"op=bucketed-linear in_features=64 out_features=32 buckets=8", positions},
           {"op=bucketed-linear in_features=128 out_features=1 buckets=8", positions}};

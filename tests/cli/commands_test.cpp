@@ -17,7 +17,7 @@ using testing::Not;
 class Commands : public ProgramTest {
  protected:
   void tune_and_launch(const std::string& device) {
-    const Words train{built("examples/train"), device};
+    const Words train{built("examples/sparse_layer"), device};
     const Outcome untuned = run(train);
     ASSERT_EQ(untuned.status, 0) << untuned.err;
     EXPECT_THAT(untuned.out, HasSubstr("has not been tuned"));
@@ -59,7 +59,7 @@ TEST_F(Commands, APresetTunesBothOfItsTrainersOperationsWithinOneDefaultBudget) 
 
 TEST_F(Commands, LaunchesCarryRangesAndTheirSampledTimesReachTheReport) {
   const Outcome outcome =
-      run({built("examples/train"), "cpu"},
+      run({built("examples/sparse_layer"), "cpu"},
           {"NVTX_INJECTION64_PATH=" + built("tests/librange_listener.so"), "SPARSESMITH_TIMING=on"});
   EXPECT_THAT(outcome.out, HasSubstr("push sparsesmith sparse-linear forward (cpu_slices)\npop\n"));
   EXPECT_THAT(outcome.out, HasSubstr("push sparsesmith sparse-linear backward (cpu_slices)\npop\n"));
@@ -239,7 +239,7 @@ TEST_F(Commands, AReadOnlyHomeOrCacheStillRunsAndReads) {
               HasSubstr("winner"));
   EXPECT_THAT(run(unprivileged + Words{built("sparsesmith"), "tune"} + small_problem()).out,
               HasSubstr("Already tuned"));
-  const Outcome homeless = run(unprivileged + Words{built("examples/train")},
+  const Outcome homeless = run(unprivileged + Words{built("examples/sparse_layer")},
                                {"SPARSESMITH_DB=", "XDG_CACHE_HOME=", "HOME=" + folder_.path("cache")});
   EXPECT_EQ(homeless.status, 0);
   EXPECT_THAT(homeless.err, HasSubstr("Launches go on without it"));
@@ -302,7 +302,7 @@ TEST_F(Commands, TheInstalledPackageBuildsTheExample) {
     ASSERT_EQ(outcome.status, 0) << outcome.out << outcome.err;
   }
   // Mode tune shows that the installed library finds the installed program.
-  EXPECT_THAT(run({out + "/train"}, {"SPARSESMITH_MODE=tune", "SPARSESMITH_BUDGET=2s"}).out,
+  EXPECT_THAT(run({out + "/sparse_layer"}, {"SPARSESMITH_MODE=tune", "SPARSESMITH_BUDGET=2s"}).out,
               HasSubstr("its winner"));
 }
 

@@ -163,7 +163,7 @@ TEST_F(Sharing, AnImportThatFailsLeavesTheCacheAsItWas) {
 }
 
 TEST_F(Sharing, ASharedFileServesLaunchesAndTunesAndIsNeverWritten) {
-  const Words train{built("examples/train"), "cpu"};
+  const Words train{built("examples/sparse_layer"), "cpu"};
   run(train);
   ASSERT_EQ(sparsesmith({"tune", "--device", "cpu", "--budget", "1s"}).status, 0);
   ASSERT_EQ(sparsesmith({"db", "export", export_}).status, 0);

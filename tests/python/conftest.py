@@ -1,6 +1,7 @@
 import contextlib
 import os
 import random
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -33,6 +34,9 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU")
+    if torch.cuda.is_available():
+        config.small_card = runpy.run_path(str(config.rootpath / "scripts/peers/small_card.py"))
+        config.small_card["enter"]()
 
 
 def pytest_runtest_setup(item):

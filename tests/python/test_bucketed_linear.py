@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import oracle
 import pytest
@@ -6,6 +7,7 @@ import torch
 
 import sparsesmith
 import sparsesmith.torch as sst
+from sparsesmith.torch._dense import bucket_groups
 
 
 def layer(rows, inputs, outputs, count, device, dtype=torch.float32):
@@ -65,3 +67,46 @@ def test_the_module_trains_under_autocast_and_compiles(device):
     out.sum().backward()
     assert module.bias.grad[:, 0].tolist() == buckets.bincount(minlength=3).tolist()
     assert sst.BucketedLinear(16, 4, 3, bias=False, device=device)(0 * x, buckets).count_nonzero() == 0
+
+
+@pytest.mark.parametrize("activation", ["relu", "clipped_relu", "squared_clipped_relu"])
+def test_an_activation_has_no_gradient_at_its_bounds(activation, device):
+    x, buckets, weight, bias = layer(200, 6, 12, 3, device)
+    trained = [t.requires_grad_() for t in (x, weight, bias)]
+    out = sst.bucketed_linear(x, buckets, weight, bias, activation=activation, max_activation=0.75)
+    sums, top = sst.bucketed_linear(x, buckets, weight, bias), torch.inf if activation == "relu" else 0.75
+    assert (sums == 0).any() and (sums == 0.75).any()
+    clipped = torch.where((sums > 0) & (sums < top), sums, sums.detach().clamp(0, top))
+    expected, upstream = clipped ** (1 + activation.startswith("squared")), torch.randint_like(out, -2, 3)
+    found, wanted = ([y, *torch.autograd.grad(y, trained, upstream)] for y in (out, expected))
+    torch.testing.assert_close(found, wanted, rtol=0, atol=0)
+
+
+def test_layers_share_groups_that_a_later_change_of_the_buckets_cannot_spoil(device):
+    x, buckets, weight, bias = layer(300, 8, 8, 5, device)
+    trained = [t.requires_grad_() for t in (x, weight, bias)]
+
+    def passes(chosen):
+        out = sst.bucketed_linear(sst.bucketed_linear(x, chosen, weight, bias), chosen, weight, bias)
+        return out, torch.autograd.grad(out.sum(), trained)
+
+    expected, groups = passes(buckets), sst.group_buckets(buckets, 5)
+    buckets.zero_()
+    torch.testing.assert_close(passes(groups), expected, rtol=0, atol=0)
+    with pytest.raises(ValueError, match="not made for 300 rows and 5 buckets"):
+        passes(sst.group_buckets(buckets, 6))
+
+
+def test_compiled_layers_group_their_rows_once(device):
+    x, buckets, weight, bias = layer(30, 8, 8, 5, device)
+
+    @torch.compile(backend="aot_eager_decomp_partition", fullgraph=True)
+    def net(weight):
+        return sst.bucketed_linear(
+            sst.bucketed_linear(x, buckets.flatten(), weight), buckets.flatten(), weight, bias
+        )
+
+    net(weight.requires_grad_()).sum().backward()
+    with mock.patch.object(bucket_groups._groups, "run", wraps=bucket_groups._groups.run) as run:
+        net(weight).sum().backward()
+    assert run.call_count == 1

@@ -35,6 +35,8 @@ TEST(Settings, VariablesMayBeSpelledAsPeopleSpellThem) {
   EXPECT_EQ(with({{"SPARSESMITH_LOG", "WARNING"}}).log_level, LogLevel::warn);
   EXPECT_EQ(with({{"SPARSESMITH_LIMITS", "SM75"}}).limits, Limits::sm_75);
   EXPECT_EQ(with({{"SPARSESMITH_LIMITS", "sm_89"}}).limits, Limits::sm_89);
+  EXPECT_EQ(with({{"SPARSESMITH_LIMITS", "sm86"}}).limits, Limits::sm_86);
+  EXPECT_EQ(with({{"SPARSESMITH_PROCESSORS", " 24"}}).processors, 24);
   EXPECT_EQ(with({{"SPARSESMITH_BUDGET", "30 s"}}).budget_s, 30);
   for (const auto& [typed, period] :
        {std::pair("ON", 64), {"true", 64}, {"No", 0}, {"0", 0}, {"1", 1}, {"1,000", 1000}})

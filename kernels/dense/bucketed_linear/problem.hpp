@@ -1,17 +1,14 @@
 #pragma once
 
-#include "core/operation.hpp"
-#include "kernels/common/table_problem.hpp"
+#include "kernels/common/activation_option.hpp"
+#include "kernels/dense/bucket_groups/problem.hpp"
 
 namespace sparsesmith {
 
-struct BucketedProblem : ProblemBase {
+struct BucketedProblem : GroupingProblem {
   std::int64_t in_features = 0;
   std::int64_t out_features = 0;
-  std::int64_t buckets = 0;
-  IndexType index_type = IndexType::int64;
-
-  int index_bytes() const { return index_type == IndexType::int64 ? 8 : 4; }
+  Activation activation = Activation::none;
 };
 
 const Operation& bucketed_linear_operation();

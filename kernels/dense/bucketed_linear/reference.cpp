@@ -15,32 +15,6 @@ void add_term(Exact& sum, double term) {
   sum.magnitude += std::abs(term);
 }
 
-/// The middle buckets are the fullest, as with piece counts. Of three or more, the first is empty.
-std::vector<std::int64_t> uneven_buckets(std::int64_t rows, std::int64_t buckets, std::uint64_t seed) {
-  Random random(seed);
-  const std::int64_t first = buckets >= 3 ? 1 : 0;
-  std::vector<std::int64_t> chosen(static_cast<std::size_t>(rows));
-  for (std::int64_t& bucket : chosen) {
-    const double share = (random.uniform() + random.uniform()) / 2;
-    bucket = first + static_cast<std::int64_t>(share * static_cast<double>(buckets - first));
-  }
-  return chosen;
-}
-
-void add_buckets(Inputs& inputs, const BucketedProblem& problem, const std::vector<std::int64_t>& chosen) {
-  const int bytes = problem.index_bytes();
-  const HostTensor& tensor =
-      inputs.tensors.emplace_back(ARGS_FIELD(BucketedArgs, buckets), 1, std::ssize(chosen), bytes);
-  if (bytes == 8) {
-    std::ranges::copy(chosen, tensor.row<std::int64_t>(0));
-  } else {
-    std::ranges::copy(chosen, tensor.row<std::int32_t>(0));
-  }
-  if (chosen.empty()) return;
-  for (const std::int64_t bad : {std::int64_t{-1}, problem.buckets, std::int64_t{1} << (4 * bytes)})
-    inputs.bad_inputs.push_back({tensor.field, std::ssize(chosen) / 2, bytes, bad, "bucket"});
-}
-
 }  // namespace
 
 Example bucketed_example(const BucketedProblem& problem, std::int64_t rows, ExampleOptions options) {
@@ -48,10 +22,19 @@ Example bucketed_example(const BucketedProblem& problem, std::int64_t rows, Exam
   HostTensor input(ARGS_FIELD(BucketedArgs, input), rows, in),
       weight(ARGS_FIELD(BucketedArgs, weight), units, in), bias(ARGS_FIELD(BucketedArgs, bias), 1, units),
       upstream(ARGS_FIELD(BucketedArgs, grad_out), rows, out);
-  for (HostTensor* tensor : {&input, &weight, &bias, &upstream})
-    fill_as(problem.dtype, *tensor, options.seed, 1);
+  // With an activation the sums are exact, so that no rounding crosses a bound, and fall on both sides of
+  // each.
+  const bool is_exact = problem.activation != Activation::none;
+  const ExactActivation activation = exact_activation(problem.activation, 1);
+  fill_as(problem.dtype, weight, options.seed, is_exact ? std::max(1.0 / 64, 2 / std::sqrt(in)) : 1,
+          is_exact ? 1.0 / 128 : 0);
+  for (HostTensor* tensor : {&input, &bias, &upstream})
+    fill_as(problem.dtype, *tensor, options.seed, 1, is_exact ? 1.0 / 8 : 0);
   input.strided = upstream.strided = true;
-  const std::vector<std::int64_t> chosen = uneven_buckets(rows, problem.buckets, options.seed);
+  Inputs inputs{.tensors = {input, weight, bias, upstream}};
+  inputs.set(ARGS_FIELD(BucketedArgs, max_activation), 1.0F);
+  const std::vector<std::int64_t> chosen = add_buckets(inputs, problem, rows, options.seed);
+  std::vector<double> passed(static_cast<std::size_t>(rows * out));  // It is the gradient of the sums.
 
   using enum Direction;
   const Expectation result = make_expectation("out", forward, ARGS_FIELD(BucketedArgs, out), rows, out, true),
@@ -72,11 +55,10 @@ Example bucketed_example(const BucketedProblem& problem, std::int64_t rows, Exam
       const std::int64_t unit = chosen[r] * out + o;
       Exact sum;
       add_term(sum, bias.row(0)[unit]);
-      for (std::int64_t i = 0; i < in; ++i) {
-        add_term(sum, double{weight.row(unit)[i]} * input.row(r)[i]);
-        add_term(sums[i], double{weight.row(unit)[i]} * upstream.row(r)[o]);
-      }
-      expect(result, r, o, sum);
+      for (std::int64_t i = 0; i < in; ++i) add_term(sum, double{weight.row(unit)[i]} * input.row(r)[i]);
+      expect(result, r, o, activation.of(sum));
+      passed[r * out + o] = upstream.row(r)[o] * activation.slope(sum.value);
+      for (std::int64_t i = 0; i < in; ++i) add_term(sums[i], weight.row(unit)[i] * passed[r * out + o]);
     }
     for (std::int64_t i = 0; i < in; ++i) expect(grad_input, r, i, sums[i]);
   });
@@ -86,17 +68,14 @@ Example bucketed_example(const BucketedProblem& problem, std::int64_t rows, Exam
     const std::int64_t bucket = unit / out, o = unit % out;
     for (std::int64_t r = 0; r < rows; ++r) {
       if (chosen[r] != bucket) continue;
-      add_term(sum, upstream.row(r)[o]);
-      for (std::int64_t i = 0; i < in; ++i) add_term(sums[i], double{upstream.row(r)[o]} * input.row(r)[i]);
+      add_term(sum, passed[r * out + o]);
+      for (std::int64_t i = 0; i < in; ++i) add_term(sums[i], passed[r * out + o] * input.row(r)[i]);
     }
     expect(grad_bias, 0, unit, sum);
     for (std::int64_t i = 0; i < in; ++i) expect(grad_weight, unit, i, sums[i]);
   });
 
-  Example example{.inputs = {.tensors = {input, weight, bias, upstream}},
-                  .outputs = {result, grad_input, grad_weight, grad_bias}};
-  add_buckets(example.inputs, problem, chosen);
-  return example;
+  return {inputs, {result, grad_input, grad_weight, grad_bias}};
 }
 
 }  // namespace sparsesmith

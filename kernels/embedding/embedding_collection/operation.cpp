@@ -171,6 +171,8 @@ class EmbeddingCollection final : public OperationOf<CollectionProblem> {
             {"collection_gradient",
              "collection=900x264,20x16 pooling=mean bag_length=32 dtype=float16 values=1 values_gradient=1",
              130, 8},
+            {"collection_long_bags",
+             "collection=90x140,500x8 pooling=mean bag_length=8192 optimizer=sgd values=1", 9},
             {"collection_frozen", "collection=2x90x6 optimizer=frozen values=1 values_gradient=1 index=int32",
              70},
             {"collection_all_empty", "collection=2x9x8 pooling=mean optimizer=adam", 6, 0, true}}};

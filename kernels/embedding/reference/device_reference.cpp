@@ -56,7 +56,7 @@ Example lookup_example_on_device(const LookupProblem& problem, const IndexRows& 
   const Expected expected = problem.pooling == Pooling::none
                                 ? expected_in(workshop, out, 0, DataType::float32)
                                 : expected_in(workshop, out, relative, problem.dtype);
-  run_exact_sums(workshop, {table, workshop.read(grad_out), expected, 0, false}, rows.rows());
+  run_exact_sums(workshop, {table, workshop.read(grad_out), expected, {}}, rows.rows());
 
   const std::vector<std::int64_t> distinct(touched.rows.begin(), touched.rows.end());
   if (const auto gradient = add_table_gradient(example, problem, rows.rows(), distinct)) {

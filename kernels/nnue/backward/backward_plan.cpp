@@ -101,23 +101,26 @@ void BackwardPlan::add_clearing() {
   add({.kernel = layer_kernel(problem_, "clear_gradients", gradients_header, 512, clear_constants()),
        .blocks = {clear_pieces()},
        .traffic = {.memory = table_bytes(problem_)},
-       .only_clears = true});
+       .needed = {[](const Args& args) { return args.accumulate == 0; }, "when overwriting"}});
 }
 
-void BackwardPlan::add_reset() {
+void BackwardPlan::add_reset(bool lists_rows) {
   constexpr int threads = 1024;
   reserve(ARGS_FIELD(LayerArgs, counters), {(problem_.inputs + 3) * 4});
-  add({layer_kernel(problem_, "reset_grouping", grouping_header, threads),
+  add({layer_kernel(problem_, "reset_grouping", grouping_header, threads,
+                    {{"lists_rows", lists_rows}, {"measures", measures_}}),
        {ceil_div(problem_.inputs + 3, threads)}});
 }
 
 void BackwardPlan::reserve_grouping(const GroupingChoices& choices, std::int64_t pieces) {
   // One more byte for each row covers the padding after each tile's hot entries.
-  const Extent entries{128 + (choices.whole_segments ? problem_.inputs * 4 : 0),
+  const Extent entries{128 + (choices.whole_segments || choices.hot > 0 ? problem_.inputs * 4 : 0),
                        problem_.max_active * 4 + (choices.hot > 0 ? 1 : 0)};
   reserve(ARGS_FIELD(LayerArgs, entry_keys), entries);
   reserve(ARGS_FIELD(LayerArgs, entry_rows), entries);
   if (problem_.values || problem_.deterministic) reserve(ARGS_FIELD(LayerArgs, entry_values), entries);
+  if (choices.lists_rows) reserve(ARGS_FIELD(LayerArgs, row_tasks), {32 * (problem_.inputs + 1)});
+  if (measures_) reserve(ARGS_FIELD(LayerArgs, squares), {std::int64_t{square_slots} * max_tables * 4});
   if (choices.hot == 0) return;
   const std::int64_t hot_rows_and_bias = choices.hot + 1;
   reserve(ARGS_FIELD(LayerArgs, tile_starts), {0, hot_rows_and_bias * 4, choices.tile, 1});
@@ -132,6 +135,7 @@ Constants BackwardPlan::add_grouping(const GroupingChoices& choices) {
   // A tile's blocks are large, so that they have many entries for each hot row's counter.
   const int threads = tiled ? wide : 256, rows = tiled ? 128 : 16, tile = tiled ? choices.tile : rows;
   const std::int64_t pieces = ceil_div(tile, rows), shared_bytes = std::int64_t{choices.hot} * 4;
+  measures_ = choices.lists_rows && problem_.touched_rows;
   reserve_grouping(choices, pieces);
   set_tile(tile);
   plan_.numbers.emplace_back(ARGS_FIELD(LayerArgs, hot), choices.hot);
@@ -139,13 +143,15 @@ Constants BackwardPlan::add_grouping(const GroupingChoices& choices) {
       {"rows", rows},
       {"whole_segments", choices.whole_segments},
       {"sums_apart", choices.sums_apart},
+      {"lists_rows", choices.lists_rows},
+      {"measures", measures_},
       {"hot_bits", tiled ? key_bits(choices.sums_apart ? most_hot_rows : problem_.inputs) : 0}};
   const auto kernel = [&](const char* name, int count) {
     return layer_kernel(problem_, name, grouping_header, count,
                         constants + clear_constants() + Constants{{"hot", choices.hot}});
   };
 
-  add_reset();
+  add_reset(choices.lists_rows);
   if (tiled) add_hot_row_steps(plan_, problem_, choices.hot, choices.hot > 2048 ? 4096 : 2048);
   const std::int64_t clearing = tiled            ? ceil_div(choices.hot + 1, threads / 32)
                                 : choices.clears ? clear_pieces()
@@ -157,7 +163,9 @@ Constants BackwardPlan::add_grouping(const GroupingChoices& choices) {
   add({kernel("allot_segments", wide),
        {ceil_div(problem_.inputs, wide), tiled ? 1 : 0, tile, 1},
        33 * sizeof(unsigned)});
-  add({with_prologue(kernel("place_entries", threads)), {0, pieces, tile}, shared_bytes});
+  add({with_prologue(kernel("place_entries", threads)),
+       {choices.lists_rows ? ceil_div(problem_.inputs, threads) : 0, pieces, tile},
+       shared_bytes});
   if (problem_.deterministic) {
     const Extent blocks{ceil_div(problem_.inputs, 1024), 1,
                         std::max<std::int64_t>(4, 256 / (problem_.max_active + 1))};
@@ -191,7 +199,9 @@ void BackwardPlan::add_bias_step() {
 
 Plan BackwardPlan::finish() {
   if (bias_apart_) add_bias_step();
+  if (!measures_) std::ranges::copy(stages_.flagging, std::back_inserter(plan_.steps));
   for (const Step& step : stages_.after_backward) add(step);
+  if (measures_) set_constant(plan_.steps.back().kernel, "measures", 1);
   for (const Region& region : stages_.backward_staging) plan_.reserve_staging(region.field, region.bytes);
   return std::move(plan_);
 }

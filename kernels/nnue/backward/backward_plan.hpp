@@ -11,6 +11,9 @@ struct GroupingChoices {
   int hot = 0;
   int tile = 0;
   bool sums_apart = false;
+  /// Whether to list the cold rows that need writing. Where the caller keeps flags, the grouping then writes
+  /// them, and the family's kernels must add up `TableSquares`.
+  bool lists_rows = false;
 };
 
 /// A sort within tiles splits the table's rows among at most this many blocks, each with counters for its
@@ -56,7 +59,7 @@ class BackwardPlan {
 
   void add_clearing();
   /// Zeroes the counters of `Grouping`, and the bias gradient.
-  void add_reset();
+  void add_reset(bool lists_rows = false);
   /// Gives the constants that a kernel needs to use `Grouping`.
   Constants add_grouping(const GroupingChoices& choices);
   void add(Step step) { plan_.steps.push_back(std::move(step)); }
@@ -70,7 +73,7 @@ class BackwardPlan {
 
   LayerProblem problem_;
   Stages stages_;
-  bool prologue_apart_, bias_apart_, clears_touched_;
+  bool prologue_apart_, bias_apart_, clears_touched_, measures_ = false;
   Plan plan_;
 };
 

@@ -84,22 +84,6 @@ SPARSESMITH_DEVICE void add_to_bias(float* bias, int column, Floats<V> sum) {
   if (threadIdx.x % 32 < Lanes && column < P::width) atomic_add(bias + column, sum);
 }
 
-/// The whole block calls it, with room for a vector a thread in `shared`. Threads that are a multiple of
-/// `Lanes` apart hold the same columns. The first `Lanes` threads get the sums, made in a fixed order.
-template <class P, int Lanes, int V>
-SPARSESMITH_DEVICE Floats<V> sum_down_block(Floats<V> sum, void* shared) {
-  auto* sums = static_cast<Floats<V>*>(shared);
-  sums[threadIdx.x] = sum;
-  for (int distance = power_of_two_from(P::threads) / 2; distance >= Lanes; distance /= 2) {
-    __syncthreads();
-    if (static_cast<int>(threadIdx.x) < smaller(distance, P::threads - distance)) {
-      add(sum, sums[threadIdx.x + distance]);
-      sums[threadIdx.x] = sum;
-    }
-  }
-  return sum;
-}
-
 /// A block sums P::lanes vectors down the whole batch, and so needs no atomics.
 template <class P, class Prologue>
 SPARSESMITH_DEVICE void sum_bias_in_order(const ArgsOf<P>& args) {
@@ -147,6 +131,12 @@ template <class Prologue, int InFlight>
 struct SimplePrologue {
   static SPARSESMITH_DEVICE void check(const LayerArgs&, int) {}
   static SPARSESMITH_DEVICE unsigned tag(const LayerArgs&, int) { return plain_row; }
+
+  /// The first column of the slice that takes this turn in a grid.
+  template <int Columns>
+  static SPARSESMITH_DEVICE int first_column(unsigned slice) {
+    return static_cast<int>(slice) * Columns;
+  }
 
   /// The whole warp calls it, for columns before `end_column`. Calls `use(is_quick, read)`, and
   /// `read(tagged_row, column, wanted)` has as few branches as the warp's columns allow. It gives zeros

@@ -1,11 +1,14 @@
 // Groups an NNUE batch's entries by feature, with sorts/batch_sort.cuh.
 //
 // With P::whole_segments, a table row that no entry names gets an entry that adds nothing: writing every
-// segment then writes the whole gradient, and nothing needs clearing.
+// segment then writes the whole gradient, and nothing needs clearing. With P::lists_rows the same holds for a
+// list of rows, which leaves out those that the caller's flags show to be zero already.
 #pragma once
 
 #include "kernels/nnue/backward/add_to_table.cuh"
 #include "kernels/nnue/backward/gradients.cuh"
+#include "kernels/nnue/backward/row_tasks.cuh"
+#include "kernels/nnue/backward/squares.cuh"
 #include "kernels/nnue/indices/hot_rows.cuh"
 #include "kernels/sorts/ordering.cuh"
 
@@ -73,9 +76,25 @@ struct PieceEntries : Grouping<P> {
     if constexpr (P::has_values || P::deterministic) *entries.values = 0;
   }
 
+  /// Only a row of the batch can be hot.
+  SPARSESMITH_DEVICE void allotted(unsigned feature, bool is_cold, unsigned start, unsigned count,
+                                   unsigned* shared) const {
+    if constexpr (P::lists_rows) {
+      bool is_stale = !args.accumulate;
+      if constexpr (P::measures) {
+        if (feature < P::inputs) {
+          char& flag = elements<char>(args.touched_rows)[feature];
+          is_stale = flag != 0;
+          flag = !is_cold || count > 0 ? 1 : 0;
+        }
+      }
+      RowTasks<P>{args}.rank({feature, start, count}, is_cold && (count > 0 || is_stale), shared);
+    }
+  }
+
   SPARSESMITH_DEVICE void place(unsigned position, unsigned feature, const Entry& entry) const {
     const Entries entries(args, position);
-    *entries.keys = feature;
+    if constexpr (!P::lists_rows) *entries.keys = feature;
     *entries.rows = entry.row | (Prologue::tag(args, entry.row) & swapped_row);
     if constexpr (P::has_values) *entries.values = entry.value;
   }
@@ -92,7 +111,10 @@ template <class P>
 SPARSESMITH_DEVICE void reset_grouping(const ArgsOf<P>& args) {
   const unsigned i = blockIdx.x * P::threads + threadIdx.x;
   if (i < P::inputs + 3U) row_counters(args)[i] = 0;
-  if (blockIdx.x == 0) clear_bias<P>(args);
+  if (P::lists_rows && i < RowTasks<P>::classes) RowTasks<P>{args}.counts()[i] = 0;
+  if (blockIdx.x != 0) return;
+  clear_bias<P>(args);
+  TableSquares<P>::clear(args);
 }
 
 /// A warp zeroes the memory in which one hot row's gradient will be summed.
@@ -113,7 +135,7 @@ SPARSESMITH_DEVICE void count_entries(const ArgsOf<P>& args) {
   if (blockIdx.x >= counting) {
     if constexpr (P::hot > 0)
       clear_hot_row<P>(args, (blockIdx.x - counting) * (P::threads / 32) + threadIdx.x / 32);
-    if constexpr (!P::whole_segments) clear_piece<P>(args, blockIdx.x - counting);
+    if constexpr (P::hot == 0 && !P::whole_segments) clear_piece<P>(args, blockIdx.x - counting);
     return;
   }
   source.template check_rows<Prologue>(source.first_row(), source.rows());
@@ -125,9 +147,16 @@ SPARSESMITH_DEVICE void allot_segments(const ArgsOf<P>& args) {
   allot_batch<P>(args, PieceEntries<P>(args));
 }
 
+/// Blocks past the batch list the rows.
 template <class P, class Prologue>
 SPARSESMITH_DEVICE void place_entries(const ArgsOf<P>& args) {
-  place_piece<P>(args, PieceEntries<P, Prologue>(args));
+  const PieceEntries<P, Prologue> source(args);
+  if constexpr (P::lists_rows) {
+    const unsigned placing = groups_of(args.rows, args.tile) * source.pieces();
+    if (blockIdx.x >= placing)
+      return RowTasks<P>{args}.list((blockIdx.x - placing) * P::threads + threadIdx.x);
+  }
+  place_piece<P>(args, source);
 }
 
 /// The last kernel of a deterministic sort turns the ranked numbers into the entries that they stand for.

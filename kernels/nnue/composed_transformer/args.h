@@ -9,6 +9,8 @@ struct ComposedTransformerArgs : DoubleTransformerArgs {
   Tensor later_weights[max_tables - 1], later_grad_weights[max_tables - 1];
   Tensor virtual_weights[max_tables], grad_virtual_weights[max_tables];
   Tensor touched_rows;  ///< It has a byte for each table row. A row with a 0 has only zeros in its gradient.
+  Tensor
+      gradient_squares;  ///< It is null, or gets each table's sum of squares, or -1 from a plan without one.
 
   Scratch marks;  ///< It has a bit for each table row.
 

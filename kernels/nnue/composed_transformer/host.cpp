@@ -98,6 +98,8 @@ void fold_on_host(const LayerProblem& problem, const ComposedTransformerArgs& ar
                   std::int64_t floats_per_block) {
   if (block == 0 && problem.bias)
     std::fill_n(elements<float>(args.grad_bias) + problem.width - problem.psqt, problem.psqt, 0.0F);
+  if (block == 0 && args.gradient_squares.data != nullptr)
+    std::fill_n(elements<float>(args.gradient_squares), problem.tables(), -1.0F);
   std::int64_t start = block * floats_per_block;
   for (int table = 0; table < problem.tables(); ++table) {
     const auto [rows, virtual_rows] = problem.parts.at(static_cast<std::size_t>(table));

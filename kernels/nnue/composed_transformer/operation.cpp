@@ -97,12 +97,23 @@ class ComposedTransformer final : public DoubleTransformer {
         .small = {{"composed", "inputs=70 tables=30,8,32/5 width=56 max_active=16", 35, 0, false, true},
                   {"composed_touched", "inputs=301 tables=100,201/7 width=24 max_active=5 touched_rows=1",
                    9}},
-        .large = {{"deterministic_composed",
-                   "inputs=3000 tables=1400/7,64,1536/768 width=264 max_active=100 deterministic=1", 1100},
-                  {"composed_touched_wide",
-                   "inputs=9001 tables=7465,1536/768 width=1031 psqt=7 max_active=20 touched_rows=1", 300},
-                  {"composed_unrounded",
-                   "inputs=61 tables=20/20,1,9/2,31 width=37 psqt=3 max_active=9 bias=0 rounding=none", 50}}};
+        .large = {
+            {"deterministic_composed",
+             "inputs=3000 tables=1400/7,64,1536/768 width=264 max_active=100 deterministic=1", 1100},
+            {"composed_touched_wide",
+             "inputs=9001 tables=7465,1536/768 width=1031 psqt=7 max_active=20 touched_rows=1", 300},
+            {"composed_bytes", "inputs=9001 tables=7465,1536/768 width=1032 max_active=100 touched_rows=1",
+             4100},
+            {"composed_bytes_narrow", "inputs=700 tables=700/7 width=48 psqt=0 max_active=70", 900},
+            {"composed_joined",
+             "inputs=90 tables=90/9 width=48 psqt=0 max_active=8 joined=1 activation=squared-clipped-relu",
+             60, 0, false, true},
+            {"composed_head",
+             "inputs=1536 tables=1536/768 width=256 psqt=0 max_active=32 rounding=none joined=1 "
+             "activation=squared-clipped-relu head=8",
+             1100},
+            {"composed_unrounded",
+             "inputs=61 tables=20/20,1,9/2,31 width=37 psqt=3 max_active=9 bias=0 rounding=none", 50}}};
   }
 };
 

@@ -40,17 +40,13 @@ SPARSESMITH_DEVICE bool* inexact_rows(const ArgsOf<P>& args) {
   return Table<P>::template packed_at<bool>(args, Table<P>::layout().flags_start());
 }
 
-/// The packed table's header word is not 0 once any row is inexact.
-template <class P>
-SPARSESMITH_DEVICE unsigned& any_inexact(const ArgsOf<P>& args) {
-  return *Table<P>::template packed_at<unsigned>(args, 0);
-}
-
-/// Clears the marks and packs the bias.
+/// Clears the marks and any counters of the family's, and packs the bias.
 template <class P>
 SPARSESMITH_DEVICE void begin_packing(const ArgsOf<P>& args) {
   const unsigned i = blockIdx.x * P::threads + threadIdx.x;
-  if (i == 0) any_inexact<P>(args) = 0;
+  if (i == 0) Table<P>::any_inexact(args) = Table<P>::needs_floats(args) = 0;
+  for (unsigned row = i; P::has_counters && row < P::inputs; row += gridDim.x * P::threads)
+    elements<unsigned>(args.counters)[row] = 0;
   if (i < groups_of(P::inputs, 32)) touched_bits(args)[i] = 0;
   if (P::has_bias && i < P::width) {
     Table<P>::template packed_at<float>(args, PackedLayout::bias_start)[i] =
@@ -81,11 +77,31 @@ SPARSESMITH_DEVICE bool pack_vector(const ArgsOf<P>& args, char* to, Floats<V> w
   }
 }
 
+/// Factors are bytes if each clamped sum is a whole number of the weights' steps, up to 255.
+template <class P>
+SPARSESMITH_DEVICE void check_for_bytes(const ArgsOf<P>& args) {
+  const auto is_whole = [&](float value, float most) {
+    const float steps = value * args.weight_scale;
+    return steps >= -most && steps <= most && steps == steps_of(value, args.weight_scale);
+  };
+  for (unsigned i = blockIdx.x * P::threads + threadIdx.x; i < larger(args.rows / 2, Table<P>::l1);
+       i += gridDim.x * P::threads) {
+    bool suits = is_whole(args.max_activation, 255);
+    if (i < Table<P>::l1) suits = suits && is_whole(Table<P>::template bias<1>(args, i).at[0], 0x1p22F);
+    if (i < args.rows / 2) {
+      const float us = elements<float>(args.us)[i], them = elements<float>(args.them)[i];
+      suits = suits && ((us == 1 && them == 0) || (us == 0 && them == 1));
+    }
+    if (!suits) Table<P>::needs_floats(args) = 1;
+  }
+}
+
 /// A warp packs one row, if it is marked.
 template <class P>
 SPARSESMITH_DEVICE void pack_rows(const ArgsOf<P>& args) {
   constexpr int V = P::widest_vector, l1 = Table<P>::l1, together = 4;
   const unsigned feature = blockIdx.x * (P::threads / 32) + threadIdx.x / 32;
+  if constexpr (P::table_type == element::int16) check_for_bytes<P>(args);
   if (feature >= P::inputs || !is_marked(touched_bits(args), feature)) return;
   const SourceRow<P> source(args, feature);
   const int lane = static_cast<int>(threadIdx.x % 32);
@@ -109,7 +125,7 @@ SPARSESMITH_DEVICE void pack_rows(const ArgsOf<P>& args) {
   if constexpr (P::table_type == element::int16) {
     const bool inexact = __any_sync(whole_warp, !exact);
     if (lane == 0) inexact_rows<P>(args)[feature] = inexact;
-    if (lane == 0 && inexact) any_inexact<P>(args) = 1;
+    if (lane == 0 && inexact) Table<P>::any_inexact(args) = Table<P>::needs_floats(args) = 1;
   }
 }
 

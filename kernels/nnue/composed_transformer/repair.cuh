@@ -11,7 +11,7 @@ namespace sparsesmith {
 template <class P>
 SPARSESMITH_DEVICE void repair_positions(const ArgsOf<P>& args) {
   constexpr int V = P::widest_vector, lanes = 16, half = l1_of<P> / 2;
-  if (any_inexact<P>(args) == 0) return;
+  if (Table<P>::any_inexact(args) == 0) return;
   const int lane = static_cast<int>(threadIdx.x % lanes);
   for (int row = static_cast<int>((blockIdx.x * P::threads + threadIdx.x) / lanes); row < args.rows;
        row += static_cast<int>(gridDim.x) * (P::threads / lanes)) {

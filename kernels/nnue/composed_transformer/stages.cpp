@@ -45,7 +45,7 @@ void pack(const LayerTarget& target, const Config& config, PackingWish wish, Pla
                                          0,
                                          {.memory = touched * (4 + element::bytes(layout.type)) / 4}});
   if (layout.type == element::int16) {
-    const int format = saved_format_of(config);
+    const int format = saved_format_of(problem, config);
     plan.steps.push_back(
         {layer_kernel(problem, "repair_positions", "kernels/nnue/composed_transformer/repair.cuh", threads,
                       {{"format", format}}),
@@ -59,9 +59,10 @@ void pack(const LayerTarget& target, const Config& config, PackingWish wish, Pla
   // The bias lies in the same place in every layout, so all share these kernels.
   const std::int64_t words = ceil_div(problem.inputs, 32);
   plan.reserve(ARGS_FIELD(ComposedTransformerArgs, marks), {words * 4});
-  plan.steps.insert(plan.steps.begin(), {{layer_kernel(problem, "begin_packing", packing_header, threads),
-                                          {ceil_div(std::max(words, problem.width), threads)}},
-                                         marking_step(problem)});
+  plan.steps.insert(plan.steps.begin(),
+                    {{layer_kernel(problem, "begin_packing", packing_header, threads, {{"has_counters", 0}}),
+                      {ceil_div(std::max(8 * words, problem.width), threads)}},
+                     marking_step(problem)});
 }
 
 Step folding_step(const LayerProblem& problem) {
@@ -73,7 +74,7 @@ Step folding_step(const LayerProblem& problem) {
   const std::int64_t floats_per_block = std::int64_t{threads} * problem.widest_vector();
   return {
       .kernel = layer_kernel(problem, "fold_virtual_rows", "kernels/nnue/composed_transformer/folding.cuh",
-                             threads, {{"has_flags", problem.touched_rows}}),
+                             threads, {{"has_flags", problem.touched_rows}, {"measures", 0}}),
       .blocks = {std::max<std::int64_t>(1, ceil_div(virtual_rows * problem.width, floats_per_block))},
       .traffic = {.memory = 4 * static_cast<double>(folded_rows * problem.width)},
       .host = [=](const Args& args, std::int64_t block) {
@@ -103,9 +104,9 @@ Stages with_composed_table(Stages stages, const LayerProblem& problem) {
   stages.pack = pack;
   stages.packed_on_host = packed_on_host;
   if (problem.touched_rows) {
-    stages.after_backward = flagging_steps(problem);
-    stages.backward_staging = {
-        {ARGS_FIELD(ComposedTransformerArgs, marks), {ceil_div(problem.inputs, 32) * 4}}};
+    stages.flagging = flagging_steps(problem);
+    stages.backward_staging.push_back(
+        {ARGS_FIELD(ComposedTransformerArgs, marks), {ceil_div(problem.inputs, 32) * 4}});
   }
   stages.after_backward.push_back(folding_step(problem));
   return stages;

@@ -1,18 +1,16 @@
 // The epilogues of the double transformer on the GPU.
 #pragma once
 
-#include "kernels/nnue/backward/gradients.cuh"
-#include "kernels/nnue/double_transformer/state.h"
+#include "kernels/nnue/double_transformer/joined.cuh"
 #include "kernels/nnue/tables/table.cuh"
 
 namespace sparsesmith {
 
-template <class P>
-constexpr int l1_of = P::width - P::psqt;
-
-/// The position's PSQT column, counted from L1; -1, and reported, if it is out of range.
+/// The position's PSQT column, counted from L1; -1, and reported, if it is out of range. A table
+/// without PSQT columns also gives -1.
 template <class P>
 SPARSESMITH_DEVICE int psqt_bucket(const ArgsOf<P>& args, int row) {
+  if (P::psqt == 0) return -1;
   const long long bucket = elements<long long>(args.psqt_indices)[row >> 1];
   if (bucket >= 0 && bucket < P::psqt) return static_cast<int>(bucket);
   report(args, psqt_fault, bucket, P::psqt);
@@ -38,6 +36,7 @@ class PsqtSum {
 
   template <int Lanes>
   SPARSESMITH_DEVICE void finish(const ArgsOf<P>& args, int row) {
+    if (P::psqt == 0) return;
     const float sum = sum_across_lanes<1, Lanes>(sum_);
     if (bucket_ >= 0 && threadIdx.x % Lanes == 0)
       write_psqt<P>(args, row, sum + Table<P>::template bias<1>(args, l1_of<P> + bucket_).at[0]);
@@ -57,8 +56,7 @@ struct Halves {
 template <int V>
 SPARSESMITH_DEVICE Halves<V> clamp_halves(const DoubleTransformerArgs& args, int row, const Halves<V>& own,
                                           const Halves<V>& other) {
-  const float us = load<1>(elements<float>(args.us) + (row >> 1)).at[0];
-  const float them = load<1>(elements<float>(args.them) + (row >> 1)).at[0];
+  const auto [us, them] = Sides(args, row);
   Halves<V> x;
 #pragma unroll
   for (int i = 0; i < V; ++i) {
@@ -87,24 +85,69 @@ SPARSESMITH_DEVICE void write_products(const ArgsOf<P>& args, int row, int offse
   write_l0<P>(args, row, offset, products);
 }
 
-/// Writes one view's output, and its state in P::format.
-template <class P, int V>
-SPARSESMITH_DEVICE void finish_view(const ArgsOf<P>& args, int row, int offset, const Halves<V>& own,
-                                    const Halves<V>& other) {
-  const Halves<V> x = clamp_halves(args, row, own, other);
-  write_products<P>(args, row, offset, x);
-  if (args.saved.data == nullptr) return;
-  Halves<V> kept = own;
-  if constexpr (P::format == transformer::factors_format) {
+/// A gather that sums eight 16-bit columns in a lane saves its factors as bytes, if packing found that exact.
+template <class P>
+constexpr bool may_save_bytes = P::table_type == element::int16 && P::format == transformer::factors_format;
+
+template <class P>
+SPARSESMITH_DEVICE bool saves_bytes(const ArgsOf<P>& args) {
+  return may_save_bytes<P> && load_words<4>(&Table<P>::needs_floats(args)).at[0] == 0;
+}
+
+template <class P>
+SPARSESMITH_DEVICE void begin_state(const ArgsOf<P>& args) {
+  transformer::write_header(args, P::format);
+  if constexpr (may_save_bytes<P> && P::vector == 8) {
+    if (!saves_bytes<P>(args)) return;
+    transformer::saved_format(args) = transformer::bytes_format;
+    transformer::byte_unit(args) = args.l0_scale * reciprocal_of_power(args.weight_scale);
+  }
+}
+
+/// The factors of four clamped values, in steps of 1 / scale. Beside 2^23, a float's last bit is worth 1.
+SPARSESMITH_DEVICE unsigned factor_bytes(const Floats<4>& x, const Floats<4>& partners, float scale) {
+  unsigned word = 0;
 #pragma unroll
-    for (int i = 0; i < V; ++i) {
-      kept.low.at[i] = transformer::factor(args, x.low.at[i], x.high.at[i]);
-      kept.high.at[i] = transformer::factor(args, x.high.at[i], x.low.at[i]);
+  for (int i = 0; i < 4; ++i) {
+    const unsigned steps = element::bits_of(transformer::size(partners.at[i]) * scale + 0x1p23F) & 0xffU;
+    word |= (element::bits_of(x.at[i]) >> 31 != 0 ? 0 : steps) << 8 * i;
+  }
+  return word;
+}
+
+/// Writes one view's output, and its state in P::format. With a head, it gives their share of the head's sum.
+template <class P, bool FromEights, int V>
+SPARSESMITH_DEVICE float finish_view(const ArgsOf<P>& args, int row, int offset, const Halves<V>& own,
+                                     const Halves<V>& other) {
+  Halves<V> kept = own;
+  float share = 0;
+  if constexpr (P::joined) {
+    share = write_joined<P>(args, row, offset, own.low, other.low) +
+            write_joined<P>(args, row, l1_of<P> / 2 + offset, own.high, other.high);
+  } else {
+    const Halves<V> x = clamp_halves(args, row, own, other);
+    write_products<P>(args, row, offset, x);
+    if constexpr (FromEights && may_save_bytes<P>) {
+      if (args.saved.data != nullptr && saves_bytes<P>(args)) {
+        write_words<8>(transformer::saved_bytes(args, row, offset, l1_of<P>),
+                       {{factor_bytes(x.low, x.high, args.weight_scale),
+                         factor_bytes(x.high, x.low, args.weight_scale)}});
+        return 0;
+      }
+    }
+    if constexpr (P::format == transformer::factors_format) {
+#pragma unroll
+      for (int i = 0; i < V; ++i) {
+        kept.low.at[i] = transformer::factor(args, x.low.at[i], x.high.at[i]);
+        kept.high.at[i] = transformer::factor(args, x.high.at[i], x.low.at[i]);
+      }
     }
   }
+  if (args.saved.data == nullptr) return share;
   float* saved = transformer::saved_row(args, row, l1_of<P>) + offset;
   store_streaming(saved, kept.low);
   store_streaming(saved + l1_of<P> / 2, kept.high);
+  return share;
 }
 
 /// A lane's store of eight floats would fill each sector in two halves. So two lanes that are `Distance`
@@ -140,7 +183,7 @@ SPARSESMITH_DEVICE Halves<V> read_saved_halves(const ArgsOf<P>& args, int row, i
   return {load<V>(saved + low), load<V>(saved + high)};
 }
 
-/// Leaves the sums in the saved state for `multiply_halves`, and picks out the PSQT sum.
+/// Leaves the sums in the saved state for `multiply_halves` or `join_sums`, and picks out the PSQT sum.
 template <class P>
 struct ViewSums {
   template <int V>
@@ -162,7 +205,7 @@ struct PairedSlices {
   using RowExtra = PsqtSum<P>;
 
   static SPARSESMITH_DEVICE void begin(const ArgsOf<P>& args) {
-    if (args.saved.data != nullptr) transformer::write_header(args, P::format);
+    if (args.saved.data != nullptr) begin_state<P>(args);
   }
 
   /// The whole warp calls it.
@@ -172,7 +215,17 @@ struct PairedSlices {
     if constexpr (V == 8) {
       const Halves<4> own = trade_fours<Lanes / 2>(sums), other = of_other_view<Lanes>(own);
       column = not_hoisted(column);
-      if (active) finish_view<P>(args, row, column < span ? column : column - span + 4, own, other);
+      if (active) finish_view<P, true>(args, row, column < span ? column : column - span + 4, own, other);
+      return;
+    }
+    if constexpr (P::joined) {
+      Floats<V> other;
+#pragma unroll
+      for (int i = 0; i < V; ++i) other.at[i] = __shfl_xor_sync(whole_warp, sums.at[i], Lanes);
+      if (!active) return;
+      write_joined<P>(args, row, column, sums, other);
+      if (args.saved.data != nullptr)
+        store_streaming(transformer::saved_row(args, row, l1_of<P>) + column, sums);
       return;
     }
     const float us = load_if<element::float32, 1>(active, elements<float>(args.us) + (row >> 1)).at[0];

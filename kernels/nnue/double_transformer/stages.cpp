@@ -10,16 +10,12 @@ namespace sparsesmith {
 namespace {
 
 int l1_of(const LayerProblem& problem) {
-  return static_cast<int>(problem.width - problem.psqt);
-}
-
-/// How many of the range's columns lie before column `end`.
-int count_before(ColumnRange at, int end) {
-  return std::clamp(end - at.column, 0, at.count);
+  return static_cast<int>(problem.l1());
 }
 
 /// Where in the range the row's PSQT column lies, or -1.
 int psqt_offset(const LayerProblem& problem, const DoubleTransformerArgs& args, ColumnRange at) {
+  if (problem.psqt == 0) return -1;
   const auto bucket = elements<std::int64_t>(args.psqt_indices)[at.row / 2];
   if (bucket < 0 || bucket >= problem.psqt) {
     report_on_host(args, psqt_fault, bucket, problem.psqt);
@@ -33,7 +29,7 @@ void write_sums(const LayerProblem& problem, const Args& given, ColumnRange at, 
   const auto& args = args_as<DoubleTransformerArgs>(given);
   const int l1 = l1_of(problem);
   if (at.column < l1)
-    std::copy_n(sums, count_before(at, l1), transformer::saved_row(args, at.row, l1) + at.column);
+    std::copy_n(sums, columns_before(at, l1), transformer::saved_row(args, at.row, l1) + at.column);
   if (const int offset = psqt_offset(problem, args, at); offset >= 0) {
     element::write(static_cast<int>(problem.dtype),
                    (at.row % 2 == 0 ? args.white_psqt : args.black_psqt).data, at.row / 2, sums[offset]);
@@ -79,7 +75,7 @@ void read_gradient(const LayerProblem& problem, const Args& given, ColumnRange a
   float other_half[widest_range];
   int i = 0;
   for (const int start : {0, half}) {
-    const int end = std::max(i, count_before(at, start + half)), offset = at.column + i - start;
+    const int end = std::max(i, columns_before(at, start + half)), offset = at.column + i - start;
     if (i == end) continue;
     read_elements(problem, grad_l0, side * half + offset, end - i, gradient + i);
     read_elements(problem, grad_l0, (1 - side) * half + offset, end - i, other_half + i);
@@ -88,14 +84,20 @@ void read_gradient(const LayerProblem& problem, const Args& given, ColumnRange a
                     them * transformer::pass_back(other_half[i], other[at.column + i]);
     }
   }
-  std::fill(gradient + i, gradient + at.count, 0.0F);
-  if (const int offset = psqt_offset(problem, args, at); offset >= 0) {
-    gradient[offset] = element::read(static_cast<int>(problem.dtype),
-                                     (side == 0 ? args.grad_white_psqt : args.grad_black_psqt).data, p);
-  }
+  read_psqt_on_host(problem, args, at, gradient);
 }
 
 }  // namespace
+
+void read_psqt_on_host(const LayerProblem& problem, const Args& given, ColumnRange at, float* gradient) {
+  const auto& args = args_as<DoubleTransformerArgs>(given);
+  std::fill(gradient + columns_before(at, l1_of(problem)), gradient + at.count, 0.0F);
+  if (const int offset = psqt_offset(problem, args, at); offset >= 0) {
+    gradient[offset] =
+        element::read(static_cast<int>(problem.dtype),
+                      (at.row % 2 == 0 ? args.grad_white_psqt : args.grad_black_psqt).data, at.row / 2);
+  }
+}
 
 Stages DoubleTransformer::stages(const LayerProblem& problem) const {
   Stages stages;
@@ -111,7 +113,7 @@ Stages DoubleTransformer::stages(const LayerProblem& problem) const {
   stages.write_on_host = write_sums;
   stages.finish_on_host = multiply_halves;
   stages.read_on_host = read_gradient;
-  return stages;
+  return problem.joined ? with_joined_output(std::move(stages), problem) : stages;
 }
 
 }  // namespace sparsesmith

@@ -1,7 +1,7 @@
 // The arithmetic and the saved state of the double transformer, shared by the GPU and CPU kernels.
 //
-// The state is a header and then L1 floats for each index row. The header names the format, so a backward
-// pass always reads the state as its own forward pass wrote it, whichever winners ran.
+// The state is a header and then room for L1 floats for each index row. The header names the format, so a
+// backward pass always reads the state as its own forward pass wrote it, whichever winners ran.
 #pragma once
 
 #include "core/elements.h"
@@ -12,8 +12,11 @@ namespace sparsesmith::transformer {
 constexpr int header_bytes = 128;
 
 enum Format : int {
-  sums_format = 1,    ///< The view's sums. Backward mixes and clamps them again.
-  factors_format = 2  ///< The state has the `factor` of each clamped value in the row's half of the output.
+  sums_format = 1,     ///< The view's sums. Backward mixes and clamps them again.
+  factors_format = 2,  ///< The state has the `factor` of each clamped value in the row's half of the output.
+  /// The same, as a byte that counts the header's unit and is 0 where the clamp passes no gradient. A row has
+  /// four bytes of the low half, then the four that match them in the high half, and so on.
+  bytes_format = 3
 };
 
 SPARSESMITH_SHARED int& saved_format(const Args& args) {
@@ -31,6 +34,15 @@ SPARSESMITH_SHARED float* saved_row(const Args& args, int row, int l1) {
          static_cast<long long>(row) * l1;
 }
 
+SPARSESMITH_SHARED float& byte_unit(const Args& args) {
+  return elements<float>(args.saved)[1];
+}
+
+/// The eight bytes of columns `offset` to `offset` + 3 of both halves.
+SPARSESMITH_SHARED char* saved_bytes(const Args& args, int row, int offset, int l1) {
+  return elements<char>(args.saved) + header_bytes + static_cast<long long>(row) * l1 + 2 * offset;
+}
+
 SPARSESMITH_SHARED float size(float x) {
 #ifdef __CUDA_ARCH__
   return fabsf(x);
@@ -41,15 +53,18 @@ SPARSESMITH_SHARED float size(float x) {
 
 /// Forward and backward must round alike, or they could disagree about a bound. So no product is left for
 /// the compiler to fuse; each is rounded, as in PyTorch.
-///
+SPARSESMITH_SHARED float mix(float us, float own, float them, float other) {
+#ifdef __CUDA_ARCH__
+  return __fadd_rn(__fmul_rn(us, own), __fmul_rn(them, other));
+#else
+  return us * own + them * other;
+#endif
+}
+
 /// The result's magnitude is the clamped value. Its sign bit is set where the clamp passes no gradient.
 SPARSESMITH_SHARED float mix_and_clamp(const DoubleTransformerArgs& args, float us, float own, float them,
                                        float other) {
-#ifdef __CUDA_ARCH__
-  const float mixed = __fadd_rn(__fmul_rn(us, own), __fmul_rn(them, other));
-#else
-  const float mixed = us * own + them * other;
-#endif
+  const float mixed = mix(us, own, them, other);
   return mixed < args.lowest_open ? -0.0F : (mixed > args.highest_open ? -args.max_activation : size(mixed));
 }
 

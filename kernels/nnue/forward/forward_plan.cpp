@@ -7,9 +7,10 @@
 namespace sparsesmith {
 namespace {
 
-/// An index row must be short enough that its sum of 16-bit integers fits in 32 bits.
+/// An index row must be short enough that its sum of 16-bit integers fits in 32 bits. The kernel that
+/// repairs weights out of range cannot redo a head.
 bool allows_int16(const LayerProblem& problem) {
-  return problem.rounding == Rounding::binary && problem.max_active < 1 << 16;
+  return problem.rounding == Rounding::binary && problem.max_active < 1 << 16 && problem.head == 0;
 }
 
 }  // namespace
@@ -20,8 +21,7 @@ int table_type(const LayerProblem& problem, const Config& config) {
 
 int widest_table_vector(const LayerProblem& problem, const Config& config) {
   if (!config.is("table", "int16")) return problem.alignment / problem.element_bytes();
-  return problem.widest_vector() == 4 && (problem.width - problem.psqt) % 16 == 0 ? 8
-                                                                                  : problem.widest_vector();
+  return problem.widest_vector() == 4 && problem.l1() % 16 == 0 ? 8 : problem.widest_vector();
 }
 
 Config narrowest_table(const LayerProblem& problem, std::string_view family) {

@@ -8,6 +8,9 @@ namespace sparsesmith {
 /// The most separate tables that one problem may join.
 constexpr int max_tables = 4;
 
+/// Sums of squares are spread over so many slots, so that their atomics seldom meet.
+constexpr int square_slots = 256;
+
 struct LayerArgs : TableArgs {
   Tensor second_indices;  ///< With two views, `indices` holds White's and this holds Black's.
 
@@ -17,6 +20,7 @@ struct LayerArgs : TableArgs {
   Scratch tile_starts, piece_starts,
       hot_sums;  ///< sorts/batch_sort.cuh and backward/grouping.cuh explain these.
   Scratch list_lengths, hot_list, hot_values;  ///< pinned_gather/kernel.cuh explains these.
+  Scratch row_tasks, squares;  ///< backward/row_tasks.cuh and backward/squares.cuh explain these.
 
   int slots;  ///< The length of an index row. It is no constant, so that a new length needs no compiling.
   int tile;   ///< The number of index rows in a tile, in the plans that have tiles.

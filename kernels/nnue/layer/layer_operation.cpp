@@ -12,7 +12,7 @@ constexpr std::int64_t most_rows = 1 << 16, most_slots = 1 << 25, most_entries =
 Declaration as_layer(Declaration own, std::int64_t default_psqt) {
   if (default_psqt > 0) {
     own.options.push_back(
-        Option::count("psqt", &LayerProblem::psqt, 1, largest_width)
+        Option::count("psqt", &LayerProblem::psqt, 0, largest_width)
             .by_default(std::to_string(default_psqt))
             .with_help(text("PSQT columns of the transformers (default {})", default_psqt)));
   }
@@ -79,7 +79,9 @@ std::string LayerOperation::describe(const Problem& problem, std::int64_t batch)
   if (layer.touched_rows) words += " touched-rows";
   if (layer.values) words += " values";
   if (!layer.bias) words += " no-bias";
+  if (layer.joined) words += " joined";
   if (layer.activation != Activation::none) words += text(" {}", value("activation"));
+  if (layer.head > 0) words += text(" head={}", layer.head);
   return describe_table(layer, batch, words);
 }
 
@@ -89,8 +91,9 @@ BytesMoved LayerOperation::bytes_moved(const LayerProblem& problem, const BatchF
   // output, and a transformer also passes the saved state of its two views.
   const bool writes_all = problem.direction == Direction::backward && !problem.touched_rows;
   const double table_rows = writes_all ? static_cast<double>(problem.inputs) : batch.distinct_indices;
-  BytesMoved bytes =
-      table_bytes_moved(problem, batch, table_rows + batch.items * (problem.is_transformer() ? 3 : 1));
+  const double output_rows = problem.head > 0 ? 0 : problem.joined ? 2 : 1;
+  const double state_rows = !problem.is_transformer() ? 0 : problem.may_save_bytes() ? 0.5 : 2;
+  BytesMoved bytes = table_bytes_moved(problem, batch, table_rows + batch.items * (output_rows + state_rows));
   if (config.find("table=int16") != std::string_view::npos) bytes.through_l1 /= 2;
   return bytes;
 }

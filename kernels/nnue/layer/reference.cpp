@@ -51,7 +51,7 @@ double TableReference::value_at(std::int64_t row, std::size_t position) const {
 }
 
 void TableReference::add_to(Example& example) const {
-  example.inputs.set(ARGS_FIELD(LayerArgs, max_activation), max_activation);
+  example.inputs.set(ARGS_FIELD(LayerArgs, max_activation), max_activation());
   if (composed_) return composed_->add_to(example, grad_weight_, grad_bias_, touched_.rows);
   example.inputs.tensors.push_back(weight_);
   example.outputs.push_back(grad_weight_);

@@ -12,11 +12,14 @@ namespace sparsesmith {
 class TableReference {
  public:
   static constexpr int block = 16;
-  static constexpr float max_activation = 1;
   using Block = std::array<Exact, block>;
 
   /// With `on_grid`, every sum is exact in float32, so that no rounding can cross an activation's bound.
   TableReference(const LayerProblem& problem, const IndexRows& indices, ExampleOptions options, bool on_grid);
+
+  /// Stockfish clamps rounded sums at 255 steps, which lets the saved factors be bytes.
+  float max_activation() const { return problem_.rounding == Rounding::binary ? 255.0F / 256 : 1; }
+  ExactActivation activation() const { return exact_activation(problem_.activation, max_activation()); }
 
   void fill_typed(HostTensor& tensor, double bound, double grid = 0) const {
     fill_as(problem_.dtype, tensor, seed_, bound, grid, workshop_);

@@ -45,6 +45,8 @@ struct Stages {
   void (*pack)(const LayerTarget&, const Config&, PackingWish, Plan&) = nullptr;
   /// On the CPU, this gives the arguments with which the gather reads the packed table.
   LayerArgs (*packed_on_host)(const LayerProblem&, const LayerArgs&) = nullptr;
+  /// These write the caller's flags of touched rows, for a family that does not. They come after its steps.
+  std::vector<Step> flagging;
   std::vector<Step> after_backward;
   std::vector<Region> backward_staging;  ///< The scratch memory of those steps.
 

@@ -11,20 +11,6 @@
 namespace sparsesmith {
 namespace {
 
-struct Activated {
-  Exact out;
-  double slope;
-};
-
-Activated activate_exactly(Activation activation, Exact sum, double top) {
-  if (activation == Activation::none) return {sum, 1};
-  if (activation == Activation::relu) top = HUGE_VAL;
-  const double clipped = std::clamp(sum.value, 0.0, top);
-  const double inside = clipped > 0 && clipped < top ? 1 : 0;
-  if (activation != Activation::squared_clipped_relu) return {{clipped, clipped}, inside};
-  return {{clipped * clipped, clipped * clipped}, 2 * clipped * inside};
-}
-
 void work_on_host(const LayerProblem& problem, const TableReference& table, const HostTensor& grad_out,
                   const Expectation& out) {
   constexpr std::int64_t block = TableReference::block;
@@ -37,10 +23,8 @@ void work_on_host(const LayerProblem& problem, const TableReference& table, cons
       const auto sums = part.sum(row);
       TableReference::Block gradient{};
       for (std::size_t c = 0; c < columns.size(); ++c) {
-        const Activated activated =
-            activate_exactly(problem.activation, sums[c], TableReference::max_activation);
-        table.expect(out, row, columns[c], activated.out);
-        const double term = activated.slope * grad_out.row(row)[columns[c]];
+        table.expect(out, row, columns[c], table.activation().of(sums[c]));
+        const double term = table.activation().slope(sums[c].value) * grad_out.row(row)[columns[c]];
         gradient[c] = {term, std::abs(term)};
       }
       part.scatter(row, gradient);
@@ -53,12 +37,7 @@ class SparseLinear final : public LayerOperation {
  public:
   SparseLinear()
       : LayerOperation({.name = "sparse-linear",
-                        .options = {Option::word("activation", &LayerProblem::activation,
-                                                 {"none", "relu", "clipped-relu", "squared-clipped-relu"},
-                                                 {{"identity", "none"},
-                                                  {"crelu", "clipped-relu"},
-                                                  {"screlu", "squared-clipped-relu"}})
-                                        .with_help("none, relu, clipped-relu or squared-clipped-relu")},
+                        .options = {activation_option(&LayerProblem::activation)},
                         .args = ARGS_TYPE(SparseLinearArgs, "kernels/nnue/sparse_linear/args.h"),
                         .accumulates = true,
                         .batch_is_public = true},
@@ -111,12 +90,8 @@ class SparseLinear final : public LayerOperation {
 
     if (options.workshop.is_on_device()) {
       const ExactTableArgs exact = table.begin_on_device();
-      const double top = problem.activation == Activation::none   ? 0
-                         : problem.activation == Activation::relu ? HUGE_VAL
-                                                                  : TableReference::max_activation;
       run_exact_sums(options.workshop,
-                     {exact, options.workshop.read(grad_out), table.expected(out), top,
-                      problem.activation == Activation::squared_clipped_relu},
+                     {exact, options.workshop.read(grad_out), table.expected(out), table.activation()},
                      indices.rows());
       table.finish_on_device(exact);
     } else {

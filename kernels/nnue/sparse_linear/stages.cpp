@@ -1,6 +1,6 @@
+#include "kernels/common/activation.h"
 #include "kernels/common/host_elements.h"
 #include "kernels/nnue/planning/planning.hpp"
-#include "kernels/nnue/sparse_linear/activation.h"
 #include "kernels/nnue/sparse_linear/operation.hpp"
 
 namespace sparsesmith {

@@ -1,8 +1,10 @@
 // The epilogue and prologue of sparse-linear on the GPU.
+//
+// The saved state is one slope for each output: a byte for ReLU and clipped ReLU, a float for the square.
 #pragma once
 
+#include "kernels/common/activation.h"
 #include "kernels/nnue/backward/gradients.cuh"
-#include "kernels/nnue/sparse_linear/activation.h"
 
 namespace sparsesmith {
 

@@ -7,6 +7,11 @@
 
 namespace sparsesmith {
 
+/// The reciprocal of a power of two is its exponent negated.
+SPARSESMITH_DEVICE float reciprocal_of_power(float power) {
+  return element::from_bits((254U << 23) - element::bits_of(power));
+}
+
 template <class P>
 struct Table {
   static constexpr int type = P::table_type, element_bytes = element::bytes(type);
@@ -20,6 +25,15 @@ struct Table {
   template <class T>
   static SPARSESMITH_DEVICE T* packed_at(const ArgsOf<P>& args, long long offset) {
     return reinterpret_cast<T*>(elements<char>(args.staged) + offset);
+  }
+
+  /// A packed table starts with two words, which are 0 unless a row is inexact, and unless the factors of
+  /// this batch might not be bytes.
+  static SPARSESMITH_DEVICE unsigned& any_inexact(const ArgsOf<P>& args) {
+    return *packed_at<unsigned>(args, 0);
+  }
+  static SPARSESMITH_DEVICE unsigned& needs_floats(const ArgsOf<P>& args) {
+    return *packed_at<unsigned>(args, 4);
   }
 
   /// The address of a column of row 0. In a packed table it must not be a PSQT column.
@@ -79,8 +93,7 @@ struct RowSum<P, V, element::int16> {
   }
 
   SPARSESMITH_DEVICE Floats<V> total(const ArgsOf<P>& args) const {
-    // The scale is a power of two, so its reciprocal is its exponent negated.
-    const float step = element::from_bits((254U << 23) - element::bits_of(args.weight_scale));
+    const float step = reciprocal_of_power(args.weight_scale);
     Floats<V> sum;
 #pragma unroll
     for (int i = 0; i < V; ++i) sum.at[i] = static_cast<float>(steps[i]) * step;

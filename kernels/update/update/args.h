@@ -33,10 +33,11 @@ struct UpdatedTensor {
   int first_piece;
   int group;
   int row_elements;
+  int known_place;  ///< Its position in `known_squares`, from 1, or 0.
 };
 
 struct UpdateArgs : Args {
-  Tensor groups, max_grad_norm, totals;
+  Tensor groups, max_grad_norm, totals, known_squares;
   Scratch piece_squares;  ///< It holds each piece's sum of squared gradients.
   Scratch nonzero_runs;   ///< It has a word for each piece, with a bit for each run of 128 gradients.
   Scratch coefficients;
@@ -51,6 +52,11 @@ struct UpdateArgs : Args {
       if (owner + stride < tensor_count && tensors[owner + stride].first_piece <= piece) owner += stride;
     }
     return owner;
+  }
+
+  /// The sum of a tensor's squared gradients, or a negative number if the caller does not know it.
+  SPARSESMITH_SHARED float known_squares_of(const UpdatedTensor& tensor) const {
+    return tensor.known_place == 0 ? -1 : elements<const float>(known_squares)[tensor.known_place - 1];
   }
 
   SPARSESMITH_SHARED int end_piece(int tensor) const {

@@ -20,6 +20,8 @@ SPARSESMITH_SHARED UpdateTotals measured(const UpdateArgs& args, int index, floa
   const UpdatedTensor& tensor = args.tensors[index];
   UpdateProgress& progress = *elements<UpdateProgress>(tensor.progress);
   progress.gradient_squares = squares;
+  // Clipping may change the gradient, so a sum from the caller serves only once.
+  if (tensor.known_place != 0) elements<float>(args.known_squares)[tensor.known_place - 1] = -1;
   if (!stable_decay) return {0, squares, 0, 0, 0};
   const UpdateGroup& group = elements<const UpdateGroup>(args.groups)[tensor.group];
   const float correction = bias_correction(group, group.beta2, progress.step + 1);

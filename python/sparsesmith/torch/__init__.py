@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from . import chess, optim
 from ._collection_modules import EmbeddingBagCollection, EmbeddingCollection
 from ._core.control import check, explain, prepare, tune
+from ._dense.bucket_groups import BucketGroups, group_buckets
 from ._dense.bucketed_linear import BucketedLinear, bucketed_linear
 from ._embedding_modules import Embedding, EmbeddingBag, convert, revert
 from ._embeddings.embedding import embedding, embedding_bag
@@ -18,8 +19,10 @@ from ._nnue.composed_transformer import composed_feature_transform
 from ._nnue.double_transformer import double_feature_transform
 from ._nnue.sparse_linear import sparse_linear
 from ._nnue.transformer import OutputRounding
+from ._nnue.two_views import two_view_transform
 
 __all__ = [
+    "BucketGroups",
     "BucketedLinear",
     "DoubleFeatureTransformer",
     "Embedding",
@@ -45,12 +48,14 @@ __all__ = [
     "explain",
     "graphed",
     "graphed_passes",
+    "group_buckets",
     "optim",
     "patch_nnue_pytorch",
     "prepare",
     "revert",
     "sparse_linear",
     "tune",
+    "two_view_transform",
 ]
 
 

@@ -1,15 +1,20 @@
-"""The interfaces of older nnue-pytorch forks.
+"""The modules of a table. Their calls are those of older nnue-pytorch forks.
 
 Pickled models name this module, so it stays at this path.
 """
 
+import functools
 import math
 
 import torch
 from torch import Tensor, nn
 
+from .. import _torch_private as private
+from ._dense.bucket_groups import BucketGroups
+from ._dense.bucketed_linear import BucketedLinear
 from ._nnue.sparse_linear import sparse_linear
 from ._nnue.sparse_linear_pair import sparse_linear_pair
+from ._nnue.two_views import two_view_transform
 
 
 class SparseLinearFunction:
@@ -89,3 +94,43 @@ class DoubleFeatureTransformer(_Table):
             self.merged_weight(),
             self.bias,
         )
+
+    def joined(
+        self,
+        white_to_move: Tensor,
+        white_indices: Tensor,
+        black_indices: Tensor,
+        activation: str | None = None,
+        head: BucketedLinear | None = None,
+        buckets: Tensor | BucketGroups | None = None,
+        max_activation: float = 1.0,
+    ) -> Tensor:
+        """Gives `two_view_transform` of this table, or `head(that, buckets)`, fused where it can be."""
+        # The fused kernels take a factoriser only in float32.
+        is_merged = self.weight.dtype is not torch.float32
+        transform = functools.partial(
+            two_view_transform,
+            *(
+                white_to_move,
+                white_indices,
+                black_indices,
+                self.merged_weight() if is_merged else self.weight,
+                self.bias,
+            ),
+            activation=activation,
+            max_activation=max_activation,
+            virtual_weight=None if is_merged else self.virtual_weight,
+        )
+        if head is None:
+            return transform(buckets=buckets)
+        is_plain = (
+            type(head) is BucketedLinear and "forward" not in vars(head) and not private.has_hooks(head)
+        )
+        if is_plain and head.activation is None:
+            return transform(head_weight=head.weight, head_bias=head.bias, buckets=buckets)
+        if buckets is None and head.num_buckets > 1:
+            raise ValueError(f"the head has {head.num_buckets} buckets, so it needs `buckets`")
+        out: Tensor = head(
+            transform(), white_indices.new_zeros(len(white_indices)) if buckets is None else buckets
+        )
+        return out

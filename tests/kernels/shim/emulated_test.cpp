@@ -3,13 +3,15 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <numeric>
 
 #include "core/elements.h"
 #include "core/registry.hpp"
 #include "core/shared_library.hpp"
 #include "core/step_executable.hpp"
 #include "cpu/cpu_device.hpp"
-#include "kernels/nnue/layer/args.h"
+#include "kernels/nnue/composed_transformer/args.h"
+#include "kernels/nnue/double_transformer/state.h"
 #include "runtime/child_process.hpp"
 #include "tests/kernels/contract.hpp"
 #include "tests/kernels/shim/scheduler.hpp"
@@ -128,6 +130,41 @@ TEST(HotRows, BackwardFindsOneThatOnlyAFewIndexRowsName) {
   gpu.run({launch});
   EXPECT_EQ(
       std::ranges::count(std::span(elements<int>(args_as<LayerArgs>(*launch.args).hot_rows), 32), hidden), 1);
+}
+
+TEST(ColdPairs, TheyReadBytesLeaveTheFlagsAndMeasureEachTable) {
+  const Problem problem = problem_of(
+      "op=composed-transformer inputs=301 tables=100,201/7 width=56 max_active=24 touched_rows=1", 40);
+  EmulatedGpu gpu;
+  ActivityLog no_log;
+  CompilePool pool(gpu, 2, no_log);
+  const auto load = [&](Direction direction, const std::function<Config(Config)>& change) {
+    const Catalog catalog = test_platform().catalog(problem.facing(direction), gpu.info());
+    for (const Candidate& guess : catalog.guesses()) {
+      if (direction == Direction::forward || guess.config.family() == "split_reduce")
+        return pool.load(catalog.admit(change(guess.config)).value().plan, {});
+    }
+    throw std::logic_error("split_reduce has no guess");
+  };
+  const Loaded forward = load(Direction::forward, std::identity()),
+               backward = load(Direction::backward, [](Config config) {
+                 return config.set("cold", "pairs").set("sums", "apart").set("hot", 32).set("cold_lanes", 8);
+               });
+  Fixture fixture(gpu, problem, {ContractShape{{.batch = 40}, problem}.indices()}, {});
+  ASSERT_EQ(fixture.verify(&forward, &backward), "");
+
+  Launch launch = fixture.launch(backward, 0);
+  auto& args = static_cast<ComposedTransformerArgs&>(*launch.args);
+  EXPECT_EQ(transformer::saved_format(args), transformer::bytes_format);
+  std::array<float, 2> squares{};
+  args.gradient_squares.data = squares.data();
+  gpu.run({launch});
+  for (const auto& [table, rows] : {std::pair{0, 100}, {1, 201}}) {
+    const std::span gradient(elements<float>(args.grad_weight_of(table)),
+                             static_cast<std::size_t>(rows) * 56);
+    const double sum = std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0);
+    EXPECT_NEAR(squares.at(static_cast<std::size_t>(table)), sum, 1e-5 * sum);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Shapes, Contract, testing::ValuesIn(contract_cases(true)), case_name);

@@ -1,5 +1,6 @@
 // The bucketed layer on the CPU. A task takes a range of rows, or a few outputs of one bucket's gradient.
 #include "core/elements.h"
+#include "kernels/common/activation.h"
 #include "kernels/common/host_fault.h"
 #include "kernels/common/planning.hpp"
 #include "kernels/dense/bucketed_linear/args.h"
@@ -19,13 +20,18 @@ class HostLayer {
       : problem_(problem),
         args_(args_as<BucketedArgs>(args)),
         in_(problem.in_features),
-        out_(problem.out_features) {}
+        out_(problem.out_features),
+        kind_(static_cast<int>(problem.activation)) {}
 
   void forward(std::int64_t task) const {
     for (std::int64_t r = task * task_rows; r < end_of(task); ++r) {
       const std::optional<std::int64_t> bucket = checked_bucket(r);
-      for (std::int64_t o = 0; o < out_; ++o)
-        element::write(Type, row(args_.out, r), o, bucket ? output(r, *bucket * out_ + o) : 0);
+      for (std::int64_t o = 0; o < out_; ++o) {
+        const float sum = bucket ? output(r, *bucket * out_ + o) : 0;
+        element::write(Type, row(args_.out, r), o, activation::apply(kind_, sum, args_.max_activation));
+        if (kind_ != activation::none && args_.saved.data != nullptr)
+          slope(r, o) = activation::slope(kind_, sum, args_.max_activation);
+      }
     }
   }
 
@@ -35,8 +41,7 @@ class HostLayer {
       for (std::int64_t first = 0; args_.grad_input.data != nullptr && first < in_; first += strip) {
         Strip sums{};
         for (std::int64_t o = 0; bucket && o < out_; ++o)
-          add_scaled(sums, row(args_.weight, *bucket * out_ + o), first,
-                     element::read(Type, row(args_.grad_out, r), o));
+          add_scaled(sums, row(args_.weight, *bucket * out_ + o), first, upstream(r, o));
         store(row(args_.grad_input, r), first, sums);
       }
     }
@@ -49,11 +54,11 @@ class HostLayer {
       Strip sums[task_outputs]{};
       float biases[task_outputs]{};
       for (std::int64_t r = 0; r < args_.rows; ++r) {
-        if (bucket_of(r) != bucket) continue;
+        if (problem_.bucket_of(args_, r) != bucket) continue;
         for (std::int64_t o = 0; o < count; ++o) {
-          const float upstream = element::read(Type, row(args_.grad_out, r), output + o);
-          add_scaled(sums[o], row(args_.input, r), first, upstream);
-          biases[o] += upstream;
+          const float gradient = upstream(r, output + o);
+          add_scaled(sums[o], row(args_.input, r), first, gradient);
+          biases[o] += gradient;
         }
       }
       for (std::int64_t o = 0, unit = bucket * out_ + output; o < count; ++o, ++unit) {
@@ -73,13 +78,15 @@ class HostLayer {
     return std::min<std::int64_t>(args_.rows, (task + 1) * task_rows);
   }
 
-  std::int64_t bucket_of(std::int64_t r) const {
-    return problem_.index_type == IndexType::int64 ? elements<std::int64_t>(args_.buckets)[r]
-                                                   : elements<std::int32_t>(args_.buckets)[r];
+  float& slope(std::int64_t r, std::int64_t o) const { return elements<float>(args_.saved)[r * out_ + o]; }
+
+  float upstream(std::int64_t r, std::int64_t o) const {
+    const float gradient = element::read(Type, row(args_.grad_out, r), o);
+    return kind_ == activation::none ? gradient : activation::pass_back(gradient, slope(r, o));
   }
 
   std::optional<std::int64_t> checked_bucket(std::int64_t r) const {
-    const std::int64_t bucket = bucket_of(r);
+    const std::int64_t bucket = problem_.bucket_of(args_, r);
     if (bucket >= 0 && bucket < problem_.buckets) return bucket;
     report_on_host(args_, bucket_fault, bucket, problem_.buckets);
     return std::nullopt;
@@ -108,6 +115,7 @@ class HostLayer {
   const BucketedProblem& problem_;
   const BucketedArgs& args_;
   std::int64_t in_, out_;
+  int kind_;
 };
 
 template <int Type>

@@ -64,12 +64,18 @@ class FeatureGather : public FamilyOf<CollectionProblem> {
                      per_span(problem.entries_per_row(), std::int64_t{threads} / 32 * config.number("span")),
                      0, traffic}}};
     }
+    // Every launch looks for long bags, so few blocks do unless the usual bag is long too.
+    const std::int64_t slices =
+                           std::min<std::int64_t>(ceil_div(problem.shapes().widest, 2 * problem.vector), 16),
+                       parts = std::clamp<std::int64_t>(problem.bag_length / 16, 4, 256);
     const Constants own = numbers_of(config, {"lanes", "chunks", "bags"}) +
-                          Constants{{"feature_major", config.is("order", "features")}};
+                          Constants{{"feature_major", config.is("order", "features")},
+                                    {"long_slices", slices},
+                                    {"long_parts", parts}};
     return {.steps = {{collection_kernel(problem, "pool_features", header, threads, shared + own),
-                       {0, problem.shapes().features,
+                       {slices * parts, problem.shapes().features,
                         std::int64_t{threads} / config.number("lanes") * config.number("bags")},
-                       0,
+                       std::int64_t{threads} * (problem.vector + 1) * 4,
                        traffic}}};
   }
 };

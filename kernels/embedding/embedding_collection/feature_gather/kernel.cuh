@@ -2,7 +2,7 @@
 // so the lanes take several bags or entries together.
 #pragma once
 
-#include "kernels/embedding/embedding_collection/lists.cuh"
+#include "kernels/embedding/embedding_collection/feature_gather/long_bags.cuh"
 
 namespace sparsesmith {
 
@@ -42,19 +42,25 @@ SPARSESMITH_DEVICE void add_entries(const Lists& lists, const Feature& feature, 
 }
 
 /// A group of P::lanes lanes sums P::bags neighbouring bags of one feature, a slice of columns at a time.
+/// The first blocks take the long bags instead.
 template <class P>
 SPARSESMITH_DEVICE void pool_features(const ArgsOf<P>& args) {
   constexpr int stride = P::lanes * P::vector;
   const Lists lists = lists_of<P>(args);
   lists.copy_batch(1ULL * blockIdx.x * P::threads + threadIdx.x, 1ULL * gridDim.x * P::threads);
-  const Place place = place_of_block<P::feature_major>(args.features, gridDim.x / args.features);
+  constexpr unsigned long_blocks = P::long_slices * P::long_parts;
+  if (blockIdx.x < long_blocks) return pool_long_lists<P>(lists);
+  const Place place = place_of_block<P::feature_major>(
+      args.features, (gridDim.x - long_blocks) / args.features, blockIdx.x - long_blocks);
   const Feature feature = feature_at(args, place.slice);
   const unsigned first = (place.part * (P::threads / P::lanes) + threadIdx.x / P::lanes) * P::bags;
   List bags[P::bags]{};
-  unsigned longest = 0;
+  unsigned longest = 0, written = 0;
 #pragma unroll
   for (int b = 0; b < P::bags; ++b) {
     if (first + b < lists.samples()) bags[b] = checked_list(lists, place.slice * lists.samples() + first + b);
+    if (first + b < lists.samples() && !is_long(bags[b])) written |= 1U << b;
+    if (is_long(bags[b])) bags[b] = {};
     longest = larger(longest, bags[b].end - bags[b].begin);
   }
 #pragma unroll 1
@@ -70,7 +76,7 @@ SPARSESMITH_DEVICE void pool_features(const ArgsOf<P>& args) {
 #pragma unroll
       for (int c = 0; c < P::chunks; ++c) {
         if constexpr (P::pooling == mean_pooling) scale(sums[b][c], bags[b].mean_factor());
-        if (first + b < lists.samples() && column + c * stride < feature.width)
+        if ((written >> b & 1) != 0 && column + c * stride < feature.width)
           store_streaming<P::out_type>(out + c * stride * element::bytes(P::out_type), sums[b][c]);
       }
     }

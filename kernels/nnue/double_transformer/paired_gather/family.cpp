@@ -8,7 +8,7 @@ constexpr const char* header = "kernels/nnue/double_transformer/paired_gather/ke
 constexpr int most_lanes = 16;  // Both views share a warp.
 
 std::int64_t half_of(const LayerProblem& problem) {
-  return (problem.width - problem.psqt) / 2;
+  return problem.l1() / 2;
 }
 
 class PairedGather : public LayerFamily {
@@ -21,8 +21,8 @@ class PairedGather : public LayerFamily {
 
   Space space(const LayerTarget& target) const override {
     Space space;
-    space.choices("saves", {"factors", "sums"}, Level::fusion)
-        .choices("psqt", {"fused", "apart"}, Level::fusion);
+    add_saves_choice(space, target.problem);
+    if (target.problem.psqt > 0) space.choices("psqt", {"fused", "apart"}, Level::fusion);
     add_table_choices(space, target.problem);
     const int widest = widest_table_vector(target.problem, narrowest_table(target.problem));
     add_slice_choices(space, widest, half_of(target.problem), least_gather_lanes, most_lanes);
@@ -48,17 +48,25 @@ class PairedGather : public LayerFamily {
 
   Plan plan(const LayerTarget& target, const Config& config) const override {
     const bool fused_psqt = config.is("psqt", "fused");
-    const int format = saved_format_of(config);
+    const int format = saved_format_of(target.problem, config);
+    const std::int64_t slices = ceil_div(half_of(target.problem), slice_columns(config));
     Plan plan;
     plan.steps.push_back(
         {gather_kernel(target, config, "paired_gather", header,
                        {{"fused_psqt", fused_psqt}, {"format", format}}),
-         {0, ceil_div(half_of(target.problem), slice_columns(config)) + (fused_psqt ? 1 : 0),
+         {0, slices + (fused_psqt ? 1 : 0),
           std::int64_t{config.number("threads")} / config.number("lanes") * config.number("rows")},
          0,
          gather_traffic(target.problem, config, config.is("order", "slices") ? 0.6 : 0.85, 2)});
-    if (!fused_psqt) {
-      constexpr int threads = 256, lanes = 16;
+    constexpr int threads = 256;
+    if (target.problem.head > 0 && slices > 1) {
+      plan.reserve_staging(ARGS_FIELD(DoubleTransformerArgs, head_partials), {0, 4 * slices, 2});
+      plan.steps.push_back(
+          {layer_kernel(target.problem, "add_head_shares", head_header, threads, {{"slices", slices}}),
+           {0, 1, std::int64_t{2} * threads}});
+    }
+    if (config.is("psqt", "apart")) {
+      constexpr int lanes = 16;
       plan.steps.push_back({layer_kernel(target.problem, "gather_psqt", header, threads, {{"lanes", lanes}}),
                             {0, 1, threads / lanes}});
     }

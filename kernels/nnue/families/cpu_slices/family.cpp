@@ -183,8 +183,8 @@ class CpuSlices : public LayerFamily {
     if (forward) {
       plan = with_packing(target, config, {}, std::move(plan));
     } else {
-      plan.steps.insert(plan.steps.end(), pass.stages.after_backward.begin(),
-                        pass.stages.after_backward.end());
+      for (const auto* steps : {&pass.stages.flagging, &pass.stages.after_backward})
+        plan.steps.insert(plan.steps.end(), steps->begin(), steps->end());
     }
     for (Step& each : plan.steps) each.kernel.threads = config.number("threads");
     return plan;

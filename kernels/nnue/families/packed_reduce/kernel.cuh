@@ -121,7 +121,7 @@ template <class P, class Prologue>
 SPARSESMITH_DEVICE void packed_reduce(const ArgsOf<P>& args) {
   const Place place =
       place_of_block<P::slice_major>(groups_of(P::width, P::columns), groups_of(args.rows, args.tile));
-  const int first_column = static_cast<int>(place.slice) * P::columns;
+  const int first_column = Prologue::template first_column<P::columns>(place.slice);
   with_tile_width<P, P::columns>(first_column, [&](auto width, auto is_whole) {
     constexpr int columns = decltype(width)::value, vectors = columns / P::vector;
     constexpr bool whole = decltype(is_whole)::value;

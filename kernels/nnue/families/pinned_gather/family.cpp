@@ -63,13 +63,13 @@ class PinnedGather : public LayerFamily {
 
   bool supports(const LayerTarget& target) const override {
     return is_gpu_pass(target, Direction::forward) && target.problem.max_active > 0 &&
-           target.problem.max_active < 1 << 16;
+           target.problem.max_active < 1 << 16 && target.problem.head == 0;
   }
 
   Space space(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
     Space space;
-    if (problem.is_transformer()) space.choices("saves", {"factors", "sums"}, Level::fusion);
+    if (problem.is_transformer()) add_saves_choice(space, problem);
     add_table_choices(space, problem);
     const int widest = widest_table_vector(problem, narrowest_table(problem));
     space.numbers("vector", powers_of_two(std::max(1, widest / 2), widest))
@@ -100,8 +100,9 @@ class PinnedGather : public LayerFamily {
     // With few rows in each block, few slices are in use at once, so they stay in L2.
     std::vector<int> sizes = tile_sizes(problem);
     std::erase_if(sizes, [](int size) { return size > 1500; });
-    // A block of 1,024 threads leaves each 64 registers, in which the 16-bit sums spill on sm_86 and sm_89.
-    const bool needs_registers = config.is("table", "int16") && target.device.threads_per_processor == 1536;
+    // A block of 1,024 threads leaves each 64 registers, in which the 16-bit sums spill from sm_80 to sm_89.
+    const bool needs_registers =
+        config.is("table", "int16") && (target.device.architecture / 10 == 8 || target.device.threads_per_processor == 1536);
     return config.set("hot", hot)
         .set("rows", best_tile(target, sizes, slices_of(stages_of(problem), config), hot / 8))
         .set("threads", needs_registers ? 768 : 1024)
@@ -112,7 +113,7 @@ class PinnedGather : public LayerFamily {
     const LayerProblem& problem = target.problem;
     const Stages stages = stages_of(problem);
     const int hot = config.number("hot"), columns = config.number("lanes") * config.number("vector");
-    const int format = saved_format_of(config);
+    const int format = saved_format_of(problem, config);
     const auto kernel = [&](const char* name, int threads, const Constants& constants) {
       return with_stage(layer_kernel(problem, name, header, threads, Constants{{"hot", hot}} + constants),
                         stages, stages.sliced_epilogue);
@@ -133,10 +134,15 @@ class PinnedGather : public LayerFamily {
     const std::vector<Step> gathering = std::exchange(plan.steps, {});
     reserve_lists(plan, problem);
     plan.numbers.emplace_back(ARGS_FIELD(LayerArgs, tile), config.number("rows"));
-    plan.steps.push_back({layer_kernel(problem, "reset_counters", "kernels/nnue/indices/hot_rows.cuh", 1024),
-                          {ceil_div(problem.inputs, 1024)}});
+    // Packing begins with a kernel that also zeroes any counters.
+    const bool packs = stages.pack != nullptr;
+    plan.steps.push_back(
+        packs ? gathering.front()
+              : Step{layer_kernel(problem, "reset_counters", "kernels/nnue/indices/hot_rows.cuh", 1024),
+                     {ceil_div(problem.inputs, 1024)}});
+    if (packs) set_constant(plan.steps.front().kernel, "has_counters", 1);
     add_hot_row_steps(plan, problem, hot, sample_rows);
-    plan.steps.insert(plan.steps.end(), gathering.begin(), gathering.end());
+    plan.steps.insert(plan.steps.end(), gathering.begin() + (packs ? 1 : 0), gathering.end());
     return plan;
   }
 };

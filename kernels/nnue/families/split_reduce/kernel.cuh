@@ -2,7 +2,8 @@
 // summed over the whole batch through L2 and stored once, so nothing but the hot rows is cleared.
 //
 // The first is bound by shared memory and the second by device memory. With P::fused_cold every block does
-// both, half of its warps in each order, so that they overlap.
+// both, half of its warps in each order, so that they overlap. A transformer's cold rows can instead have a
+// kernel of their own, in cold_rows.cuh.
 //
 // Before sm_90 each float is an atomic of its own. With P::spread, neighbouring lanes then add to
 // neighbouring floats, and so fill their sectors.
@@ -164,7 +165,7 @@ SPARSESMITH_DEVICE void split_reduce(const ArgsOf<P>& args) {
   constexpr int columns = P::lanes * P::vector, slices = groups_of(P::width, columns),
                 warps = P::threads / 32;
   const Place place = place_of_block<P::slice_major>(slices, gridDim.x / slices);
-  const int first_column = static_cast<int>(place.slice) * columns;
+  const int first_column = Prologue::template first_column<columns>(place.slice);
   const auto with_slice = [&](auto use) {
     with_tile_width<P, columns>(first_column, [&](auto width, auto whole) {
       use(HotSlice<P, decltype(width)::value, decltype(whole)::value>(args, first_column), width, whole);
@@ -209,11 +210,15 @@ SPARSESMITH_DEVICE void write_hot_sums(const ArgsOf<P>& args) {
   const unsigned row = is_bias ? 0 : HotRows(args).rows[blockIdx.x];
   if (row == P::inputs) return;
   const auto* sums = reinterpret_cast<const float*>(Grouping<P>{args}.hot_sums(blockIdx.x));
+  TableSquares<P> squares;
   for (int column = static_cast<int>(threadIdx.x) * V; column < P::width; column += P::threads * V) {
+    const Floats<V> sum = load<V, false>(sums + column);
     write_gradient<P>(
         args, is_bias ? element_at<P>(args.grad_bias, 0, column) : weight_gradient<P>(args, row, column),
-        load<V, false>(sums + column));
+        sum);
+    if (!is_bias) squares.add(row, sum);
   }
+  squares.finish(args);
 }
 
 }  // namespace sparsesmith

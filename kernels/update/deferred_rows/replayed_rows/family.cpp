@@ -47,7 +47,7 @@ class ReplayedRows : public FamilyOf<DeferredProblem> {
                               ceil_div(problem.bucket * problem.width, replay.threads))},
           .traffic = {.memory = bytes, .registers = 64}}}};
     plan.reserve(ARGS_FIELD(DeferredArgs, jobs), {.each = sizeof(deferred::Job)});
-    plan.reserve(ARGS_FIELD(DeferredArgs, job_count), {sizeof(unsigned)});
+    plan.reserve(ARGS_FIELD(DeferredArgs, job_count), {2 * sizeof(unsigned)});
     return plan;
   }
 };

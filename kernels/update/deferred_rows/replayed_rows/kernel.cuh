@@ -7,8 +7,14 @@
 
 namespace sparsesmith {
 
-SPARSESMITH_DEVICE unsigned& job_count(const DeferredArgs& args) {
-  return *elements<unsigned>(args.job_count);
+/// Long jobs fill the list from its front and run first, so that none is left for the end of the grid. The
+/// others fill it from its back.
+SPARSESMITH_DEVICE unsigned& job_count(const DeferredArgs& args, bool of_long) {
+  return elements<unsigned>(args.job_count)[of_long];
+}
+
+SPARSESMITH_DEVICE deferred::Job& listed_job(const DeferredArgs& args, bool is_long, unsigned number) {
+  return elements<deferred::Job>(args.jobs)[is_long ? number : args.rows - 1 - number];
 }
 
 /// A warp marks the rows that P::index_rows index rows name, with the loads of all of them in flight.
@@ -39,7 +45,7 @@ SPARSESMITH_DEVICE void want_index_rows(const ArgsOf<P>& args, long long first_r
 template <class P>
 SPARSESMITH_DEVICE void select_rows(const ArgsOf<P>& args) {
   const unsigned thread = blockIdx.x * P::threads + threadIdx.x;
-  if (thread == 0) job_count(args) = 0;
+  if (thread < 2) job_count(args, thread == 0) = 0;
   if (args.task == deferred::take_step && thread < args.table_count && args.tables[thread].is_deferred())
     deferred::open_step(args, args.tables[thread], P::rule);
   if (args.task != deferred::catch_up_batch) return;
@@ -74,19 +80,23 @@ SPARSESMITH_DEVICE bool scan_gradients(const ArgsOf<P>& args, int own_row) {
   return is_nonzero;
 }
 
-/// A thread takes a row. Long jobs stay among the short ones, so that their arithmetic overlaps with the
-/// others' loads.
+/// A thread takes a row.
 template <class P>
 SPARSESMITH_DEVICE void list_jobs(const ArgsOf<P>& args) {
   const int row = static_cast<int>(blockIdx.x * P::threads + threadIdx.x);
   const unsigned lane = threadIdx.x % 32;
   const bool is_nonzero = scan_gradients<P>(args, row);
   const deferred::Job job = row < args.rows ? deferred::claim(args, row, is_nonzero) : deferred::Job{};
-  const unsigned taken = __ballot_sync(whole_warp, job.steps != 0);
-  unsigned start =
-      lane == 0 && taken != 0 ? atomicAdd(&job_count(args), static_cast<unsigned>(__popc(taken))) : 0;
-  start = __shfl_sync(whole_warp, start, 0);
-  if (job.steps != 0) elements<deferred::Job>(args.jobs)[start + __popc(taken & ((1U << lane) - 1))] = job;
+#pragma unroll
+  for (int is_long = 0; is_long < 2; ++is_long) {
+    const bool is_listed = job.steps != 0 && (job.steps > 16) == is_long;
+    const unsigned taken = __ballot_sync(whole_warp, is_listed);
+    unsigned start = lane == 0 && taken != 0
+                         ? atomicAdd(&job_count(args, is_long), static_cast<unsigned>(__popc(taken)))
+                         : 0;
+    start = __shfl_sync(whole_warp, start, 0);
+    if (is_listed) listed_job(args, is_long, start + __popc(taken & ((1U << lane) - 1))) = job;
+  }
   for (int t = 0; t < args.table_count; ++t) {
     const unsigned visits = __popc(__ballot_sync(whole_warp, job.steps != 0 && job.table == t));
     if (lane == 0 && visits != 0) atomicAdd(&elements<HistoryHeader>(args.tables[t].header)->visits, visits);
@@ -178,10 +188,11 @@ SPARSESMITH_DEVICE void replay_rows(const ArgsOf<P>& args) {
   constexpr int vectors = P::width / P::vector, in_line = 32 / P::vector;
   constexpr unsigned places =
       vectors % in_line == 0 ? vectors : (groups_of(vectors - 1, in_line) + 1) * in_line;
-  const unsigned jobs = job_count(args), thread = blockIdx.x * P::threads + threadIdx.x,
-                 stride = gridDim.x * P::threads;
+  const unsigned long_jobs = job_count(args, true), jobs = long_jobs + job_count(args, false),
+                 thread = blockIdx.x * P::threads + threadIdx.x, stride = gridDim.x * P::threads;
   const auto job_at = [&](unsigned number) {
-    return number < jobs ? elements<const deferred::Job>(args.jobs)[number] : deferred::Job{};
+    const bool is_long = number < long_jobs;
+    return number < jobs ? listed_job(args, is_long, is_long ? number : number - long_jobs) : deferred::Job{};
   };
   unsigned number = thread / places, place = thread % places;
   for (deferred::Job next = job_at(number); next.steps != 0;) {

@@ -32,8 +32,10 @@ void settle_scalars(const UpdateProblem& problem, const UpdateArgs& args) {
     totals = *elements<UpdateTotals>(args.totals);
   for (int t = 0; problem.measures() && t < args.tensor_count; ++t) {
     const float* squares = elements<float>(args.piece_squares);
-    const double sum =
-        std::accumulate(squares + args.tensors[t].first_piece, squares + args.end_piece(t), 0.0);
+    const float known = args.known_squares_of(args.tensors[t]);
+    const double sum = !(known < 0) ? known
+                                    : std::accumulate(squares + args.tensors[t].first_piece,
+                                                      squares + args.end_piece(t), 0.0);
     totals = combined(totals, measured(args, t, static_cast<float>(sum), problem.stable_decay));
     *elements<UpdateTotals>(args.totals) = totals;
   }

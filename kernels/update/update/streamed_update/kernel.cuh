@@ -58,6 +58,8 @@ SPARSESMITH_DEVICE void sum_squares(const ArgsOf<P>& args) {
   constexpr int warps = P::threads / 32, vectors = piece_elements / 4 / P::threads;
   const int thread = static_cast<int>(threadIdx.x), number = static_cast<int>(blockIdx.x);
   const Piece piece(args.tensors[args.owner_of(number)], number);
+  const bool is_known = !(args.known_squares_of(piece.tensor) < 0);
+  if (is_known && !P::skips_zeros) return;
   Floats<4> g[vectors];
   if (P::reads_flags && piece.tensor.touched_rows.data != nullptr &&
       piece.is_regular(piece.tensor.gradient)) {
@@ -71,8 +73,12 @@ SPARSESMITH_DEVICE void sum_squares(const ArgsOf<P>& args) {
       is_touched[j] = (flags[row] | flags[row + (at - row * width + 3 >= width ? 1 : 0)]) != 0;
     }
 #pragma unroll
-    for (int j = 0; j < vectors; ++j)
-      g[j] = load_if<element::float32, 4>(is_touched[j], gradient + 4 * (j * P::threads + thread));
+    for (int j = 0; j < vectors; ++j) {
+      g[j] =
+          load_if<element::float32, 4>(is_touched[j] && !is_known, gradient + 4 * (j * P::threads + thread));
+      // Only the runs are wanted of a gradient whose sum is known, and the flags give those.
+      if (is_touched[j] && is_known) g[j].at[0] = 1;
+    }
   } else if (piece.is_regular(piece.tensor.gradient)) {
 #pragma unroll
     for (int j = 0; j < vectors; ++j)
@@ -120,9 +126,10 @@ SPARSESMITH_DEVICE void add_up_pieces(const ArgsOf<P>& args, float* parts) {
   for (int t = 0; t < args.tensor_count; ++t) {
     // Each tensor starts at another warp, so that the loads of small tensors overlap.
     const int turn = static_cast<int>((threadIdx.x + 32 * t) % P::threads), end = args.end_piece(t);
-    float sum = 0;
+    const float known = args.known_squares_of(args.tensors[t]);
+    float sum = known < 0 || turn > 0 ? 0 : known;
 #pragma unroll 8
-    for (int piece = args.tensors[t].first_piece + turn; piece < end; piece += P::threads)
+    for (int piece = known < 0 ? args.tensors[t].first_piece + turn : end; piece < end; piece += P::threads)
       sum += squares[piece];
     sum = sum_across_lanes<1, 32>(sum);
     if (turn % 32 == 0) parts[t * (warps + 1) + turn / 32] = sum;

@@ -2,7 +2,7 @@
 
 Backward then clears only the rows of the last batch, and the update measures only those of this one. That is
 right only while nobody else writes to the gradients. So each is sealed after our launches, and a broken seal
-raises all of its flags.
+raises all of its flags, and voids the sum of squares that backward may have left for the norm.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ class Kept(NamedTuple):
     gradient: Tensor
     address: int
     touched_rows: Tensor
+    squares: Tensor
 
 
 class Keeper:
@@ -37,7 +38,7 @@ class Keeper:
         self.is_sound = True
         self.tables: list[Kept] = []
         self._shape: tuple[tuple[int, ...], int] | None = None
-        self._flags = torch.empty(0)
+        self._flags = self.squares = torch.empty(0)
         self._is_taken = False
 
     @contextlib.contextmanager
@@ -55,9 +56,10 @@ class Keeper:
         """The flags' address, or 0 if tables with these rows are not kept. The first large ones are."""
         if self._shape is None and 4 * sum(rows) * width >= LEAST_BYTES:
             self._shape, self._flags = (rows, width), like.new_ones(sum(rows), dtype=torch.uint8)
-            for flags in self._flags.split(rows):
+            self.squares = like.new_full((len(rows),), -1)
+            for flags, squares in zip(self._flags.split(rows), self.squares.split(1), strict=True):
                 gradient = like.new_empty(len(flags), width)
-                self.tables.append(Kept(gradient, gradient.data_ptr(), flags))
+                self.tables.append(Kept(gradient, gradient.data_ptr(), flags, squares))
             _keepers.add(self)
         return self._flags.data_ptr() if self._shape == (rows, width) and not self._is_taken else 0
 
@@ -93,6 +95,7 @@ class Keeper:
         for kept in self.tables:
             if not private.is_sealed(kept.gradient):
                 kept.touched_rows.fill_(1)
+                kept.squares.fill_(-1)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:

@@ -106,10 +106,10 @@ class Op(Generic[Inputs]):
         self._function = _autograd_function(self)
         self._apply_eagerly = private.bare_apply(self._function)
 
-        # An input added after its op's release defaults to False or an empty list, so old programs load.
+        # An input added after its op's release has a default, so old programs load.
         optional = inputs_type._field_defaults  # type: ignore[attr-defined]
         parameters = ", ".join(
-            f"{kind} {name}" + ("=False" if kind == "bool" else "=[]") * (name in optional)
+            f"{kind} {name}" + (f"={optional[name]}".replace("()", "[]") if name in optional else "")
             for name, kind in kinds.items()
         )
         LIBRARY.define(

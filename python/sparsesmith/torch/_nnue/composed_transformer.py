@@ -210,6 +210,7 @@ class _Backward(Op[BackwardInputs]):
             args.touched_rows = kept.flags_for(
                 tuple(filter(None, given.rows[::2])), given.width, given.grad_l0
             )
+            args.gradient_squares = args.touched_rows and kept.squares.data_ptr()
         gradients = self.allocate(given, kept.take() if kept and args.touched_rows else ())
         addresses, fields = map(Tensor.data_ptr, gradients), args.tables
         if given.has_bias:

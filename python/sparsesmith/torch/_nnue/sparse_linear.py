@@ -6,21 +6,12 @@ import torch
 from torch import Tensor
 
 from ... import _layouts, _native
-from .._core import arguments
+from .._core import activations, arguments
 from .._core.arguments import FLOATS, INDICES
 from .._core.launch import Launcher, address, dense, gradient_rows, recordings, table_with_stride
 from .._core.ops import Op, Size, tied_to_inputs
 
 _NATIVE = _native.Operation("sparse_linear")
-_ACTIVATIONS = {
-    None: _layouts.NO_ACTIVATION,
-    "none": _layouts.NO_ACTIVATION,
-    "relu": _layouts.RELU,
-    "clippedrelu": _layouts.CLIPPED_RELU,
-    "crelu": _layouts.CLIPPED_RELU,
-    "squaredclippedrelu": _layouts.SQUARED_CLIPPED_RELU,
-    "screlu": _layouts.SQUARED_CLIPPED_RELU,
-}
 _SAVED_BYTES_PER_OUTPUT = {
     _layouts.NO_ACTIVATION: 0,
     _layouts.RELU: 1,
@@ -196,14 +187,7 @@ def sparse_linear(
     """
     arguments.require_tensors(indices=indices, weight=weight, bias=bias, values=values)
     arguments.require_positive("max_activation", max_activation)
-    spelled = (
-        activation.lower().replace("-", "").replace("_", "") if isinstance(activation, str) else activation
-    )
-    kind = _ACTIVATIONS.get(spelled)
-    if kind is None:
-        raise ValueError(
-            f"activation is {activation!r}; use None, 'relu', 'clipped_relu' or 'squared_clipped_relu'"
-        )
+    kind = activations.number_of(activation)
     bias, values = arguments.bias_for(weight, bias), widened_values(values)
     save = _needs_state(weight, bias, values)
     inputs = ForwardInputs(indices, weight, bias, values, kind, float(max_activation), deterministic, save)

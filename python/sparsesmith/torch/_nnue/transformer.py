@@ -113,7 +113,8 @@ def require_forward(given: Positions, weight: Tensor, bias: Tensor | None, l1: i
     arguments.require_shape("bias", bias, (weight.dtype,), device, (width,))
     if l1 % 2 != 0 or not 0 < l1 < width:
         raise ValueError(
-            f"l1_size is {l1}; it must be even, and leave some of weight's {width} columns for PSQT"
+            f"l1_size is {l1}; it must be even, and leave some of weight's {width} columns for PSQT. "
+            "For a table without those, use two_view_transform"
         )
     _require_positions(given, device)
 
@@ -147,9 +148,12 @@ def shape_fields(
     }
 
 
+def new_state(like: Tensor, batch: int, l1: int, save: bool) -> Tensor:
+    return like.new_empty(_SAVED_HEADER_BYTES + 8 * batch * l1 if save else 0, dtype=torch.uint8)
+
+
 def allocate(weight: Tensor, batch: int, l1: int, save: bool) -> Results:
-    saved = weight.new_empty(_SAVED_HEADER_BYTES + 8 * batch * l1 if save else 0, dtype=torch.uint8)
-    white_psqt = weight.new_empty(batch, 1)
+    saved, white_psqt = new_state(weight, batch, l1, save), weight.new_empty(batch, 1)
     return weight.new_empty(batch, l1), white_psqt, torch.empty_like(white_psqt), saved
 
 

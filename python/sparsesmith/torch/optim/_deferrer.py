@@ -11,6 +11,7 @@ from ..._imports import users_line
 from ..._messages import say_once
 from .._core import deferral, traps
 from .._core.deferral import DeferredTables
+from ._pace import Pace
 
 # Settling takes about as long as deferring saves in so many steps.
 _LEAST_STRETCH = 8
@@ -33,6 +34,7 @@ class Deferrer:
         self._has_given_up = False
         self._stretch = self._short_stretches = self._steps = self._refusals = self._visits = 0
         self._counted_at = self._compiles = 0
+        self._pace = Pace()
         self._entries: object = None
         self._pointers = (ctypes.c_void_p * 0)()
 
@@ -46,10 +48,16 @@ class Deferrer:
         if self._tables is not None:
             self._tables.settle()
 
-    def before_step(self) -> None:
-        if self._tables is None or not self._tables.weights:
+    def before_step(self, device: torch.device) -> None:
+        if self._tables is None:
             return
         if not deferral.is_allowed():
+            return self._tables.settle()
+        if self._tables.weights or self._pace.wants_dense:
+            self._pace.before_step(device)
+        if self._pace.dense_has_won:
+            self._give_up()
+        elif self._pace.wants_dense or not self._tables.weights:
             self._tables.settle()
         elif self._steps == _FIRST_COUNT or self._steps % _COUNTING_PERIOD == 0:
             self._count_visits(self._tables)
@@ -60,7 +68,7 @@ class Deferrer:
         """Gives the address of the step's `histories`, or 0 for a dense step. `states` has each weight's."""
         if (
             deferral.process.readings
-            and not self._has_given_up
+            and not (self._has_given_up or self._pace.wants_dense)
             and not (self._tables and self._tables.weights)
         ):
             self._start(kind, weights, states, entries)

@@ -162,6 +162,7 @@ class Updater:
         self._described: object = None
         self._freed: list[object] = []
         self._entries, self._has_flags = (_layouts.UpdateTensor * 0)(), False
+        self._known_squares, self._known_places = 0, (ctypes.c_int32 * 0)()
         self._launchers: dict[tuple[Kind, int, bool, bool], Launcher] = {}
         self._deferrer = Deferrer()
 
@@ -301,7 +302,7 @@ class Updater:
     ) -> None:
         """The four lists have an item for each weight, and every weight has a gradient."""
         with deferral.lock:
-            self._deferrer.before_step()
+            self._deferrer.before_step(self.device)
             self._step(kind, weights, states, keys, group_numbers, groups, max_grad_norm)
 
     def _step(
@@ -331,13 +332,11 @@ class Updater:
             if signature is None or self._freed or self._described != (signature, group_numbers, flags):
                 found = [self._describe(*item, kind) for item in zip(weights, states, keys, strict=True)]
                 self._entries = (_layouts.UpdateTensor * len(found))(*[entry for entry, _ in found])
-                for entry, number, (_, gradient) in zip(self._entries, group_numbers, found, strict=True):
-                    entry.group = number
-                    if (table := kept.get(entry.gradient)) and gradient.is_set_to(table.gradient):
-                        entry.touched_rows, entry.row_elements = (
-                            table.touched_rows.data_ptr(),
-                            gradient.shape[1],
-                        )
+                self._known_squares, self._known_places = 0, (ctypes.c_int32 * len(found))(*[-1] * len(found))
+                for i, (number, (_, gradient)) in enumerate(zip(group_numbers, found, strict=True)):
+                    self._entries[i].group = number
+                    if (table := kept.get(gradient.data_ptr())) and gradient.is_set_to(table.gradient):
+                        self._add_kept(i, table)
                 self._freed.clear()
                 self._has_flags = any([entry.touched_rows for entry in self._entries])
                 self._described = self._signature(kind, weights, states, keys), group_numbers, flags
@@ -352,8 +351,16 @@ class Updater:
                 len(groups),
             )
             args.max_grad_norm, args.histories = scalars if kind.clips else 0, histories
+            args.known_squares, args.known_places = self._known_squares, ctypes.addressof(self._known_places)
             launcher.launch(args, self.totals)
         seal([traps.real(state[own.variance]) for _, state, own in summed])
+
+    def _add_kept(self, place: int, table: kept_gradients.Kept) -> None:
+        """The step takes the sums of squares of only one layer."""
+        entry, offset = self._entries[place], table.squares.storage_offset()
+        entry.touched_rows, entry.row_elements = table.touched_rows.data_ptr(), table.gradient.shape[1]
+        if self._known_squares in (0, first := table.squares.data_ptr() - 4 * offset):
+            self._known_squares, self._known_places[place] = first, offset
 
     def _launcher(self, kind: Kind, count: int, has_flags: bool, defers: bool) -> Launcher:
         if (form := (kind, count, has_flags, defers)) not in self._launchers:

@@ -1,6 +1,4 @@
-// The activations, shared by the GPU and CPU kernels. They are numbered as in nnue/problem.hpp.
-//
-// The saved state is one slope for each output: a byte for ReLU and clipped ReLU, a float for the square.
+// The activations, shared by the GPU and CPU kernels. They are numbered as `Activation` is.
 #pragma once
 
 #include "core/args.h"
@@ -17,6 +15,7 @@ SPARSESMITH_SHARED float apply(int kind, float sum, float top) {
 }
 
 SPARSESMITH_SHARED float slope(int kind, float sum, float top) {
+  if (kind == none) return 1;
   if (sum <= 0 || (kind != relu && sum >= top)) return 0;
   return kind == squared_clipped_relu ? 2 * sum : 1;
 }
