@@ -34,6 +34,12 @@ class TableOperation : public OperationOf<P> {
     return 16 * (rows * table.max_active + table.inputs) + 4096;
   }
 
+  Problem of_any_length(const Problem& problem) const override {
+    P shape = problem.as<P>();
+    shape.max_active = 0;
+    return shape;
+  }
+
   const void* batch_in(const Args& args) const override { return args_as<TableArgs>(args).indices.data; }
 
   std::optional<std::string> explain(const Fault& fault) const override {

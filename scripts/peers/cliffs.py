@@ -1,6 +1,8 @@
 """Inputs on which a sparse kernel can be many times slower than usual, untuned, beside PyTorch."""
 
 import contextlib
+import itertools
+import statistics
 import time
 from collections.abc import Callable, Iterator
 
@@ -121,19 +123,21 @@ def _deterministic_if(wanted: bool) -> Iterator[None]:
         torch.use_deterministic_algorithms(False)
 
 
-def _changing_row_length() -> list[float]:
-    """Gives each side's wall time for a step, over 200 lengths that it has not seen. Compiling counts."""
+def _changing_row_length() -> dict[str, list[float]]:
+    """Gives each side's wall time for a step at each of 200 new row lengths, after a first step."""
     table = _table(20_000, 192)
-    steps = [_layer(_drawn(20_000, 2048, slots), table) for slots in range(1, 201)]
-    times = []
-    for name in steps[0]:
+    steps = [_layer(_drawn(20_000, 2048, slots), table) for slots in range(1, 202)]
+    times: dict[str, list[float]] = {name: [] for name in steps[0]}
+    for name, step in itertools.product(times, steps):
         torch.cuda.synchronize()
         start = time.perf_counter()
-        for step in steps:
-            step[name](0)
+        step[name](0)
         torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) * 1000 / len(steps))
-    return times
+        times[name].append((time.perf_counter() - start) * 1000)
+    return {
+        f"a new row length (wall time, {measure.__name__})": [measure(own[1:]) for own in times.values()]
+        for measure in (statistics.median, statistics.mean, max)
+    }
 
 
 def compare() -> dict[str, list[float]]:
@@ -143,7 +147,7 @@ def compare() -> dict[str, list[float]]:
     for title, make in CASES.items():
         with _deterministic_if(title.startswith("deterministic")):
             figures[title] = gpu_milliseconds(make())
-    figures["a new row length at each step (wall time)"] = _changing_row_length()
+    figures |= _changing_row_length()
     for title, (ours, theirs) in figures.items():
         print(f"  {title:50} {ours:8.3f} ms, PyTorch {theirs:8.3f}", flush=True)
     return figures

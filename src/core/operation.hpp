@@ -101,6 +101,8 @@ class Operation {
 
   // The rest is for an operation that takes indices. The last three serve declared records by default.
   virtual std::optional<IndexShape> index_shape(const Problem& /*problem*/) const { return std::nullopt; }
+  /// Problems that differ only in the length of their index rows give the same result here.
+  virtual Problem of_any_length(const Problem& problem) const { return problem; }
   virtual std::optional<SampleUse> sample_use(const Request& /*request*/) const { return std::nullopt; }
   /// Turns the rows of a sample file into the operation's own index rows.
   virtual IndexRows arrange_sample(const Problem& /*problem*/, IndexRows rows) const { return rows; }

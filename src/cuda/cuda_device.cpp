@@ -132,7 +132,7 @@ class CudaDevice final : public Device {
   std::unique_ptr<Executable> load(const Plan& plan, const Binaries& binaries) override {
     const bool multiplies =
         std::ranges::any_of(plan.steps, [](const Step& step) { return !step.gemms.empty(); });
-    return cuda::load_executable(context(), info_, plan, binaries, multiplies ? blas() : nullptr);
+    return cuda::load_executable(modules_, context(), info_, plan, binaries, multiplies ? blas() : nullptr);
   }
 
   bool is_capturing(void* stream) override {
@@ -357,6 +357,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<const Context> context_;
   Buffer fault_;
 
+  cuda::Modules modules_;
   std::mutex blas_mutex_;
   std::shared_ptr<const cuda::Blas> blas_;
 

@@ -12,24 +12,15 @@ class CudaExecutable final : public StepExecutable {
   CudaExecutable(std::shared_ptr<const Context> context, std::shared_ptr<const Blas> blas, const Plan& plan)
       : StepExecutable(plan), context_(std::move(context)), blas_(std::move(blas)) {}
 
-  ~CudaExecutable() override {
-    const Context::Scope scope(*context_);
-    for (CUmodule module : modules_) driver().cuModuleUnload(module);
-  }
-
-  CudaExecutable(const CudaExecutable&) = delete;
-  CudaExecutable& operator=(const CudaExecutable&) = delete;
-
-  void add(const DeviceInfo& device, const Step& step, const Binary& binary) {
+  void add(const DeviceInfo& device, const Step& step, std::shared_ptr<CUmod_st> loaded) {
     const Driver& cu = driver();
-    CUmodule module = nullptr;
-    check(cu.cuModuleLoadData(&module, binary.image.data()), "loading a kernel");
-    modules_.push_back(module);
+    CUmodule module = modules_.emplace_back(std::move(loaded)).get();
     // Fetching the function and its attributes forces lazy loading now, not in the middle of a stream.
     CUfunction function = nullptr;
     check(cu.cuModuleGetFunction(&function, module, step.kernel.entry().c_str()), "finding a kernel");
+    // Another plan may give the same kernel more shared memory, so the limit is the device's.
     check(cu.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                static_cast<int>(step.shared_bytes)),
+                                static_cast<int>(device.shared_bytes_per_block)),
           "reserving shared memory");
     const auto at_least = [&](int& most, CUfunction_attribute attribute) {
       int value = 0;
@@ -90,20 +81,40 @@ class CudaExecutable final : public StepExecutable {
 
   std::shared_ptr<const Context> context_;
   std::shared_ptr<const Blas> blas_;
-  std::vector<CUmodule> modules_;
+  std::vector<std::shared_ptr<CUmod_st>> modules_;
   std::vector<LoadedStep> steps_;
   Resources resources_;
 };
 
 }  // namespace
 
-std::unique_ptr<Executable> load_executable(std::shared_ptr<const Context> context, const DeviceInfo& device,
-                                            const Plan& plan, const Binaries& binaries,
-                                            std::shared_ptr<const Blas> blas) {
+std::shared_ptr<CUmod_st> Modules::load(const std::shared_ptr<const Context>& context,
+                                        const std::shared_ptr<const Binary>& binary) {
+  if (const std::scoped_lock lock(mutex_); loaded_.contains(binary.get())) {
+    if (auto known = loaded_.at(binary.get()).lock()) return known;
+  }
+  CUmodule module = nullptr;
+  check(driver().cuModuleLoadData(&module, binary->image.data()), "loading a kernel");
+  // The module keeps its binary, so that no other can have that address meanwhile.
+  const std::shared_ptr<CUmod_st> owned(module, [context, kept = binary](CUmodule unused) mutable {
+    const Context::Scope scope(*context);
+    driver().cuModuleUnload(unused);
+    kept.reset();
+  });
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
+  loaded_[binary.get()] = owned;
+  return owned;
+}
+
+std::unique_ptr<Executable> load_executable(Modules& modules, const std::shared_ptr<const Context>& context,
+                                            const DeviceInfo& device, const Plan& plan,
+                                            const Binaries& binaries, std::shared_ptr<const Blas> blas) {
   const Context::Scope scope(*context);
   const RelaxedCapture relaxed;
-  auto executable = std::make_unique<CudaExecutable>(std::move(context), std::move(blas), plan);
-  for (std::size_t i = 0; i < plan.steps.size(); ++i) executable->add(device, plan.steps[i], *binaries.at(i));
+  auto executable = std::make_unique<CudaExecutable>(context, std::move(blas), plan);
+  for (std::size_t i = 0; i < plan.steps.size(); ++i)
+    executable->add(device, plan.steps[i], modules.load(context, binaries.at(i)));
   return executable;
 }
 

@@ -20,13 +20,15 @@ Binaries Loader::binaries_for(Device& device, const Plan& plan) {
   Binaries binaries(plan.steps.size());
   std::vector<std::string> sources(plan.steps.size());
   std::vector<std::size_t> missing;
-  const auto key_of = [&](std::size_t i) { return text("{} {}", architecture, sources[i]); };
+  const auto key_of = [&](std::size_t i) {
+    return text("{} {}", architecture, plan.steps[i].kernel.source());
+  };
   for (std::size_t i = 0; i < binaries.size(); ++i) {
-    sources[i] = platform_.sources->fingerprint(plan.steps[i].kernel);
     if (const std::scoped_lock lock(mutex_); compiled_.contains(key_of(i))) {
       binaries[i] = compiled_.at(key_of(i));
       continue;
     }
+    sources[i] = platform_.sources->fingerprint(plan.steps[i].kernel);
     cache_.read([&](const Store& store) {
       if (anyone_can_write(store.path()))
         log_.warn_once("untrusted",

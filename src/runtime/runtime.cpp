@@ -136,6 +136,16 @@ void Runtime::say_fallback(const Call& call, const Prepared& prepared, const std
   }
 }
 
+bool Runtime::is_one_of_many_lengths(const Call& call) {
+  constexpr std::size_t most_lengths = 4;
+  const Key key{call.ordinal, call.problem.facing(Direction::forward)};
+  const std::unique_lock lock(mutex_);
+  if (first_lengths_.size() > most_prepared) first_lengths_.clear();
+  auto& lengths = first_lengths_[{call.ordinal, call.problem.op->of_any_length(key.problem)}];
+  if (lengths.size() < most_lengths) lengths.insert(key);
+  return !lengths.contains(key);
+}
+
 PreparedPointer Runtime::choose_and_load(const Call& call, bool indices_are_ready) {
   const OpenDevice& place = open(call.ordinal, call.stream);
   Device& device = *place.device;
@@ -147,7 +157,13 @@ PreparedPointer Runtime::choose_and_load(const Call& call, bool indices_are_read
   std::vector<Choice> choices = look_up();
   std::optional<Miss> miss;
   std::int64_t sample_after = Prepared::never;
-  if (choices.front().route != Route::winner) {
+  // Noting a miss with its sample takes far longer than a launch, so a passing length waits until it recurs.
+  const bool is_passing =
+      choices.front().route != Route::winner && settings_.mode != Mode::tune && is_one_of_many_lengths(call);
+  if (is_passing) {
+    constexpr std::int64_t recurring_launches = 16;
+    if (call.problem.direction == Direction::forward) sample_after = recurring_launches;
+  } else if (choices.front().route != Route::winner) {
     miss = misses_.note(device, call);
     // A stale winner's sample is as old as the winner, so a new miss takes its own.
     if (miss && (!miss->has_sample || miss->sample_is_degenerate ||
@@ -160,9 +176,9 @@ PreparedPointer Runtime::choose_and_load(const Call& call, bool indices_are_read
   }
   PreparedPointer prepared = loader_.load_first(place, call.problem, choices);
   const bool is_miss = choices.front().route != Route::winner;
-  prepared->is_miss = is_miss && miss;
+  prepared->is_miss = is_miss && (miss || is_passing);
   prepared->sample_after = is_miss ? sample_after : Prepared::never;
-  if (is_miss) say_fallback(call, *prepared, winners, miss.has_value());
+  if (is_miss && !is_passing) say_fallback(call, *prepared, winners, miss.has_value());
   log_(LogLevel::info, text("{} on {}: route {}: {}: {}", prepared->texts.key, device_label(call.ordinal),
                             name_of(prepared->choice.route), prepared->texts.config, prepared->texts.reason));
   return prepared;

@@ -7,6 +7,7 @@
 #include <set>
 #include <shared_mutex>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "runtime/miss_log.hpp"
 
@@ -84,6 +85,8 @@ class Runtime {
 
   PreparedPointer find(const Key& key);
   PreparedPointer prepare_once(const Key& key, const std::function<PreparedPointer()>& load);
+  /// Counts a missed problem, and gives whether it is one of many that differ only in their rows' length.
+  bool is_one_of_many_lengths(const Call& call);
   PreparedPointer choose_and_load(const Call& call, bool indices_are_ready);
   std::vector<Winner> winners_for(const Device& device, const Problem& problem);
   std::vector<Choice> choices_for(Device& device, const Problem& problem, const std::vector<Winner>& winners,
@@ -110,6 +113,7 @@ class Runtime {
   std::deque<Key> keys_by_age_;
   /// The keys that some thread is preparing, each with that thread's fork generation.
   std::unordered_map<Key, int, KeyHash> claimed_;
+  std::unordered_map<Key, std::unordered_set<Key, KeyHash>, KeyHash> first_lengths_;
   std::set<std::string> tuned_in_child_;
   std::string winners_stamp_;
 };

@@ -265,7 +265,8 @@ TEST(Catalog, EveryValueOfEverySpaceIsLegalSomewhere) {
         "op=prepared-table inputs=900 width=1024 max_active=1", "op=update clip=1",
         "op=embedding-collection collection=2x900x512 optimizer=sgd",
         "op=embedding-collection collection=2x900x64 pooling=none",
-        "op=bucketed-linear in_features=1024 out_features=32 buckets=8"}) {
+        "op=bucketed-linear in_features=1024 out_features=32 buckets=8",
+        "op=bucketed-linear in_features=1536 out_features=16 buckets=8"}) {
     const Problem problem = problem_of(fields, 32768);
     for (const Direction direction : problem.directions()) {
       const Catalog catalog = test_platform().catalog(problem.facing(direction), paper_gpu(90));

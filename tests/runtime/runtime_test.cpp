@@ -95,6 +95,17 @@ TEST_F(RuntimeTest, PreparingReadsNoIndicesAndTheFirstLaunchKeepsASample) {
   EXPECT_TRUE(misses().at(0).has_sample);
 }
 
+TEST_F(RuntimeTest, OfManyRowLengthsOnlyTheFirstAndThoseThatRecurAreNoted) {
+  const auto runtime = start();
+  for (int length = 1; length <= 20; ++length) {
+    LinearCall call = call_of();
+    call.problem = problem_of(text("op=sparse-linear inputs=1000 width=64 max_active={}", length), 600);
+    for (int launches = 0; launches < (length == 9 ? 17 : 16); ++launches) runtime->launch(call);
+  }
+  ASSERT_EQ(misses().size(), 5U);
+  EXPECT_TRUE(std::ranges::all_of(misses(), &Miss::has_sample));
+}
+
 TEST_F(RuntimeTest, FrozenAndOffChangeNoByte) {
   for (const Mode mode : {Mode::frozen, Mode::off}) launch(*start(mode));
   EXPECT_TRUE(std::filesystem::is_empty(folder_.path()));

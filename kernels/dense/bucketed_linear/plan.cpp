@@ -5,22 +5,14 @@
 namespace sparsesmith {
 namespace {
 
-/// Each bucket, and the bad rows, may end in a span that is not full.
-Extent for_each_span(const BucketedProblem& problem, int span, std::int64_t each) {
-  return {(problem.buckets + 1) * each, each, span};
-}
+constexpr const char* products_header = "kernels/dense/bucketed_linear/products.cuh";
 
 /// The product's result has so many tiles for each span.
 Step product_step(const BucketedProblem& problem, const char* name, const Tiling& tiling, std::int64_t tiles,
                   const Constants& more = {}) {
   const auto rows = static_cast<double>(problem.bucket), in = static_cast<double>(problem.in_features),
              out = static_cast<double>(problem.out_features);
-  const Constants constants{{"in_features", problem.in_features},
-                            {"out_features", problem.out_features},
-                            {"buckets", problem.buckets},
-                            {"activation", static_cast<int>(problem.activation)},
-                            {"vector", problem.widest_vector() == 4 ? 4 : 1},
-                            {"has_tensor_cores", tiling.has_tensor_cores},
+  const Constants constants{{"has_tensor_cores", tiling.has_tensor_cores},
                             {"span", tiling.span},
                             {"tile_rows", tiling.rows},
                             {"tile_columns", tiling.columns},
@@ -28,8 +20,7 @@ Step product_step(const BucketedProblem& problem, const char* name, const Tiling
                             {"each_rows", tiling.each_rows},
                             {"splits", tiling.splits}};
   const double read_for_each = tiling.has_tensor_cores ? 0.15 : (1 + 4.0 / tiling.each_rows) / 2;
-  return {.kernel = make_kernel(problem, name, "kernels/dense/bucketed_linear/products.cuh", tiling.threads(),
-                                constants + more),
+  return {.kernel = bucketed_kernel(problem, name, products_header, tiling.threads(), constants + more),
           .blocks = for_each_span(problem, tiling.span, tiles),
           .shared_bytes = tiling.shared_bytes(),
           .traffic = {.memory = rows * (in + out) * problem.element_bytes(),
@@ -79,20 +70,44 @@ Plan bucketed_forward_plan(const BucketedProblem& problem, const Tiling& tiling)
   return plan;
 }
 
-Plan bucketed_backward_plan(const BucketedProblem& problem, const Tiling& weights, const Tiling& inputs) {
-  const std::int64_t in = problem.in_features, out = problem.out_features,
-                     vectors = out * (ceil_div(in, 4) + 1);
+Extent for_each_span(const BucketedProblem& problem, int span, std::int64_t each) {
+  return {(problem.buckets + 1) * each, each, span};
+}
+
+Kernel bucketed_kernel(const BucketedProblem& problem, const char* name, const char* header, int threads,
+                       const Constants& more) {
+  return make_kernel(problem, name, header, threads,
+                     Constants{{"in_features", problem.in_features},
+                               {"out_features", problem.out_features},
+                               {"buckets", problem.buckets},
+                               {"activation", static_cast<int>(problem.activation)},
+                               {"vector", problem.widest_vector() == 4 ? 4 : 1}} +
+                         more);
+}
+
+Plan plan_with_partials(const BucketedProblem& problem, int chunk, const Step& partials,
+                        const std::optional<Tiling>& inputs) {
+  const std::int64_t in = problem.in_features, vectors = problem.out_features * (ceil_div(in, 4) + 1);
   Plan plan = grouping_plan(problem);
-  const Extent partials = for_each_span(problem, weights.span, 16 * vectors);
-  plan.reserve(ARGS_FIELD(BucketedArgs, partials), partials);
-  plan.steps.push_back(product_step(problem, "bucketed_weight_partials", weights,
-                                    ceil_div(in, weights.columns) * ceil_div(out, weights.rows)));
+  const Extent bytes = for_each_span(problem, chunk, 16 * vectors);
+  plan.reserve(ARGS_FIELD(BucketedArgs, partials), bytes);
+  plan.steps.push_back(partials);
   // The input's gradient is written last, so that the layer before this one finds most of it in L2.
-  Step& last = plan.steps.emplace_back(product_step(problem, "bucketed_gradients", inputs,
-                                                    ceil_div(in, inputs.columns), {{"chunk", weights.span}}));
-  last.blocks.fixed += ceil_div(problem.buckets * vectors, inputs.threads());
-  last.traffic.l2 = static_cast<double>(partials.at(problem.bucket));
+  Step& last =
+      plan.steps.emplace_back(inputs ? product_step(problem, "bucketed_gradients", *inputs,
+                                                    ceil_div(in, inputs->columns), {{"chunk", chunk}})
+                                     : Step{bucketed_kernel(problem, "write_weight_gradient", products_header,
+                                                            128, {{"chunk", chunk}})});
+  last.blocks.fixed += ceil_div(problem.buckets * vectors, last.kernel.threads);
+  last.traffic.l2 = static_cast<double>(bytes.at(problem.bucket));
   return plan;
+}
+
+Plan bucketed_backward_plan(const BucketedProblem& problem, const Tiling& weights, const Tiling& inputs) {
+  const std::int64_t tiles =
+      ceil_div(problem.in_features, weights.columns) * ceil_div(problem.out_features, weights.rows);
+  return plan_with_partials(problem, weights.span,
+                            product_step(problem, "bucketed_weight_partials", weights, tiles), inputs);
 }
 
 }  // namespace sparsesmith

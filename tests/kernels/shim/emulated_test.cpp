@@ -141,15 +141,14 @@ TEST(ColdPairs, TheyReadBytesLeaveTheFlagsAndMeasureEachTable) {
   const auto load = [&](Direction direction, const std::function<Config(Config)>& change) {
     const Catalog catalog = test_platform().catalog(problem.facing(direction), gpu.info());
     for (const Candidate& guess : catalog.guesses()) {
-      if (direction == Direction::forward || guess.config.family() == "split_reduce")
+      if (direction == Direction::forward || guess.config.family() == "paired_reduce")
         return pool.load(catalog.admit(change(guess.config)).value().plan, {});
     }
-    throw std::logic_error("split_reduce has no guess");
+    throw std::logic_error("paired_reduce has no guess");
   };
   const Loaded forward = load(Direction::forward, std::identity()),
-               backward = load(Direction::backward, [](Config config) {
-                 return config.set("cold", "pairs").set("sums", "apart").set("hot", 32).set("cold_lanes", 8);
-               });
+               backward = load(Direction::backward,
+                               [](Config config) { return config.set("hot", 32).set("cold_lanes", 8); });
   Fixture fixture(gpu, problem, {ContractShape{{.batch = 40}, problem}.indices()}, {});
   ASSERT_EQ(fixture.verify(&forward, &backward), "");
 

@@ -46,12 +46,12 @@ void add_sort(BackwardPlan& plan, const LayerProblem& problem, const Config& con
 
 class PackedReduce : public LayerFamily {
  public:
-  /// Its sort has a launch more than `tile_reduce`'s, which many long rows repay. So does a table in several
-  /// parts, where each segment's address takes longer to find.
+  /// Its sort has a launch more than `tile_reduce`'s, which many long or wide rows repay. So does a table in
+  /// several parts, where each segment's address takes longer to find.
   int priority(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
-    const bool repays =
-        problem.max_active > 64 && problem.most_rows() >= (problem.tables() > 1 ? 8192 : 32768);
+    const bool has_work = problem.max_active > 64 || (problem.is_composed() && problem.width >= 1024);
+    const bool repays = has_work && problem.most_rows() >= (problem.tables() > 1 ? 8192 : 32768);
     return repays && problem.widest_vector() == 4 && target.device.has_vector_atomics() ? 32 : 28;
   }
 

@@ -1,3 +1,5 @@
+#include "kernels/nnue/families/split_reduce/family.hpp"
+
 #include <algorithm>
 #include <cmath>
 
@@ -12,15 +14,6 @@ const std::vector<int> part_counts{1, 2, 3, 4, 5, 6, 8, 11, 13, 16, 22, 26};
 
 int columns_of(const Config& config) {
   return config.number("lanes") * config.number("vector");
-}
-
-std::vector<int> hot_sizes(const LayerProblem& problem) {
-  return hot_counts(problem, {32, 256, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192});
-}
-
-/// On chess batches 512 rows leave nearly half of the entries cold, and each doubling a third fewer.
-double cold_share(const LayerProblem& problem, int hot) {
-  return hot >= problem.inputs ? 0 : std::min(1.0, 0.45 * std::pow(hot / 512.0, -0.55));
 }
 
 Traffic hot_traffic(const LayerProblem& problem, const Config& config) {
@@ -51,38 +44,6 @@ Step cold_step(const BackwardPlan& plan, const LayerProblem& problem, const Conf
   return step;
 }
 
-/// Whether `store_cold_rows` can take the cold rows.
-bool has_pairs(const LayerProblem& problem) {
-  return problem.is_transformer() && !problem.joined && may_add_atomically(problem) &&
-         problem.widest_vector() == 4;
-}
-
-Step cold_pairs_step(const BackwardPlan& plan, const LayerProblem& problem, const Config& config,
-                     const Constants& grouping) {
-  constexpr int threads = 128;
-  const int lanes = config.number("cold_lanes"), in_flight = config.number("cold_in_flight");
-  Kernel kernel = layer_kernel(problem, "store_cold_rows", "kernels/nnue/families/split_reduce/cold_rows.cuh",
-                               threads, grouping + Constants{{"lanes", lanes}, {"in_flight", in_flight}});
-  kernel.resident_blocks = in_flight > 4 ? 4 : in_flight > 2 ? 7 : 8;
-  const std::int64_t slabs = ceil_div(problem.l1() / 2, lanes * 4) + (problem.psqt > 0 ? 1 : 0),
-                     rows = std::min(problem.inputs, problem.most_rows() * problem.max_active + 1);
-  const double bytes = gathered_bytes(problem) * cold_share(problem, config.number("hot")) *
-                       (problem.may_save_bytes() ? 0.75 : 1.5);
-  return {plan.with_prologue(kernel),
-          {slabs * ceil_div(rows, std::int64_t{threads} / lanes * config.number("cold_turns"))},
-          0,
-          {.memory = table_bytes(problem) / (problem.touched_rows ? 2 : 1),
-           .l2 = bytes,
-           .on_chip = bytes,
-           .registers = 64}};
-}
-
-/// With factors as bytes and flags for the rows, a cold entry costs the least that it can.
-bool pairs_are_quick(const LayerProblem& problem) {
-  return has_pairs(problem) && problem.may_save_bytes() && problem.touched_rows && problem.max_active > 64 &&
-         problem.most_rows() >= 8192;
-}
-
 class SplitReduce : public LayerFamily {
  public:
   /// This family sorts for longer than `tile_reduce`, so it is the default only where that saves slow atomics
@@ -90,7 +51,7 @@ class SplitReduce : public LayerFamily {
   /// to one group.
   int priority(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
-    if (!may_add_atomically(problem) || (pairs_are_quick(problem) && !target.is_frugal)) return 35;
+    if (!may_add_atomically(problem)) return 35;
     if (problem.most_rows() < 4096) return 15;
     const bool has_long_rows = problem.max_active > 64;
     const bool atomics_are_slow = !target.device.has_vector_atomics() && gathered_bytes(problem) > 1e9 &&
@@ -112,30 +73,24 @@ class SplitReduce : public LayerFamily {
     Space space;
     BackwardPlan::add_prologue_choice(space, problem);
     using Names = std::vector<std::string>;
-    space
-        .choices("cold", has_pairs(problem) ? Names{"fused", "apart", "pairs"} : Names{"fused", "apart"},
-                 Level::fusion)
+    space.choices("cold", {"fused", "apart"}, Level::fusion)
         .choices("sums", problem.dtype == DataType::float32 ? Names{"in_place", "apart"} : Names{"apart"},
                  Level::fusion)
         .numbers("vector", powers_of_two(1, problem.widest_vector()))
         .choices("atomics", {"vector", "spread"})
         .numbers("lanes", {8, 16, 32})
         .numbers("tile", tile_sizes(problem))
-        .numbers("hot", hot_sizes(problem))
+        .numbers("hot", split_hot_sizes(problem))
         .numbers("threads", {256, 512, 768, 1024}, Level::fine)
         .numbers("in_flight", {2, 4, 8}, Level::fine)
-        .numbers("cold_lanes", has_pairs(problem) ? std::vector{8, 16, 32} : std::vector{16, 32}, Level::fine)
+        .numbers("cold_lanes", {16, 32}, Level::fine)
         .numbers("cold_in_flight", {2, 4, 8}, Level::fine);
     space.keep_between("tile", 0, 1808);  // No GPU has the shared memory for more rows of 32 columns.
     if (problem.deterministic) space.numbers("parts", part_counts);
-    // A group of `store_cold_rows` has so many rows of a table that the batch touches in full.
-    if (has_pairs(problem)) space.numbers("cold_turns", {2, 4, 8, 16}, Level::fine);
     space.restriction = [inputs = problem.inputs](const Config& config) {
       // Narrower slices meet in the banks, and wider ones leave room for too few rows.
       const int columns = columns_of(config);
       if (columns < 32 || columns > 64) return false;
-      if (config.is("cold", "pairs")) return config.is("sums", "apart") && config.is("prologue", "fused");
-      if (config.number("cold_lanes") < 16) return false;
       return config.is("sums", "apart") || BackwardPlan::key_fits(inputs, config.number("tile"));
     };
     return space;
@@ -143,25 +98,16 @@ class SplitReduce : public LayerFamily {
 
   Config guess(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
-    Config config{name()};
-    const int vector = std::min(problem.widest_vector(), target.device.has_vector_atomics() ? 4 : 2);
-    config.set("vector", vector).set("lanes", 32 / vector);
-    config.set("atomics", target.device.has_vector_atomics() ? "vector" : "spread");
+    Config config = with_hot_guess(Config(name()), target);
+    const int tile = config.number("tile");
     const std::int64_t slices = ceil_div(problem.width, columns_of(config));
-    // Shared memory is carved out of L1, so the guess leaves L1 room for the cold rows that are in flight.
-    std::vector<int> sizes = tile_sizes(problem);
-    const std::int64_t room = std::min<std::int64_t>(target.device.shared_bytes_per_block, 195 << 10) -
-                              (problem.deterministic ? 4096 : 0);
-    std::erase_if(sizes, [&](std::int64_t size) { return size * columns_of(config) * 4 > room; });
-    const int tile = problem.deterministic ? sizes.back() : best_tile(target, sizes, slices, 300);
     const auto waves_of_parts = [&](int parts) {
       return static_cast<double>(ceil_div(slices * parts, target.device.processors)) * (0.05 + 1.0 / parts);
     };
     const bool in_place = problem.dtype == DataType::float32 && BackwardPlan::key_fits(problem.inputs, tile);
-    config.set("tile", tile)
-        .set("threads", tile <= 512                                          ? 512
-                        : problem.is_transformer() && !problem.deterministic ? 768
-                                                                             : 1024)
+    config.set("threads", tile <= 512                                          ? 512
+                          : problem.is_transformer() && !problem.deterministic ? 768
+                                                                               : 1024)
         .set("in_flight", 4)
         .set("cold_in_flight", tile <= 512 && !problem.is_transformer() ? 8 : 4)
         .set("cold_lanes", 32)
@@ -171,59 +117,18 @@ class SplitReduce : public LayerFamily {
     // Small tiles leave many cold entries, each of which would work the prologue out again.
     if (!target.device.has_vector_atomics() && problem.max_active > 64 && !target.is_frugal)
       config.set("prologue", "apart");
-    int most_hot = std::max(4 * tile, 1024);
-    config.set("cold_turns", 4);
-    if (pairs_are_quick(problem) && !target.is_frugal) {
-      // The slab of the batch that a group of lanes reads must stay in L2.
-      const bool is_large = problem.most_rows() * 16 * 24 > target.device.l2_bytes / 3;
-      config.set("cold", "pairs")
-          .set("sums", "apart")
-          .set("prologue", "fused")
-          .set("cold_lanes", is_large ? 8 : 16);
-      config.set("threads", tile <= 512 ? 512 : 1024);
-      most_hot = 2048;
-    }
-    // The guess has as many hot rows as the workspace limit leaves room for, up to four times a tile's rows,
-    // or 1,024.
-    const Space choices = space(target);
-    config = choices.nearest(config.set("hot", 0));
-    for (const int hot : hot_sizes(problem)) {
-      const Config larger = Config(config).set("hot", hot);
-      if (hot <= most_hot && is_within_workspace_limit(plan(target, larger), problem, target.is_frugal))
-        config = larger;
-    }
-    return config;
+    return with_most_hot(*this, target, config, std::max(4 * tile, 1024));
   }
 
   Plan plan(const LayerTarget& target, const Config& config) const override {
     const LayerProblem& problem = target.problem;
-    const int tile = config.number("tile"), hot = config.number("hot"), threads = config.number("threads");
-    const int parts = problem.deterministic ? config.number("parts") : 1;
-    const bool fused = config.is("cold", "fused"), pairs = config.is("cold", "pairs"),
-               apart = config.is("sums", "apart");
+    const int tile = config.number("tile"), hot = config.number("hot");
+    const bool fused = config.is("cold", "fused"), apart = config.is("sums", "apart");
     BackwardPlan plan(problem, config);
-    const Constants grouping = plan.add_grouping(
-        {.whole_segments = !pairs, .hot = hot, .tile = tile, .sums_apart = apart, .lists_rows = pairs});
-    // After a tile, a deterministic block keeps a vector and a key for each thread in its place.
-    const int closing_bytes = problem.deterministic ? threads * (config.number("vector") + 1) * 4 : 0;
-    const int tile_bytes = std::max(tile * columns_of(config) * 4, closing_bytes);
-    const int bias_bytes = problem.deterministic ? threads / 32 * columns_of(config) * 4 : 0;
-    const Constants constants =
-        grouping + numbers_of(config, {"vector", "lanes", "in_flight"}) +
-        Constants{{"slice_major", true},
-                  {"wave", target.device.processors},
-                  {"cold_lanes", fused ? config.number("cold_lanes") : 32},
-                  {"parts", parts},
-                  {"copies_tiles", false},
-                  {"spread", config.is("atomics", "spread") && config.number("vector") > 1},
-                  {"tile_bytes", problem.deterministic ? tile_bytes : 0},
-                  {"fused_cold", fused},
-                  {"cold_in_flight", fused ? config.number("cold_in_flight") : 1}};
-    const std::int64_t slices = ceil_div(problem.width, columns_of(config));
-    Step step{plan.with_prologue(layer_kernel(problem, "split_reduce", header, threads, constants)),
-              problem.deterministic ? Extent{slices * parts} : Extent{0, slices, tile, 1},
-              tile_bytes + bias_bytes, hot_traffic(problem, config)};
-    const Step cold = (pairs ? cold_pairs_step : cold_step)(plan, problem, config, grouping);
+    const Constants grouping =
+        plan.add_grouping({.whole_segments = true, .hot = hot, .tile = tile, .sums_apart = apart});
+    Step step = hot_rows_step(plan, target, config, grouping);
+    const Step cold = cold_step(plan, problem, config, grouping);
     if (fused) {
       step.traffic.memory += cold.traffic.memory;
       step.traffic.l2 += cold.traffic.l2;
@@ -231,14 +136,78 @@ class SplitReduce : public LayerFamily {
     }
     plan.add(step);
     if (!fused) plan.add(cold);
-    if (apart)
-      plan.add(
-          {layer_kernel(problem, "write_hot_sums", header, 128, grouping), {hot + (problem.bias ? 1 : 0)}});
+    if (apart) plan.add(hot_sums_step(problem, config, grouping));
     return plan.finish();
   }
 };
 
 }  // namespace
+
+std::vector<int> split_hot_sizes(const LayerProblem& problem) {
+  return hot_counts(problem, {32, 256, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192});
+}
+
+/// On chess batches 512 rows leave nearly half of the entries cold, and each doubling a third fewer.
+double cold_share(const LayerProblem& problem, int hot) {
+  return hot >= problem.inputs ? 0 : std::min(1.0, 0.45 * std::pow(hot / 512.0, -0.55));
+}
+
+Config with_hot_guess(Config config, const LayerTarget& target) {
+  const LayerProblem& problem = target.problem;
+  const int vector = std::min(problem.widest_vector(), target.device.has_vector_atomics() ? 4 : 2);
+  config.set("vector", vector).set("lanes", 32 / vector);
+  config.set("atomics", target.device.has_vector_atomics() ? "vector" : "spread");
+  const std::int64_t slices = ceil_div(problem.width, columns_of(config));
+  // Shared memory is carved out of L1, so the guess leaves L1 room for the cold rows that are in flight.
+  std::vector<int> sizes = tile_sizes(problem);
+  const std::int64_t room = std::min<std::int64_t>(target.device.shared_bytes_per_block, 195 << 10) -
+                            (problem.deterministic ? 4096 : 0);
+  std::erase_if(sizes, [&](std::int64_t size) { return size * columns_of(config) * 4 > room; });
+  return config.set("tile", problem.deterministic ? sizes.back() : best_tile(target, sizes, slices, 300));
+}
+
+Config with_most_hot(const LayerFamily& family, const LayerTarget& target, Config config, int most) {
+  config = family.space(target).nearest(config.set("hot", 0));
+  for (const int hot : split_hot_sizes(target.problem)) {
+    const Config larger = Config(config).set("hot", hot);
+    if (hot <= most &&
+        is_within_workspace_limit(family.plan(target, larger), target.problem, target.is_frugal))
+      config = larger;
+  }
+  return config;
+}
+
+Step hot_rows_step(const BackwardPlan& plan, const LayerTarget& target, const Config& config,
+                   const Constants& grouping) {
+  const LayerProblem& problem = target.problem;
+  const int tile = config.number("tile"), threads = config.number("threads");
+  const int parts = problem.deterministic ? config.number("parts") : 1;
+  const bool fused = config.is("cold", "fused");
+  // After a tile, a deterministic block keeps a vector and a key for each thread in its place.
+  const int closing_bytes = problem.deterministic ? threads * (config.number("vector") + 1) * 4 : 0;
+  const int tile_bytes = std::max(tile * columns_of(config) * 4, closing_bytes);
+  const int bias_bytes = problem.deterministic ? threads / 32 * columns_of(config) * 4 : 0;
+  const Constants constants =
+      grouping + numbers_of(config, {"vector", "lanes", "in_flight"}) +
+      Constants{{"slice_major", true},
+                {"wave", target.device.processors},
+                {"cold_lanes", fused ? config.number("cold_lanes") : 32},
+                {"parts", parts},
+                {"copies_tiles", false},
+                {"spread", config.is("atomics", "spread") && config.number("vector") > 1},
+                {"tile_bytes", problem.deterministic ? tile_bytes : 0},
+                {"fused_cold", fused},
+                {"cold_in_flight", fused ? config.number("cold_in_flight") : 1}};
+  const std::int64_t slices = ceil_div(problem.width, columns_of(config));
+  return {plan.with_prologue(layer_kernel(problem, "split_reduce", header, threads, constants)),
+          problem.deterministic ? Extent{slices * parts} : Extent{0, slices, tile, 1},
+          tile_bytes + bias_bytes, hot_traffic(problem, config)};
+}
+
+Step hot_sums_step(const LayerProblem& problem, const Config& config, const Constants& grouping) {
+  return {layer_kernel(problem, "write_hot_sums", header, 128, grouping),
+          {config.number("hot") + (problem.bias ? 1 : 0)}};
+}
 
 DEFINE_FAMILY(SplitReduce, split_reduce)
 

@@ -2,8 +2,7 @@
 // summed over the whole batch through L2 and stored once, so nothing but the hot rows is cleared.
 //
 // The first is bound by shared memory and the second by device memory. With P::fused_cold every block does
-// both, half of its warps in each order, so that they overlap. A transformer's cold rows can instead have a
-// kernel of their own, in cold_rows.cuh.
+// both, half of its warps in each order, so that they overlap.
 //
 // Before sm_90 each float is an atomic of its own. With P::spread, neighbouring lanes then add to
 // neighbouring floats, and so fill their sectors.

@@ -13,6 +13,7 @@ from torch.optim.optimizer import ParamsT
 
 from ... import _torch_private as private
 from .._core import traps
+from .._core.eager import are_same
 from .._core.launch import is_capturing
 from .._core.ranks import has_other_ranks
 from ._base import DeviceOptimizer, Group, require_within
@@ -69,6 +70,8 @@ class _Item(NamedTuple):
 class FusedOptimizer(DeviceOptimizer):
     """A subclass gives its kind of update, and each group's settings and state keys."""
 
+    _checked: tuple[list[Any], list[Settings]] = ([], [])
+
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         self._updaters: dict[torch.device, Updater] = {}
         self._blocks: dict[Tensor, Tensor] = {}
@@ -109,6 +112,18 @@ class FusedOptimizer(DeviceOptimizer):
         require_within("weight_decay", group["weight_decay"], 0)
         low, high = _bounds(group["clamp"])
         return self._rule_settings(group)._replace(weight_decay=group["weight_decay"], low=low, high=high)
+
+    def _all_settings(self) -> list[Settings]:
+        """Checking them takes a third of a graphed step's Python, so those of unchanged groups are kept."""
+        values = [value for group in self.param_groups for name, value in group.items() if name != "params"]
+        if not are_same(values, self._checked[0]):
+            settings = list(map(self._settings, self.param_groups))
+            # A list or a tensor may change in place.
+            self._checked = (
+                [] if any([isinstance(value, list | Tensor) for value in values]) else values,
+                settings,
+            )
+        return self._checked[1]
 
     def _shared(self, name: str) -> Any:
         values = {group[name] for group in self.param_groups}
@@ -151,7 +166,7 @@ class FusedOptimizer(DeviceOptimizer):
         return rounds
 
     def _update(self) -> None:
-        kind, settings = self._kind(), list(map(self._settings, self.param_groups))
+        kind, settings = self._kind(), self._all_settings()
         keys, limit = list(map(self._state_keys, self.param_groups)), self._max_grad_norm()
         stepped: collections.Counter[torch.device] = collections.Counter()
         rounds = self._rounds(kind)
@@ -207,7 +222,7 @@ class FusedOptimizer(DeviceOptimizer):
         return block, ...
 
     def _baked_in(self) -> Hashable:
-        settings, limit = list(map(self._settings, self.param_groups)), self._max_grad_norm()
+        settings, limit = self._all_settings(), self._max_grad_norm()
         places = [
             (
                 *[(place, value.data_ptr()) for place, value in updater.upload(settings, limit)],
