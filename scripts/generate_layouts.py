@@ -46,7 +46,7 @@ def field_line(declaration: str) -> str:
     if declaration == SHARED:
         return "        *_call_fields,\n"
     found = re.fullmatch(
-        r"(?:const\s+)?(\w+)((?:\* const)?\*?)\s+(\w+)(?:\[SPARSESMITH_(\w+)\])?", declaration
+        r"(?:const\s+)?(?:struct\s+)?(\w+)((?:\* const)?\*?)\s+(\w+)(?:\[SPARSESMITH_(\w+)\])?", declaration
     )
     if found is None:
         raise ValueError(f"cannot read the field '{declaration}'")

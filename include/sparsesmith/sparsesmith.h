@@ -320,9 +320,15 @@ typedef struct sparsesmith_composed_transformer_args {
   uint8_t* touched_rows;
   int64_t gradient_at_bounds;
   sparsesmith_joined_output output;
-  /* NULL, or a float for each table. Backward leaves there the sum of the squares of `grad_weight` if its
-   * kernels have that as a by-product, and otherwise -1. The update takes these as `known_squares`. */
+  /* NULL, or a float for each table. Backward leaves there the sum of the squares of `grad_weight`, or -1 on
+   * the CPU, without `touched_rows`, or if it is deterministic. The update takes these as `known_squares`. */
   float* gradient_squares;
+  /* If it is not 0, backward may round each term of the tables' gradients to bfloat16. It sums in float32. */
+  int64_t narrow_gradient;
+  /* NULL, or these tables with their histories, as in update.h. Forward then catches up the batch's rows, in
+   * the same pass as it reads them. It takes `touched_rows`, and ignores that struct's indices and workspace.
+   */
+  const struct sparsesmith_catch_up_args* catch_up;
 } sparsesmith_composed_transformer_args;
 
 SPARSESMITH_API sparsesmith_status sparsesmith_composed_transformer_saved_bytes(

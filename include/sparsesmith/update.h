@@ -82,6 +82,10 @@ typedef struct sparsesmith_update_args {
    * -1. So must whoever else changes the gradient. */
   float* known_squares;
   const int32_t* known_places;
+  /* If it is not 0, the tables with a history, which all need `touched_rows`, leave even the rows that have a
+   * gradient to their next catch-up. That must come before their next step, and before anything reads or
+   * changes their gradients or flags. */
+  int64_t postpones;
 } sparsesmith_update_args;
 
 /* The update has only a forward pass, which saves nothing. */
@@ -115,7 +119,8 @@ typedef struct sparsesmith_catch_up_args {
   int32_t rule;
   int32_t all_rows; /* If it is not 0, the indices are ignored and every row is caught up. */
   int64_t lookahead;
-  /* These two arrays lie in host memory. Of a table with a NULL history, only the size is read. */
+  /* These two arrays lie in host memory. Of a table with a NULL history, only the size is read. After a
+   * postponed step, the others need that step's `gradient` and `touched_rows`. */
   const sparsesmith_update_tensor* tables;
   void* const* histories;
   int64_t table_count; /* From 1 to 4. */

@@ -109,6 +109,15 @@ SPARSESMITH_DEVICE unsigned with_byte(unsigned base, unsigned word, int i) {
 #endif
 }
 
+/// Gives byte `i` of `word` in bits 16 to 23, among zeros.
+SPARSESMITH_DEVICE unsigned as_third_byte(unsigned word, int i) {
+#ifdef __CUDA_ARCH__
+  return __byte_perm(word, 0, 0x4044 + (i << 8));
+#else
+  return (word >> 8 * i & 0xffU) << 16;
+#endif
+}
+
 /// Hides how a lane's base address was formed. The compiler then keeps it in registers, and an inner loop
 /// reaches a row with one multiply-add instead of redoing the sum.
 template <class T>

@@ -77,6 +77,12 @@ struct Segment {
   Floats<V> sum[Chunks];
 };
 
+/// A term is a vector of floats, or has a packed form and adds itself to one.
+template <class Term>
+constexpr bool is_packed_term = true;
+template <int V>
+constexpr bool is_packed_term<Floats<V>> = false;
+
 /// A group of `Lanes` lanes sums `fetch(row, c)` over each segment of its share, and calls `write(segment)`
 /// as the segment ends. The last is given back instead; its feature may be `no_feature`. Unless `Ragged`, the
 /// share begins on a multiple of P::in_flight.
@@ -85,6 +91,7 @@ SPARSESMITH_DEVICE Segment<P::vector, Chunks> reduce_segments(const Entries& ent
                                                               Fetch fetch, Write write) {
   // A wide group has enough loaded ahead with one entry a lane, which saves registers.
   constexpr int V = P::vector, held = P::in_flight, each = Lanes >= 16 ? 1 : held;
+  using Term = decltype(fetch(0U, 0));
   unsigned position = share.begin / held * held + threadIdx.x % Lanes * each;
   HeldEntries<P, each> next{};
   next.read(entries, position, share.end);
@@ -102,7 +109,7 @@ SPARSESMITH_DEVICE Segment<P::vector, Chunks> reduce_segments(const Entries& ent
     for (int holder = 0; holder < holders; holder += held / each) {
       unsigned keys[held];
       float scales[held];
-      Floats<V> terms[held][Chunks];
+      Term terms[held][Chunks];
 #pragma unroll
       for (int u = 0; u < held; ++u) {
         keys[u] = __shfl_sync(whole_warp, mine.keys.at[u % each], holder + u / each, Lanes);
@@ -120,13 +127,18 @@ SPARSESMITH_DEVICE Segment<P::vector, Chunks> reduce_segments(const Entries& ent
         if (new_segment) {
           segment.feature &= feature_mask<P>;
           if (!Ragged || segment.feature != no_feature<P>) write(segment);
+          if constexpr (is_packed_term<Term>) segment = {};
         }
         segment.feature = keys[u];
 #pragma unroll
         for (int c = 0; c < Chunks; ++c) {
-          if constexpr (P::has_values) scale(terms[u][c], scales[u]);
-          add_unless(new_segment, terms[u][c], segment.sum[c]);
-          segment.sum[c] = terms[u][c];
+          if constexpr (is_packed_term<Term>) {
+            terms[u][c].add_to(segment.sum[c]);
+          } else {
+            if constexpr (P::has_values) scale(terms[u][c], scales[u]);
+            add_unless(new_segment, terms[u][c], segment.sum[c]);
+            segment.sum[c] = terms[u][c];
+          }
         }
       }
     }

@@ -509,6 +509,8 @@ class ComposedTransformerArgs(Struct):
         ("gradient_at_bounds", ctypes.c_int64),
         ("output", JoinedOutput),
         ("gradient_squares", ctypes.c_void_p),
+        ("narrow_gradient", ctypes.c_int64),
+        ("catch_up", ctypes.c_void_p),
     )
 
 
@@ -583,6 +585,7 @@ class UpdateArgs(Struct):
         ("histories", ctypes.c_void_p),
         ("known_squares", ctypes.c_void_p),
         ("known_places", ctypes.c_void_p),
+        ("postpones", ctypes.c_int64),
     )
 
 

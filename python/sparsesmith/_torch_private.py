@@ -58,12 +58,12 @@ def is_batched(tensor: Tensor) -> bool:
     return _functorch.is_batchedtensor(tensor) or _functorch.is_legacy_batchedtensor(tensor)
 
 
-def shared_among(tensors: Sequence[Tensor]) -> list[Tensor]:
+def shared_among(tensors: Sequence[Tensor], known_aliases: int = 0) -> list[Tensor]:
     """Those whose storage another tensor also uses, or an export of one such as a DLPack capsule."""
     # The two users that are always there are the tensor and this handle to its storage.
     storages = [*map(Tensor.untyped_storage, tensors)]
     counts = [*map(torch._C._storage_Use_Count, map(identity_of, storages))]
-    return [tensor for tensor, count in zip(tensors, counts, strict=True) if count > 2]
+    return [tensor for tensor, count in zip(tensors, counts, strict=True) if count > 2 + known_aliases]
 
 
 def seal(tensor: Tensor) -> None:
@@ -97,7 +97,9 @@ def decoy_for(tensor: Tensor, message: str) -> Tensor:
 def coalesced_sparse(rows: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
     """torch.sparse_coo_tensor would warn about invariant checks, even when told to skip them."""
     form = {"dtype": values.dtype, "layout": torch.sparse_coo, "device": values.device, "is_coalesced": True}
-    built: Tensor = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors(1, 1, shape, rows, values, **form)
+    built: Tensor = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors.default(
+        1, 1, shape, rows, values, **form
+    )
     return built
 
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "api/call_builder.hpp"
+#include "api/update_calls.hpp"
 #include "kernels/nnue/composed_transformer/operation.hpp"
 #include "kernels/nnue/double_transformer/operation.hpp"
 #include "kernels/nnue/sparse_linear/operation.hpp"
@@ -114,6 +115,22 @@ void add_positions(Builder& builder, const Struct& a) {
   }
 }
 
+void add_catch_up(CallBuilder<LayerProblem, ComposedTransformerArgs>& builder,
+                  const sparsesmith_composed_transformer_args& a, Purpose purpose) {
+  require(a.touched_rows != nullptr, "catch_up takes touched_rows; without them, launch the catch-up first");
+  sparsesmith_catch_up_args given = at_current_size(a.catch_up);
+  given.all_rows = 1;
+  const auto call = make_call(given, Direction::forward, purpose);
+  bool is_same = given.table_count == a.table_count && call.problem.width == builder.problem.width;
+  for (int i = 0; is_same && i < a.table_count; ++i) {
+    is_same = given.tables[i].count == a.tables[i].rows * call.problem.width &&
+              (given.histories[i] == nullptr || given.tables[i].weight == a.tables[i].weight);
+  }
+  require(is_same, "catch_up has other tables than the layer");
+  builder.problem.align_to(static_cast<std::uintptr_t>(call.problem.alignment));
+  builder.args.deferred = call.args;
+}
+
 }  // namespace
 
 auto make_call(const sparsesmith_sparse_linear_args& a, Direction direction, Purpose purpose) {
@@ -169,6 +186,7 @@ auto make_call(const sparsesmith_composed_transformer_args& a, Direction directi
   builder.args.bias_scale = checked_scale("bias_scale", a.bias_scale);
   problem.touched_rows = a.touched_rows != nullptr;
   builder.args.touched_rows.data = a.touched_rows;
+  problem.narrow_gradient = a.narrow_gradient != 0;
   int exponent = 0;
   problem.rounding = a.weight_scale == 0                             ? Rounding::none
                      : std::frexp(a.weight_scale, &exponent) == 0.5F ? Rounding::binary
@@ -191,6 +209,7 @@ auto make_call(const sparsesmith_composed_transformer_args& a, Direction directi
           table.grad_virtual_weight, table.virtual_rows);
     }
   }
+  if (a.catch_up != nullptr && builder.is_forward()) add_catch_up(builder, a, purpose);
   builder.add_typed(builder.args.gradient_squares, "gradient_squares", a.gradient_squares, false);
   add_positions(builder, a);
   return builder.finish();

@@ -1,10 +1,9 @@
 // The adapters of the update and of deferred rows. One C call of the update becomes several launches if the
 // model has many tensors or deferred tables.
+#include "api/update_calls.hpp"
+
 #include "api/call_builder.hpp"
 #include "kernels/common/rules.h"
-#include "kernels/update/deferred_rows/args.h"
-#include "kernels/update/deferred_rows/problem.hpp"
-#include "sparsesmith/update.h"
 
 namespace sparsesmith {
 namespace {
@@ -12,7 +11,7 @@ namespace {
 static_assert(sizeof(sparsesmith_update_group) == sizeof(UpdateGroup) &&
               sizeof(sparsesmith_update_progress) == sizeof(UpdateProgress) &&
               sizeof(sparsesmith_update_totals) == sizeof(UpdateTotals) &&
-              sizeof(sparsesmith_history_counts) == sizeof(HistoryHeader));
+              sizeof(sparsesmith_history_counts) == offsetof(HistoryHeader, is_open));
 
 using DeferredBuilder = CallBuilder<DeferredProblem, DeferredArgs>;
 
@@ -139,6 +138,7 @@ void validate_tables(DeferredBuilder& builder, std::int64_t rows) {
     for (const Tensor& array : {t.weight, t.gradient, t.moment, t.other_moment, t.variance, t.slow_weight})
       builder.problem.align_to(reinterpret_cast<std::uintptr_t>(array.data));
   }
+  builder.args.rule = static_cast<int>(builder.problem.rule);
   builder.validate(rows);
 }
 
@@ -147,7 +147,7 @@ TypedCall<DeferredProblem, DeferredArgs> deferred_call(const sparsesmith_update_
                                                        Purpose purpose) {
   DeferredBuilder builder(a, deferred_rows_operation(), Direction::forward, purpose);
   builder.problem.rule = rule_named(a.rule);
-  builder.args.task = deferred::take_step;
+  builder.args.task = a.postpones != 0 ? deferred::postpone_step : deferred::take_step;
   builder.args.stable_decay = a.stable_decay;
   std::int64_t rows = 0;
   for (; next < a.tensor_count && builder.args.table_count < most_deferred_tables; ++next) {
@@ -155,6 +155,9 @@ TypedCall<DeferredProblem, DeferredArgs> deferred_call(const sparsesmith_update_
     const sparsesmith_update_tensor& from = a.tensors[next];
     if (rows > 0 && from.row_elements != builder.problem.width) break;
     add_gradient(builder, add_table(builder, rows, from, a.histories[next], a.lookahead != 0).tensor, from);
+    require(a.postpones == 0 || (from.touched_rows != nullptr && from.row_elements >= 4),
+            "a postponed step needs touched_rows, and rows of at least 4 elements, but tensor {} lacks that",
+            next);
   }
   validate_tables(builder, rows);
   add_settings(builder, a);
@@ -206,7 +209,8 @@ sparsesmith_choice prepare_all(Runtime& runtime, const sparsesmith_update_args* 
 
 }  // namespace
 
-auto make_call(sparsesmith_catch_up_args a, Direction direction, Purpose purpose) {
+TypedCall<DeferredProblem, DeferredArgs> make_call(sparsesmith_catch_up_args a, Direction direction,
+                                                   Purpose purpose) {
   require(direction == Direction::forward, "a catch-up has only SPARSESMITH_FORWARD");
   require(a.table_count >= 1 && a.table_count <= most_deferred_tables,
           "table_count is {}; it must be from 1 to {}", a.table_count, most_deferred_tables);
@@ -214,9 +218,13 @@ auto make_call(sparsesmith_catch_up_args a, Direction direction, Purpose purpose
   DeferredBuilder builder(a, deferred_rows_operation(), direction, purpose);
   builder.problem.rule = rule_named(a.rule);
   std::int64_t rows = 0;
-  for (std::int64_t t = 0; t < a.table_count; ++t)
-    add_table(builder, rows, (&non_null(a.tables, "tables"))[t], (&non_null(a.histories, "histories"))[t],
-              a.lookahead != 0);
+  for (std::int64_t t = 0; t < a.table_count; ++t) {
+    const sparsesmith_update_tensor& from = (&non_null(a.tables, "tables"))[t];
+    UpdatedTensor& to =
+        add_table(builder, rows, from, (&non_null(a.histories, "histories"))[t], a.lookahead != 0).tensor;
+    builder.add_typed(to.gradient, "gradient", from.gradient, false);
+    builder.add_array(to.touched_rows, "touched_rows", from.touched_rows, 1, false);
+  }
   validate_tables(builder, rows);
   DeferredArgs& args = builder.args;
   args.task = a.all_rows != 0 ? deferred::catch_up_all : deferred::catch_up_batch;

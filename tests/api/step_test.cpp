@@ -114,12 +114,39 @@ TEST_P(TrainingStep, ADeferredRowWaitsUntilABatchNamesItOrAllAreCaughtUp) {
   EXPECT_EQ(counts.steps, 2U);
   EXPECT_EQ(counts.visits, 4U);
 
+  step.postpones = 1;
+  EXPECT_THAT([&] { launcher_.forward(step); }, ThrowsMessage<Exception>(HasSubstr("needs touched_rows")));
+  step.postpones = 0;
   sparsesmith_update_tensor ragged = table;
   ragged.row_elements = 4;
   step.tensors = &ragged;
   EXPECT_THAT([&] { launcher_.forward(step); },
               ThrowsMessage<Exception>(HasSubstr("whole rows of 4 elements")));
   EXPECT_EQ(read(table.progress, 1)[0].step, 2);
+}
+
+TEST_P(TrainingStep, AKnownSumOfSquaresStandsInForTheGradientsOnce) {
+  const sparsesmith_update_tensor tensor{.count = 2,
+                                         .weight = put<float>({1, 1}),
+                                         .gradient = put<float>({3, -4}),
+                                         .progress = put<sparsesmith_update_progress>({{}})};
+  const std::int32_t place = 1;
+  OptimizerUpdate args;
+  args.device = GetParam();
+  args.rule = SPARSESMITH_SGD;
+  args.tensors = &tensor;
+  args.tensor_count = args.group_count = 1;
+  args.groups = put<sparsesmith_update_group>({{.lr = 0.5}});
+  args.max_grad_norm = put<double>({100});
+  args.totals = put<sparsesmith_update_totals>({{}});
+  args.known_squares = put<float>({7, 81});
+  args.known_places = &place;
+  add_workspace(args, SPARSESMITH_FORWARD);
+  for (const float norm : {9.0F, 5.0F}) {
+    launcher_.forward(args);
+    EXPECT_EQ(read(args.totals, 1)[0].norm, norm);
+  }
+  EXPECT_THAT(read(args.known_squares, 2), ElementsAre(7, -1));
 }
 
 TEST_P(TrainingStep, EachRowTakesItsOwnLayerAndAnEmptyBucketGetsZeros) {

@@ -61,10 +61,11 @@ def same_start():
     """Each test starts from the same state, whichever ran before it, and must leave the settings as they
     were."""
     from sparsesmith import _messages, _native
+    from sparsesmith.torch._core.kept_gradients import Keeper
 
     torch.manual_seed(0)
     _messages._said.clear()
-    _native._process.is_deterministic = False
+    _native._process.is_deterministic = Keeper.wants_squares = False
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()
     before = process_wide_settings()

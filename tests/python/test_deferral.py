@@ -5,6 +5,7 @@ import copy
 import io
 import pickle
 import threading
+import types
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from update_rules import PlainRanger
 
 import sparsesmith.torch as sst
 from sparsesmith.torch._core import deferral, kept_gradients
+from sparsesmith.torch.optim import _pace
 
 ROWS, L1, POSITIONS = (300, 40, 96), 8, 6
 
@@ -20,6 +22,7 @@ ROWS, L1, POSITIONS = (300, 40, 96), 8, 6
 @pytest.fixture(autouse=True)
 def small_tables_count_as_large(monkeypatch):
     monkeypatch.setattr(kept_gradients, "LEAST_BYTES", 0)
+    monkeypatch.setattr(_pace, "mark", lambda device: None)
 
 
 class Net(nn.Module):
@@ -28,6 +31,7 @@ class Net(nn.Module):
         self.tables = nn.ParameterList([torch.randn(rows, L1 + 4) / 8 for rows in ROWS])
         self.virtual = nn.Parameter(torch.randn(32, L1 + 4) / 8)
         self.bias = nn.Parameter(torch.full((L1 + 4,), 0.4))
+        self.scales = {}
         self.head = nn.Parameter(torch.randn(L1))
 
     def forward(self, us, white, black, buckets, target):
@@ -35,6 +39,7 @@ class Net(nn.Module):
             *(us, 1 - us, white, black, buckets, list(self.tables), self.bias, 1.0, L1),
             virtual_weights=[None, None, self.virtual],
             deterministic=True,
+            **self.scales,
         )
         return ((l0 * self.head).sum(1, keepdim=True) + own - other - target).square().mean()
 
@@ -78,6 +83,7 @@ class Run:
         self.optimizer = OPTIMIZERS[optimizer](self.net.parameters())
         self.table = self.net.tables[0]
         self.loss_of = sst.graphed_passes(self.net) if graphs else self.net
+        self.postponed_steps = 0
         self.seen, self.deferred_steps, self.steps, self.positions = [], 0, 0, POSITIONS
 
     @property
@@ -94,6 +100,7 @@ class Run:
         self.seen.append(loss.item())
         self.optimizer.step()
         self.deferred_steps += bool(deferral.process.behind)
+        self.postponed_steps += bool(kept_gradients.postponed)
 
     def train(self, steps):
         for _ in range(steps):
@@ -120,10 +127,41 @@ def test_500_steps_give_the_dense_updates_bits(device, optimizer):
     assert side_by_side(lambda run: run.train(500), device, optimizer).deferred_steps == 500
 
 
-@pytest.mark.parametrize("optimizer", ["Ranger", "RangerLite"])
-def test_replayed_passes_catch_their_rows_up(graph_device, replays, optimizer):
-    run = side_by_side(lambda run: run.train(90), graph_device, optimizer, graphs=True)
-    assert run.deferred_steps > 85 and replays() > 170
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_replayed_passes_take_the_last_step_and_catch_their_rows_up(graph_device, replays, optimizer):
+    def script(run):
+        if optimizer in ("Ranger", "SGD"):
+            run.net.scales = {"weight_scale": 256, "psqt_scale": 100}
+        with torch.no_grad():
+            run.table[2, 3] = 200  # No 16-bit integer holds it.
+        for step in range(500 if graph_device == "cuda" else 90):
+            loss = run.loss_of(*batch_at(step, run.device))
+            assert not kept_gradients.postponed
+            run.optimizer.zero_grad()
+            loss.backward()
+            run.optimizer.step()
+            run.seen.append(loss.item())
+            run.postponed_steps += bool(kept_gradients.postponed)
+
+    run = side_by_side(script, graph_device, optimizer, graphs=True)
+    assert run.postponed_steps > len(run.seen) - 12 and replays() > 170
+
+
+@pytest.mark.parametrize(("dense_ms", "deferred_steps"), [(1.2, 276), (0.8, 178)])
+def test_the_dense_update_stays_if_it_wins_two_timed_rounds(monkeypatch, dense_ms, deferred_steps):
+    now = 0.0
+
+    def mark(device):
+        return types.SimpleNamespace(at=(at := now), elapsed_time=lambda end: end.at - at, synchronize=int)
+
+    def script(run):
+        nonlocal now
+        for _ in range(300):
+            run.step()
+            now += 1 if deferral.process.behind else dense_ms
+
+    monkeypatch.setattr(_pace, "mark", mark)
+    assert side_by_side(script, "cpu").deferred_steps == deferred_steps
 
 
 def saved(value):
@@ -251,6 +289,55 @@ def test_replays_stay_right_after_a_use(graph_device, use):
         run.train(16)
 
     assert side_by_side(script, graph_device, graphs=True).deferred_steps >= 20
+
+
+def with_late_backward(run):
+    run.optimizer.zero_grad()
+    run.loss_of(*batch_at(7, run.device)).backward()
+    loss = run.loss_of(*batch_at(8, run.device))
+    run.optimizer.step()
+    loss.backward()
+
+
+def with_held_gradient(run, hold):
+    run.optimizer.zero_grad()
+    run.loss_of(*batch_at(7, run.device)).backward()
+    held = hold(run.table.grad)
+    run.optimizer.step()
+    seen = held.clone()
+    held.zero_()
+    return seen
+
+
+def with_gradient_in_a_graph(run):
+    net = run.net
+    loss_of = sst.graphed_passes(lambda *batch: net.tables[0].grad.sum() + net(*batch))
+    return [(run.step(), loss_of(*batch_at(turn, run.device)).item())[1] for turn in range(5)]
+
+
+AFTER_A_STEP = {
+    "reading": lambda run: run.table.grad.clone(),
+    "zeroing": lambda run: run.optimizer.zero_grad(set_to_none=False),
+    "dropping": lambda run: run.net.zero_grad(),
+    "another step": lambda run: run.optimizer.step(),
+    "validation": validated,
+    "a late replay": with_late_backward,
+    "a held gradient": lambda run: with_held_gradient(run, lambda gradient: gradient),
+    "a held view": lambda run: with_held_gradient(run, lambda gradient: gradient[:9]),
+    "a graph that reads it": with_gradient_in_a_graph,
+}
+
+
+@pytest.mark.parametrize("use", AFTER_A_STEP)
+def test_nobody_can_tell_from_the_gradients_that_a_step_was_postponed(graph_device, use):
+    def script(run):
+        run.optimizer.param_groups[0]["max_grad_norm"] = 0.01
+        for _ in range(2):
+            run.train(12)
+            run.seen.append(AFTER_A_STEP[use](run))
+        run.train(3)
+
+    assert side_by_side(script, graph_device, graphs=True).postponed_steps >= 15
 
 
 def test_gradients_may_be_accumulated_and_written(graph_device):

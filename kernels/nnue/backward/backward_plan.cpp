@@ -120,7 +120,6 @@ void BackwardPlan::reserve_grouping(const GroupingChoices& choices, std::int64_t
   reserve(ARGS_FIELD(LayerArgs, entry_rows), entries);
   if (problem_.values || problem_.deterministic) reserve(ARGS_FIELD(LayerArgs, entry_values), entries);
   if (choices.lists_rows) reserve(ARGS_FIELD(LayerArgs, row_tasks), {32 * (problem_.inputs + 1)});
-  if (measures_) reserve(ARGS_FIELD(LayerArgs, squares), {std::int64_t{square_slots} * max_tables * 4});
   if (choices.hot == 0) return;
   const std::int64_t hot_rows_and_bias = choices.hot + 1;
   reserve(ARGS_FIELD(LayerArgs, tile_starts), {0, hot_rows_and_bias * 4, choices.tile, 1});
@@ -201,7 +200,6 @@ Plan BackwardPlan::finish() {
   if (bias_apart_) add_bias_step();
   if (!measures_) std::ranges::copy(stages_.flagging, std::back_inserter(plan_.steps));
   for (const Step& step : stages_.after_backward) add(step);
-  if (measures_) set_constant(plan_.steps.back().kernel, "measures", 1);
   for (const Region& region : stages_.backward_staging) plan_.reserve_staging(region.field, region.bytes);
   return std::move(plan_);
 }

@@ -101,8 +101,9 @@ struct PieceEntries : Grouping<P> {
 
   SPARSESMITH_DEVICE void place_hot(unsigned position, unsigned hot_id, const Entry& entry) const {
     const Entries entries(args, position);
-    *entries.keys = static_cast<unsigned>(entry.row % args.tile) << P::hot_bits |
-                    (P::sums_apart ? hot_id : entry.feature);
+    // Only a deterministic sort places the entries of other tiles than the block's own.
+    const int row = P::deterministic ? entry.row % args.tile : entry.row - (first_row() - skipped_rows());
+    *entries.keys = static_cast<unsigned>(row) << P::hot_bits | (P::sums_apart ? hot_id : entry.feature);
     if constexpr (P::has_values) *entries.values = entry.value;
   }
 };

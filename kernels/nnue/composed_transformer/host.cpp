@@ -4,6 +4,7 @@
 #include "kernels/nnue/families/cpu_slices/loops.h"
 #include "kernels/nnue/planning/planning.hpp"
 #include "kernels/nnue/tables/packed_table.h"
+#include "kernels/update/deferred_rows/host.hpp"
 
 namespace sparsesmith {
 namespace {
@@ -46,7 +47,10 @@ void pack_rows(const LayerProblem& problem, const ComposedTransformerArgs& args,
     const auto [rows, virtual_rows] = problem.parts.at(static_cast<std::size_t>(table));
     const std::int64_t end = std::min(first + rows, (task + 1) * rows_per_task);
     for (std::int64_t feature = std::max(first, task * rows_per_task); feature < end; ++feature) {
-      if (!packed_at<bool>(args, layout.flags_start())[feature]) continue;
+      const bool is_read = packed_at<bool>(args, layout.flags_start())[feature];
+      if (args.deferred.table_count > 0)
+        replay_on_host(args.deferred, width, static_cast<int>(feature), is_read);
+      if (!is_read) continue;
       float* packed = packed_at<float>(args, layout.plane_start(0)) + feature * width;
       std::copy_n(elements<float>(args.weight_of(table)) + (feature - first) * width, width, packed);
       if (virtual_rows > 0) {
@@ -80,8 +84,10 @@ void pack_on_host(const LayerProblem& problem, Plan& plan) {
                     std::int64_t) { begin_packing(problem, args_as<ComposedTransformerArgs>(args)); }},
        {.kernel = kernel,
         .blocks = {ceil_div(problem.inputs, rows_per_task)},
-        .host = [=](const Args& args, std::int64_t task) {
-          pack_rows(problem, args_as<ComposedTransformerArgs>(args), task);
+        .host = [=](const Args& args,
+                    std::int64_t task) { pack_rows(problem, args_as<ComposedTransformerArgs>(args), task); }},
+       {.kernel = kernel, .blocks = {1}, .host = [](const Args& args, std::int64_t) {
+          close_steps_on_host(args_as<ComposedTransformerArgs>(args).deferred);
         }}});
 }
 

@@ -1,6 +1,7 @@
 // Which table rows a batch touches: a bit in scratch for packing, and a byte for a caller that asks.
 #pragma once
 
+#include "kernels/nnue/backward/squares.cuh"
 #include "kernels/nnue/composed_transformer/args.h"
 #include "kernels/nnue/indices/indices.cuh"
 
@@ -36,6 +37,7 @@ template <class P>
 SPARSESMITH_DEVICE void clear_marks(const ArgsOf<P>& args) {
   const unsigned word = blockIdx.x * P::threads + threadIdx.x;
   if (word < groups_of(P::inputs, 32)) touched_bits(args)[word] = 0;
+  if (blockIdx.x == 0) TableSquares<P>::clear(args);
 }
 
 /// Writes the caller's flags from the marks. Storing a flag for each entry instead takes six times as long.
@@ -43,6 +45,19 @@ template <class P>
 SPARSESMITH_DEVICE void write_flags(const ArgsOf<P>& args) {
   const unsigned row = blockIdx.x * P::threads + threadIdx.x;
   if (row < P::inputs) elements<char>(args.touched_rows)[row] = is_marked(touched_bits(args), row) ? 1 : 0;
+}
+
+/// A warp adds the squares of one row's gradient, if the row is marked.
+template <class P>
+SPARSESMITH_DEVICE void measure_rows(const ArgsOf<P>& args) {
+  constexpr int V = P::widest_vector;
+  const unsigned row = blockIdx.x * (P::threads / 32) + threadIdx.x / 32;
+  if (row >= P::inputs || !is_marked(touched_bits(args), row)) return;
+  TableSquares<P> squares;
+#pragma unroll 9
+  for (int column = static_cast<int>(threadIdx.x % 32) * V; column < P::width; column += 32 * V)
+    squares.add(row, load_as<element::float32, V>(weight_gradient<P>(args, row, column)));
+  squares.finish(args);
 }
 
 }  // namespace sparsesmith

@@ -24,7 +24,16 @@ class SourceRow {
 
   template <int V>
   SPARSESMITH_DEVICE Floats<V> read(int column) const {
-    Floats<V> sum = load<V, false>(real_ + column);
+    return with_virtual(real<V>(column), column);
+  }
+
+  template <int V>
+  SPARSESMITH_DEVICE Floats<V> real(int column) const {
+    return load<V, false>(real_ + column);
+  }
+
+  template <int V>
+  SPARSESMITH_DEVICE Floats<V> with_virtual(Floats<V> sum, int column) const {
     add(sum, load_if<element::float32, V>(virtual_ != nullptr, virtual_ + column));
     return sum;
   }
@@ -40,11 +49,17 @@ SPARSESMITH_DEVICE bool* inexact_rows(const ArgsOf<P>& args) {
   return Table<P>::template packed_at<bool>(args, Table<P>::layout().flags_start());
 }
 
-/// Clears the marks and any counters of the family's, and packs the bias.
+template <class P>
+SPARSESMITH_DEVICE float* packed_psqt(const ArgsOf<P>& args, unsigned feature) {
+  return Table<P>::template packed_at<float>(args, Table<P>::layout().psqt_start()) + 1LL * feature * P::psqt;
+}
+
+/// Clears the marks, the list of jobs and any counters of the family's, and packs the bias.
 template <class P>
 SPARSESMITH_DEVICE void begin_packing(const ArgsOf<P>& args) {
   const unsigned i = blockIdx.x * P::threads + threadIdx.x;
   if (i == 0) Table<P>::any_inexact(args) = Table<P>::needs_floats(args) = 0;
+  if (i < 2 && args.deferred.table_count > 0) elements<unsigned>(args.deferred.job_count)[i] = 0;
   for (unsigned row = i; P::has_counters && row < P::inputs; row += gridDim.x * P::threads)
     elements<unsigned>(args.counters)[row] = 0;
   if (i < groups_of(P::inputs, 32)) touched_bits(args)[i] = 0;
@@ -118,10 +133,9 @@ SPARSESMITH_DEVICE void pack_rows(const ArgsOf<P>& args) {
                                 weights[i]);
     }
   }
-  float* psqt =
-      Table<P>::template packed_at<float>(args, Table<P>::layout().psqt_start()) + 1LL * feature * P::psqt;
   for (int bucket = lane; bucket < P::psqt; bucket += 32)
-    psqt[bucket] = rounded(source.template read<1>(l1 + bucket).at[0], args.psqt_scale);
+    packed_psqt<P>(args, feature)[bucket] =
+        rounded(source.template read<1>(l1 + bucket).at[0], args.psqt_scale);
   if constexpr (P::table_type == element::int16) {
     const bool inexact = __any_sync(whole_warp, !exact);
     if (lane == 0) inexact_rows<P>(args)[feature] = inexact;

@@ -86,6 +86,8 @@ HostTensor ComposedReference::add_flags(Example& example, std::span<const std::i
                 StaleArgs{{}, workshop_.read(bytes), workshop_.write(stale), problem_.width},
                 problem_.inputs * problem_.width);
   example.outputs.push_back(flags);
+  // The sums of squares are asked for, so that every plan is timed with them.
+  example.inputs.tensors.emplace_back(ARGS_FIELD(ComposedTransformerArgs, gradient_squares), 1, max_tables);
   return stale;
 }
 

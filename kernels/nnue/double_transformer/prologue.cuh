@@ -6,6 +6,12 @@
 
 namespace sparsesmith {
 
+/// Four columns of the output's gradient, with the saved bytes of their factors in both halves.
+struct ByteTerm {
+  Floats<4> upstream;
+  Words<8> bytes;
+};
+
 /// The gradient of one view's sums, PSQT columns included, so that the scatter families need know no more.
 template <class P>
 struct TransformerPrologue {
@@ -44,7 +50,7 @@ struct TransformerPrologue {
   static SPARSESMITH_DEVICE void down_pairs(const ArgsOf<P>& args, bool regular, int offset, Use use) {
     constexpr int half = l1_of<P> / 2;
     if constexpr (may_have_bytes) {
-      if (format_of(args) == transformer::bytes_format) return down_bytes(args, offset, use);
+      if (has_bytes(args)) return down_bytes(args, offset, use);
     }
     if (regular && format_of(args) == transformer::factors_format) {
       const auto read_factors = [&](unsigned tagged_row, bool wanted) {
@@ -66,12 +72,35 @@ struct TransformerPrologue {
       return wanted ? tagged_row & ~swapped_row : no_row;
     };
     use(Constant<1>{}, only_note, [&](Halves<V>& sum, unsigned row) {
-      // This way takes one column at a time, so that it needs no more registers than the others.
+    // This way takes one column at a time, so that it needs no more registers than the others.
 #pragma unroll 1
       for (int k = 0; k < 2 * V && row != no_row; ++k) {
         const float gradient = read<1>(args, static_cast<int>(row), k / V * half + offset + k % V).at[0];
 #pragma unroll
         for (int i = 0; i < 2 * V; ++i) (i < V ? sum.low : sum.high).at[i % V] += i == k ? gradient : 0;
+      }
+    });
+  }
+
+  static SPARSESMITH_DEVICE bool has_bytes(const ArgsOf<P>& args) {
+    return may_have_bytes && format_of(args) == transformer::bytes_format;
+  }
+
+  /// It is `down_pairs` for a state that has bytes. Only a batch of regular rows has those.
+  template <class Use>
+  static SPARSESMITH_DEVICE void down_bytes(const ArgsOf<P>& args, int offset, Use use) {
+    const float unit = transformer::byte_unit(args);
+    const auto read_bytes = [&](unsigned tagged_row, bool wanted) {
+      const int fed = fed_row(tagged_row);
+      ByteTerm term{load_if<P::dtype, 4>(wanted, upstream(args, fed, offset))};
+      if (wanted) term.bytes = load_words<8>(transformer::saved_bytes(args, fed, offset, l1_of<P>));
+      return term;
+    };
+    use(Constant<8>{}, read_bytes, [=](Halves<4>& sum, const ByteTerm& term) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        add_product_unless_zero(sum.low.at[i], term.upstream.at[i], factor_in(term.bytes.at[0], i, unit));
+        add_product_unless_zero(sum.high.at[i], term.upstream.at[i], factor_in(term.bytes.at[1], i, unit));
       }
     });
   }
@@ -128,29 +157,6 @@ struct TransformerPrologue {
   /// Byte `i` of a word, times the unit. Beside 2^23, a float's last bit is worth 1.
   static SPARSESMITH_DEVICE float factor_in(unsigned word, int i, float unit) {
     return fused_multiply_add(element::from_bits(with_byte(0x4b000000U, word, i)), unit, -0x1p23F * unit);
-  }
-
-  /// Only a batch of regular rows has bytes.
-  template <class Use>
-  static SPARSESMITH_DEVICE void down_bytes(const ArgsOf<P>& args, int offset, Use use) {
-    struct Term {
-      Floats<4> upstream;
-      Words<8> bytes;
-    };
-    const float unit = transformer::byte_unit(args);
-    const auto read_bytes = [&](unsigned tagged_row, bool wanted) {
-      const int fed = fed_row(tagged_row);
-      Term term{load_if<P::dtype, 4>(wanted, upstream(args, fed, offset))};
-      if (wanted) term.bytes = load_words<8>(transformer::saved_bytes(args, fed, offset, l1_of<P>));
-      return term;
-    };
-    use(Constant<8>{}, read_bytes, [=](Halves<4>& sum, const Term& term) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        add_product_unless_zero(sum.low.at[i], term.upstream.at[i], factor_in(term.bytes.at[0], i, unit));
-        add_product_unless_zero(sum.high.at[i], term.upstream.at[i], factor_in(term.bytes.at[1], i, unit));
-      }
-    });
   }
 
   /// Each read gives `Views` views of one position. Nothing reads both of them again, so those loads skip L1.

@@ -10,8 +10,9 @@ constexpr int most_deferred_tables = 4;
 
 /// A table's history starts with this. Its counts may wrap round.
 struct HistoryHeader {
-  unsigned clock;   ///< The steps that have been deferred so far.
-  unsigned visits;  ///< How often any row has been read and written.
+  unsigned clock;    ///< The steps that have been deferred so far.
+  unsigned visits;   ///< How often any row has been read and written.
+  unsigned is_open;  ///< Whether the rows with a gradient have yet to take the last step.
 };
 
 /// A launch's rows are those of its tables, end to end.
@@ -25,14 +26,17 @@ struct DeferredTable {
 
   SPARSESMITH_SHARED bool is_deferred() const { return tensor.weight.data != nullptr; }
   SPARSESMITH_SHARED unsigned& clock() const { return elements<HistoryHeader>(header)->clock; }
+  SPARSESMITH_SHARED unsigned& is_open() const { return elements<HistoryHeader>(header)->is_open; }
 };
 
 namespace deferred {
 
+/// Every task but `postpone_step` also ends a step that is open.
 enum Task : int {
   take_step,       ///< The rows that have a gradient take the steps that they have missed, and a new one.
   catch_up_batch,  ///< The rows that the indices name take the steps that they have missed.
-  catch_up_all
+  catch_up_all,
+  postpone_step  ///< It opens a new step, and moves no row.
 };
 
 }  // namespace deferred
@@ -42,7 +46,7 @@ struct DeferredArgs : Args {
   Tensor white, black;  ///< Each has `positions` rows of `max_active` indices. `black` may be null.
   Scratch jobs, job_count;
   DeferredTable tables[most_deferred_tables];
-  int table_count, task, stable_decay;
+  int table_count, task, rule, stable_decay;
   int positions, max_active, index_bytes;
 
   /// The position in `tables` of the one that has this row.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/family.hpp"
+#include "kernels/update/deferred_rows/args.h"
 #include "kernels/update/update/problem.hpp"
 
 namespace sparsesmith {
@@ -12,6 +13,10 @@ struct DeferredProblem : ProblemBase {
 };
 
 using DeferredTarget = TargetOf<DeferredProblem>;
+
+inline constexpr Condition unless_postponed{
+    [](const Args& args) { return args_as<DeferredArgs>(args).task != deferred::postpone_step; },
+    "for a step that is not postponed, or for a catch-up"};
 
 const Operation& deferred_rows_operation();
 

@@ -28,6 +28,7 @@ class DeferredReference {
     Inputs& inputs = example_.inputs;
     inputs.tensors = {holding(ARGS_FIELD(DeferredArgs, groups), example_group, sizeof(double))};
     inputs.set(ARGS_FIELD(DeferredArgs, task), is_step() ? deferred::take_step : deferred::catch_up_batch);
+    inputs.set(ARGS_FIELD(DeferredArgs, rule), static_cast<int>(problem.rule));
     inputs.set(ARGS_FIELD(DeferredArgs, table_count), rows == 0 ? 0 : small == 0 ? 1 : 3);
     if (!is_step()) add_indices(rows);
     for (std::int64_t first_row = 0; const std::int64_t count : counts) {
@@ -42,6 +43,8 @@ class DeferredReference {
 
  private:
   bool is_step() const { return !options_.awkward; }
+  /// A catch-up finds the first table's last step postponed.
+  bool has_gradient() const { return is_step() || table_ == 0; }
 
   /// Gives a field of the table that is being made, or of its UpdatedTensor, which comes first in it.
   template <class T>
@@ -104,7 +107,8 @@ class DeferredReference {
 
   void add_table(std::int64_t first_row, std::int64_t rows) {
     // The second table's clock wraps round during its history.
-    const unsigned clock = table_ == 0 ? 1000 : 5, now = clock + (is_step() ? 1 : 0);
+    const unsigned clock = table_ == 0 ? 1000 : 5, now = clock + (is_step() ? 1 : 0),
+                   closed = now - (has_gradient() ? 1 : 0);
     const auto words = [&](Field<Tensor> member) { return HostTensor(field(member), 1, rows); };
     const HostTensor flags(field(ARGS_FIELD(UpdatedTensor, touched_rows)), 1, rows, 1), steps({}, 1, rows),
         done = words(ARGS_FIELD(DeferredTable, done)), done_after = words(ARGS_FIELD(DeferredTable, done)),
@@ -114,19 +118,20 @@ class DeferredReference {
     for (std::int64_t row = 0; row < rows; ++row) {
       // As in training, nearly all of the rows that have a gradient are up to date.
       const bool is_touched = random_.below(2) == 0, is_current = is_touched && random_.below(16) != 0;
-      const unsigned most_lag = (clock + static_cast<unsigned>(row)) % history_steps;
+      const unsigned most_lag = (closed + static_cast<unsigned>(row)) % history_steps;
       const unsigned lag = is_current ? 0 : static_cast<unsigned>(random_.below(most_lag + 1));
-      const bool is_taken = is_step() ? is_touched || most_lag == history_steps - 1
-                                      : lag > 0 && is_named_[static_cast<std::size_t>(first_row + row)];
+      const bool is_wanted = closed - lag != now && is_named_[static_cast<std::size_t>(first_row + row)];
+      const bool is_taken = is_wanted || (has_gradient() && (is_touched || most_lag == history_steps - 1));
       flags.row<char>(0)[row] = is_touched ? 1 : 0;
-      done.row<unsigned>(0)[row] = clock - lag;
-      done_after.row<unsigned>(0)[row] = is_taken ? now : clock - lag;
-      wanted_after.row<unsigned>(0)[row] = is_taken && !is_step() ? now : 0;
-      steps.row<unsigned>(0)[row] = is_taken ? now - (clock - lag) : 0;
+      done.row<unsigned>(0)[row] = closed - lag;
+      done_after.row<unsigned>(0)[row] = is_taken ? now : closed - lag;
+      wanted_after.row<unsigned>(0)[row] = is_wanted ? now : 0;
+      steps.row<unsigned>(0)[row] = is_taken ? now - (closed - lag) : 0;
       visits += is_taken ? 1 : 0;
     }
     const Field<Tensor> header = field(ARGS_FIELD(DeferredTable, header));
-    expect_exactly(holding(header, HistoryHeader{clock, 7}), holding(header, HistoryHeader{now, 7 + visits}));
+    expect_exactly(holding(header, HistoryHeader{clock, 7, clock - closed}),
+                   holding(header, HistoryHeader{now, 7 + visits, 0}));
     expect_exactly(done, done_after);
     expect_exactly(wanted, wanted_after);
     if (table_ == 0) example_.inputs.tensors.push_back(flags);
@@ -172,7 +177,7 @@ class DeferredReference {
         problem_.width,
         now,
         is_sgd,
-        is_step()};
+        has_gradient()};
     workshop.run(ARGS_TYPE(ExactReplayArgs, exact_header), args, weight.columns);
   }
 

@@ -63,8 +63,8 @@ def patch_nnue_pytorch(without: str | Iterable[str] = ()) -> None:
     """Makes the nnue-pytorch on `sys.path`, or a fork of it, run sparsesmith's kernels. It may be called
     before or after the trainer's imports, and more than once.
 
-    `without` names parts that stay the trainer's: "composed", "bucketed", "update", "clipping", "graph",
-    "feed" or "linear".
+    `without` names parts that stay the trainer's: "composed", "bucketed", "update", "clipping", "deferral",
+    "graph", "feed" or "linear".
     Raises RuntimeError, having changed nothing, if the trainer has nothing like a sparse layer.
     """
     # The drop-in builds on this package, so it is imported only now.

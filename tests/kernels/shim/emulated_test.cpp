@@ -12,6 +12,8 @@
 #include "cpu/cpu_device.hpp"
 #include "kernels/nnue/composed_transformer/args.h"
 #include "kernels/nnue/double_transformer/state.h"
+#include "kernels/update/deferred_rows/history.h"
+#include "kernels/update/deferred_rows/host.hpp"
 #include "runtime/child_process.hpp"
 #include "tests/kernels/contract.hpp"
 #include "tests/kernels/shim/scheduler.hpp"
@@ -132,38 +134,109 @@ TEST(HotRows, BackwardFindsOneThatOnlyAFewIndexRowsName) {
       std::ranges::count(std::span(elements<int>(args_as<LayerArgs>(*launch.args).hot_rows), 32), hidden), 1);
 }
 
-TEST(ColdPairs, TheyReadBytesLeaveTheFlagsAndMeasureEachTable) {
-  const Problem problem = problem_of(
-      "op=composed-transformer inputs=301 tables=100,201/7 width=56 max_active=24 touched_rows=1", 40);
-  EmulatedGpu gpu;
-  ActivityLog no_log;
-  CompilePool pool(gpu, 2, no_log);
-  const auto load = [&](Direction direction, const std::function<Config(Config)>& change) {
-    const Catalog catalog = test_platform().catalog(problem.facing(direction), gpu.info());
-    for (const Candidate& guess : catalog.guesses()) {
-      if (direction == Direction::forward || guess.config.family() == "paired_reduce")
-        return pool.load(catalog.admit(change(guess.config)).value().plan, {});
+/// A composed transformer on an emulated GPU, whose backward pass is near the config of the test's parameter.
+class KeptGradients : public testing::TestWithParam<const char*> {
+ protected:
+  static constexpr int width = 136, rows[] = {100, 201};
+
+  Loaded load(Direction direction, std::optional<Config> wish) {
+    const Catalog catalog = test_platform().catalog(problem_.facing(direction), gpu_.info());
+    for (Candidate& guess : catalog.guesses()) {
+      if (!wish) return pool_.load(guess.plan, {});
+      if (guess.config.family() != wish->family()) continue;
+      for (const auto& [name, value] : wish->values()) guess.config.set(name, value);
+      return pool_.load(catalog.admit(guess.config).value().plan, {});
     }
-    throw std::logic_error("paired_reduce has no guess");
-  };
-  const Loaded forward = load(Direction::forward, std::identity()),
-               backward = load(Direction::backward,
-                               [](Config config) { return config.set("hot", 32).set("cold_lanes", 8); });
-  Fixture fixture(gpu, problem, {ContractShape{{.batch = 40}, problem}.indices()}, {});
+    throw std::logic_error("the family has no guess");
+  }
+
+  static std::vector<float> gradient_in(const ComposedTransformerArgs& args, int table) {
+    const float* first = elements<float>(args.grad_weight_of(table));
+    return {first, first + std::ptrdiff_t{rows[table]} * width};
+  }
+
+  const Problem problem_ = problem_of(
+      "op=composed-transformer inputs=301 tables=100,201/7 width=136 max_active=24 touched_rows=1", 40);
+  EmulatedGpu gpu_;
+  ActivityLog no_log_;
+  CompilePool pool_{gpu_, 2, no_log_};
+};
+
+TEST_P(KeptGradients, BackwardReadsBytesMeasuresEachTableAndTakesAnyScale) {
+  const Loaded forward = load(Direction::forward, std::nullopt),
+               backward = load(Direction::backward, Config::parse(GetParam()));
+  Fixture fixture(gpu_, problem_, {ContractShape{{.batch = 40}, problem_}.indices()}, {});
   ASSERT_EQ(fixture.verify(&forward, &backward), "");
 
-  Launch launch = fixture.launch(backward, 0);
-  auto& args = static_cast<ComposedTransformerArgs&>(*launch.args);
+  const Launch launch = fixture.launch(backward, 0);
+  const auto& args = args_as<ComposedTransformerArgs>(*launch.args);
   EXPECT_EQ(transformer::saved_format(args), transformer::bytes_format);
-  std::array<float, 2> squares{};
-  args.gradient_squares.data = squares.data();
-  gpu.run({launch});
-  for (const auto& [table, rows] : {std::pair{0, 100}, {1, 201}}) {
-    const std::span gradient(elements<float>(args.grad_weight_of(table)),
-                             static_cast<std::size_t>(rows) * 56);
+  for (const int table : {0, 1}) {
+    const std::vector<float> gradient = gradient_in(args, table);
     const double sum = std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0);
-    EXPECT_NEAR(squares.at(static_cast<std::size_t>(table)), sum, 1e-5 * sum);
+    EXPECT_NEAR(elements<float>(args.gradient_squares)[table], sum, 1e-5 * sum);
   }
+
+  const std::vector<float> usual = gradient_in(args, 0);
+  for (float scale = 1; const float factor : {0x1p40F, 0x1p-120F}) {
+    for (unsigned position = 0; position < 40; ++position) {
+      for (float& value : std::span(reinterpret_cast<float*>(args.grad_out.row(position)), 128))
+        value *= factor;
+    }
+    scale *= factor;
+    gpu_.run({launch});
+    const std::vector<float> scaled = gradient_in(args, 0);
+    for (std::size_t i = 0; i < usual.size(); ++i)
+      ASSERT_NEAR(scaled[i] / (i % width < 128 ? scale : 1), usual[i], 1e-5) << i;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Emulated, KeptGradients,
+                         testing::Values("paired_reduce(cold_lanes=8,hot=32,tiles=bytes)", "packed_reduce"));
+
+TEST(DeferredRows, PackingThemOnAnEmulatedGpuEqualsACatchUpAndThenPacking) {
+  constexpr int width = 40, first_rows = 50, rows = 90;
+  const Problem problem =
+      problem_of("op=composed-transformer inputs=90 tables=50,40/7 width=40 max_active=6 touched_rows=1", 9);
+  EmulatedGpu gpu;
+  ActivityLog no_log;
+  const Loaded forward = CompilePool(gpu, 2, no_log)
+                             .load(test_platform().catalog(problem, gpu.info()).guesses().front().plan, {});
+  const auto result = [&](bool is_fused) {
+    Fixture fixture(gpu, problem, {ContractShape{{.batch = 9}, problem}.indices()}, {});
+    fixture.reserve(forward.plan);
+    Launch launch = fixture.launch(forward, 0);
+    auto& args = static_cast<ComposedTransformerArgs&>(*launch.args);
+    // The first table's rows are one to three steps behind, and the last step is open. The second is not
+    // deferred.
+    HistoryHeader header{3, 0, 1};
+    std::array<rule::Coefficients, history_steps> steps{};
+    steps.fill({.clip = 0.5F, .decay = 0.25F, .step = -0.5F, .low = -300, .high = 300});
+    std::vector<float> gradient(std::size_t{first_rows} * width, 0.25F);
+    std::array<unsigned, first_rows> done{};
+    std::array<char, first_rows> flags{};
+    for (unsigned row = 0; row < first_rows; ++row) {
+      done.at(row) = row % 3;
+      flags.at(row) = row % 4 == 0 ? 1 : 0;
+    }
+    gradient[0] = 1000;  // Row 0 leaves the range of 16 bits.
+    DeferredArgs deferred = args.deferred;
+    deferred.rows = rows;
+    deferred.rule = rule::sgd;
+    deferred.table_count = 2;
+    deferred.tables[0] = {
+        {.weight = args.weight, .gradient = {gradient.data()}, .touched_rows = {flags.data()}},
+        {&header},
+        {steps.data()},
+        {done.data()}};
+    deferred.tables[1].first_row = first_rows;
+    if (is_fused) args.deferred = deferred;
+    for (int row = 0; !is_fused && row < rows; ++row) replay_on_host(deferred, width, row, true);
+    gpu.run({launch});
+    EXPECT_EQ(header.is_open, is_fused ? 0U : 1U);
+    return std::pair(fixture.digest_of(Direction::forward), gradient);
+  };
+  EXPECT_EQ(result(true), result(false));
 }
 
 INSTANTIATE_TEST_SUITE_P(Shapes, Contract, testing::ValuesIn(contract_cases(true)), case_name);

@@ -57,6 +57,8 @@ class GroupedTiles : public FamilyOf<BucketedProblem> {
     config.set("each", is_large ? 8 : 4);
     if (problem.direction == Direction::forward) {
       config.set("rows", 64).set("depth", is_large ? 64 : 32);
+      if (in >= 256 && out > 8 && !is_large)
+        return config.set("rows", 32).set("depth", 64).set("each", 8).set("splits", 4);
       return with_threads(config, 256, [&] { return forward_tiling(problem, config); });
     }
     config.set("chunk", usual_chunk(target))

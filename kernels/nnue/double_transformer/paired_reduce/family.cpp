@@ -24,13 +24,44 @@ Step cold_pairs_step(const BackwardPlan& plan, const LayerProblem& problem, cons
            .registers = 80}};
 }
 
+/// The bytes of shared memory for a row of a tile.
+int tile_row_bytes(const Config& config) {
+  return config.number("lanes") * config.number("vector") * (config.is("tiles", "bytes") ? 6 : 4);
+}
+
+std::int64_t hot_slices(const LayerProblem& problem, const Config& config) {
+  const int columns = config.number("lanes") * config.number("vector");
+  return ceil_div(problem.width - (config.is("tiles", "floats") ? 0 : problem.l1() / 2), columns);
+}
+
+/// Turns the step for tiles of float32 into the one for tiles of pairs.
+Step with_hot_pairs(Step step, const LayerProblem& problem, const Config& config) {
+  const bool narrows = config.is("tiles", "bfloat16");
+  step.kernel.name = "reduce_hot_pairs";
+  step.kernel.headers.front() = "kernels/nnue/double_transformer/paired_reduce/hot_pairs.cuh";
+  step.kernel.constants.emplace_back("narrows", narrows);
+  step.blocks.each = hot_slices(problem, config);
+  step.shared_bytes = std::int64_t{config.number("tile")} * tile_row_bytes(config) + 16;
+  step.traffic.on_chip *= narrows ? 0.55 : 0.8;
+  return step;
+}
+
+/// A tile of pairs covers whole slices of a half.
+std::vector<std::string> tile_forms(const LayerProblem& problem) {
+  std::vector<std::string> forms{"floats"};
+  if (problem.l1() % 64 != 0) return forms;
+  if (problem.may_save_bytes()) forms.emplace_back("bytes");
+  if (problem.narrow_gradient) forms.emplace_back("bfloat16");
+  return forms;
+}
+
 class PairedReduce : public LayerFamily {
  public:
   /// With factors as bytes and flags for the rows, a cold entry costs the least that it can.
   int priority(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
-    return problem.may_save_bytes() && problem.touched_rows && problem.max_active > 64 &&
-                   problem.most_rows() >= 8192
+    return ((problem.may_save_bytes() && problem.touched_rows) || problem.narrow_gradient) &&
+                   problem.max_active > 64 && problem.most_rows() >= 8192
                ? 40
                : 22;
   }
@@ -45,7 +76,8 @@ class PairedReduce : public LayerFamily {
   /// `turns` is the rows of each group, if the batch touches the whole table.
   Space space(const LayerTarget& target) const override {
     Space space;
-    space.numbers("hot", split_hot_sizes(target.problem))
+    space.choices("tiles", tile_forms(target.problem), Level::fusion)
+        .numbers("hot", split_hot_sizes(target.problem))
         .numbers("tile", tile_sizes(target.problem))
         .numbers("cold_lanes", {8, 16, 32})
         .numbers("cold_in_flight", {2, 4, 8})
@@ -57,30 +89,42 @@ class PairedReduce : public LayerFamily {
         .numbers("threads", {512, 768, 1024}, Level::fine)
         .numbers("in_flight", {4, 8}, Level::fine);
     space.keep_between("tile", 0, 1808);
-    space.restriction = [](const Config& config) {
-      return config.number("vector") * config.number("lanes") == 32;
+    space.restriction = [half = target.problem.l1() / 2](const Config& config) {
+      const int columns = config.number("vector") * config.number("lanes");
+      if (config.is("tiles", "floats")) return columns == 32;
+      return config.number("vector") == 4 && config.is("atomics", "vector") && half % columns == 0;
     };
     return space;
   }
 
   Config guess(const LayerTarget& target) const override {
     Config config = with_hot_guess(Config(name()), target);
+    const std::string form = tile_forms(target.problem).back();
+    config.set("tiles", "floats");
+    if (form == "bfloat16" || (form == "bytes" && target.device.has_vector_atomics())) {
+      config.set("tiles", form).set("vector", 4).set("lanes", 8).set("atomics", "vector");
+      std::vector<int> sizes = tile_sizes(target.problem);
+      const std::int64_t room = std::min<std::int64_t>(target.device.shared_bytes_per_block, 195 << 10) - 16;
+      std::erase_if(sizes, [&](std::int64_t size) { return size * tile_row_bytes(config) > room; });
+      config.set("tile", best_tile(target, sizes, target.problem.l1() / 64, 300));
+    }
     // The slab of the batch that a group of lanes reads must stay in L2.
-    const bool is_large = target.problem.most_rows() * 16 * 24 > target.device.l2_bytes / 3;
+    const bool is_large = target.problem.most_rows() * 32 * 24 > target.device.l2_bytes / 2;
     config.set("threads", config.number("tile") <= 512 ? 512 : 1024)
         .set("in_flight", 4)
-        .set("cold_lanes", is_large ? 8 : 16)
+        .set("cold_lanes", is_large ? 16 : 32)
         .set("cold_in_flight", 4)
-        .set("cold_warps", 24)
+        .set("cold_warps", 28)
         .set("turns", 8);
-    return with_most_hot(*this, target, config, 2048);
+    return with_most_hot(*this, target, config, 4096);
   }
 
   Plan plan(const LayerTarget& target, const Config& config) const override {
     BackwardPlan plan(target.problem, config);
     const Constants grouping = plan.add_grouping(
         {.hot = config.number("hot"), .tile = config.number("tile"), .sums_apart = true, .lists_rows = true});
-    plan.add(hot_rows_step(plan, target, config, grouping));
+    const Step hot = hot_rows_step(plan, target, config, grouping);
+    plan.add(config.is("tiles", "floats") ? hot : with_hot_pairs(hot, target.problem, config));
     plan.add(cold_pairs_step(plan, target.problem, config, grouping));
     plan.add(hot_sums_step(target.problem, config, grouping));
     return plan.finish();

@@ -41,11 +41,13 @@ class ReplayedRows : public FamilyOf<DeferredProblem> {
         {{.kernel = make_kernel(problem, "select_rows", header, 256, rule + Constants{{"index_rows", 4}}),
           .blocks = {8 * processors}},
          {.kernel = make_kernel(problem, "list_jobs", header, listing_threads, shape),
-          .blocks = {.each = 1, .group = listing_threads}},
+          .blocks = {.each = 1, .group = listing_threads},
+          .needed = unless_postponed},
          {.kernel = replay,
           .blocks = {std::min(processors * replay.resident_blocks * config.number("waves"),
                               ceil_div(problem.bucket * problem.width, replay.threads))},
-          .traffic = {.memory = bytes, .registers = 64}}}};
+          .traffic = {.memory = bytes, .registers = 64},
+          .needed = unless_postponed}}};
     plan.reserve(ARGS_FIELD(DeferredArgs, jobs), {.each = sizeof(deferred::Job)});
     plan.reserve(ARGS_FIELD(DeferredArgs, job_count), {2 * sizeof(unsigned)});
     return plan;

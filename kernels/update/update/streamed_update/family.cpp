@@ -57,11 +57,13 @@ class StreamedUpdate : public FamilyOf<UpdateProblem> {
     Plan plan;
     if (problem.measures()) {
       plan.reserve(ARGS_FIELD(UpdateArgs, piece_squares), {.each = sizeof(float)});
-      const int threads = config.number("sum_threads");
+      const int threads = config.number("sum_threads"),
+                pieces = problem.touched_rows && !problem.applies() ? 8 : 1;
       plan.steps.push_back(
-          {.kernel = make_kernel(problem, "sum_squares", header, threads,
-                                 zeros + Constants{{"reads_flags", config.is("measured", "touched")}}),
-           .blocks = {.each = 1},
+          {.kernel = make_kernel(
+               problem, "sum_squares", header, threads,
+               zeros + Constants{{"reads_flags", config.is("measured", "touched")}, {"pieces", pieces}}),
+           .blocks = {.each = 1, .group = pieces},
            .shared_bytes = threads / 32 * 8,
            .traffic = {.memory = tensor_bytes}});
     }

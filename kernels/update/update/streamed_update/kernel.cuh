@@ -52,11 +52,11 @@ struct Piece {
   }
 };
 
-/// A block takes one piece. It also notes which runs hold only zeros, as most of a table's gradient does.
+/// The block sums one piece. It also notes which runs hold only zeros, as most of a table's gradient does.
 template <class P>
-SPARSESMITH_DEVICE void sum_squares(const ArgsOf<P>& args) {
+SPARSESMITH_DEVICE void sum_piece(const ArgsOf<P>& args, int number) {
   constexpr int warps = P::threads / 32, vectors = piece_elements / 4 / P::threads;
-  const int thread = static_cast<int>(threadIdx.x), number = static_cast<int>(blockIdx.x);
+  const int thread = static_cast<int>(threadIdx.x);
   const Piece piece(args.tensors[args.owner_of(number)], number);
   const bool is_known = !(args.known_squares_of(piece.tensor) < 0);
   if (is_known && !P::skips_zeros) return;
@@ -103,6 +103,7 @@ SPARSESMITH_DEVICE void sum_squares(const ArgsOf<P>& args) {
   squares = sum_across_lanes<1, 32>(squares);
   auto* warp_squares = static_cast<float*>(shared_memory());
   auto* warp_runs = static_cast<unsigned*>(shared_memory()) + warps;
+  if (P::pieces > 1) __syncthreads();
   if (thread % 32 == 0) {
     warp_squares[thread / 32] = squares;
     warp_runs[thread / 32] = runs;
@@ -116,6 +117,16 @@ SPARSESMITH_DEVICE void sum_squares(const ArgsOf<P>& args) {
   }
   elements<float>(args.piece_squares)[number] = squares;
   if constexpr (P::skips_zeros) elements<unsigned>(args.nonzero_runs)[number] = runs;
+}
+
+/// A block takes P::pieces pieces, far apart, since starting a block takes longer than skipping a known one.
+template <class P>
+SPARSESMITH_DEVICE void sum_squares(const ArgsOf<P>& args) {
+#pragma unroll 1
+  for (int turn = 0; turn < P::pieces; ++turn) {
+    if (const int number = static_cast<int>(turn * gridDim.x + blockIdx.x); number < args.rows)
+      sum_piece<P>(args, number);
+  }
 }
 
 /// Leaves in shared memory each warp's part of each tensor's sum, in a fixed order of additions.

@@ -27,8 +27,9 @@ _NATIVE = _native.Operation("catch_up", passes=("forward",))
 
 # Another thread may spring a trap at any time.
 lock = threading.RLock()
-# It is set while passes of ours are captured. Their graph needs a catch-up even if no row is behind yet.
-is_for_replays: ContextVar[bool] = ContextVar("is_for_replays", default=False)
+# While passes of ours are captured, it lists the tables that they catch up. Their graph needs a catch-up even
+# if no row is behind yet.
+caught_up: ContextVar[list["DeferredTables"] | None] = ContextVar("caught_up", default=None)
 
 
 class Use(enum.Enum):
@@ -78,7 +79,7 @@ class DeferredTables:
             *[entries.get(id(weight), _layouts.UpdateTensor(count=weight.numel())) for weight in weights]
         )
         for table in self._tables:
-            table.row_elements = weights[0].shape[1]
+            table.row_elements, table.gradient, table.touched_rows = weights[0].shape[1], None, None
         self._pointers = (ctypes.c_void_p * len(weights))(
             *[h if h is None else h.data_ptr() for h in self.histories]
         )
@@ -95,6 +96,7 @@ class DeferredTables:
             _NATIVE, _layouts.FORWARD, template, self._like, torch.float32, self.description
         )
         self._stream: Any = None
+        self._postponed: Sequence[kept_gradients.Kept] = ()
         weakref.finalize(self, _start_generation)
 
     @staticmethod
@@ -124,12 +126,62 @@ class DeferredTables:
         if self._stream and self._stream.cuda_stream != private.current_raw_stream(self._stream.device_index):
             self._stream = torch.cuda.current_stream(self._like.device)
 
+    def postpone(self, kept: dict[int, kept_gradients.Kept]) -> bool:
+        """Decides whether a step leaves all of its rows to the next catch-up. `kept` has the kept
+        gradients of the step's weights, by the weights' ids."""
+        tables = [table for table in self._tables if table.weight]
+        weights = [w for w, history in zip(self.weights, self.histories, strict=True) if history is not None]
+        if not kept.keys() >= {*map(id, weights)} or tables[0].row_elements < 4:
+            return False
+        gradients = [kept[id(weight)] for weight in weights]
+        places = [(gradient.address, gradient.touched_rows.data_ptr()) for gradient in gradients]
+        if tables[0].gradient is None:
+            # The catch-ups in graphs must learn these addresses, which then stay the same.
+            for table, place in zip(tables, places, strict=True):
+                table.gradient, table.touched_rows = place
+            _start_generation()
+        if places != [(table.gradient, table.touched_rows) for table in tables] or not all(
+            map(kept_gradients.Kept.is_only_grad_of, gradients, weights)
+        ):
+            return False
+        self._postponed = gradients
+        kept_gradients.postponed.append(self._finish_step)
+        return True
+
+    def _finish_step(self) -> None:
+        with lock, private.real_tensors():
+            if self._postponed:
+                self._catch_up_on_own_stream(all_rows=False)
+
+    def note_catch_up(self) -> None:
+        """Any catch-up finishes a postponed step."""
+        if self._postponed:
+            self._postponed = ()
+            kept_gradients.postponed.remove(self._finish_step)
+
     def catch_up(self, layer: Any) -> None:
-        """`layer` is the argument struct of the forward pass that follows."""
+        """`layer` is the argument struct of the forward pass that follows, which does the work if it can."""
+        if layer.touched_rows:
+            layer.catch_up = ctypes.addressof(self._launcher.template)
+            return
         args = self._launcher.new_args()
         for name in ("positions", "max_active", "white_indices", "black_indices", "index_type"):
             setattr(args, name, getattr(layer, name))
         self._launcher.launch(args, self._like)
+
+    def _catch_up_on_own_stream(self, all_rows: bool) -> None:
+        try:
+            with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
+                args = self._launcher.new_args()
+                args.all_rows = all_rows
+                self._launcher.launch(args, self._like)
+        except (_native.BadIndexError, _native.NotFiniteError):
+            # The fault is an earlier launch's, and this one has not run.
+            self.settle()
+            raise
+        self.note_catch_up()
+        if self._stream and not is_capturing():
+            torch.cuda.current_stream(self._like.device).wait_stream(self._stream)
 
     def settle_for_use(self, use: Use = Use.READING) -> None:
         with lock:
@@ -142,17 +194,7 @@ class DeferredTables:
         with lock, private.real_tensors():
             if self not in process.behind:
                 return
-            try:
-                with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
-                    args = self._launcher.new_args()
-                    args.all_rows = True
-                    self._launcher.launch(args, self._like)
-            except (_native.BadIndexError, _native.NotFiniteError):
-                # The fault is an earlier launch's, and this one has not run.
-                self.settle()
-                raise
-            if self._stream and not is_capturing():
-                torch.cuda.current_stream(self._like.device).wait_stream(self._stream)
+            self._catch_up_on_own_stream(all_rows=True)
             self.traps.release()
             self.weights, self._report_use = (), None
             process.behind.remove(self)
@@ -189,6 +231,7 @@ class _PastTraps(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
+        kept_gradients.finish_steps()
         return gradients
 
 
@@ -196,7 +239,7 @@ _past_traps = private.bare_apply(_PastTraps)
 
 
 def for_layer(weights: Sequence[Any]) -> Sequence[Any]:
-    """Gives the tables to an eager call of a layer whose launch begins with `catch_up`."""
+    """Gives the tables to an eager call of a layer that goes through `launch_layer`."""
     if not is_allowed():
         return weights
     if not any(are_same(tables.weights, weights) for tables in process.behind):
@@ -207,14 +250,20 @@ def for_layer(weights: Sequence[Any]) -> Sequence[Any]:
     return [weight if traps.real(weight) is weight else next(passed) for weight in weights]
 
 
-def catch_up(layer: Any) -> None:
-    """`layer` is a composed transformer's argument struct, with its tables and indices set."""
-    if process.behind or is_for_replays.get():
+def launch_layer(launcher: Launcher, layer: Any, like: Tensor) -> None:
+    """Launches a composed transformer's forward pass, on rows that are up to date."""
+    listed, tables = caught_up.get(), None
+    if process.behind or listed is not None:
         tables = process.by_addresses.get(
             tuple([table.weight for table in layer.tables[: layer.table_count]])
         )
-        if tables is not None and (tables in process.behind or is_for_replays.get()):
-            tables.catch_up(layer)
+    if tables is None or (listed is None and tables not in process.behind):
+        return launcher.launch(layer, like)
+    tables.catch_up(layer)
+    launcher.launch(layer, like)
+    tables.note_catch_up()
+    if listed is not None:
+        listed.append(tables)
 
 
 def _settling_first(original: Callable[..., Any], needs_rows: Callable[[Any], bool]) -> Any:

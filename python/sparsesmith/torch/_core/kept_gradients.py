@@ -7,7 +7,7 @@ raises all of its flags, and voids the sum of squares that backward may have lef
 
 import contextlib
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -22,6 +22,14 @@ LEAST_BYTES = 32 << 20
 
 keeper: ContextVar["Keeper | None"] = ContextVar("keeper", default=None)
 _keepers: "weakref.WeakSet[Keeper]" = weakref.WeakSet()
+# A postponed step has yet to read its gradients and to clip them. Each function here makes one do that.
+postponed: list[Callable[[], None]] = []
+
+
+def finish_steps() -> None:
+    """It must precede any use of a kept gradient or of its flags."""
+    for finish in list(postponed):
+        finish()
 
 
 class Kept(NamedTuple):
@@ -30,9 +38,18 @@ class Kept(NamedTuple):
     touched_rows: Tensor
     squares: Tensor
 
+    def is_only_grad_of(self, weight: Tensor) -> bool:
+        """Whether nobody can reach this gradient but through `weight.grad`, which is an alias of it."""
+        # Whoever still holds the old alias then counts as one more user of the memory.
+        weight.grad = self.gradient.detach()
+        return not private.shared_among([self.gradient], 1)
+
 
 class Keeper:
     """Keeps the gradients of one composed transformer, for passes that run inside `in_use`."""
+
+    # Backward measures the gradients only once some update has needed a norm.
+    wants_squares = False
 
     def __init__(self) -> None:
         self.is_sound = True
@@ -92,6 +109,7 @@ class Keeper:
 
     def notice_writes(self) -> None:
         """It must precede each launch that reads the flags."""
+        finish_steps()
         for kept in self.tables:
             if not private.is_sealed(kept.gradient):
                 kept.touched_rows.fill_(1)

@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from ... import _torch_private as private
+from . import kept_gradients
 
 # These tell nothing of the values, so they spring no trap.
 _ATTRIBUTES = (
     *("shape", "dtype", "device", "layout", "ndim", "is_cuda", "is_cpu", "is_sparse", "is_meta"),
-    *("requires_grad", "is_leaf", "grad", "grad_fn", *private.BOOKKEEPING),
+    *("requires_grad", "is_leaf", "grad_fn", *private.BOOKKEEPING),
 )
 _METHODS = (
     *("size", "numel", "nelement", "dim", "stride", "element_size", "get_device"),
@@ -29,6 +30,7 @@ _BYPASSED = (
 )
 
 _REAL = "_sparsesmith_real"
+_read_gradient = Tensor.grad.__get__  # type: ignore[union-attr]
 _serials = itertools.count()
 # Each set of traps that is set has what it calls here.
 _springs: dict["Traps", Callable[[], None]] = {}
@@ -60,13 +62,21 @@ def _on_use(kind: type, function: Any, types: Any, args: Any = (), kwargs: Any =
     return function(*args, **(kwargs or {}))
 
 
+def _gradient_of(tensor: Tensor) -> Tensor | None:
+    with private.without_subclasses():
+        gradient: Tensor | None = _read_gradient(tensor)
+    if gradient is not None and kept_gradients.postponed:
+        kept_gradients.finish_steps()
+    return gradient
+
+
 @functools.cache
 def _trap_for(plain: Any) -> type:
     members: dict[str, Any] = {name: _unwatched(getattr(plain, name)) for name in _METHODS}
     for name in _ATTRIBUTES:
         attribute = getattr(plain, name)
-        write = _unwatched(attribute.__set__) if name == "grad" else attribute.__set__
-        members[name] = property(_unwatched(attribute.__get__), write)
+        members[name] = property(_unwatched(attribute.__get__), attribute.__set__)
+    members["grad"] = property(_gradient_of, _unwatched(plain.grad.__set__))
     # A deep copy calls the tensor's own class.
     members["__new__"] = lambda _, *args, **kwargs: plain(*args, **kwargs)
     return type(f"Deferred{plain.__name__}", (plain,), members | {"__torch_function__": classmethod(_on_use)})

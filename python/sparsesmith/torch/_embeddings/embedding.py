@@ -96,8 +96,7 @@ class _Forward(Op[ForwardInputs]):
         given = BackwardInputs(gradients[0], *ctx.saved_tensors, *ctx.settings)
         is_sparse = given.gradient == SPARSE_GRADIENT
         if not torch.is_grad_enabled() and (lookup := _backward.planned_if_plain(given)):
-            of_table, of_values = _backward.gradients(lookup, given)
-            return table_gradient.kept_coalesced(ctx, of_table) if is_sparse else of_table, of_values
+            return _backward.gradients(lookup, given, ctx)
         if torch.is_grad_enabled() or private.is_batched(given.grad_out):
             form = None if given.gradient == NO_GRADIENT else is_sparse
             return pytorch_route.gradients(given, given.grad_out, given.weight, given.inputs, form)
@@ -137,7 +136,9 @@ class _Backward(Op[BackwardInputs]):
             like.new_empty(0, dtype=torch.float32) if of_values is None else of_values,
         )
 
-    def gradients(self, lookup: Lookup, given: BackwardInputs) -> tuple[Tensor | None, Tensor | None]:
+    def gradients(
+        self, lookup: Lookup, given: BackwardInputs, ctx: Any = None
+    ) -> tuple[Tensor | None, Tensor | None]:
         args, _alive = lookup.args_for(given)
         grad_out, args.grad_out_stride = gradient_rows(given.grad_out)
         args.grad_out, grad_values = grad_out.data_ptr(), None
@@ -148,17 +149,10 @@ class _Backward(Op[BackwardInputs]):
             grad_values = allocate(given.indices.shape, dtype=torch.float32)
             args.weight, args.grad_per_sample_weights = weight.data_ptr(), grad_values.data_ptr()
         lookup.launch(args, grad_out)
-        return None if given.gradient == NO_GRADIENT else table_gradient.finish(grad_weight), grad_values
+        return None if given.gradient == NO_GRADIENT else table_gradient.finish(grad_weight, ctx), grad_values
 
 
 _forward, _backward = _Forward(ForwardInputs), _Backward(BackwardInputs)
-
-
-def _look_up(inputs: ForwardInputs) -> Tensor:
-    out: Tensor = (
-        table_gradient.untraced(_forward, inputs) if inputs.gradient == SPARSE_GRADIENT else _forward(inputs)
-    )
-    return out
 
 
 def look_up_rows(
@@ -184,10 +178,11 @@ def look_up_rows(
         )
     padding = NO_PADDING if padding_idx is None else lookups.padding_row(padding_idx, weight.shape)
     gradient = lookups.gradient_of(weight, sparse)
-    return _look_up(
+    return table_gradient.look_up(
+        _forward,
         ForwardInputs(
             indices, weight, None, None, NO_POOLING, False, padding, gradient, False, negative_is_bad
-        )
+        ),
     )
 
 
@@ -230,7 +225,8 @@ def _look_up_bags(
     padding = NO_PADDING if padding_idx is None else lookups.padding_row(padding_idx, weight.shape)
     gradient = lookups.gradient_of(weight, sparse)
     indices, offsets, values = lookups.bag_inputs(indices, offsets, values, pooling)
-    return _look_up(
+    return table_gradient.look_up(
+        _forward,
         ForwardInputs(
             indices,
             weight,
@@ -241,7 +237,7 @@ def _look_up_bags(
             padding,
             gradient,
             _is_trained(values),
-        )
+        ),
     )
 
 

@@ -228,8 +228,6 @@ def embedding_linear(
     if autocasts:
         dense_weight, dense_bias = dense_weight.to(weight.dtype), arguments.bias_for(weight, dense_bias)
     gradient = lookups.gradient_of(weight, sparse)
-    inputs = ForwardInputs(indices, weight, dense_weight, dense_bias, gradient)
-    out: Tensor = (
-        table_gradient.untraced(_forward, inputs) if gradient == SPARSE_GRADIENT else _forward(inputs)
+    return table_gradient.look_up(
+        _forward, ForwardInputs(indices, weight, dense_weight, dense_bias, gradient)
     )
-    return out

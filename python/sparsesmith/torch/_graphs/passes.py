@@ -91,7 +91,9 @@ class _PassGraphs(Graphs):
         leaves = _own_leaves(inputs)
         replayer.keeper.notice_writes()
         self._tables = replayer.keeper.tables  # The graph writes to them, even if the keeper lets them go.
-        self._forward, outputs = replayer.pools[0].capture(lambda: variant.forward(leaves))
+        caught_up: list[deferral.DeferredTables] = []
+        self._forward, outputs = replayer.pools[0].capture(lambda: variant.forward(leaves, caught_up))
+        self._caught_up = weakref.WeakSet(caught_up)
         self._is_differentiable = [out.requires_grad for out in outputs]
         self._outputs = [capture.unowned(out, self._forward) for out in outputs]
         self._seeds = [torch.empty_like(out) for out in self._outputs]
@@ -110,6 +112,9 @@ class _PassGraphs(Graphs):
     def replay(self, inputs: Sequence[Tensor]) -> Any:
         replayer = self._variant.replayer
         replayer.capturer.replay(self._forward)
+        for tables in deferral.process.behind:
+            if tables in self._caught_up:
+                tables.note_catch_up()
         self._variant.trace.row_reads.note(inputs)
         # Autograd frees this with what it saved. Until then, backward needs all that the pool holds.
         token = torch.empty(0)
@@ -162,18 +167,22 @@ class _PassesVariant(Variant):
         return self.trace.row_reads.inputs(lambda: self.trace.inputs(call))
 
     def state(self, inputs: Sequence[Tensor]) -> State:
-        return {**super().state(inputs), "the use of a table": self.replayer.keeper.is_sound}
+        keeper = self.replayer.keeper
+        return {
+            **super().state(inputs),
+            "the use of a table": (keeper.is_sound, keeper.wants_squares),
+        }
 
     def run_dry(self, call: Call) -> None:
         self.replayer.function(*call[0], **call[1])
 
-    def forward(self, leaves: Sequence[Tensor]) -> Sequence[Tensor]:
-        before = deferral.is_for_replays.set(True)
+    def forward(self, leaves: Sequence[Tensor], caught_up: list[deferral.DeferredTables]) -> Sequence[Tensor]:
+        before = deferral.caught_up.set(caught_up)
         try:
             with self.replayer.keeper.in_use():
                 return self.trace.run(*leaves)
         finally:
-            deferral.is_for_replays.reset(before)
+            deferral.caught_up.reset(before)
 
     def backward(
         self, outputs: Sequence[Tensor], leaves: Sequence[Tensor], seeds: Sequence[Tensor]
@@ -204,7 +213,7 @@ class _PassesVariant(Variant):
     def rehearse(self, recording: Recording, call: Call, inputs: Sequence[Tensor], note: Note) -> Any:
         capturer, keeper, leaves = self.replayer.capturer, self.replayer.keeper, _own_leaves(inputs)
         with capturer.on_own_stream():
-            outputs = self.forward(leaves)
+            outputs = self.forward(leaves, [])
         if not _trained(outputs):
             note("it gives nothing that has a gradient")
 

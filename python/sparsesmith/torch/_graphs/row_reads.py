@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .._core import deferral
+from .._core import deferral, kept_gradients
 from .._core.eager import are_same
 from .._nnue import composed_transformer
 
@@ -17,6 +17,8 @@ class RowReads:
         positions = {node: i for i, node in enumerate(graph.find_nodes(op="placeholder"))}
         self._layers: list[list[int]] = []
         self._others: set[int] = set()
+        # The compiler names an input after the expression that gives it, such as `table.grad`.
+        self._may_read_gradients = any("grad" in node.name for node in positions)
         for node in graph.nodes:
             tables, rest = composed_transformer.tables_in_call(node.target, node.args)
             if tables and all(table in positions for table in tables):
@@ -32,6 +34,8 @@ class RowReads:
 
     def inputs(self, find: Callable[[], Sequence[Tensor] | None]) -> Sequence[Tensor] | None:
         """Gives what `find` does, unless a replay on those tensors could read a row that is behind."""
+        if self._may_read_gradients:
+            kept_gradients.finish_steps()
         if not (self._layers and deferral.process.behind):
             return find()
         with deferral.lock:

@@ -45,6 +45,7 @@ class ForwardInputs(NamedTuple):
     save: bool
     l0_rounding: tuple[float, ...] = ()
     gradient_at_bounds: bool = False
+    narrow_gradient: bool = False
 
 
 class BackwardInputs(NamedTuple):
@@ -66,6 +67,7 @@ class BackwardInputs(NamedTuple):
     deterministic: bool
     l0_rounding: tuple[float, ...] = ()
     gradient_at_bounds: bool = False
+    narrow_gradient: bool = False
 
 
 def _row_counts(given: ForwardInputs) -> tuple[int, ...]:
@@ -93,11 +95,20 @@ def _launcher(
         _layouts.ComposedTransformerArgs,
         **transformer.shape_fields(given, l1, width, given.deterministic, given.l0_rounding),
     )
+    template.narrow_gradient = given.narrow_gradient
     template.max_activation, template.weight_scale, template.psqt_scale, template.bias_scale = given.numbers
     for table, counts in zip(template.tables, _in_pairs(rows), strict=True):
         table.rows, table.virtual_rows = counts
         template.table_count += table.rows > 0
-    shape = (template.positions, template.max_active, rows, width, l1, template.weight_scale)
+    shape = (
+        template.positions,
+        template.max_active,
+        rows,
+        width,
+        l1,
+        template.weight_scale,
+        given.narrow_gradient,
+    )
     return Launcher(
         _NATIVE, direction, template, given.white_indices, torch.float32, (shape, selectors, _settings())
     )
@@ -149,8 +160,7 @@ class _Forward(Op[ForwardInputs]):
         if given.save and (kept := keeper.get()):
             rows = tuple(filter(None, _row_counts(given)[::2]))
             args.touched_rows = kept.flags_for(rows, given.weight0.shape[1], given.weight0)
-        deferral.catch_up(args)
-        launcher.launch(args, given.weight0)
+        deferral.launch_layer(launcher, args, given.weight0)
         if given.save and recordings.get():
             args.grad_bias = 0 if bias is None else FUTURE_TENSOR
             for table in fields:
@@ -171,6 +181,7 @@ class _Forward(Op[ForwardInputs]):
             given.deterministic,
             given.l0_rounding,
             given.gradient_at_bounds,
+            given.narrow_gradient,
         )
 
     def differentiate(self, ctx: Any, *gradients: Tensor | None) -> list[Tensor | None]:
@@ -210,7 +221,7 @@ class _Backward(Op[BackwardInputs]):
             args.touched_rows = kept.flags_for(
                 tuple(filter(None, given.rows[::2])), given.width, given.grad_l0
             )
-            args.gradient_squares = args.touched_rows and kept.squares.data_ptr()
+            args.gradient_squares = args.touched_rows and kept.wants_squares and kept.squares.data_ptr()
         gradients = self.allocate(given, kept.take() if kept and args.touched_rows else ())
         addresses, fields = map(Tensor.data_ptr, gradients), args.tables
         if given.has_bias:
@@ -276,12 +287,14 @@ def composed_feature_transform(
     deterministic: bool = False,
     l0_rounding: OutputRounding | None = None,
     gradient_at_bounds: bool = False,
+    narrow_gradient: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`double_feature_transform` over `weights` laid end to end, without building that table.
 
     Row i of a table has row i, modulo their number, of its virtual weights added. Where a scale is given,
     the result is rounded to multiples of 1 / scale, and gradients pass straight through. The PSQT part of the
-    bias counts as zero.
+    bias counts as zero. With `narrow_gradient`, backward may round the terms of the tables' gradients to
+    bfloat16.
     """
     us, them = transformer.sides_from(us, them, white_indices, black_indices, psqt_indices)
     arguments.require_tensors(bias=bias)
@@ -312,6 +325,7 @@ def composed_feature_transform(
         save,
         transformer.rounding_numbers(l0_rounding),
         gradient_at_bounds,
+        narrow_gradient,
     )
     l0, white_psqt, black_psqt, _ = _forward(ForwardInputs(*values))
     return l0, white_psqt, black_psqt

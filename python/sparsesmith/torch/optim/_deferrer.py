@@ -11,6 +11,7 @@ from ..._imports import users_line
 from ..._messages import say_once
 from .._core import deferral, traps
 from .._core.deferral import DeferredTables
+from .._core.kept_gradients import Kept
 from ._pace import Pace
 
 # Settling takes about as long as deferring saves in so many steps.
@@ -84,6 +85,16 @@ class Deferrer:
         self._stretch += 1
         self._steps += 1
         return ctypes.addressof(self._pointers)
+
+    def postpone(self, kept: dict[int, Kept]) -> bool:
+        return self._tables is not None and self._tables.postpone(kept)
+
+    def drop_gradients(self) -> None:
+        """PyTorch's `zero_grad` would first read each `.grad`, and so finish a postponed step early."""
+        if self._tables is not None:
+            for weight, history in zip(self._tables.weights, self._tables.histories, strict=False):
+                if history is not None:
+                    weight.grad = None
 
     def _start(self, kind: Any, weights: list[Tensor], states: Iterable[list[Tensor]], entries: Any) -> None:
         # The checks are slow, so after a refusal they are made at doubling intervals.

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from ... import _torch_private as private
-from .._core import traps
+from .._core import kept_gradients, traps
 from .._core.eager import are_same
 from .._core.launch import is_capturing
 from .._core.ranks import has_other_ranks
@@ -94,6 +94,12 @@ class FusedOptimizer(DeviceOptimizer):
         if self._max_grad_norm() is None or not self._updaters:
             return None
         return next(iter(self._updaters.values())).totals[0].clone()
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if not torch.compiler.is_compiling() and kept_gradients.postponed and set_to_none:
+            for updater in self._updaters.values():
+                updater.drop_deferred_gradients()
+        super().zero_grad(set_to_none)
 
     def add_param_group(self, param_group: Group) -> None:
         super().add_param_group(param_group)
@@ -177,12 +183,14 @@ class FusedOptimizer(DeviceOptimizer):
         for (_, device), members in rounds.items():
             updater, items = self._updater(device), []
             for weight, number in members:
-                gradient: Any = weight.grad
                 # Plain SGD leaves alone the elements that a sparse gradient does not name.
                 is_local = (
-                    gradient.is_sparse and not any(keys[number]) and settings[number].moves_only_named()
+                    not any(keys[number])
+                    and settings[number].moves_only_named()
+                    and _gradient_of(weight).is_sparse
                 )
                 if is_local and not kind.clips:
+                    gradient = _gradient_of(weight)
                     updater.send(settings, limit)
                     rate = updater.rate(number) if is_capturing() else settings[number].lr
                     if isinstance(rate, Tensor):
@@ -243,10 +251,14 @@ class FusedOptimizer(DeviceOptimizer):
         vars(self).update({"_updaters": {}, "_blocks": {}, "_is_whole": False} | vars(self))
 
 
+def _gradient_of(weight: Tensor) -> Tensor:
+    assert weight.grad is not None
+    return weight.grad
+
+
 def _named_elements(weight: Tensor) -> tuple[Tensor, Any]:
     """Gives a dense copy of the elements that the weight's sparse gradient names, and their places."""
-    assert weight.grad is not None
-    weight.grad = gradient = weight.grad.coalesce()
+    weight.grad = gradient = _gradient_of(weight).coalesce()
     places = tuple(gradient.indices())
     block = weight[places].contiguous()
     block.grad = gradient.values()

@@ -161,7 +161,9 @@ class Updater:
         self._progress: dict[Tensor, Progress] = {}
         self._described: object = None
         self._freed: list[object] = []
-        self._entries, self._has_flags = (_layouts.UpdateTensor * 0)(), False
+        self._entries = (_layouts.UpdateTensor * 0)()
+        # It has the address of each kept gradient, by its weight's id.
+        self._kept: dict[int, int] = {}
         self._known_squares, self._known_places = 0, (ctypes.c_int32 * 0)()
         self._launchers: dict[tuple[Kind, int, bool, bool], Launcher] = {}
         self._deferrer = Deferrer()
@@ -210,6 +212,9 @@ class Updater:
     def send(self, groups: Sequence[tuple[Any, ...]], max_grad_norm: float | None) -> None:
         for place, value in self.upload(groups, max_grad_norm):
             self.scalars[place].copy_(value.detach().reshape(()))
+
+    def drop_deferred_gradients(self) -> None:
+        self._deferrer.drop_gradients()
 
     def rate(self, group: int) -> Tensor:
         return self.scalars[1 + group * len(Settings._fields)]
@@ -326,6 +331,7 @@ class Updater:
             ):
                 self._progress[weight].follow(None)
                 self._described = None
+        kept_gradients.Keeper.wants_squares |= kind.clips or kind.stable_decay
         with kept_gradients.by_address() as kept:
             signature = self._signature(kind, weights, states, keys)
             flags = [(address, table.touched_rows.data_ptr()) for address, table in kept.items()]
@@ -333,17 +339,18 @@ class Updater:
                 found = [self._describe(*item, kind) for item in zip(weights, states, keys, strict=True)]
                 self._entries = (_layouts.UpdateTensor * len(found))(*[entry for entry, _ in found])
                 self._known_squares, self._known_places = 0, (ctypes.c_int32 * len(found))(*[-1] * len(found))
+                self._kept = {}
                 for i, (number, (_, gradient)) in enumerate(zip(group_numbers, found, strict=True)):
                     self._entries[i].group = number
                     if (table := kept.get(gradient.data_ptr())) and gradient.is_set_to(table.gradient):
                         self._add_kept(i, table)
+                        self._kept[id(weights[i])] = table.address
                 self._freed.clear()
-                self._has_flags = any([entry.touched_rows for entry in self._entries])
                 self._described = self._signature(kind, weights, states, keys), group_numbers, flags
             self.send(groups, max_grad_norm)
             all_state = ([state[key] for key in own if key] for state, own in zip(states, keys, strict=True))
             histories = self._deferrer.histories(kind, weights, all_state, self._entries)
-            launcher = self._launcher(kind, len(weights), self._has_flags, histories != 0)
+            launcher = self._launcher(kind, len(weights), bool(self._kept), histories != 0)
             args, scalars = launcher.new_args(), self.scalars.data_ptr()
             args.tensors, args.groups, args.group_count = (
                 ctypes.addressof(self._entries),
@@ -352,6 +359,9 @@ class Updater:
             )
             args.max_grad_norm, args.histories = scalars if kind.clips else 0, histories
             args.known_squares, args.known_places = self._known_squares, ctypes.addressof(self._known_places)
+            args.postpones = histories != 0 and self._deferrer.postpone(
+                {key: kept[address] for key, address in self._kept.items()}
+            )
             launcher.launch(args, self.totals)
         seal([traps.real(state[own.variance]) for _, state, own in summed])
 
