@@ -143,7 +143,7 @@ class DeferredReference {
     Workshop& workshop = options_.workshop;
     const auto noise = [&](Field<Tensor> member) {
       HostTensor tensor(field(member), 1, flags.columns * problem_.width);
-      fill_uniform(tensor, options_.seed, 1, 0, workshop);
+      fill_as(DataType::float32, tensor, options_.seed, 1, 0, workshop);
       return tensor;
     };
     const HostTensor weight = noise(ARGS_FIELD(UpdatedTensor, weight)),

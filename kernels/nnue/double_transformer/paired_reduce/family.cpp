@@ -38,7 +38,7 @@ std::int64_t hot_slices(const LayerProblem& problem, const Config& config) {
 Step with_hot_pairs(Step step, const LayerProblem& problem, const Config& config) {
   const bool narrows = config.is("tiles", "bfloat16");
   step.kernel.name = "reduce_hot_pairs";
-  step.kernel.headers.front() = "kernels/nnue/double_transformer/paired_reduce/hot_pairs.cuh";
+  step.kernel.headers.at(1) = "kernels/nnue/double_transformer/paired_reduce/hot_pairs.cuh";
   step.kernel.constants.emplace_back("narrows", narrows);
   step.blocks.each = hot_slices(problem, config);
   step.shared_bytes = std::int64_t{config.number("tile")} * tile_row_bytes(config) + 16;

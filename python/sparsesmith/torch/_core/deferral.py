@@ -250,7 +250,7 @@ def for_layer(weights: Sequence[Any]) -> Sequence[Any]:
     return [weight if traps.real(weight) is weight else next(passed) for weight in weights]
 
 
-def launch_layer(launcher: Launcher, layer: Any, like: Tensor) -> None:
+def launch_layer(launcher: Launcher, layer: Any, like: Tensor, lend: Callable[[int], Tensor] | None) -> None:
     """Launches a composed transformer's forward pass, on rows that are up to date."""
     listed, tables = caught_up.get(), None
     if process.behind or listed is not None:
@@ -258,9 +258,9 @@ def launch_layer(launcher: Launcher, layer: Any, like: Tensor) -> None:
             tuple([table.weight for table in layer.tables[: layer.table_count]])
         )
     if tables is None or (listed is None and tables not in process.behind):
-        return launcher.launch(layer, like)
+        return launcher.launch(layer, like, lend)
     tables.catch_up(layer)
-    launcher.launch(layer, like)
+    launcher.launch(layer, like, lend)
     tables.note_catch_up()
     if listed is not None:
         listed.append(tables)

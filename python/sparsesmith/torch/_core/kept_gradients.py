@@ -55,7 +55,7 @@ class Keeper:
         self.is_sound = True
         self.tables: list[Kept] = []
         self._shape: tuple[tuple[int, ...], int] | None = None
-        self._flags = self.squares = torch.empty(0)
+        self._flags = self.squares = self.workspace = torch.empty(0)
         self._is_taken = False
 
     @contextlib.contextmanager
@@ -79,6 +79,12 @@ class Keeper:
                 self.tables.append(Kept(gradient, gradient.data_ptr(), flags, squares))
             _keepers.add(self)
         return self._flags.data_ptr() if self._shape == (rows, width) and not self._is_taken else 0
+
+    def lend_workspace(self, size: int) -> Tensor:
+        """Forward and backward share it, since their graphs cannot share a pool."""
+        if len(self.workspace) < size:
+            self.workspace = self._flags.new_empty(size)
+        return self.workspace
 
     def take(self) -> list[Tensor]:
         """Gives the tables' gradients to one backward pass, which calls `seal` after its launch."""

@@ -1,7 +1,7 @@
 """From tensors to launches on the current stream."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any
 
@@ -142,8 +142,10 @@ class Launcher:
             _native.limit_threads(Launcher._threads)
         return args
 
-    def launch(self, args: _layouts.Struct, like: Tensor) -> None:
-        """The workspace is made on the device of `like`."""
+    def launch(
+        self, args: _layouts.Struct, like: Tensor, lend: Callable[[int], Tensor] | None = None
+    ) -> None:
+        """The workspace is made on the device of `like`, unless `lend` gives one of so many bytes."""
         if self._direction == _layouts.FORWARD and _native.is_refresh_due():
             refresh()
         size = _native.known_workspace(self._key)
@@ -151,7 +153,7 @@ class Launcher:
             if size is None or recordings.get():
                 size = self._prepare(self._direction, args, self._key)
             if size:
-                workspace = like.new_empty(size, dtype=torch.uint8)
+                workspace = lend(size) if lend else like.new_empty(size, dtype=torch.uint8)
                 args.workspace, args.workspace_bytes = workspace.data_ptr(), size
             if self._operation.launch(self._direction, args):
                 return

@@ -90,9 +90,11 @@ class _PassGraphs(Graphs):
         self._variant, replayer = variant, variant.replayer
         leaves = _own_leaves(inputs)
         replayer.keeper.notice_writes()
-        self._tables = replayer.keeper.tables  # The graph writes to them, even if the keeper lets them go.
+        # The graphs write to these, even if the keeper lets them go.
+        self._kept: list[object] = [replayer.keeper.tables]
         caught_up: list[deferral.DeferredTables] = []
         self._forward, outputs = replayer.pools[0].capture(lambda: variant.forward(leaves, caught_up))
+        self._kept.append(replayer.keeper.workspace)
         self._caught_up = weakref.WeakSet(caught_up)
         self._is_differentiable = [out.requires_grad for out in outputs]
         self._outputs = [capture.unowned(out, self._forward) for out in outputs]
@@ -101,6 +103,7 @@ class _PassGraphs(Graphs):
         self._backward, gradients = variant.backward_pool.capture(
             lambda: variant.backward(outputs, leaves, self._seeds)
         )
+        self._kept.append(replayer.keeper.workspace)
         self._gradients = [
             g if g is None or replayer.keeper.owns(g) else capture.unowned(g, self._backward)
             for g in gradients

@@ -1,6 +1,6 @@
 """composed-transformer: the double transformer over several tables, with virtual rows and rounding."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -114,6 +114,10 @@ def _launcher(
     )
 
 
+def _lender(args: Any) -> Callable[[int], Tensor] | None:
+    return kept.lend_workspace if args.touched_rows and (kept := keeper.get()) else None
+
+
 def _needs_state(us: Tensor, them: Tensor, parameters: Sequence[Tensor | None]) -> bool:
     transformer.refuse_gradients(us, them)
     is_trained = any([parameter is not None and parameter.requires_grad for parameter in parameters])
@@ -160,7 +164,7 @@ class _Forward(Op[ForwardInputs]):
         if given.save and (kept := keeper.get()):
             rows = tuple(filter(None, _row_counts(given)[::2]))
             args.touched_rows = kept.flags_for(rows, given.weight0.shape[1], given.weight0)
-        deferral.launch_layer(launcher, args, given.weight0)
+        deferral.launch_layer(launcher, args, given.weight0, _lender(args))
         if given.save and recordings.get():
             args.grad_bias = 0 if bias is None else FUTURE_TENSOR
             for table in fields:
@@ -234,7 +238,7 @@ class _Backward(Op[BackwardInputs]):
                     virtual_rows and next(addresses),
                 )
         _alive = transformer.add_gradients(args, given)
-        launcher.launch(args, given.grad_l0)
+        launcher.launch(args, given.grad_l0, _lender(args))
         if kept and args.touched_rows:
             kept.seal()
         return gradients
