@@ -14,6 +14,12 @@ bool is_gpu_pass(const TargetOf<P>& target, Direction direction) {
   return target.device.kind == DeviceKind::cuda && target.problem.direction == direction;
 }
 
+/// Whether the GPU has enough multiprocessors for its L2 cache that memory bounds a gather. With fewer, the
+/// instructions do, and each lane should move more for each index that it reads.
+inline bool is_bound_by_memory(const DeviceInfo& device) {
+  return device.l2_bytes / device.processors < 900 << 10;
+}
+
 /// The powers of two from `low` to `high`; `low` alone if `high` is below it.
 std::vector<int> powers_of_two(std::int64_t low, std::int64_t high);
 

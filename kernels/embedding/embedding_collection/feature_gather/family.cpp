@@ -44,11 +44,15 @@ class FeatureGather : public FamilyOf<CollectionProblem> {
     const int lanes = std::clamp(vectors / 2, 2, 32);
     const bool has_bags_to_spare =
         problem.most_rows() * problem.shapes().features * lanes > 2 * lanes_to_fill;
+    const bool takes_more = has_bags_to_spare && problem.bag_length == 1 && lanes >= 8 &&
+                            problem.vector <= 4 && !is_bound_by_memory(target.device);
     // A short row of the output is best written together with its neighbours.
-    return config.set("lanes", lanes)
+    return config.set("lanes", takes_more ? lanes / 2 : lanes)
         .set("chunks", vectors >= 4 ? 2 : 1)
         .set("in_flight", std::min(4, problem.bag_length))
-        .set("bags", has_bags_to_spare && problem.bag_length == 1 ? 2 : 1)
+        .set("bags", takes_more                                     ? 4
+                     : has_bags_to_spare && problem.bag_length == 1 ? 2
+                                                                    : 1)
         .set("order", width * element::bytes(problem.out_type()) <= 256 ? "samples" : "features");
   }
 

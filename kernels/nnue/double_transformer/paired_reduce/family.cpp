@@ -24,46 +24,35 @@ Step cold_pairs_step(const BackwardPlan& plan, const LayerProblem& problem, cons
            .registers = 80}};
 }
 
-/// The bytes of shared memory for a row of a tile.
+/// The bytes of shared memory for a row of a tile of pairs.
 int tile_row_bytes(const Config& config) {
-  return config.number("lanes") * config.number("vector") * (config.is("tiles", "bytes") ? 6 : 4);
-}
-
-std::int64_t hot_slices(const LayerProblem& problem, const Config& config) {
-  const int columns = config.number("lanes") * config.number("vector");
-  return ceil_div(problem.width - (config.is("tiles", "floats") ? 0 : problem.l1() / 2), columns);
+  return config.number("lanes") * config.number("vector") * 6;
 }
 
 /// Turns the step for tiles of float32 into the one for tiles of pairs.
 Step with_hot_pairs(Step step, const LayerProblem& problem, const Config& config) {
-  const bool narrows = config.is("tiles", "bfloat16");
   step.kernel.name = "reduce_hot_pairs";
   step.kernel.headers.at(1) = "kernels/nnue/double_transformer/paired_reduce/hot_pairs.cuh";
-  step.kernel.constants.emplace_back("narrows", narrows);
-  step.blocks.each = hot_slices(problem, config);
+  step.blocks.each = ceil_div(problem.width - problem.l1() / 2, std::int64_t{config.number("lanes")} * 4);
   step.shared_bytes = std::int64_t{config.number("tile")} * tile_row_bytes(config) + 16;
-  step.traffic.on_chip *= narrows ? 0.55 : 0.8;
+  step.traffic.on_chip *= 0.8;
   return step;
 }
 
-/// A tile of pairs covers whole slices of a half.
-std::vector<std::string> tile_forms(const LayerProblem& problem) {
-  std::vector<std::string> forms{"floats"};
-  if (problem.l1() % 64 != 0) return forms;
-  if (problem.may_save_bytes()) forms.emplace_back("bytes");
-  if (problem.narrow_gradient) forms.emplace_back("bfloat16");
-  return forms;
+/// A tile of bytes covers whole slices of a half.
+bool may_tile_bytes(const LayerProblem& problem) {
+  return problem.may_save_bytes() && problem.l1() % 64 == 0;
 }
 
 class PairedReduce : public LayerFamily {
  public:
-  /// With factors as bytes and flags for the rows, a cold entry costs the least that it can.
+  /// Its sort is long, and so must be the rows. It pays with factors as bytes and flags for the rows, and
+  /// wherever atomics are slow.
   int priority(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
-    return ((problem.may_save_bytes() && problem.touched_rows) || problem.narrow_gradient) &&
-                   problem.max_active > 64 && problem.most_rows() >= 8192
-               ? 40
-               : 22;
+    const bool gains =
+        (problem.may_save_bytes() && problem.touched_rows) || !target.device.has_vector_atomics();
+    return gains && problem.max_active > 64 && problem.most_rows() >= 8192 ? 40 : 22;
   }
 
   bool supports(const LayerTarget& target) const override {
@@ -76,8 +65,8 @@ class PairedReduce : public LayerFamily {
   /// `turns` is the rows of each group, if the batch touches the whole table.
   Space space(const LayerTarget& target) const override {
     Space space;
-    space.choices("tiles", tile_forms(target.problem), Level::fusion)
-        .numbers("hot", split_hot_sizes(target.problem))
+    if (may_tile_bytes(target.problem)) space.choices("tiles", {"bytes", "floats"}, Level::fusion);
+    space.numbers("hot", split_hot_sizes(target.problem))
         .numbers("tile", tile_sizes(target.problem))
         .numbers("cold_lanes", {8, 16, 32})
         .numbers("cold_in_flight", {2, 4, 8})
@@ -91,7 +80,7 @@ class PairedReduce : public LayerFamily {
     space.keep_between("tile", 0, 1808);
     space.restriction = [half = target.problem.l1() / 2](const Config& config) {
       const int columns = config.number("vector") * config.number("lanes");
-      if (config.is("tiles", "floats")) return columns == 32;
+      if (!config.is("tiles", "bytes")) return columns == 32;
       return config.number("vector") == 4 && config.is("atomics", "vector") && half % columns == 0;
     };
     return space;
@@ -99,10 +88,9 @@ class PairedReduce : public LayerFamily {
 
   Config guess(const LayerTarget& target) const override {
     Config config = with_hot_guess(Config(name()), target);
-    const std::string form = tile_forms(target.problem).back();
     config.set("tiles", "floats");
-    if (form == "bfloat16" || (form == "bytes" && target.device.has_vector_atomics())) {
-      config.set("tiles", form).set("vector", 4).set("lanes", 8).set("atomics", "vector");
+    if (may_tile_bytes(target.problem) && target.device.has_vector_atomics()) {
+      config.set("tiles", "bytes").set("vector", 4).set("lanes", 8).set("atomics", "vector");
       std::vector<int> sizes = tile_sizes(target.problem);
       const std::int64_t room = std::min<std::int64_t>(target.device.shared_bytes_per_block, 195 << 10) - 16;
       std::erase_if(sizes, [&](std::int64_t size) { return size * tile_row_bytes(config) > room; });
@@ -124,7 +112,7 @@ class PairedReduce : public LayerFamily {
     const Constants grouping = plan.add_grouping(
         {.hot = config.number("hot"), .tile = config.number("tile"), .sums_apart = true, .lists_rows = true});
     const Step hot = hot_rows_step(plan, target, config, grouping);
-    plan.add(config.is("tiles", "floats") ? hot : with_hot_pairs(hot, target.problem, config));
+    plan.add(config.is("tiles", "bytes") ? with_hot_pairs(hot, target.problem, config) : hot);
     plan.add(cold_pairs_step(plan, target.problem, config, grouping));
     plan.add(hot_sums_step(target.problem, config, grouping));
     return plan.finish();

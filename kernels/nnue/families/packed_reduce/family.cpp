@@ -47,9 +47,12 @@ void add_sort(BackwardPlan& plan, const LayerProblem& problem, const Config& con
 class PackedReduce : public LayerFamily {
  public:
   /// Its sort has a launch more than `tile_reduce`'s, which many long or wide rows repay. So does a table in
-  /// several parts, where each segment's address takes longer to find.
+  /// several parts, where each segment's address takes longer to find. Slow atomics matter little in a
+  /// table of few rows, whose segments are long.
   int priority(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
+    if (!target.device.has_vector_atomics() && problem.inputs <= 2048 && gathered_bytes(problem) > 1e9)
+      return 32;
     const bool has_work = problem.max_active > 64 || (problem.is_composed() && problem.width >= 1024);
     const bool repays = has_work && problem.most_rows() >= (problem.tables() > 1 ? 8192 : 32768);
     return repays && problem.widest_vector() == 4 && target.device.has_vector_atomics() ? 32 : 28;

@@ -41,6 +41,12 @@ class SlicedGather : public LayerFamily {
           .set("in_flight", 2)
           .set("rows", problem.max_active <= 16 && problem.most_rows() >= 16384 ? 4 : 1);
     }
+    // Values double a row's shuffles, which two rows in a warp share.
+    if (problem.values && problem.alignment == 16 && problem.dtype == DataType::float32 &&
+        problem.width >= 128 && !is_bound_by_memory(target.device)) {
+      Config config = slice_guess(name(), 4, problem.width, 128, 16).set("in_flight", 2).set("threads", 64);
+      return config.set("tail", can_fold_tail(config, problem.width) ? "folded" : "apart");
+    }
     // Narrower slices keep more rows in L1, which pays where rows are long and name many.
     const int lanes = problem.width > 256 && problem.max_active > 64 ? 16 : 32;
     Config config = slice_guess(name(), widest_table_vector(problem, {}), problem.width,

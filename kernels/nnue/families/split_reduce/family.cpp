@@ -55,7 +55,7 @@ class SplitReduce : public LayerFamily {
     if (problem.most_rows() < 4096) return 15;
     const bool has_long_rows = problem.max_active > 64;
     const bool atomics_are_slow = !target.device.has_vector_atomics() && gathered_bytes(problem) > 1e9 &&
-                                  (has_long_rows || !problem.is_transformer());
+                                  problem.inputs > 2048 && (has_long_rows || !problem.is_transformer());
     const bool clearing_is_slow = table_bytes(problem) > 2e8 && problem.most_rows() >= 16384;
     // A cold row costs one 16-byte load if rows are aligned and the gradient's columns in use fit in L2.
     const bool cold_rows_are_quick =
