@@ -22,7 +22,7 @@ import sparsesmith.torch as sst
 
 from . import small_card
 
-ROUNDS = 9
+ROUNDS = 5
 # With only a few batches in turn, no row would wait long for its update.
 BATCHES = 30
 # The first third of an epoch's steps are not timed. They may compile or capture, and deferred rows take 64

@@ -34,6 +34,7 @@ const std::map<std::string, std::set<std::string>> builds_on{
     {"sparsesmith", {}},
     {"kernels/common", {"core"}},
     {"kernels/sorts", {"kernels/common"}},
+    {"kernels/nnue", {"kernels/update"}},
     {"kernels/*", {"kernels/sorts"}}};
 
 /// The folder that an include path lies in. Each field under kernels/ is a layer of its own.
@@ -71,6 +72,7 @@ TEST(Layers, TheRuleItselfTellsRightFromWrong) {
   EXPECT_FALSE(may_include("kernels/common", "kernels/nnue"));
   EXPECT_FALSE(may_include("kernels/sorts", "kernels/nnue"));
   EXPECT_FALSE(may_include("kernels/embedding", "kernels/nnue"));
+  EXPECT_FALSE(may_include("kernels/update", "kernels/nnue"));
 }
 
 TEST(Layers, EveryIncludePointsDown) {

@@ -24,6 +24,10 @@ TEST_P(Architecture, CompilesEveryFamilyWithNvrtc) {
         "op=sparse-linear inputs=900 width=72 max_active=32 dtype=float16",
         "op=double-transformer inputs=88944 width=1032 max_active=288",
         "op=composed-transformer inputs=900 tables=132,768/12 width=72 max_active=32 deterministic=1",
+        "op=composed-transformer inputs=900 tables=900 width=136 max_active=70 touched_rows=1 "
+        "narrow_gradient=1",
+        "op=bucketed-linear in_features=64 out_features=32 buckets=8 dtype=bfloat16",
+        "op=bucketed-linear in_features=64 out_features=32 buckets=8",
         "op=embedding-bag inputs=90 width=128 max_active=32 pooling=sum offsets=1 values=1 values_gradient=1",
         "op=embedding-linear inputs=900 width=768 max_active=1 outputs=64 dtype=bfloat16",
         "op=prepared-table inputs=900 width=72 max_active=1 tiered=1 index=int32",
@@ -47,8 +51,11 @@ TEST_P(Architecture, CompilesEveryFamilyWithNvrtc) {
       }
     }
   }
+  // The tensor cores that the families use came with sm_80.
   for (const Family* family : all_families())
-    EXPECT_TRUE(family->name().starts_with("cpu_") || families.contains(std::string(family->name())))
+    EXPECT_TRUE(family->name().starts_with("cpu_") ||
+                (GetParam() < 80 && family->name().starts_with("tensor_")) ||
+                families.contains(std::string(family->name())))
         << family->name();
 
   const std::vector<std::string> sources(unique_sources.begin(), unique_sources.end());

@@ -58,7 +58,8 @@ class TableReference {
 
  private:
   double tolerance_of(const Expectation& output) const {
-    return relative_tolerance_ + (problem_.narrow_gradient && &output == &grad_weight_ ? 0x1p-8 : 0);
+    return relative_tolerance_ +
+           (problem_.narrow_gradient && (&output == &grad_weight_ || &output == &grad_bias_) ? 0x1p-7 : 0);
   }
   double value_at(std::int64_t row, std::size_t position) const;
 

@@ -38,7 +38,7 @@ void multiply(const Gemm& gemm, const Args& args, std::int64_t rows) {
       float sum = gemm.bias ? element::read(type, gemm.bias->in(args).data, j) : 0;
       for (std::int64_t k = 0; k < (gemm.left.transposed ? left.rows : left.columns); ++k)
         sum += at(left, gemm.left.transposed, i, k) * at(right, gemm.right.transposed, k, j);
-      element::write(type, result.data, i * result.stride + j, sum);
+      element::write(static_cast<int>(gemm.result_type()), result.data, i * result.stride + j, sum);
     }
   }
 }
@@ -192,7 +192,8 @@ TEST_P(KeptGradients, BackwardReadsBytesMeasuresEachTableAndTakesAnyScale) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Emulated, KeptGradients,
-                         testing::Values("paired_reduce(cold_lanes=8,hot=32,tiles=bytes)", "packed_reduce"));
+                         testing::Values("paired_reduce(cold_lanes=8,hot=32,tiles=bytes)",
+                                         "packed_reduce(cleared=touched)"));
 
 TEST(DeferredRows, PackingThemOnAnEmulatedGpuEqualsACatchUpAndThenPacking) {
   constexpr int width = 40, first_rows = 50, rows = 90;

@@ -25,7 +25,7 @@ class ColumnStrips : public FamilyOf<BucketedProblem> {
     space.numbers("span", spans)
         .numbers("each", {1, 2, 4})
         .numbers("in_flight", {4, 8})
-        .numbers("warps", {12, 16})
+        .numbers("warps", {8, 12, 16})
         .numbers("threads", {64, 128}, Level::fine);
     space.restriction = [outputs = target.problem.out_features](const Config& config) {
       return config.number("each") * outputs <= 64;
@@ -36,11 +36,13 @@ class ColumnStrips : public FamilyOf<BucketedProblem> {
   Config guess(const BucketedTarget& target) const override {
     const BucketedProblem& problem = target.problem;
     Config config(name());
-    // With 32 outputs, eight rows in flight spill on every GPU but sm_90.
+    // With 32 outputs, eight rows in flight spill on every GPU but sm_90, and twelve warps on sm_100.
     config.set("each", 2)
         .set("threads", 128)
         .set("in_flight", target.device.architecture != 90 && problem.out_features > 16 ? 4 : 8)
-        .set("warps", problem.out_features > 16 ? 12 : 16);
+        .set("warps", problem.out_features <= 16          ? 16
+                      : target.device.architecture == 100 ? 8
+                                                          : 12);
     // Blocks run in waves, and each costs about 32 rows besides its own.
     const auto time_of = [&](int span) {
       const std::int64_t blocks =
