@@ -115,7 +115,7 @@ def main() -> None:
     if args.nnue_pytorch:
         sys.path.insert(0, str(args.nnue_pytorch.resolve()))
 
-    small_card.enter()
+    small_card.enter_with_cupy()
     indices = "real" if args.data else "made-up"
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {indices} indices")
     figures: dict[str, object] = {"device": torch.cuda.get_device_name()}

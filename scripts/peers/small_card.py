@@ -1,6 +1,7 @@
 """Keeps PyTorch to the multiprocessors that SPARSESMITH_PROCESSORS names, as the tuner is kept."""
 
 import ctypes
+import importlib
 import os
 from typing import Any
 
@@ -25,3 +26,11 @@ def enter() -> None:
     pool: list[Any] = [torch.cuda.Stream() for _ in range(_STREAMS_IN_POOL)]  # type: ignore[no-untyped-call]
     driver.cuCtxSetCurrent(primary)
     torch.cuda.set_stream(pool[-1])
+
+
+def enter_with_cupy() -> None:
+    """nnue-pytorch launches on CuPy's current stream, which only the calling thread has."""
+    enter()
+    if _contexts:
+        importlib.import_module("cupy").cuda.ExternalStream(torch.cuda.current_stream().cuda_stream).use()
+        torch.autograd.set_multithreading_enabled(False)

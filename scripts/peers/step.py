@@ -145,7 +145,7 @@ def _fit(net: Net, loader: _Turns) -> None:
 
 
 def _serve(pipe: Connection, side: str, net: Net, positions: int) -> None:
-    small_card.enter()
+    small_card.enter_with_cupy()
     if side != "nnue-pytorch":
         sst.patch_nnue_pytorch()
     torch.manual_seed(0)

@@ -7,6 +7,7 @@ import pickle
 import threading
 import types
 
+import emulated_graphs
 import pytest
 import torch
 from torch import nn
@@ -147,21 +148,26 @@ def test_replayed_passes_take_the_last_step_and_catch_their_rows_up(graph_device
     assert run.postponed_steps > len(run.seen) - 12 and replays() > 170
 
 
-@pytest.mark.parametrize(("dense_ms", "deferred_steps"), [(1.2, 276), (0.8, 178)])
-def test_the_dense_update_stays_if_it_wins_two_timed_rounds(monkeypatch, dense_ms, deferred_steps):
-    now = 0.0
+@pytest.mark.parametrize("fastest", ["postponed", "prompt", "dense"])
+def test_the_way_that_gives_the_fastest_steps_stays(monkeypatch, fastest):
+    now, ways = 0.0, []
 
     def mark(device):
         return types.SimpleNamespace(at=(at := now), elapsed_time=lambda end: end.at - at, synchronize=int)
 
     def script(run):
         nonlocal now
-        for _ in range(300):
+        for _ in range(400):
             run.step()
-            now += 1 if deferral.process.behind else dense_ms
+            ways.append(
+                "postponed" if kept_gradients.postponed else "prompt" if deferral.process.behind else "dense"
+            )
+            now += 1 if ways[-1] == fastest else 1.1
 
     monkeypatch.setattr(_pace, "mark", mark)
-    assert side_by_side(script, "cpu").deferred_steps == deferred_steps
+    with emulated_graphs.emulation():
+        side_by_side(script, "cpu", graphs=True)
+    assert {*ways[400:]} == {"postponed", "prompt", "dense"} and {*ways[-50:]} == {fastest}
 
 
 def saved(value):

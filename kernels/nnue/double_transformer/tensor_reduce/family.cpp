@@ -25,7 +25,7 @@ class TensorReduce : public LayerFamily {
   }
 
   Config guess(const LayerTarget& target) const override {
-    return with_cold_guess(Config(name()).set("hot", 736), target);
+    return with_cold_guess(Config(name()).set("hot", 992), target).set("cold_lanes", 16);
   }
 
   Plan plan(const LayerTarget& target, const Config& config) const override {

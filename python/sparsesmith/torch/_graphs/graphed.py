@@ -107,8 +107,10 @@ class _StepVariant(Variant):
         self.adds_to = survey.adds_to
 
     def inputs(self, call: Call) -> Sequence[Tensor] | None:
+        if not self.outline.optimizers:
+            return self.trace.inputs(call)
         with self.outline:
-            return super().inputs(call)
+            return self.trace.inputs(call)
 
     def change(self, call: Call) -> str:
         with self.outline:
@@ -116,6 +118,8 @@ class _StepVariant(Variant):
 
     def state(self, inputs: Sequence[Tensor]) -> State:
         outline, state = self.outline, super().state(inputs)
+        if not (outline.weights or outline.optimizers):
+            return state
         for optimizer in outline.optimizers:
             for name, value in _optimizer_state(optimizer).items():
                 state[name] = (state.get(name), value)

@@ -50,7 +50,7 @@ class Pool:
 
         It writes to the same memory each time, except for gradients of which `is_reused` says otherwise.
         """
-        held = private.shared_among(self._lent)
+        held = private.shared_among(self._lent) if self._lent else []
         values = [tensor.clone() for tensor in held]
         given: list[Tensor | None] = []
         self._lent = list(held)

@@ -12,7 +12,7 @@ from ..._messages import say_once
 from .._core import deferral, traps
 from .._core.deferral import DeferredTables
 from .._core.kept_gradients import Kept
-from ._pace import Pace
+from ._pace import Pace, Way
 
 # Settling takes about as long as deferring saves in so many steps.
 _LEAST_STRETCH = 8
@@ -54,11 +54,11 @@ class Deferrer:
             return
         if not deferral.is_allowed():
             return self._tables.settle()
-        if self._tables.weights or self._pace.wants_dense:
+        if self._tables.weights or self._pace.way is Way.DENSE:
             self._pace.before_step(device)
         if self._pace.dense_has_won:
             self._give_up()
-        elif self._pace.wants_dense or not self._tables.weights:
+        elif self._pace.way is Way.DENSE or not self._tables.weights:
             self._tables.settle()
         elif self._steps == _FIRST_COUNT or self._steps % _COUNTING_PERIOD == 0:
             self._count_visits(self._tables)
@@ -69,7 +69,7 @@ class Deferrer:
         """Gives the address of the step's `histories`, or 0 for a dense step. `states` has each weight's."""
         if (
             deferral.process.readings
-            and not (self._has_given_up or self._pace.wants_dense)
+            and not (self._has_given_up or self._pace.way is Way.DENSE)
             and not (self._tables and self._tables.weights)
         ):
             self._start(kind, weights, states, entries)
@@ -87,7 +87,7 @@ class Deferrer:
         return ctypes.addressof(self._pointers)
 
     def postpone(self, kept: dict[int, Kept]) -> bool:
-        return self._tables is not None and self._tables.postpone(kept)
+        return self._pace.way is Way.POSTPONED and self._tables is not None and self._tables.postpone(kept)
 
     def drop_gradients(self) -> None:
         """PyTorch's `zero_grad` would first read each `.grad`, and so finish a postponed step early."""

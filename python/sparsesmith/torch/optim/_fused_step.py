@@ -61,13 +61,15 @@ class FusedStep:
 
     def why_not(self, optimizer: Any) -> str | None:
         """Says why the fused update would differ from the optimizer's own next step, if it would."""
-        weights = [w for group in optimizer.param_groups for w in group["params"] if w.grad is not None]
+        members = [weight for group in optimizer.param_groups for weight in group["params"]]
+        gradients = [weight.grad for weight in members]
+        weights = [weight for weight, own in zip(members, gradients, strict=True) if own is not None]
         why = (
             _why_not_ranger(optimizer, weights)
             if _is_ranger_lite(optimizer)
             else _why_not_pytorchs(optimizer)
         )
-        if why is None and any([type(g := w.grad) is not Tensor or g.is_sparse for w in weights]):
+        if why is None and any([g is not None and (type(g) is not Tensor or g.is_sparse) for g in gradients]):
             why = "a gradient is sparse, or of a subclass"
         weights = traps.reals(weights)
         if why is None and self._checked != (addresses := [*map(Tensor.data_ptr, weights)]):

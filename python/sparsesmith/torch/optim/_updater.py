@@ -158,6 +158,7 @@ class Updater:
         self.totals = torch.zeros(ctypes.sizeof(_layouts.UpdateTotals) // 4, device=device)
         self.scalars = torch.zeros(0, dtype=torch.float64, device=device)
         self._uploaded: list[float] = []
+        self._staged, self._bytes = self.scalars, bytearray()
         self._progress: dict[Tensor, Progress] = {}
         self._described: object = None
         self._freed: list[object] = []
@@ -200,12 +201,11 @@ class Updater:
         if values != self._uploaded:
             refuse_capture(self.device)
             if len(values) != len(self._uploaded):
-                self.scalars = self.scalars.new_empty(len(values))
-            staged = torch.empty(
-                len(values), dtype=torch.float64, device="cpu", pin_memory=self.scalars.is_cuda
-            )
-            ctypes.memmove(staged.data_ptr(), struct.pack(f"{len(values)}d", *values), 8 * len(values))
-            self.scalars.copy_(staged, non_blocking=True)
+                self.scalars, self._bytes = self.scalars.new_empty(len(values)), bytearray(8 * len(values))
+                self._staged = torch.frombuffer(self._bytes, dtype=torch.float64)
+            struct.pack_into(f"{len(values)}d", self._bytes, 0, *values)
+            # CUDA takes a small copy's bytes from pageable memory at once, and does not wait for the stream.
+            self.scalars.copy_(self._staged, non_blocking=True)
             self._uploaded = values
         return on_device
 

@@ -88,6 +88,16 @@ def _patch(definer: Any, is_known: Callable[[Any], bool]) -> None:
         definer.step.hooked = True
 
 
+@functools.wraps(Optimizer.zero_grad)
+def _zero_grad(self: Optimizer, set_to_none: bool = True) -> None:
+    """PyTorch's own spends most of its time on a range for the profiler."""
+    if not set_to_none:
+        return Optimizer.zero_grad(self, False)
+    for group in self.param_groups:
+        for weight in group["params"]:
+            weight.grad = None
+
+
 def patch_ranger(definer: Any) -> None:
     def is_known(optimizer: Any) -> bool:
         if known.is_in_trial():
@@ -96,6 +106,8 @@ def patch_ranger(definer: Any) -> None:
         return holds and known.hides_none(optimizer, "ranger", *code.members)
 
     _patch(definer, is_known)
+    if definer.zero_grad is Optimizer.zero_grad and is_foundations(Optimizer.zero_grad):
+        definer.zero_grad = _zero_grad
 
 
 def patch_pytorchs() -> None:
