@@ -17,9 +17,9 @@ import sparsesmith.torch as sst
 from .step import NETS, loaders_batches, make_trainer
 
 NET, POSITIONS, STEPS = NETS["default"], 16384, 60
-VALIDATION_BATCHES, EPOCHS_BEFORE_RESUME = 4, 5
+VALIDATION_BATCHES, EPOCHS, EPOCHS_BEFORE_RESUME = 4, 34, 17
 # The worst step of one pair of runs is largely chance, so each side runs several times.
-SIDES, RUNS_OF_A_SIDE = ("nnue-pytorch", "sparsesmith"), 4
+SIDES, RUNS_OF_A_SIDE = ("nnue-pytorch", "sparsesmith"), 3
 
 
 def _save_batches(checkout: Path, binpack: Path, file: Path) -> None:
@@ -43,7 +43,7 @@ def _train(side: str, number: int, file: Path) -> dict[str, Tensor]:
     checkpoint = str(file.with_name(f"{side}-{number}.ckpt"))
     for resumes in (False, True):
         torch.manual_seed(int(resumes))
-        trainer = make_trainer(NET, STEPS)
+        trainer = make_trainer(NET, STEPS, EPOCHS)
         trainer.callbacks.append(recorder)
         if resumes:
             trainer.load_checkpoint(checkpoint)

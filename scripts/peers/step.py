@@ -64,7 +64,7 @@ def training_batches(net: Net, positions: int) -> list[tuple[Tensor, ...]]:
     return [tuple(tensor.cuda() for tensor in batch) for batch in loaded]
 
 
-def make_model(net: Net, steps: int) -> Any:
+def make_model(net: Net, steps: int, epochs: int) -> Any:
     """It is set up as train.py does it, with schedules for the learning rate and for lambda."""
     package = importlib.import_module("model")
     config = package.NNUELightningConfig()
@@ -73,21 +73,21 @@ def make_model(net: Net, steps: int) -> Any:
     lambdas = getattr(config.loss_params, "lambda_config", config.loss_params)
     vars(lambdas).update(net.lambdas, start_lambda=1.0, end_lambda=0.75)
     config.optimizer_config.factorized_weight_decay = net.factorized_weight_decay
-    config.optimizer_config.one_cycle_steps = (ROUNDS + 1) * steps
+    config.optimizer_config.one_cycle_steps = epochs * steps
     torch._dynamo.config.cache_size_limit = 64
-    return package.NNUE(config=config, max_epoch=ROUNDS + 1, num_batches_per_epoch=steps)
+    return package.NNUE(config=config, max_epoch=epochs, num_batches_per_epoch=steps)
 
 
-def make_trainer(net: Net, steps: int) -> Any:
+def make_trainer(net: Net, steps: int, epochs: int) -> Any:
     engine, callbacks = map(importlib.import_module, ("trainer.engine", "trainer.callbacks"))
-    model = make_model(net, steps)
+    model = make_model(net, steps, epochs)
     model.model = torch.compile(model.model)
     (optimizer,), schedulers = model.configure_optimizers()
     return engine.SimpleTrainer(
         model=model,
         optimizer=optimizer,
         schedulers=schedulers,
-        max_epochs=ROUNDS + 1,
+        max_epochs=epochs,
         check_val_every_n_epoch=1,
         gradient_clip_val=2.0,
         log_every_n_steps=1000,
@@ -139,9 +139,9 @@ def _fit(net: Net, loader: _Turns) -> None:
         trainer = importlib.import_module("lightning").Trainer(
             max_epochs=ROUNDS + 1, devices=1, callbacks=[package.WeightClippingCallback()], **quiet
         )
-        trainer.fit(torch.compile(make_model(net, len(loader))), loader)
+        trainer.fit(torch.compile(make_model(net, len(loader), ROUNDS + 1)), loader)
     else:
-        make_trainer(net, len(loader)).fit(loader)
+        make_trainer(net, len(loader), ROUNDS + 1).fit(loader)
 
 
 def _serve(pipe: Connection, side: str, net: Net, positions: int) -> None:

@@ -33,20 +33,51 @@ def clip(x, top):
     return x.detach().clamp(0, top) + (x - x.detach()) * inside
 
 
-def bucketed_linear(input, buckets, weight, bias=None):
+def activated(out, activation, max_activation=1.0):
+    if activation is None:
+        return out
+    if activation == "pairwise":
+        return torch.mul(*clip(out, max_activation).chunk(2, 1))
+    clipped = clip(out, float("inf") if activation == "relu" else max_activation)
+    return clipped**2 if activation == "squared_clipped_relu" else clipped
+
+
+def bucketed_linear(input, buckets, weight, bias=None, *, activation=None):
     out = (weight.double()[buckets] * input.double()[:, None]).sum(2)
-    return out if bias is None else out + bias.double()[buckets]
+    return activated(out if bias is None else out + bias.double()[buckets], activation)
 
 
 def sparse_linear(indices, weight, bias=None, *, values=None, activation=None, max_activation=1.0):
     live = (indices >= 0).cumprod(1)
     scale = live.double() if values is None else values.double() * live
     out = (weight.double()[indices.long() * live] * scale.unsqueeze(2)).sum(1)
-    out = out if bias is None else out + bias.double()
-    if activation is None:
+    return activated(out if bias is None else out + bias.double(), activation, max_activation)
+
+
+def two_view_transform(
+    white_to_move,
+    white_indices,
+    black_indices,
+    weight,
+    bias,
+    *,
+    activation,
+    virtual_weight=None,
+    head_weight=None,
+    head_bias=None,
+    buckets=None,
+):
+    table = weight.double()
+    if virtual_weight is not None:
+        table = table + virtual_weight[torch.arange(len(table), device=table.device) % len(virtual_weight)]
+    white, black = (
+        sparse_linear(rows, table, bias, activation=activation) for rows in (white_indices, black_indices)
+    )
+    mover = white_to_move[:, None]
+    out = torch.cat([white.where(mover, black), black.where(mover, white)], 1)
+    if head_weight is None:
         return out
-    clipped = clip(out, float("inf") if activation == "relu" else max_activation)
-    return clipped**2 if activation == "squared_clipped_relu" else clipped
+    return bucketed_linear(out, 0 * white_to_move if buckets is None else buckets, head_weight, head_bias)
 
 
 def sparse_linear_pair(first, first_values, second, second_values, weight, bias):

@@ -70,6 +70,12 @@ def arguments_for(name, choose, device):
     if name == "bucketed_linear":
         makers.update(input=floats(BATCH, WIDTH), weight=floats(4, 3, WIDTH), bias=floats(4, 3))
         makers["buckets"] = makers["psqt_indices"]
+    if name == "two_view_transform":
+        makers.update(
+            virtual_weight=floats(5, WIDTH), head_weight=floats(4, 1, 2 * WIDTH), head_bias=floats(4, 1)
+        )
+        makers["buckets"] = makers["psqt_indices"]
+        makers["white_to_move"] = lambda: torch.rand(BATCH, device=device) < 0.5
     made = {}
     for parameter in inspect.signature(OPERATIONS[name]).parameters.values():
         if parameter.name in makers:

@@ -2,6 +2,7 @@ import importlib.util
 import math
 import os
 import struct
+import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
@@ -65,6 +66,13 @@ def worths(engine, positions):
 
     roomy = [position for position in positions if len(position.pieces) < 32 and abs(position.score) < 300]
     return [np.mean([gain(position, piece) for position in roomy]) for piece in (PAWN, ROOK, QUEEN)]
+
+
+def test_the_c_example_learns_from_a_data_file(data):
+    program = EXAMPLE.parents[1] / "build/examples/train"
+    lines = subprocess.check_output([program, data, "cpu", "300", "256"], text=True).splitlines()
+    first, *_, last = [float(line.split()[-1]) for line in lines]
+    assert len(lines) == 4 and last < first / 2
 
 
 def test_a_net_is_saved_in_bullets_layout(tmp_path, device):

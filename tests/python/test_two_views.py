@@ -9,13 +9,7 @@ import torch
 import sparsesmith
 import sparsesmith.torch as sst
 
-ACTIVATIONS = {
-    None: lambda x: x,
-    "relu": torch.relu,
-    "clipped_relu": lambda x: torch.where((x > 0) & (x < 1), x, x.detach().clamp(0, 1)),
-    "squared_clipped_relu": lambda x: ACTIVATIONS["clipped_relu"](x) ** 2,
-    "pairwise": lambda x: torch.mul(*ACTIVATIONS["clipped_relu"](x).chunk(2, 1)),
-}
+ACTIVATIONS = [None, "relu", "clipped_relu", "squared_clipped_relu", "pairwise"]
 
 
 def on_grid(device, *shape):
@@ -41,25 +35,12 @@ def layer(device, positions=70, width=24, virtual_rows=0, head=None, joined=2):
     return given
 
 
-def plainly(given, activation):
-    table = given["weight"].double()
-    if "virtual_weight" in given:
-        table = table + given["virtual_weight"][torch.arange(len(table)) % len(given["virtual_weight"])]
-    white, black = (
-        (table[rows.clamp(min=0)] * (rows >= 0)[..., None]).sum(1) + given["bias"]
-        for rows in (given["white_indices"], given["black_indices"])
-    )
-    mover = given["white_to_move"][:, None]
-    x = torch.cat([*map(ACTIVATIONS[activation], (white.where(mover, black), black.where(mover, white)))], 1)
-    if "head_weight" not in given:
-        return x
-    buckets = given.get("buckets", torch.zeros(len(x), device=x.device)).long()
-    return oracle.bucketed_linear(x, buckets, given["head_weight"].double(), given["head_bias"].double())
-
-
 def assert_same_passes(given, activation, transform=sst.two_view_transform):
     trained = [tensor for tensor in given.values() if tensor.requires_grad]
-    out, expected = transform(**given, activation=activation), plainly(given, activation)
+    out, expected = (
+        transform(**given, activation=activation),
+        oracle.two_view_transform(**given, activation=activation),
+    )
     upstream = torch.randint_like(out, -2, 3)
     found = [out, *torch.autograd.grad(out, trained, upstream)]
     wanted = [expected.float(), *torch.autograd.grad(expected, trained, upstream.to(expected))]

@@ -177,15 +177,16 @@ class _Forward(Op[ForwardInputs]):
         )
         has_bias = given.bias is not None
         ctx.settings = _shape_of(given), has_bias, given.activation, given.max_activation, given.deterministic
+        ctx.head_shape = () if given.head_weight is None else given.head_weight.shape
         ctx.is_present = [tensor is not None for tensor in self.leaves(given, False)]
         ctx.set_materialize_grads(False)
 
     def differentiate(self, ctx: Any, *gradients: Tensor | None) -> list[Tensor | None]:
         if gradients[0] is None:
             return [None] * len(self.trained)
-        results = _backward(
-            BackwardInputs(tied_to_inputs(ctx, gradients[0]), *ctx.saved_tensors, *ctx.settings)
-        )
+        given = BackwardInputs(tied_to_inputs(ctx, gradients[0]), *ctx.saved_tensors, *ctx.settings)
+        arguments.require_shape("head_weight", given.head_weight, FLOATS, given.saved.device, ctx.head_shape)
+        results = _backward(given)
         return [result if wanted else None for result, wanted in zip(results, ctx.is_present, strict=True)]
 
 
