@@ -323,8 +323,6 @@ typedef struct sparsesmith_composed_transformer_args {
   /* NULL, or a float for each table. Backward leaves there the sum of the squares of `grad_weight`, or -1 on
    * the CPU, without `touched_rows`, or if it is deterministic. The update takes these as `known_squares`. */
   float* gradient_squares;
-  /* If it is not 0, backward may round each term of the tables' gradients to bfloat16. It sums in float32. */
-  int64_t narrow_gradient;
   /* NULL, or these tables with their histories, as in update.h. Forward then catches up the batch's rows, in
    * the same pass as it reads them. It takes `touched_rows`, and ignores that struct's indices and workspace.
    */

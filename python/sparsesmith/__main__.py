@@ -11,15 +11,13 @@ from ._program import environment
 from ._switches import FLAGS, parts_named
 
 RUN_USAGE = """\
-usage: sparsesmith run [--without PARTS] [--with PARTS] [--trust PARTS] SCRIPT [ARGS...]
-       sparsesmith run [--without PARTS] [--with PARTS] [--trust PARTS] torchrun [ARGS...]
+usage: sparsesmith run [--without PARTS] [--trust PARTS] SCRIPT [ARGS...]
+       sparsesmith run [--without PARTS] [--trust PARTS] torchrun [ARGS...]
 
 Runs nnue-pytorch, or a fork of it, with sparsesmith's kernels in place of its own. The patch also reaches
 every Python process that the script starts.
 
   --without PARTS  Any of composed, bucketed, update, clipping, deferral, graph, feed and linear, with commas
-  --with PARTS     narrow-gradient, which is faster and not exact: the composed layer may round the terms of
-                   its tables' gradients to bfloat16
   --trust PARTS    Any of composed, bucketed, update and feed. The part replaces an unknown version of
                    the trainer's code if a small trial agrees, and so drops any edit that the trial does
                    not reach"""

@@ -509,7 +509,6 @@ class ComposedTransformerArgs(Struct):
         ("gradient_at_bounds", ctypes.c_int64),
         ("output", JoinedOutput),
         ("gradient_squares", ctypes.c_void_p),
-        ("narrow_gradient", ctypes.c_int64),
         ("catch_up", ctypes.c_void_p),
     )
 

@@ -1,4 +1,4 @@
-"""The parts of the drop-in that a user can turn off, ask for, or trust with code that we do not know."""
+"""The parts of the drop-in that a user can turn off, or trust with code that we do not know."""
 
 import os
 from collections.abc import Iterable
@@ -9,7 +9,6 @@ FLAGS = {
         "SPARSESMITH_WITHOUT",
         ("composed", "bucketed", "update", "clipping", "deferral", "graph", "feed", "linear"),
     ),
-    "--with": ("SPARSESMITH_WITH", ("narrow-gradient",)),
     "--trust": ("SPARSESMITH_TRUST", ("composed", "bucketed", "update", "feed")),
 }
 

@@ -17,9 +17,9 @@ import sparsesmith.torch as sst
 from .step import NETS, loaders_batches, make_trainer
 
 NET, POSITIONS, STEPS = NETS["default"], 16384, 60
-VALIDATION_BATCHES, EPOCHS, EPOCHS_BEFORE_RESUME = 4, 34, 17
+VALIDATION_BATCHES, EPOCHS, EPOCHS_BEFORE_RESUME = 4, 10, 5
 # The worst step of one pair of runs is largely chance, so each side runs several times.
-SIDES, RUNS_OF_A_SIDE = ("nnue-pytorch", "sparsesmith"), 3
+SIDES, RUNS_OF_A_SIDE = ("nnue-pytorch", "sparsesmith"), 4
 
 
 def _save_batches(checkout: Path, binpack: Path, file: Path) -> None:

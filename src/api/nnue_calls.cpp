@@ -186,7 +186,6 @@ auto make_call(const sparsesmith_composed_transformer_args& a, Direction directi
   builder.args.bias_scale = checked_scale("bias_scale", a.bias_scale);
   problem.touched_rows = a.touched_rows != nullptr;
   builder.args.touched_rows.data = a.touched_rows;
-  problem.narrow_gradient = a.narrow_gradient != 0;
   int exponent = 0;
   problem.rounding = a.weight_scale == 0                             ? Rounding::none
                      : std::frexp(a.weight_scale, &exponent) == 0.5F ? Rounding::binary

@@ -52,10 +52,6 @@ struct Gemm {
   Field<Scratch> workspace;
   std::int64_t workspace_bytes = 0;
   std::int64_t most_rows = 1;  ///< The most rows of a launch in the plan's bucket.
-  bool gives_float32 =
-      false;  ///< Whether the result, which is then in scratch, is float32 whatever `dtype` is.
-
-  DataType result_type() const { return gives_float32 ? DataType::float32 : dtype; }
 
   /// Gives an operand as it is stored, whether or not it is transposed.
   MatrixView view(const Operand& operand, const Args& args, std::int64_t rows) const;

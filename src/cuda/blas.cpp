@@ -136,22 +136,22 @@ struct Blas::Multiplier::State {
         operation(f.create_product, f.destroy_product, gemm.tf32 ? compute_32f_fast_tf32 : compute_32f,
                   real_32f),
         preference(f.create_preference, f.destroy_preference),
-        layouts{new_layout(gemm.dtype), new_layout(gemm.dtype), new_layout(gemm.result_type())} {
+        layouts{new_layout(), new_layout(), new_layout()} {
     operation.set<std::int32_t>(f.set_product, transpose_a, gemm.right.transposed);
     operation.set<std::int32_t>(f.set_product, transpose_b, gemm.left.transposed);
     if (gemm.bias) operation.set(f.set_product, epilogue, bias_epilogue);
     preference.set<std::uint64_t>(f.set_preference, most_workspace, workspace_bytes());
     // Partial sums must not pass through a 16-bit result.
     preference.set(f.set_preference, reduction_schemes,
-                   reduce_in_compute_type | (gemm.result_type() == DataType::float32 ? reduce_in_place : 0));
+                   reduce_in_compute_type | (gemm.dtype == DataType::float32 ? reduce_in_place : 0));
     for (int attribute = alignment_of_a; attribute <= alignment_of_d; ++attribute)
       preference.set(f.set_preference, attribute, static_cast<std::uint32_t>(gemm.alignment));
   }
 
-  Descriptor new_layout(DataType dtype) const {
-    const int type = dtype == DataType::float32   ? real_32f
-                     : dtype == DataType::float16 ? real_16f
-                                                  : real_16bf;
+  Descriptor new_layout() const {
+    const int type = gemm.dtype == DataType::float32   ? real_32f
+                     : gemm.dtype == DataType::float16 ? real_16f
+                                                       : real_16bf;
     return {f.create_layout, f.destroy_layout, type, std::uint64_t{1}, std::uint64_t{1}, std::int64_t{1}};
   }
 
@@ -218,7 +218,7 @@ void Blas::Multiplier::run(const Args& args, std::int64_t rows, CUstream stream)
   const auto& [a, b, result] = matrices;
   if (result.rows == 0) return;
   if (a.rows == 0) {
-    const auto bytes = result.rows * result.stride * element::bytes(static_cast<int>(gemm.result_type()));
+    const auto bytes = result.rows * result.stride * element::bytes(static_cast<int>(gemm.dtype));
     return check(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(result.data), 0,
                                           static_cast<std::size_t>(bytes), stream),
                  "zeroing an empty product");

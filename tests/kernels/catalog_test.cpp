@@ -259,7 +259,7 @@ TEST(Catalog, EveryValueOfEverySpaceIsLegalSomewhere) {
        {"op=sparse-linear inputs=24576 width=1032 max_active=288 activation=relu",
         "op=sparse-linear inputs=24576 width=136 max_active=288 activation=relu",
         "op=sparse-linear inputs=9000 width=1032 max_active=64 dtype=bfloat16 deterministic=1",
-        "op=composed-transformer inputs=900 tables=900 width=1032 max_active=32 narrow_gradient=1",
+        "op=composed-transformer inputs=900 tables=900 width=1032 max_active=32",
         "op=embedding-bag inputs=900 width=1024 max_active=32 pooling=sum",
         "op=embedding-linear inputs=900 width=64 max_active=1 outputs=64",
         "op=prepared-table inputs=900 width=1024 max_active=1", "op=update clip=1",

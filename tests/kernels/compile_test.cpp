@@ -24,8 +24,7 @@ TEST_P(Architecture, CompilesEveryFamilyWithNvrtc) {
         "op=sparse-linear inputs=900 width=72 max_active=32 dtype=float16",
         "op=double-transformer inputs=88944 width=1032 max_active=288",
         "op=composed-transformer inputs=900 tables=132,768/12 width=72 max_active=32 deterministic=1",
-        "op=composed-transformer inputs=900 tables=900 width=136 max_active=70 touched_rows=1 "
-        "narrow_gradient=1",
+        "op=composed-transformer inputs=900 tables=900 width=136 max_active=70 touched_rows=1",
         "op=bucketed-linear in_features=64 out_features=32 buckets=8 dtype=bfloat16",
         "op=bucketed-linear in_features=64 out_features=32 buckets=8",
         "op=embedding-bag inputs=90 width=128 max_active=32 pooling=sum offsets=1 values=1 values_gradient=1",

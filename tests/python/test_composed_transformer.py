@@ -98,19 +98,3 @@ def test_bad_arguments_are_named(change, complaint):
     }
     with pytest.raises((TypeError, ValueError), match=complaint):
         sst.composed_feature_transform(*oracle.positions(5, 12, 60), **{**given, **change})
-
-
-def test_a_narrow_gradient_is_within_one_rounding_of_each_term(device):
-    weights, virtual, bias = make_layer(device, 256)
-    inputs = (*oracle.positions(8192, 70, 60, device=device), weights, bias, 1.0, 256)
-    upstream = 1 + torch.rand(8192, 256, device=device)
-
-    def gradients(narrows):
-        l0 = sst.composed_feature_transform(
-            *inputs, virtual_weights=virtual, narrow_gradient=narrows, **SCALES
-        )[0]
-        return torch.autograd.grad(l0, weights, upstream)
-
-    # No term is negative, so each sum is also its terms' magnitude.
-    torch.testing.assert_close(gradients(True), gradients(False), rtol=2**-8, atol=0)
-    assert any("narrow_gradient=1" in choice.problem for choice in sst.explain())

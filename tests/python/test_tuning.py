@@ -35,7 +35,7 @@ def test_a_miss_runs_keeps_a_sample_and_bare_tune_settles_it(scripts, device):
     trainer = scripts.write("trainer.py", TRAINER + "    check(); check()")
     first = scripts.run(trainer, device)
     assert first.stdout == "default default\n" * 2
-    assert first.stderr.count("`sparsesmith tune") == 1
+    assert first.stderr.count("sparsesmith tune") == 1
     assert count(scripts.db, "SELECT count(*) FROM misses JOIN samples USING (device, problem)") == 1
 
     table = scripts.run("-m", "sparsesmith", "tune", "--budget", "3s", "--device", device).stdout

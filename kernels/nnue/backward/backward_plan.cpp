@@ -137,13 +137,13 @@ Constants BackwardPlan::add_grouping(const GroupingChoices& choices) {
   measures_ = choices.lists_rows && problem_.touched_rows;
   reserve_grouping(choices, pieces);
   set_tile(tile);
+  plan_.numbers.emplace_back(ARGS_FIELD(LayerArgs, hot), choices.hot);
   const Constants constants{
       {"rows", rows},
       {"whole_segments", choices.whole_segments},
       {"sums_apart", choices.sums_apart},
       {"lists_rows", choices.lists_rows},
       {"measures", measures_},
-      {"dense_hot", choices.dense_hot},
       {"hot_bits", tiled ? key_bits(choices.sums_apart ? most_hot_rows : problem_.inputs) : 0}};
   const auto kernel = [&](const char* name, int count) {
     return layer_kernel(problem_, name, grouping_header, count,
@@ -151,10 +151,7 @@ Constants BackwardPlan::add_grouping(const GroupingChoices& choices) {
   };
 
   add_reset(choices.lists_rows);
-  if (const int hot = choices.hot + choices.dense_hot; hot > 0) {
-    plan_.numbers.emplace_back(ARGS_FIELD(LayerArgs, hot), hot);
-    add_hot_row_steps(plan_, problem_, hot, hot > 2048 ? 4096 : 2048);
-  }
+  if (tiled) add_hot_row_steps(plan_, problem_, choices.hot, choices.hot > 2048 ? 4096 : 2048);
   const std::int64_t clearing = tiled            ? ceil_div(choices.hot + 1, threads / 32)
                                 : choices.clears ? clear_pieces()
                                                  : 0;

@@ -14,8 +14,6 @@ struct GroupingChoices {
   /// Whether to list the cold rows that need writing. Where the caller keeps flags, the grouping then writes
   /// them, and the family's kernels must add up `TableSquares`.
   bool lists_rows = false;
-  int dense_hot =
-      0;  ///< So many hot rows are left out of the groups, for a product to sum. It excludes `hot`.
 };
 
 /// A sort within tiles splits the table's rows among at most this many blocks, each with counters for its

@@ -58,13 +58,8 @@ struct PieceEntries : Grouping<P> {
 
   template <class Visit>
   SPARSESMITH_DEVICE void for_each(Visit visit) const {
-    for_each_entry<P, (P::hot > 0 ? 4 : 2)>(args, first_row(), rows(), [&](const Entry& entry) {
-      if (!is_left_out(entry.feature)) visit(entry.feature, entry);
-    });
-  }
-
-  SPARSESMITH_DEVICE bool is_left_out(unsigned feature) const {
-    return P::dense_hot > 0 && HotRows(args).id_of(feature) != not_hot;
+    for_each_entry<P, (P::hot > 0 ? 4 : 2)>(args, first_row(), rows(),
+                                            [&](const Entry& entry) { visit(entry.feature, entry); });
   }
 
   SPARSESMITH_DEVICE unsigned hot_id(unsigned feature) const {
@@ -85,7 +80,6 @@ struct PieceEntries : Grouping<P> {
   SPARSESMITH_DEVICE void allotted(unsigned feature, bool is_cold, unsigned start, unsigned count,
                                    unsigned* shared) const {
     if constexpr (P::lists_rows) {
-      is_cold = is_cold && !is_left_out(feature);
       bool is_stale = !args.accumulate;
       if constexpr (P::measures) {
         if (feature < P::inputs) {

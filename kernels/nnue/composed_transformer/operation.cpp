@@ -55,10 +55,7 @@ class ComposedTransformer final : public DoubleTransformer {
                           "The steps of composed weights: binary (a power of two; default), other or none"),
                   Option::flag("touched_rows", &LayerProblem::touched_rows)
                       .keyed(Option::InKey::unless_default)
-                      .with_help("The gradient comes with a flag for each row that is not zero"),
-                  Option::flag("narrow_gradient", &LayerProblem::narrow_gradient)
-                      .keyed(Option::InKey::unless_default)
-                      .with_help("Backward may round the terms of the tables' gradients to bfloat16")},
+                      .with_help("The gradient comes with a flag for each row that is not zero")},
              .args = ARGS_TYPE(ComposedTransformerArgs, "kernels/nnue/composed_transformer/args.h"),
              .batch_is_public = true}) {}
 
@@ -109,10 +106,6 @@ class ComposedTransformer final : public DoubleTransformer {
              4100},
             {"composed_byte_pairs", "inputs=900 tables=900/9 width=168 psqt=40 max_active=70", 700},
             {"composed_refused_pairs", "inputs=900 tables=900 width=136 max_active=70", 700, 0, false, true},
-            {"composed_narrow_gradient", "inputs=9001 tables=9001 width=264 max_active=70 narrow_gradient=1",
-             1100},
-            {"composed_narrow_irregular",
-             "inputs=90 tables=90 width=64 psqt=0 max_active=9 narrow_gradient=1", 70, 0, false, true},
             {"composed_bytes_narrow", "inputs=700 tables=700/7 width=48 psqt=0 max_active=70", 900},
             {"composed_joined",
              "inputs=90 tables=90/9 width=48 psqt=0 max_active=8 joined=1 activation=squared-clipped-relu",

@@ -31,8 +31,6 @@ struct LayerProblem : TableProblem {
   bool joined = false;  ///< Whether a transformer activates its sums, instead of multiplying their halves.
   bool deterministic = false;  ///< Whether equal inputs must give equal bits.
   bool touched_rows = false;   ///< Whether the caller keeps the gradient, with a flag for each row.
-  bool narrow_gradient =
-      false;  ///< Whether a view's gradient may be rounded to bfloat16 before it is summed.
 
   /// The index rows of each item of the batch: a position has a view from each side.
   int views() const { return rows_per_item(); }

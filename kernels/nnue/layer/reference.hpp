@@ -43,7 +43,7 @@ class TableReference {
   };
 
   void expect(const Expectation& output, std::int64_t row, std::int64_t column, Exact exact) const {
-    expect_within(output, row, column, exact, tolerance_of(output), problem_.dtype);
+    expect_within(output, row, column, exact, relative_tolerance_, problem_.dtype);
   }
 
   /// These three do on a device what `Columns` and `expect` do on the host. The operation's own plain kernel
@@ -51,16 +51,12 @@ class TableReference {
   ExactTableArgs begin_on_device() const;
   void finish_on_device(const ExactTableArgs& table) const;
   Expected expected(const Expectation& output) const {
-    return expected_in(workshop_, output, tolerance_of(output), problem_.dtype);
+    return expected_in(workshop_, output, relative_tolerance_, problem_.dtype);
   }
 
   void add_to(Example& example) const;
 
  private:
-  double tolerance_of(const Expectation& output) const {
-    return relative_tolerance_ +
-           (problem_.narrow_gradient && (&output == &grad_weight_ || &output == &grad_bias_) ? 0x1p-7 : 0);
-  }
   double value_at(std::int64_t row, std::size_t position) const;
 
   LayerProblem problem_;

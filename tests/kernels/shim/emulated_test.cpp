@@ -38,7 +38,7 @@ void multiply(const Gemm& gemm, const Args& args, std::int64_t rows) {
       float sum = gemm.bias ? element::read(type, gemm.bias->in(args).data, j) : 0;
       for (std::int64_t k = 0; k < (gemm.left.transposed ? left.rows : left.columns); ++k)
         sum += at(left, gemm.left.transposed, i, k) * at(right, gemm.right.transposed, k, j);
-      element::write(static_cast<int>(gemm.result_type()), result.data, i * result.stride + j, sum);
+      element::write(type, result.data, i * result.stride + j, sum);
     }
   }
 }

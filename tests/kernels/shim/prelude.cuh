@@ -51,10 +51,6 @@ inline bool __any_sync(unsigned mask, bool vote, int site = __builtin_LINE()) {
   return __ballot_sync(mask, vote, site) != 0;
 }
 
-inline void __syncwarp(int site = __builtin_LINE()) {
-  __ballot_sync(~0U, true, site);
-}
-
 inline void __syncthreads() {
   shim_barrier();
 }

@@ -1,9 +1,28 @@
-#include "kernels/nnue/double_transformer/paired_reduce/family.hpp"
-
 #include "kernels/nnue/families/split_reduce/family.hpp"
 
 namespace sparsesmith {
 namespace {
+
+Step cold_pairs_step(const BackwardPlan& plan, const LayerProblem& problem, const Config& config,
+                     const Constants& grouping) {
+  constexpr int threads = 128;
+  const int lanes = config.number("cold_lanes");
+  Kernel kernel = layer_kernel(
+      problem, "store_cold_rows", "kernels/nnue/double_transformer/paired_reduce/kernel.cuh", threads,
+      grouping + Constants{{"lanes", lanes}, {"in_flight", config.number("cold_in_flight")}});
+  kernel.resident_blocks = config.number("cold_warps") * 32 / threads;
+  const std::int64_t slabs = ceil_div(problem.l1() / 2, lanes * 4) + (problem.psqt > 0 ? 1 : 0),
+                     rows = std::min(problem.inputs, problem.most_rows() * problem.max_active + 1);
+  const double bytes = gathered_bytes(problem) * cold_share(problem, config.number("hot")) *
+                       (problem.may_save_bytes() ? 0.75 : 1.5);
+  return {plan.with_prologue(kernel),
+          {slabs * ceil_div(rows, std::int64_t{threads} / lanes * config.number("turns"))},
+          std::int64_t{threads} * 32,
+          {.memory = table_bytes(problem) / (problem.touched_rows ? 2 : 1),
+           .l2 = bytes,
+           .on_chip = bytes,
+           .registers = 80}};
+}
 
 /// The bytes of shared memory for a row of a tile of pairs.
 int tile_row_bytes(const Config& config) {
@@ -36,19 +55,28 @@ class PairedReduce : public LayerFamily {
     return gains && problem.max_active > 64 && problem.most_rows() >= 8192 ? 40 : 22;
   }
 
-  bool supports(const LayerTarget& target) const override { return may_pair_cold_rows(target); }
+  bool supports(const LayerTarget& target) const override {
+    const LayerProblem& problem = target.problem;
+    return is_gpu_pass(target, Direction::backward) && BackwardPlan::can_group(problem) &&
+           problem.is_transformer() && !problem.joined && may_add_atomically(problem) &&
+           problem.widest_vector() == 4;
+  }
 
+  /// `turns` is the rows of each group, if the batch touches the whole table.
   Space space(const LayerTarget& target) const override {
     Space space;
     if (may_tile_bytes(target.problem)) space.choices("tiles", {"bytes", "floats"}, Level::fusion);
     space.numbers("hot", split_hot_sizes(target.problem))
         .numbers("tile", tile_sizes(target.problem))
+        .numbers("cold_lanes", {8, 16, 32})
+        .numbers("cold_in_flight", {2, 4, 8})
+        .numbers("cold_warps", {16, 20, 24, 28})
+        .numbers("turns", powers_of_two(2, 32))
         .numbers("vector", {2, 4})
         .numbers("lanes", {8, 16})
         .choices("atomics", {"vector", "spread"})
         .numbers("threads", {512, 768, 1024}, Level::fine)
         .numbers("in_flight", {4, 8}, Level::fine);
-    add_cold_choices(space);
     space.keep_between("tile", 0, 1808);
     space.restriction = [half = target.problem.l1() / 2](const Config& config) {
       const int columns = config.number("vector") * config.number("lanes");
@@ -68,8 +96,15 @@ class PairedReduce : public LayerFamily {
       std::erase_if(sizes, [&](std::int64_t size) { return size * tile_row_bytes(config) > room; });
       config.set("tile", best_tile(target, sizes, target.problem.l1() / 64, 300));
     }
-    config.set("threads", config.number("tile") <= 512 ? 512 : 1024).set("in_flight", 4);
-    return with_most_hot(*this, target, with_cold_guess(config, target), 4096);
+    // The slab of the batch that a group of lanes reads must stay in L2.
+    const bool is_large = target.problem.most_rows() * 32 * 24 > target.device.l2_bytes / 2;
+    config.set("threads", config.number("tile") <= 512 ? 512 : 1024)
+        .set("in_flight", 4)
+        .set("cold_lanes", is_large ? 16 : 32)
+        .set("cold_in_flight", 4)
+        .set("cold_warps", 28)
+        .set("turns", 8);
+    return with_most_hot(*this, target, config, 4096);
   }
 
   Plan plan(const LayerTarget& target, const Config& config) const override {
@@ -85,50 +120,6 @@ class PairedReduce : public LayerFamily {
 };
 
 }  // namespace
-
-bool may_pair_cold_rows(const LayerTarget& target) {
-  const LayerProblem& problem = target.problem;
-  return is_gpu_pass(target, Direction::backward) && BackwardPlan::can_group(problem) &&
-         problem.is_transformer() && !problem.joined && may_add_atomically(problem) &&
-         problem.widest_vector() == 4;
-}
-
-void add_cold_choices(Space& space) {
-  space.numbers("cold_lanes", {8, 16, 32})
-      .numbers("cold_in_flight", {2, 4, 8})
-      .numbers("cold_warps", {16, 20, 24, 28})
-      .numbers("turns", powers_of_two(2, 32));
-}
-
-Config with_cold_guess(Config config, const LayerTarget& target) {
-  // The slab of the batch that a group of lanes reads must stay in L2.
-  const bool is_large = target.problem.most_rows() * 32 * 24 > target.device.l2_bytes / 2;
-  return config.set("cold_lanes", is_large ? 16 : 32)
-      .set("cold_in_flight", 4)
-      .set("cold_warps", 28)
-      .set("turns", 8);
-}
-
-Step cold_pairs_step(const BackwardPlan& plan, const LayerProblem& problem, const Config& config,
-                     const Constants& grouping) {
-  constexpr int threads = 128;
-  const int lanes = config.number("cold_lanes");
-  Kernel kernel = layer_kernel(
-      problem, "store_cold_rows", "kernels/nnue/double_transformer/paired_reduce/kernel.cuh", threads,
-      grouping + Constants{{"lanes", lanes}, {"in_flight", config.number("cold_in_flight")}});
-  kernel.resident_blocks = config.number("cold_warps") * 32 / threads;
-  const std::int64_t slabs = ceil_div(problem.l1() / 2, lanes * 4) + (problem.psqt > 0 ? 1 : 0),
-                     rows = std::min(problem.inputs, problem.most_rows() * problem.max_active + 1);
-  const double bytes = gathered_bytes(problem) * cold_share(problem, config.number("hot")) *
-                       (problem.may_save_bytes() ? 0.75 : 1.5);
-  return {plan.with_prologue(kernel),
-          {slabs * ceil_div(rows, std::int64_t{threads} / lanes * config.number("turns"))},
-          std::int64_t{threads} * 32,
-          {.memory = table_bytes(problem) / (problem.touched_rows ? 2 : 1),
-           .l2 = bytes,
-           .on_chip = bytes,
-           .registers = 80}};
-}
 
 DEFINE_FAMILY(PairedReduce, paired_reduce)
 

@@ -45,7 +45,6 @@ class ForwardInputs(NamedTuple):
     save: bool
     l0_rounding: tuple[float, ...] = ()
     gradient_at_bounds: bool = False
-    narrow_gradient: bool = False
 
 
 class BackwardInputs(NamedTuple):
@@ -67,7 +66,6 @@ class BackwardInputs(NamedTuple):
     deterministic: bool
     l0_rounding: tuple[float, ...] = ()
     gradient_at_bounds: bool = False
-    narrow_gradient: bool = False
 
 
 def _row_counts(given: ForwardInputs) -> tuple[int, ...]:
@@ -95,7 +93,6 @@ def _launcher(
         _layouts.ComposedTransformerArgs,
         **transformer.shape_fields(given, l1, width, given.deterministic, given.l0_rounding),
     )
-    template.narrow_gradient = given.narrow_gradient
     template.max_activation, template.weight_scale, template.psqt_scale, template.bias_scale = given.numbers
     for table, counts in zip(template.tables, _in_pairs(rows), strict=True):
         table.rows, table.virtual_rows = counts
@@ -107,7 +104,6 @@ def _launcher(
         width,
         l1,
         template.weight_scale,
-        given.narrow_gradient,
     )
     return Launcher(
         _NATIVE, direction, template, given.white_indices, torch.float32, (shape, selectors, _settings())
@@ -185,7 +181,6 @@ class _Forward(Op[ForwardInputs]):
             given.deterministic,
             given.l0_rounding,
             given.gradient_at_bounds,
-            given.narrow_gradient,
         )
 
     def differentiate(self, ctx: Any, *gradients: Tensor | None) -> list[Tensor | None]:
@@ -291,14 +286,12 @@ def composed_feature_transform(
     deterministic: bool = False,
     l0_rounding: OutputRounding | None = None,
     gradient_at_bounds: bool = False,
-    narrow_gradient: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`double_feature_transform` over `weights` laid end to end, without building that table.
 
     Row i of a table has row i, modulo their number, of its virtual weights added. Where a scale is given,
     the result is rounded to multiples of 1 / scale, and gradients pass straight through. The PSQT part of the
-    bias counts as zero. With `narrow_gradient`, backward may round the terms of the tables' gradients to
-    bfloat16.
+    bias counts as zero.
     """
     us, them = transformer.sides_from(us, them, white_indices, black_indices, psqt_indices)
     arguments.require_tensors(bias=bias)
@@ -329,7 +322,6 @@ def composed_feature_transform(
         save,
         transformer.rounding_numbers(l0_rounding),
         gradient_at_bounds,
-        narrow_gradient,
     )
     l0, white_psqt, black_psqt, _ = _forward(ForwardInputs(*values))
     return l0, white_psqt, black_psqt

@@ -16,7 +16,6 @@ from ... import _torch_private as private
 from ... import torch as sst
 from ..._layouts import MAX_TABLES
 from ..._messages import say_once
-from ..._switches import parts_named
 from ...torch._core.arguments import is_supported
 from .. import known, summary
 from ..digests import Code
@@ -51,14 +50,6 @@ def _has_cupy(kind: type) -> bool:
     return any(vars(module).get("_HAS_CUPY_KERNELS") for module in modules)
 
 
-@private.called_while_tracing
-def _narrows_gradient() -> bool:
-    is_asked = "narrow-gradient" in parts_named("--with")
-    if is_asked:
-        say_once("the terms of the tables' gradients may be rounded to bfloat16, as --with asks")
-    return is_asked
-
-
 def _transform(
     layer: Any, positions: Sequence[Tensor], rounds_l0: bool, rounds_weights: bool, is_fused: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -86,7 +77,6 @@ def _transform(
         bias_scale=scales["ft_bias"] if rounds_weights else None,
         l0_rounding=sst.OutputRounding(steps, _ROUNDING_OFFSET, quantization.l0_correction_factor),
         gradient_at_bounds=not (has_kernels and is_fused) and clamp_passes_at_bounds(),
-        narrow_gradient=_narrows_gradient(),
     )
 
 
