@@ -197,7 +197,7 @@ void train(const char* path, bool on_gpu, int steps, std::size_t size) {
 int main(int argc, char** argv) {
   try {
     const std::string device = argc > 2 ? argv[2] : "cpu";
-    const int steps = argc > 3 ? std::atoi(argv[3]) : 1000, positions = argc > 4 ? std::atoi(argv[4]) : 16384;
+    const int steps = argc > 3 ? std::stoi(argv[3]) : 1000, positions = argc > 4 ? std::stoi(argv[4]) : 16384;
     if (argc < 2 || (device != "cpu" && device != "cuda") || steps < 1 || positions < 1)
       throw std::invalid_argument("usage: train DATA [cpu|cuda] [STEPS] [POSITIONS]");
     train(argv[1], device == "cuda", steps, static_cast<std::size_t>(positions));

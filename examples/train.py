@@ -68,13 +68,13 @@ class Net(nn.Module):
 
     def evaluate(self, batch: Positions) -> Tensor:
         """Gives the side to move's score, in units of EVAL_SCALE."""
-        views, count = self.features(batch.boards), self.shape.output_buckets
+        (white, black), count = self.features(batch.boards), self.shape.output_buckets
         bucket = (batch.piece_count - 2) // math.ceil(32 / count) if count > 1 else None
         if not self.shape.hidden:
             return self.table.joined(
-                batch.white_to_move, *views, "squared_clipped_relu", self.layers[0], bucket
+                batch.white_to_move, white, black, "squared_clipped_relu", self.layers[0], bucket
             ).flatten()
-        x = self.table.joined(batch.white_to_move, *views, "pairwise")
+        x = self.table.joined(batch.white_to_move, white, black, "pairwise")
         groups = sst.group_buckets(torch.zeros_like(batch.piece_count) if bucket is None else bucket, count)
         for layer in self.layers:
             x = layer(x, groups)

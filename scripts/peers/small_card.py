@@ -23,7 +23,7 @@ def enter() -> None:
     _contexts.append(GreenContext.create(num_sms=processors, device_id=torch.cuda.current_device()))
     _contexts[0].set_context()
     # A stream belongs to the context in which it was made, and graphs are captured on streams of this pool.
-    pool: list[Any] = [torch.cuda.Stream() for _ in range(_STREAMS_IN_POOL)]  # type: ignore[no-untyped-call]
+    pool: list[Any] = [torch.cuda.Stream() for _ in range(_STREAMS_IN_POOL)]
     driver.cuCtxSetCurrent(primary)
     torch.cuda.set_stream(pool[-1])
 

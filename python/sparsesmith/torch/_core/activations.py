@@ -18,7 +18,7 @@ def number_of(activation: str | None, **more: int) -> int:
     spelled = (
         activation.lower().replace("-", "").replace("_", "") if isinstance(activation, str) else activation
     )
-    number = {**_NUMBERS, **more}.get(spelled)
+    number = more[spelled] if spelled in more else _NUMBERS.get(spelled)
     if number is None:
         names = ", ".join([repr(name) for name in (None, *more, "relu", "clipped_relu")])
         raise ValueError(f"activation is {activation!r}; use {names} or 'squared_clipped_relu'")

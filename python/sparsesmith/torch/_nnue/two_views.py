@@ -284,9 +284,14 @@ def two_view_transform(
     if chosen is not None and is_fused and chosen.dtype is torch.int32:
         chosen = chosen.long()
     sides = torch.stack([white_to_move.flatten(), ~white_to_move.flatten()]).float()
-    parameters = (weight, virtual_weight, arguments.bias_for(weight, bias))
-    fused = (head_weight, head_bias) if is_fused else (None, None)
-    settings = (kind, float(max_activation), deterministic, _needs_state(*parameters, *fused))
+    parameters: tuple[Any, ...] = (weight, virtual_weight, arguments.bias_for(weight, bias))
+    fused: tuple[Any, ...] = (head_weight, head_bias) if is_fused else (None, None)
+    settings: tuple[Any, ...] = (
+        kind,
+        float(max_activation),
+        deterministic,
+        _needs_state(*parameters, *fused),
+    )
     out: Tensor = _forward(
         ForwardInputs(
             sides, white_indices, black_indices, chosen if is_fused else None, *parameters, *fused, *settings

@@ -26,7 +26,7 @@ def mark(device: torch.device) -> Any:
     """Gives an event at the end of the work that is queued, or None on a device whose steps are not timed."""
     if device.type != "cuda":
         return None
-    event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+    event = torch.cuda.Event(enable_timing=True)
     event.record(torch.cuda.current_stream(device))
     return event
 

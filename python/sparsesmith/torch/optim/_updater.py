@@ -306,20 +306,6 @@ class Updater:
         max_grad_norm: float | None,
     ) -> None:
         """The four lists have an item for each weight, and every weight has a gradient."""
-        with deferral.lock:
-            self._deferrer.before_step(self.device)
-            self._step(kind, weights, states, keys, group_numbers, groups, max_grad_norm)
-
-    def _step(
-        self,
-        kind: Kind,
-        weights: list[Tensor],
-        states: list[dict[Any, Any]],
-        keys: list[StateKeys],
-        group_numbers: list[int],
-        groups: Sequence[tuple[Any, ...]],
-        max_grad_norm: float | None,
-    ) -> None:
         summed = [*zip(weights, states, keys, strict=True)] if kind.stable_decay else []
         # The device keeps the sum of each variance. A write through `.data` changes no version, but it breaks
         # the seal.
@@ -332,7 +318,8 @@ class Updater:
                 self._progress[weight].follow(None)
                 self._described = None
         kept_gradients.Keeper.wants_squares |= kind.clips or kind.stable_decay
-        with kept_gradients.by_address() as kept:
+        with deferral.lock, kept_gradients.by_address() as kept:
+            self._deferrer.before_step(self.device)
             signature = self._signature(kind, weights, states, keys)
             flags = [(address, table.touched_rows.data_ptr()) for address, table in kept.items()]
             if signature is None or self._freed or self._described != (signature, group_numbers, flags):
@@ -367,7 +354,7 @@ class Updater:
 
     def _add_kept(self, place: int, table: kept_gradients.Kept) -> None:
         """The step takes the sums of squares of only one layer."""
-        entry, offset = self._entries[place], table.squares.storage_offset()
+        entry, offset = self._entries[place], int(table.squares.storage_offset())
         entry.touched_rows, entry.row_elements = table.touched_rows.data_ptr(), table.gradient.shape[1]
         if self._known_squares in (0, first := table.squares.data_ptr() - 4 * offset):
             self._known_squares, self._known_places[place] = first, offset
