@@ -36,12 +36,12 @@ class ColumnStrips : public FamilyOf<BucketedProblem> {
   Config guess(const BucketedTarget& target) const override {
     const BucketedProblem& problem = target.problem;
     Config config(name());
-    // With 32 outputs, eight rows in flight spill on every GPU but sm_90, and twelve warps on sm_100.
+    // With 32 outputs, eight rows in flight spill on every GPU but sm_90, and twelve warps from sm_100 on.
     config.set("each", 2)
         .set("threads", 128)
         .set("in_flight", target.device.architecture != 90 && problem.out_features > 16 ? 4 : 8)
         .set("warps", problem.out_features <= 16          ? 16
-                      : target.device.architecture == 100 ? 8
+                      : target.device.architecture >= 100 ? 8
                                                           : 12);
     // Blocks run in waves, and each costs about 32 rows besides its own.
     const auto time_of = [&](int span) {
