@@ -17,8 +17,13 @@ constexpr std::int64_t slice_positions = 4096;
 Progress first_progress(const Stream& stream) {
   if (!stream.is_filtered()) return {stream.start()};
   if (stream.settings().replay) return {stream.start(), {FilterMemory()}};
-  // Each of the many lanes would otherwise start with the wrong shares of piece counts.
-  return {stream.start(), std::vector(lanes, stream.settled_memory())};
+  // Lanes that began with an empty memory would keep the wrong shares of piece counts. If all began with the
+  // same settled memory, its sampling noise would bias millions of positions.
+  const std::vector<FilterMemory> settled = stream.settled_memories();
+  Progress progress{stream.start()};
+  for (std::size_t lane = 0; lane < lanes; ++lane)
+    progress.memories.push_back(settled[lane % settled.size()]);
+  return progress;
 }
 
 }  // namespace

@@ -145,21 +145,24 @@ void Stream::take(std::span<Turn* const> turns, std::span<std::vector<unsigned c
   }
 }
 
-FilterMemory Stream::settled_memory() const {
-  constexpr std::int64_t enough_steps = 30'000, most_turns = 32;
-  FilterMemory memory;
+std::vector<FilterMemory> Stream::settled_memories() const {
+  constexpr std::int64_t settling_steps = 30'000, enough_steps = 400'000, most_turns = 48;
+  std::vector<FilterMemory> memories(1);
   std::vector<unsigned char> buffer;
-  for (Cursor cursor = start(); memory.steps < enough_steps && cursor.turn < most_turns;) {
+  for (Cursor cursor = start(); memories.back().steps < enough_steps && cursor.turn < most_turns;) {
     std::optional<Turn> turn = plan(cursor);
     if (!turn) break;
-    turn->memory = memory;
+    turn->memory = memories.back();
     take(std::array{&*turn}, {&buffer, 1}, nullptr);
-    memory = turn->memory;
+    if (memories.back().steps < settling_steps) memories.pop_back();
+    memories.push_back(turn->memory);
   }
   // Filter 2 must not take the first position for the sequel of one that came later.
-  memory.last_ply = FilterMemory().last_ply;
-  memory.last_score = FilterMemory().last_score;
-  return memory;
+  for (FilterMemory& memory : memories) {
+    memory.last_ply = FilterMemory().last_ply;
+    memory.last_score = FilterMemory().last_score;
+  }
+  return memories;
 }
 
 }  // namespace sparsesmith::feed

@@ -59,8 +59,8 @@ class Stream {
   void take(std::span<Turn* const> turns, std::span<std::vector<unsigned char>> buffers,
             TrainersDraws* draws) const;
 
-  /// Gives the memory that the filters have once they have settled on these files.
-  FilterMemory settled_memory() const;
+  /// Gives one or more memories that the filters have, a turn apart, once they have settled on these files.
+  std::vector<FilterMemory> settled_memories() const;
 
  private:
   struct Input {

@@ -164,6 +164,30 @@ TEST(Filters, TheReaderKeepsWhatAReplayKeepsInDistribution) {
     EXPECT_NEAR(ordinary[bin], count, 5 * std::sqrt(2 * count) + 0.03 * count) << bin.first << bin.second;
 }
 
+TEST(Filters, TheFirstTurnsOfAllLanesKeepAReplaysSharesOfPieceCounts) {
+  const TemporaryFolder folder;
+  std::string bytes = encode(Format::binpack, random_games(200, 3));
+  for (int doubling = 0; doubling < 9; ++doubling) bytes += bytes;
+  StreamSettings settings{.paths = {folder.write("data", bytes)}, .filters = mildest_filters()};
+  settings.filters->random_fen_skipping = 2;
+  settings.filters->pc_y = {1, 1, 1, 1, 1};
+  const auto shares = [&] {
+    std::array<double, chess::most_pieces + 1> found{};
+    const Positions kept = read_whole(settings);
+    for (const Position& position : kept)
+      found.at(static_cast<std::size_t>(chess::count(position.board.occupied()))) +=
+          1 / static_cast<double>(kept.size());
+    return found;
+  };
+  const auto ordinary = shares();
+  settings.replay = 1;
+  const auto replayed = shares();
+  double distance = 0;
+  for (std::size_t i = 0; i < ordinary.size(); ++i) distance += std::abs(ordinary[i] - replayed[i]) / 2;
+  // The distance is 0.008 here, and 0.016 if every lane begins with the same memory.
+  EXPECT_LT(distance, 0.011);
+}
+
 TEST(Filters, NoneRunsWhenTheTrainersSwitchesAreAllOff) {
   const TemporaryFolder folder;
   auto games = random_games(5, 4);

@@ -46,12 +46,11 @@ def test_ordinary_reading_keeps_a_replays_distribution(filters):
     readers = [
         NativeReader(SAMPLE, filters, cycle=True, replay=mode) for mode in (_layouts.NO_REPLAY, SKIPPING_ALL)
     ]
-    # Filter 9's counters settle during the first two million positions.
     for _ in range(2):
         ours, theirs = (reader.take(2_000_000) for reader in readers)
-    for column in (lambda p: p.piece_count, lambda p: p.ply.clamp(max=160) // 4, lambda p: p.result + 1):
-        first, second = (column(side).bincount() / len(side.boards) for side in (ours, theirs))
-        assert (first - second).abs().sum() / 2 < 0.005
+        for column in (lambda p: p.piece_count, lambda p: p.ply.clamp(max=160) // 4, lambda p: p.result + 1):
+            first, second = (column(side).bincount() / len(side.boards) for side in (ours, theirs))
+            assert (first - second).abs().sum() / 2 < 0.005
 
 
 NOTING_BATCHES = """
