@@ -101,8 +101,8 @@ class PinnedGather : public LayerFamily {
     std::vector<int> sizes = tile_sizes(problem);
     std::erase_if(sizes, [](int size) { return size > 1500; });
     // A block of 1,024 threads leaves each 64 registers, in which the 16-bit sums spill from sm_80 to sm_89.
-    const bool needs_registers =
-        config.is("table", "int16") && (target.device.architecture / 10 == 8 || target.device.threads_per_processor == 1536);
+    const bool needs_registers = config.is("table", "int16") && (target.device.architecture / 10 == 8 ||
+                                                                 target.device.threads_per_processor == 1536);
     return config.set("hot", hot)
         .set("rows", best_tile(target, sizes, slices_of(stages_of(problem), config), hot / 8))
         .set("threads", needs_registers ? 768 : 1024)
