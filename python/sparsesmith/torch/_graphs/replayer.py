@@ -329,6 +329,8 @@ class Replayer:
             raise
         except Exception as error:
             raise Obstacle(f"it cannot be audited on fake tensors ({type(error).__name__})") from error
+        # A lasting tensor that was cut from a large cached block would keep all of that block.
+        self.capturer.free_memory()
         places = {id(inputs[i]): _place_for(inputs[i]) for i in variant.copied}
         launches: dict[object, list[int]] = {}
         for i in variant.copied:
