@@ -30,9 +30,18 @@ def example():
     torch.use_deterministic_algorithms(False)
 
 
-def train(example, *arguments):
-    with mock.patch.object(sys, "argv", ["train.py", *map(str, arguments)]):
-        example.main()
+@pytest.fixture
+def train(example, device):
+    """Gives a function that runs the example's command line on `device`."""
+
+    def run(*arguments):
+        with (
+            mock.patch.object(sys, "argv", ["train.py", *map(str, arguments)]),
+            mock.patch.object(torch.cuda, "device_count", return_value=int(device == "cuda")),
+        ):
+            example.main()
+
+    return run
 
 
 def by_material(position):
@@ -68,9 +77,9 @@ def worths(engine, positions):
     return [np.mean([gain(position, piece) for position in roomy]) for piece in (PAWN, ROOK, QUEEN)]
 
 
-def test_the_c_example_learns_from_a_data_file(data):
+def test_the_c_example_learns_from_a_data_file(data, device):
     program = EXAMPLE.parents[1] / "build/examples/train"
-    lines = subprocess.check_output([program, data, "cpu", "300", "256"], text=True).splitlines()
+    lines = subprocess.check_output([program, data, device, "300", "256"], text=True).splitlines()
     first, *_, last = [float(line.split()[-1]) for line in lines]
     assert len(lines) == 4 and last < first / 2
 
@@ -112,13 +121,13 @@ def test_a_weight_that_does_not_fit_is_named_and_the_old_net_stays(tmp_path, ent
 
 
 @pytest.mark.parametrize("kind", ["simple", "buckets", "layers"])
-def test_an_engine_gets_the_trained_nets_scores_from_the_file(example, data, tmp_path, kind):
+def test_an_engine_gets_the_trained_nets_scores_from_the_file(example, train, data, tmp_path, kind):
     positions = [*map(by_material, random_positions(300, seed=1))]
     crowded = {square: 2 + square % 8 for square in range(16, 46)} | {3: WHITE_KING, 60: BLACK_KING}
     positions.append(by_material(Position(dict(sorted(crowded.items())), False, 0, 0, 0)))
     held_out = write_binpack(tmp_path / "held-out.binpack", positions)
     length = "--batch-size=256", "--batches=25", "--superbatches=3", "--lr=3e-3", "--final-lr=1e-3", "--wdl=0"
-    train(example, data, "--net", kind, "--out", tmp_path, "--validation", held_out, *length)
+    train(data, "--net", kind, "--out", tmp_path, "--validation", held_out, *length)
     saved, net = checkpoint_of(tmp_path), example.Net(example.NETS[kind])
     assert saved["history"][-1]["validation"] < saved["history"][0]["validation"]
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
@@ -154,20 +163,22 @@ def test_the_schedules_run_from_their_first_values_to_their_last(example):
     assert blends == pytest.approx([0.1, 0.3, 0.5, 0.7])
 
 
-def test_an_interrupted_run_resumes_to_the_same_bits_and_nothing_overwrites_it(example, data, tmp_path):
+def test_an_interrupted_run_resumes_to_the_same_bits_and_nothing_overwrites_it(
+    example, train, data, tmp_path
+):
     flags = data, *SHORT, "--final-wdl=0.2", "--out"
-    train(example, *flags, tmp_path / "whole")
+    train(*flags, tmp_path / "whole")
     with mock.patch.object(example, "plot", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
-        train(example, *flags, tmp_path / "parts")
+        train(*flags, tmp_path / "parts")
     for mistake, words in [
         ((), "pass --resume"),
         (("--resume", "--wdl=0.5"), "--wdl is 0.5, but was 0.75"),
         (("--resume", "--validation", tmp_path / "absent"), "cannot open"),
     ]:
         with pytest.raises(SystemExit, match=words):
-            train(example, *flags, tmp_path / "parts", *mistake)
+            train(*flags, tmp_path / "parts", *mistake)
     assert len(checkpoint_of(tmp_path / "parts")["history"]) == 1
-    train(example, *flags, tmp_path / "parts", "--resume")
+    train(*flags, tmp_path / "parts", "--resume")
     whole, parts = checkpoint_of(tmp_path / "whole"), checkpoint_of(tmp_path / "parts")
     assert whole["history"] == parts["history"]
     torch.testing.assert_close(whole["net"], parts["net"], rtol=0, atol=0)
@@ -215,7 +226,9 @@ TWO_RANKS = """
 """
 
 
-def test_two_ranks_train_one_net_with_graphs_and_resume_exactly(data, scripts, tmp_path):
+def test_two_ranks_train_one_net_with_graphs_and_resume_exactly(data, scripts, tmp_path, device, monkeypatch):
+    if device == "cpu":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     torchrun = "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
     flags = data, *SHORT, "--final-lr=1e-3"
     with_graphs = scripts.write("ranks.py", TWO_RANKS), EXAMPLE.parent
@@ -238,7 +251,7 @@ def positions_of(batch):
     ]
 
 
-def test_on_real_games_the_held_out_loss_falls_and_a_queen_beats_a_rook_beats_a_pawn(example, tmp_path):
+def test_on_real_games_the_held_out_loss_falls_and_a_queen_beats_a_rook_beats_a_pawn(train, tmp_path):
     if not (checkout := os.environ.get("SPARSESMITH_TEST_NNUE_PYTORCH")):
         pytest.skip("SPARSESMITH_TEST_NNUE_PYTORCH names no checkout, whose sample has the games")
     quiet = sst.chess.Filters(wld_filtered=False)
@@ -255,7 +268,7 @@ def test_on_real_games_the_held_out_loss_falls_and_a_queen_beats_a_rook_beats_a_
         for name, part in (("a", positions[:cut]), ("b", positions[cut:]))
     ]
     length = "--batch-size=1024", "--batches=50", "--superbatches=8", "--wdl=0"
-    train(example, files[0], "--validation", files[1], "--out", tmp_path, *length)
+    train(files[0], "--validation", files[1], "--out", tmp_path, *length)
     losses = [losses["validation"] for losses in checkpoint_of(tmp_path)["history"]]
     pawn, rook, queen = worths(Engine(tmp_path / "quantised.bin", "simple"), positions[cut:])
     print(f"{cut} of {len(positions)} positions; pawn {pawn:.0f}, rook {rook:.0f}, queen {queen:.0f}")
