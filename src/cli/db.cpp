@@ -101,7 +101,7 @@ int db_prune_command(const Invocation& invocation) {
         store.remove_winner(winner);
       } else if (in_use) {
         for (const Step& step : candidate->plan.steps)
-          in_use->insert(invocation.platform.sources->fingerprint(step.kernel));
+          in_use->insert(invocation.platform.sources_for(device_of(winner.run)).fingerprint(step.kernel));
       }
     }
     store.remove_history(in_use, std::time(nullptr));

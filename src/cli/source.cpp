@@ -71,15 +71,16 @@ int source_command(const Invocation& invocation) {
 
   // The newest run decides, and its partner is the winner of the other direction.
   const Run newest = winners.back().run;
+  const Sources& sources = invocation.platform.sources_for(device_of(newest));
   Listing listing;
   for (const Direction direction : newest.problem.directions()) {
     const Problem problem = newest.problem.facing(direction);
-    const Choice choice = rank_choices(invocation.platform.catalog(problem, device_of(newest)),
-                                       *invocation.platform.sources, newest.compiler, winners)
+    const Choice choice = rank_choices(invocation.platform.catalog(problem, device_of(newest)), sources,
+                                       newest.compiler, winners)
                               .front();
     listing.add(text("On {}: {}", newest.device, choice.reason()), problem, newest.batch, choice.candidate);
   }
-  print(invocation.platform.sources->expand(listing.includes) + listing.kernels);
+  print(sources.expand(listing.includes) + listing.kernels);
   return 0;
 }
 

@@ -27,8 +27,12 @@ DeviceInfo DeviceInfo::held_to(int older_architecture) const {
   return held;
 }
 
+bool DeviceInfo::is_held() const {
+  return name.find(held_mark) != std::string::npos;
+}
+
 bool DeviceInfo::has_vector_atomics() const {
-  return architecture >= 90 && name.find(held_mark) == std::string::npos;
+  return architecture >= 90 && !is_held();
 }
 
 void raise_if_faulted(Fault& fault) {

@@ -31,6 +31,7 @@ struct DeviceInfo {
 
   /// This GPU as a model of its own, with the shared memory and the atomics of sm_75, sm_86 or sm_89.
   DeviceInfo held_to(int older_architecture) const;
+  bool is_held() const;
   bool has_vector_atomics() const;
 };
 

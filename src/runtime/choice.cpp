@@ -28,7 +28,8 @@ std::optional<Candidate> candidate_of(const Winner& winner, const Platform& plat
 
 bool is_current(const Winner& winner, const Platform& platform) {
   const auto candidate = candidate_of(winner, platform);
-  return candidate && platform.sources->fingerprint(candidate->plan) == winner.source;
+  return candidate &&
+         platform.sources_for(device_of(winner.run)).fingerprint(candidate->plan) == winner.source;
 }
 
 bool may_serve(const Winner& winner, const Catalog& catalog) {

@@ -21,6 +21,11 @@ DeviceInfo Platform::describe(int ordinal) const {
   return gpus[static_cast<std::size_t>(ordinal)];
 }
 
+const Sources& Platform::sources_for(const DeviceInfo& device) const {
+  if (device.is_held()) return portable_sources();
+  return device.kind == DeviceKind::cuda && sources == &portable_sources() ? kernel_sources() : *sources;
+}
+
 Platform real_platform(const Settings& settings) {
   constexpr std::array architectures{0, 75, 86, 89};
   const Holding holding{architectures.at(static_cast<std::size_t>(settings.limits)), settings.processors};

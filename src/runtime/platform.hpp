@@ -28,6 +28,8 @@ struct Platform {
   Clock clock = awake_seconds;
 
   DeviceInfo describe(int ordinal) const;
+  /// Gives the sources for a stored run's device, which may have been held where this process's is not.
+  const Sources& sources_for(const DeviceInfo& device) const;
   Catalog catalog(const Problem& problem, const DeviceInfo& device) const {
     return {{problem, device}, families};
   }

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "core/registry.hpp"
 #include "core/text.hpp"
 #include "report/json.hpp"
 #include "tests/support/devices.hpp"
@@ -140,6 +141,28 @@ TEST_F(Sharing, AWinnerThatIsNoLongerLegalIsKeptAsStaleUntilATuneReplacesIt) {
   EXPECT_EQ(sparsesmith({"tune", "--device", "cpu"}).status, 0);
   EXPECT_THAT(sparsesmith({"db", "import", export_}).out, HasSubstr("0 replaced"));
   EXPECT_THAT(sparsesmith({"db", "list"}).out, testing::Not(HasSubstr("former")));
+}
+
+TEST_F(Sharing, AHeldGpusWinnersAndAWholeOnesStayCurrentWhateverLimitsTheReaderHas) {
+  std::vector<std::string> cubins;
+  for (const DeviceInfo& gpu : {paper_gpu(90), paper_gpu(90).held_to(75)}) {
+    const Sources& sources = gpu.is_held() ? portable_sources() : kernel_sources();
+    const Plan plan = test_platform().catalog(small_linear(), gpu).guesses().front().plan;
+    Store store(db_, Access::write);
+    store_winner(store, gpu, small_linear(), [&](Winner& w) { w.source = sources.fingerprint(plan); });
+    store.put_binary(cubins.emplace_back(sources.fingerprint(plan.steps[0].kernel)), 90,
+                     {"cubin", "nvrtc 13.0"});
+  }
+  sql::Connection(db_, sql::Connection::Mode::write, 0).run("UPDATE cubins SET saved_at = 0");
+  for (const Words& limits : {Words{}, Words{"SPARSESMITH_LIMITS=sm_75"}}) {
+    const Json results = Json::parse(sparsesmith({"report", "--format", "json"}, limits).out)["results"];
+    ASSERT_EQ(results.size(), 2U);
+    for (const Json& result : results) EXPECT_EQ(result["winner"]["stale"], false) << result["device"];
+    EXPECT_THAT(sparsesmith({"source"}, limits).out, HasSubstr("its winner, tuned on"));
+    EXPECT_EQ(sparsesmith({"db", "prune"}, limits).status, 0);
+    for (const std::string& cubin : cubins)
+      EXPECT_EQ(Store(db_, Access::read).binaries(cubin, 90).size(), 1U);
+  }
 }
 
 TEST_F(Sharing, AnImportThatFailsLeavesTheCacheAsItWas) {
