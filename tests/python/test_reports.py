@@ -25,7 +25,10 @@ onload = () => found.textContent = JSON.stringify([...document.querySelectorAll(
     const inner = text.getBoundingClientRect(), outer = text.ownerSVGElement.getBoundingClientRect();
     return inner.right > outer.right + 1 || inner.left < outer.left - 1;
   }};
+  const [table, chart] = ["table", "figure"].map(
+    (tag) => page.querySelector(".overview " + tag).getBoundingClientRect());
   return {{
+    covered: table.right > chart.left && table.bottom > chart.top,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     charts: [...page.querySelectorAll("svg")].filter((svg) => svg.getBoundingClientRect().width > 100).length,
     clipped: [...page.querySelectorAll("svg text")].filter(spills).map((text) => text.textContent),
@@ -57,7 +60,7 @@ def measure_in_a_browser(report, tmp_path, dark=False):
     if not shutil.which("chromium"):
         pytest.skip("needs chromium")
     source = html.escape(report)
-    frames = "".join(f'<iframe width={width} srcdoc="{source}"></iframe>' for width in (340, 800, 1300))
+    frames = "".join(f'<iframe width={width} srcdoc="{source}"></iframe>' for width in (340, 800, 1040, 1300))
     (tmp_path / "measure.html").write_text(
         "<!doctype html><meta charset=utf-8>" + MEASURE.format(frames=frames)
     )
@@ -70,7 +73,7 @@ def measure_in_a_browser(report, tmp_path, dark=False):
     command += ["--force-dark-mode"] * dark + ["--dump-dom", (tmp_path / "measure.html").as_uri()]
     page = subprocess.run(command, check=True, capture_output=True, text=True, timeout=120).stdout
     frames = json.loads(html.unescape(re.search('<pre id="found">(.*?)</pre>', page, re.DOTALL)[1]))
-    assert len(frames) == 3
+    assert len(frames) == 4
     return frames
 
 
@@ -84,7 +87,7 @@ def test_the_html_report_in_a_browser(report, tmp_path, dark):
 
 
 @pytest.mark.parametrize(("slowdown", "label"), [(1.999, "+100%"), (88.84, "89x"), (88888, ">999x")])
-def test_the_charts_have_room_for_their_widest_labels(tuned, tmp_path, slowdown, label):
+def test_the_table_and_the_charts_have_room_for_their_widest_labels(tuned, tmp_path, slowdown, label):
     with sqlite3.connect(tuned) as original, sqlite3.connect(tmp_path / "wide.db") as db:
         original.backup(db)
         db.execute("UPDATE winners SET time_us = 888.8")
@@ -96,9 +99,11 @@ def test_the_charts_have_room_for_their_widest_labels(tuned, tmp_path, slowdown,
             db.execute(f"UPDATE {table} SET config = replace(config, 'cpu_slices', 'gathered_product')")
             db.execute(f"UPDATE {table} SET config = replace(config, 'threads=1', 'threads=column_major')")
         db.execute("UPDATE runs SET facts = 'l1_ceiling=888800' || char(10) || facts")
+        # The default net's shape has the longest word that the overview shows.
+        db.execute("UPDATE runs SET preset = 'tables=59808,4560,24576/768'")
     for frame in measure_in_a_browser(run(tmp_path / "wide.db", "report", "--format", "html"), tmp_path):
         assert {label, "888.8 GB/s", "gathered_product", "column_major"} <= set(frame["text"].splitlines())
-        assert frame["clipped"] == []
+        assert (frame["overflow"], frame["clipped"], frame["covered"]) == (0, [], False)
 
 
 def test_csv_json_and_t4_hold_the_same_trials(report):

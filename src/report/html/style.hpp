@@ -54,7 +54,9 @@ path { fill: none; stroke-linecap: round; stroke-linejoin: round }
 .classic { stroke: var(--warn); stroke-width: 7; stroke-linecap: square }
 .terms { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(200px, 100%), 1fr)); font-size: 13px }
 .terms dt { font-weight: 600 }
-.overview { display: grid; grid-template-columns: minmax(0, 3fr) minmax(0, 2fr); gap: 16px; align-items: start }
+.overview { display: grid; grid-template-columns: minmax(min-content, 3fr) minmax(0, 2fr); gap: 16px; align-items: start }
+.overview th.n { white-space: normal }
+.overview td:first-child { overflow-wrap: anywhere; min-width: 15em }
 .overview small { display: block; font-size: 12px }
 .overview figure { position: sticky; top: 8px }
 @media (max-width: 1000px) { .overview { display: block } .overview figure { position: static; max-width: 560px; margin-top: 10px } }
