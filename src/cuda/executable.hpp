@@ -1,16 +1,14 @@
 #pragma once
 
 #include <map>
-#include <mutex>
-
 #include <memory>
+#include <mutex>
 
 #include "core/device.hpp"
 #include "cuda/blas.hpp"
 
 namespace sparsesmith::cuda {
 
-/// `blas` may be null unless the plan has products.
 /// The modules that plans have loaded. Plans with the same binary share one, as those of many row lengths do.
 class Modules {
  public:
@@ -23,6 +21,7 @@ class Modules {
   std::map<const Binary*, std::weak_ptr<CUmod_st>> loaded_;
 };
 
+/// `blas` may be null unless the plan has products.
 std::unique_ptr<Executable> load_executable(Modules& modules, const std::shared_ptr<const Context>& context,
                                             const DeviceInfo& device, const Plan& plan,
                                             const Binaries& binaries, std::shared_ptr<const Blas> blas);
