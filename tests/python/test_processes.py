@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from process_tree import descendants_of
 
 import sparsesmith
 import sparsesmith.torch as sst
@@ -128,15 +129,6 @@ def test_deterministic_mode_says_once_that_it_uses_pytorchs_operators(scripts):
             layer(torch.zeros(2, 2, device="cuda").long(), table)
     """
     assert scripts.run_source(source).stderr.count("PyTorch's operators") == 1
-
-
-def descendants_of(pid):
-    children = [
-        int(child)
-        for task in Path(f"/proc/{pid}/task").iterdir()
-        for child in (task / "children").read_text().split()
-    ]
-    return [found for child in children for found in (child, *descendants_of(child))]
 
 
 def is_running(pid):

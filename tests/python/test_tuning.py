@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from process_tree import descendants_of
 
 TRAINER = """
     import os, sys, oracle, torch, sparsesmith.torch as sst
@@ -147,15 +148,6 @@ def test_two_ranks_match_one_process_and_only_one_tunes(scripts, device):
     assert count(scripts.db, "SELECT count(*) FROM runs") == 2
 
 
-def descendants(pid):
-    children = [
-        int(child)
-        for task in Path(f"/proc/{pid}/task").iterdir()
-        for child in (task / "children").read_text().split()
-    ]
-    return children + [further for child in children for further in descendants(child)]
-
-
 def wait_for(condition):
     deadline = time.monotonic() + 120
     while not condition():
@@ -173,7 +165,7 @@ def test_a_waiting_rank_takes_over_when_the_one_that_tunes_dies(scripts):
     wait_for(
         lambda: Path(f"{scripts.db}.lock").exists() and count(scripts.db, "SELECT count(*) FROM runs") > 0
     )
-    family = [doomed.pid, *descendants(doomed.pid)]
+    family = [doomed.pid, *descendants_of(doomed.pid)]
     # Stopped outside any transaction, it keeps the right to tune without holding the cache.
     with contextlib.closing(sqlite3.connect(scripts.db, timeout=30)) as connection:
         connection.execute("BEGIN EXCLUSIVE")

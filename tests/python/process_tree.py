@@ -1,0 +1,14 @@
+"""The processes that a process has started."""
+
+import contextlib
+from pathlib import Path
+
+
+def descendants_of(pid):
+    """A parent comes before its children."""
+    children = []
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        # A thread may end after it has been listed.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            children += map(int, (task / "children").read_text().split())
+    return [found for child in children for found in (child, *descendants_of(child))]
