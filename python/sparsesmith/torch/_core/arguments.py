@@ -83,8 +83,8 @@ def refuse_gradient(name: str, tensor: Tensor | None) -> None:
         )
 
 
-def wants_gradient(weight: Tensor, bias: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and (weight.requires_grad or (bias is not None and bias.requires_grad))
+def wants_gradient(*parameters: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any([p is not None and p.requires_grad for p in parameters])
 
 
 def widened(factors: Tensor) -> Tensor:

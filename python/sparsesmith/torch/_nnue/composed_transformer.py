@@ -116,8 +116,7 @@ def _lender(args: Any) -> Callable[[int], Tensor] | None:
 
 def _needs_state(us: Tensor, them: Tensor, parameters: Sequence[Tensor | None]) -> bool:
     transformer.refuse_gradients(us, them)
-    is_trained = any([parameter is not None and parameter.requires_grad for parameter in parameters])
-    return is_trained and torch.is_grad_enabled()
+    return arguments.wants_gradient(*parameters)
 
 
 class _Forward(Op[ForwardInputs]):

@@ -164,7 +164,7 @@ class _Forward(Op[ForwardInputs]):
         return out, saved
 
     def decide(self, given: ForwardInputs) -> ForwardInputs:
-        return given._replace(save=_needs_state(*self.leaves(given, False)))
+        return given._replace(save=arguments.wants_gradient(*self.leaves(given, False)))
 
     def remember(self, ctx: Any, given: ForwardInputs, results: tuple[Tensor, Tensor]) -> None:
         ctx.save_for_backward(
@@ -229,10 +229,6 @@ class _Backward(Op[BackwardInputs]):
 _forward, _backward = _Forward(ForwardInputs), _Backward(BackwardInputs)
 
 
-def _needs_state(*parameters: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any([p is not None and p.requires_grad for p in parameters])
-
-
 def _can_fuse(weight: Tensor, head_weight: Tensor, kind: int) -> bool:
     return (
         kind != _PAIRWISE
@@ -290,7 +286,7 @@ def two_view_transform(
         kind,
         float(max_activation),
         deterministic,
-        _needs_state(*parameters, *fused),
+        arguments.wants_gradient(*parameters, *fused),
     )
     out: Tensor = _forward(
         ForwardInputs(
