@@ -76,10 +76,14 @@ SPARSESMITH_DEVICE void count_piece(const ArgsOf<P>& args, const Source& source)
   }
 }
 
-/// A thread takes a few neighbouring hot keys. Each segment's pieces lie in order.
+/// A thread takes so many neighbouring hot keys.
+template <class P>
+constexpr int hot_keys_each = P::hot > 4 * P::threads ? 8 : 4;
+
+/// Each segment's pieces lie in order.
 template <class P>
 SPARSESMITH_DEVICE void allot_tile(const ArgsOf<P>& args, unsigned tile, unsigned* shared) {
-  constexpr int each = P::hot > 4 * P::threads ? 8 : 4;
+  constexpr int each = hot_keys_each<P>;
   static_assert(P::hot % each == 0 && P::hot <= each * P::threads);
   using Counts = Pack<unsigned, each>;
   const BatchSort<P> sort{args};
@@ -164,6 +168,55 @@ SPARSESMITH_DEVICE void place_piece(const ArgsOf<P>& args, const Source& source)
       source.place_hot(position, hot_id, entry);
     }
   });
+}
+
+/// It is `place_piece` for hot entries of one word, `source.hot_word(hot_id, entry)`, whose low bits are the
+/// key's number. A warp's entries all have different keys, so each would cost L2 a sector of its own. Here up
+/// to P::staged of them are first sorted in shared memory, and then stored in runs.
+template <class P, class Source>
+SPARSESMITH_DEVICE void place_piece_in_runs(const ArgsOf<P>& args, const Source& source) {
+  constexpr int each = hot_keys_each<P>;
+  using Counts = Pack<unsigned, each>;
+  const BatchSort<P> sort{args};
+  auto* cursors = static_cast<unsigned*>(shared_memory());
+  unsigned *staged = cursors + P::hot, *words = Entries(args).keys;
+  const int first = static_cast<int>(threadIdx.x) * each;
+  Counts starts{}, counts{};
+  unsigned mine = 0;
+  if (first < P::hot) {
+    const unsigned* segments = sort.tile_starts(blockIdx.x / sort.pieces()) + first;
+    const bool is_last = (blockIdx.x + 1) % sort.pieces() == 0;
+    starts = *reinterpret_cast<const Counts*>(sort.piece_starts(blockIdx.x) + first);
+    if (!is_last) counts = *reinterpret_cast<const Counts*>(sort.piece_starts(blockIdx.x + 1) + first);
+#pragma unroll
+    for (int i = 0; i < each; ++i) {
+      counts.at[i] = (is_last ? segments[i + 1] - segments[i] : counts.at[i]) - starts.at[i];
+      starts.at[i] += segments[i];
+      mine += counts.at[i];
+    }
+  }
+  const Scan scan = scan_block<P::threads>(mine, staged + P::staged);
+  const bool fits = scan.total <= P::staged;
+  Counts shifts;
+  unsigned before = scan.before;
+#pragma unroll
+  for (int i = 0; i < each; ++i) {
+    if (first < P::hot) cursors[first + i] = fits ? before : starts.at[i];
+    shifts.at[i] = starts.at[i] - before;
+    before += counts.at[i];
+  }
+  __syncthreads();
+  source.for_each([&](unsigned key, const auto& entry) {
+    const unsigned hot_id = source.hot_id(key);
+    if (hot_id == Source::cold) return source.place(atomicAdd(sort.counters() + key, 1U), key, entry);
+    (fits ? staged : words)[atomicAdd(cursors + hot_id, 1U)] = source.hot_word(hot_id, entry);
+  });
+  if (!fits) return;
+  __syncthreads();
+  if (first < P::hot) *reinterpret_cast<Counts*>(cursors + first) = shifts;
+  __syncthreads();
+  for (unsigned i = threadIdx.x; i < scan.total; i += P::threads)
+    words[i + cursors[staged[i] % (1U << P::hot_bits)]] = staged[i];
 }
 
 }  // namespace sparsesmith

@@ -9,6 +9,7 @@ from torch import nn
 
 import sparsesmith.torch as sst
 from sparsesmith.torch._core import kept_gradients
+from sparsesmith.torch._graphs import arguments
 from sparsesmith.torch._graphs.passes import back_propagate
 
 ROWS, L1, WIDTH = 900, 32, 40
@@ -217,3 +218,88 @@ def test_ddp_reduces_every_gradient(graph_device, replays, said, graphs, request
         run(torch.full((2, 3), float(number), device=graph_device))
         assert net[0].weight.grad.tolist() == [[4.0 * number] * 3]
     assert (replays() > 0, "without a CUDA graph" in said()) == (graphs == "the passes", graphs == "the step")
+
+
+class Producer:
+    """It writes its batches to a few buffers in turn, and to new ones once told to stray."""
+
+    def __init__(self, device, buffers):
+        self.buffers = [torch.empty(64, dtype=torch.int64, device=device) for _ in range(buffers)]
+        self.strays, self._count = False, 0
+
+    def __call__(self):
+        self._count += 1
+        if self.strays:
+            self.buffers.append(torch.empty_like(self.buffers[0]))
+        buffer = self.buffers[-1 if self.strays else self._count % len(self.buffers)]
+        return buffer.copy_(torch.randint(50, (64,))), torch.randint(4, (1,)).float().to(buffer.device)
+
+
+@pytest.fixture
+def large_copies(monkeypatch):
+    """Gives the number of large arguments that each replay has copied."""
+    monkeypatch.setattr(arguments, "LARGE_BYTES", 100)
+    monkeypatch.setattr(arguments, "LEAST_REPLAYS", 2)
+    counts, fill = [], arguments.Copies.fill
+
+    def counted(self, inputs):
+        counts.append(sum(place.nbytes > 100 for place in self.places.values()))
+        fill(self, inputs)
+
+    monkeypatch.setattr(arguments.Copies, "fill", counted)
+    return counts
+
+
+def lookup_loss(table):
+    return lambda rows, scale: sst.embedding(rows, table).sum() * scale.sum()
+
+
+@pytest.mark.parametrize("whole_step", [False, True])
+@pytest.mark.parametrize(("buffers", "copied"), [(1, 0), (3, 0), (7, 1)])
+def test_a_producers_few_buffers_are_read_in_place(
+    graph_device, large_copies, said, whole_step, buffers, copied
+):
+    def gradients(is_graphed):
+        torch.manual_seed(0)
+        table, produce = nn.Parameter(oracle.on_grid(50, 8).to(graph_device)), Producer(graph_device, buffers)
+        loss_of = lookup_loss(table)
+        loss_of = sst.graphed_passes(loss_of) if is_graphed and not whole_step else loss_of
+
+        def step(*batch):
+            table.grad, loss = None, loss_of(*batch)
+            loss.backward()
+            return loss.detach(), table.grad.clone()
+
+        run, seen = sst.graphed(step) if is_graphed and whole_step else step, []
+        for number in range(32):
+            produce.strays = number >= 29
+            seen.append(run(*produce()))
+        return seen
+
+    torch.testing.assert_close(gradients(True), gradients(False), rtol=0, atol=0)
+    assert large_copies[-7:] == [copied] * 4 + [1] * 3 and not said()
+
+
+@pytest.mark.parametrize("first_refill", [0, 20])
+def test_a_buffer_that_is_refilled_before_backward_is_copied_or_refused(
+    graph_device, large_copies, first_refill
+):
+    table, produce = nn.Parameter(oracle.on_grid(50, 8).to(graph_device)), Producer(graph_device, 1)
+    inner = lookup_loss(table)
+    loss_of = sst.graphed_passes(lambda rows, scale: inner(rows + 0, scale))
+
+    def step(refills):
+        rows, scale = produce()
+        (expected,), loss = torch.autograd.grad(inner(rows, scale), table), loss_of(rows, scale)
+        if refills:
+            produce()
+        assert torch.equal(torch.autograd.grad(loss, table)[0], expected)
+
+    for _ in range(first_refill):
+        step(False)
+    if first_refill:
+        with pytest.raises(RuntimeError, match="changed in place"):
+            step(True)
+    for _ in range(20):
+        step(True)
+    assert large_copies[-18:] == [1] * 18 and (0 in large_copies) == bool(first_refill)

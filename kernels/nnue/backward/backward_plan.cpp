@@ -162,9 +162,12 @@ Constants BackwardPlan::add_grouping(const GroupingChoices& choices) {
   add({kernel("allot_segments", wide),
        {ceil_div(problem_.inputs, wide), tiled ? 1 : 0, tile, 1},
        33 * sizeof(unsigned)});
-  add({with_prologue(kernel("place_entries", threads)),
+  const std::int64_t staged = choices.places_in_runs ? 8000 : 0;
+  Kernel placing = with_prologue(kernel("place_entries", threads));
+  placing.constants.emplace_back("staged", staged);
+  add({placing,
        {choices.lists_rows ? ceil_div(problem_.inputs, threads) : 0, pieces, tile},
-       shared_bytes});
+       shared_bytes + (staged > 0 ? (staged + 32) * 4 : 0)});
   if (problem_.deterministic) {
     const Extent blocks{ceil_div(problem_.inputs, 1024), 1,
                         std::max<std::int64_t>(4, 256 / (problem_.max_active + 1))};

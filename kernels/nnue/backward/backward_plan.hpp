@@ -14,6 +14,8 @@ struct GroupingChoices {
   /// Whether to list the cold rows that need writing. Where the caller keeps flags, the grouping then writes
   /// them, and the family's kernels must add up `TableSquares`.
   bool lists_rows = false;
+  /// Hot entries are stored in runs. It needs `sums_apart`, and a problem with no values or determinism.
+  bool places_in_runs = false;
 };
 
 /// A sort within tiles splits the table's rows among at most this many blocks, each with counters for its

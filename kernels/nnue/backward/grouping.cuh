@@ -99,11 +99,15 @@ struct PieceEntries : Grouping<P> {
     if constexpr (P::has_values) *entries.values = entry.value;
   }
 
-  SPARSESMITH_DEVICE void place_hot(unsigned position, unsigned hot_id, const Entry& entry) const {
-    const Entries entries(args, position);
+  SPARSESMITH_DEVICE unsigned hot_word(unsigned hot_id, const Entry& entry) const {
     // Only a deterministic sort places the entries of other tiles than the block's own.
     const int row = P::deterministic ? entry.row % args.tile : entry.row - (first_row() - skipped_rows());
-    *entries.keys = static_cast<unsigned>(row) << P::hot_bits | (P::sums_apart ? hot_id : entry.feature);
+    return static_cast<unsigned>(row) << P::hot_bits | (P::sums_apart ? hot_id : entry.feature);
+  }
+
+  SPARSESMITH_DEVICE void place_hot(unsigned position, unsigned hot_id, const Entry& entry) const {
+    const Entries entries(args, position);
+    *entries.keys = hot_word(hot_id, entry);
     if constexpr (P::has_values) *entries.values = entry.value;
   }
 };
@@ -157,7 +161,11 @@ SPARSESMITH_DEVICE void place_entries(const ArgsOf<P>& args) {
     if (blockIdx.x >= placing)
       return RowTasks<P>{args}.list((blockIdx.x - placing) * P::threads + threadIdx.x);
   }
-  place_piece<P>(args, source);
+  if constexpr (P::staged > 0) {
+    place_piece_in_runs<P>(args, source);
+  } else {
+    place_piece<P>(args, source);
+  }
 }
 
 /// The last kernel of a deterministic sort turns the ranked numbers into the entries that they stand for.

@@ -134,20 +134,46 @@ TEST(HotRows, BackwardFindsOneThatOnlyAFewIndexRowsName) {
       std::ranges::count(std::span(elements<int>(args_as<LayerArgs>(*launch.args).hot_rows), 32), hidden), 1);
 }
 
+/// Gives the default's plan, or with a wish that of its family's guess with the wish's values.
+Plan plan_near(const Problem& problem, const Device& gpu, const std::optional<Config>& wish) {
+  const Catalog catalog = test_platform().catalog(problem, gpu.info());
+  for (Candidate& guess : catalog.guesses()) {
+    if (!wish) return guess.plan;
+    if (guess.config.family() != wish->family()) continue;
+    for (const auto& [name, value] : wish->values()) guess.config.set(name, value);
+    return catalog.admit(guess.config).value().plan;
+  }
+  throw std::logic_error("the family has no guess");
+}
+
+TEST(HotRows, AreSortedInRunsWhetherOrNotAPieceFitsInSharedMemory) {
+  constexpr int batch = 200, slots = 96, inputs = 300;
+  IndexRows indices;
+  for (int row = 0; row < 2 * batch; ++row) {
+    std::vector<int> features(row < 128 ? slots : row % 9);
+    for (int slot = 0; int& feature : features) feature = (row + 7 * slot++) * (row % 5) % inputs;
+    indices.add_row(features);
+  }
+  EmulatedGpu gpu;
+  ActivityLog no_log;
+  CompilePool pool(gpu, 2, no_log);
+  const Problem problem = problem_of("op=double-transformer inputs=300 width=40 max_active=96", batch);
+  const Loaded forward = pool.load(plan_near(problem, gpu, std::nullopt), {});
+  for (const char* wish :
+       {"paired_reduce(hot=256,tile=256)", "paired_reduce(hot=32,prologue=apart,tile=384)"}) {
+    const Loaded backward =
+        pool.load(plan_near(problem.facing(Direction::backward), gpu, Config::parse(wish)), {});
+    EXPECT_EQ(Fixture(gpu, problem, {indices}, {}).verify(&forward, &backward), "") << wish;
+  }
+}
+
 /// A composed transformer on an emulated GPU, whose backward pass is near the config of the test's parameter.
 class KeptGradients : public testing::TestWithParam<const char*> {
  protected:
   static constexpr int width = 136, rows[] = {100, 201};
 
-  Loaded load(Direction direction, std::optional<Config> wish) {
-    const Catalog catalog = test_platform().catalog(problem_.facing(direction), gpu_.info());
-    for (Candidate& guess : catalog.guesses()) {
-      if (!wish) return pool_.load(guess.plan, {});
-      if (guess.config.family() != wish->family()) continue;
-      for (const auto& [name, value] : wish->values()) guess.config.set(name, value);
-      return pool_.load(catalog.admit(guess.config).value().plan, {});
-    }
-    throw std::logic_error("the family has no guess");
+  Loaded load(Direction direction, const std::optional<Config>& wish) {
+    return pool_.load(plan_near(problem_.facing(direction), gpu_, wish), {});
   }
 
   static std::vector<float> gradient_in(const ComposedTransformerArgs& args, int table) {

@@ -14,8 +14,12 @@ Step cold_pairs_step(const BackwardPlan& plan, const LayerProblem& problem, cons
   const std::int64_t slabs = ceil_div(problem.l1() / 2, lanes * 4) + (problem.psqt > 0 ? 1 : 0),
                      rows = std::min(problem.inputs, problem.most_rows() * problem.max_active + 1);
   const double bytes = gathered_bytes(problem) * cold_share(problem, config.number("hot")) *
-                       (problem.may_save_bytes() ? 0.75 : 1.5);
-  return {plan.with_prologue(kernel),
+                       (config.is("prologue", "apart") ? 1
+                        : problem.may_save_bytes()     ? 0.75
+                                                       : 1.5);
+  kernel = plan.with_prologue(kernel);
+  if (config.is("prologue", "apart")) kernel.policy = "StoredPairs";
+  return {kernel,
           {slabs * ceil_div(rows, std::int64_t{threads} / lanes * config.number("turns"))},
           std::int64_t{threads} * 32,
           {.memory = table_bytes(problem) / (problem.touched_rows ? 2 : 1),
@@ -46,13 +50,15 @@ bool may_tile_bytes(const LayerProblem& problem) {
 
 class PairedReduce : public LayerFamily {
  public:
-  /// Its sort is long, and so must be the rows. It pays with factors as bytes and flags for the rows, and
-  /// wherever atomics are slow.
+  /// Its sort is long. Long rows repay that with factors as bytes and flags for the rows, and any large
+  /// gather does where atomics are slow.
   int priority(const LayerTarget& target) const override {
     const LayerProblem& problem = target.problem;
-    const bool gains =
-        (problem.may_save_bytes() && problem.touched_rows) || !target.device.has_vector_atomics();
-    return gains && problem.max_active > 64 && problem.most_rows() >= 8192 ? 40 : 22;
+    const bool has_long_rows = problem.max_active > 64;
+    const bool gains = target.device.has_vector_atomics()
+                           ? has_long_rows && problem.may_save_bytes() && problem.touched_rows
+                           : has_long_rows || (gathered_bytes(problem) > 1e9 && problem.inputs > 2048);
+    return gains && problem.most_rows() >= 8192 ? 40 : 22;
   }
 
   bool supports(const LayerTarget& target) const override {
@@ -66,6 +72,7 @@ class PairedReduce : public LayerFamily {
   Space space(const LayerTarget& target) const override {
     Space space;
     if (may_tile_bytes(target.problem)) space.choices("tiles", {"bytes", "floats"}, Level::fusion);
+    BackwardPlan::add_prologue_choice(space, target.problem);
     space.numbers("hot", split_hot_sizes(target.problem))
         .numbers("tile", tile_sizes(target.problem))
         .numbers("cold_lanes", {8, 16, 32})
@@ -81,14 +88,15 @@ class PairedReduce : public LayerFamily {
     space.restriction = [half = target.problem.l1() / 2](const Config& config) {
       const int columns = config.number("vector") * config.number("lanes");
       if (!config.is("tiles", "bytes")) return columns == 32;
-      return config.number("vector") == 4 && config.is("atomics", "vector") && half % columns == 0;
+      return config.number("vector") == 4 && config.is("atomics", "vector") &&
+             config.is("prologue", "fused") && half % columns == 0;
     };
     return space;
   }
 
   Config guess(const LayerTarget& target) const override {
     Config config = with_hot_guess(Config(name()), target);
-    config.set("tiles", "floats");
+    config.set("tiles", "floats").set("prologue", "fused");
     if (may_tile_bytes(target.problem) && target.device.has_vector_atomics()) {
       config.set("tiles", "bytes").set("vector", 4).set("lanes", 8).set("atomics", "vector");
       std::vector<int> sizes = tile_sizes(target.problem);
@@ -104,13 +112,18 @@ class PairedReduce : public LayerFamily {
         .set("cold_in_flight", 4)
         .set("cold_warps", 28)
         .set("turns", 8);
-    return with_most_hot(*this, target, config, 4096);
+    // A hot row needs more entries in each tile to repay its atomics where each float is one.
+    const int hot_per_row = target.device.has_vector_atomics() ? 4 : 2;
+    return with_most_hot(*this, target, config, std::clamp(hot_per_row * config.number("tile"), 1024, 4096));
   }
 
   Plan plan(const LayerTarget& target, const Config& config) const override {
     BackwardPlan plan(target.problem, config);
-    const Constants grouping = plan.add_grouping(
-        {.hot = config.number("hot"), .tile = config.number("tile"), .sums_apart = true, .lists_rows = true});
+    const Constants grouping = plan.add_grouping({.hot = config.number("hot"),
+                                                  .tile = config.number("tile"),
+                                                  .sums_apart = true,
+                                                  .lists_rows = true,
+                                                  .places_in_runs = true});
     const Step hot = hot_rows_step(plan, target, config, grouping);
     plan.add(config.is("tiles", "bytes") ? with_hot_pairs(hot, target.problem, config) : hot);
     plan.add(cold_pairs_step(plan, target.problem, config, grouping));

@@ -10,6 +10,33 @@
 
 namespace sparsesmith {
 
+/// The transformer's `down_pairs` and `read_psqt`, for a gradient that `store_gradient` has left.
+template <class P>
+struct StoredPairs {
+  template <int V, class Use>
+  static SPARSESMITH_DEVICE void down_pairs(const ArgsOf<P>& args, bool /*regular*/, int offset, Use use) {
+    const auto read = [&](unsigned row, bool wanted) {
+      return Halves<V>{
+          StoredPrologue<P>::template read<V>(args, static_cast<int>(row), offset, wanted),
+          StoredPrologue<P>::template read<V>(args, static_cast<int>(row), l1_of<P> / 2 + offset, wanted)};
+    };
+    use(Constant<4>{}, read, [](Halves<V>& sum, const Halves<V>& term) {
+      add(sum.low, term.low);
+      add(sum.high, term.high);
+    });
+  }
+
+  template <int V>
+  static SPARSESMITH_DEVICE Floats<V> read_psqt(const ArgsOf<P>& args, int row, int column) {
+    Floats<V> gradient;
+#pragma unroll
+    for (int i = 0; i < V; ++i)
+      gradient.at[i] =
+          StoredPrologue<P>::template read<1>(args, row, column + i, column + i < P::width).at[0];
+    return gradient;
+  }
+};
+
 template <class P, class Prologue>
 class ColdRows {
  public:

@@ -72,6 +72,7 @@ class Keeper:
     def flags_for(self, rows: tuple[int, ...], width: int, like: Tensor) -> int:
         """The flags' address, or 0 if tables with these rows are not kept. The first large ones are."""
         if self._shape is None and 4 * sum(rows) * width >= LEAST_BYTES:
+            torch.cuda.empty_cache()  # A gradient that was cut from a cached block would keep all of it.
             self._shape, self._flags = (rows, width), like.new_ones(sum(rows), dtype=torch.uint8)
             self.squares = like.new_full((len(rows),), -1)
             for flags, squares in zip(self._flags.split(rows), self.squares.split(1), strict=True):

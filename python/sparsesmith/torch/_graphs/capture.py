@@ -46,6 +46,18 @@ def unowned(tensor: Tensor, graph: torch.cuda.CUDAGraph) -> Tensor:
     return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
+@contextlib.contextmanager
+def _without_collector() -> Iterator[None]:
+    """A graph that the garbage collector destroyed during a capture would spoil it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Capturer:
     """A graph needs a stream other than the default one. Warm-up runs there too, because autograd ties each
     parameter to the stream on which it was last used, and libraries keep a workspace for each stream."""
@@ -100,11 +112,10 @@ class Capturer:
         graph = torch.cuda.CUDAGraph()
         vars(graph)["checks_its_inputs"] = True  # Deferred rows need not catch up for its replays.
         pool = torch.cuda.graph_pool_handle() if beside is None else beside.pool()
-        # A graph that the collector destroyed during the capture would spoil it.
-        self.free_memory()
+        torch.cuda.synchronize(self.device)
         # Autocast's cache would hand the graph weights that were cast before it, and never cast them again.
         torch.clear_autocast_cache()
-        with self.on_own_stream():
+        with _without_collector(), self.on_own_stream():
             graph.capture_begin(pool=pool, capture_error_mode="thread_local")
             try:
                 try:

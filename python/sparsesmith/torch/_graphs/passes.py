@@ -122,6 +122,7 @@ class _PassGraphs(Graphs):
         # Autograd frees this with what it saved. Until then, backward needs all that the pool holds.
         token = torch.empty(0)
         replayer.pending = pending = weakref.ref(token)
+        replayer.large = [(inputs[i], private.version_of(inputs[i])) for i in self._variant.large]
         outputs = [out.clone() for out in self._outputs]
         differentiate = functools.partial(self._differentiate, pending)
         return self._variant.result(inputs, (outputs, self._is_differentiable, [token], differentiate))
@@ -133,6 +134,10 @@ class _PassGraphs(Graphs):
             raise RuntimeError(
                 "what this backward pass needs has been freed or overwritten; pass retain_graph=True"
             )
+        if any([private.version_of(tensor) != version for tensor, version in replayer.large]):
+            self._variant.may_read_in_place = False
+            if self._variant.large[0] not in self.copies.places:
+                raise RuntimeError("an argument was changed in place before its backward pass; pass a clone")
 
         def work() -> list[Tensor | None]:
             if seeds is not None:
@@ -241,6 +246,8 @@ class PassesReplayer(Replayer):
         super().__init__(function)
         self._fusions_left = _MOST_FUSED * fuse
         self.pending: Callable[[], Tensor | None] = _nothing
+        # The last replay's backward pass may read these large arguments in place. Each has its version.
+        self.large: list[tuple[Tensor, int]] = []
 
     def start(self, device: torch.device) -> None:
         super().start(device)

@@ -15,7 +15,7 @@ from ..._messages import say_once
 from .._core import deferral, traps
 from .._core.eager import are_plain, is_plain_mode
 from .._core.launch import Participant, is_capturing, participants, recordings, refresh
-from . import audit, capture
+from . import arguments, audit, capture
 from .pool import Pool
 from .trace import CONSTANTS, Call, Obstacle, Trace
 
@@ -24,8 +24,6 @@ _MOST_KEPT = 8
 _MOST_OBSTACLES = 4
 _MOST_CALLS_WITHOUT_REPLAY = 64
 _MOST_HOST_ELEMENTS = 1024
-# A joint copy saves the host a launch, but moves a large tensor at half the speed.
-_MOST_JOINED_BYTES = 8 << 20
 
 # Each key names, for the user, something that a graph has baked in and that the guards do not cover.
 State = dict[str, Hashable]
@@ -72,8 +70,10 @@ class Variant:
         inputs = self.inputs(call)
         if inputs is None:
             raise Obstacle(f"{trace.change(call)} differs each time that it is read")
-        arguments = {*map(id, private.tree_leaves(call))}
-        self.copied = [i for i, tensor in enumerate(inputs) if id(tensor) in arguments]
+        given = {*map(id, private.tree_leaves(call))}
+        self.copied = [i for i, tensor in enumerate(inputs) if id(tensor) in given]
+        self.large = [i for i in self.copied if arguments.is_large_index_tensor(inputs[i])]
+        self.may_read_in_place = bool(self.large)
         others = [i for i in range(len(inputs)) if i not in self.copied]
         self._addressed = [i for i in others if capture.is_on_gpu(inputs[i])]
         # Kernels take scalars from the CPU by value.
@@ -110,6 +110,8 @@ class Variant:
 
 
 class Graphs:
+    copies: arguments.Copies
+
     def is_usable(self) -> bool:
         return True
 
@@ -123,9 +125,9 @@ class Recording:
     def __init__(self) -> None:
         self.rehearsals = self.replays = 0
         self.graphs: Graphs | None = None
-        # The graph's copies of the arguments, with their positions among the inputs. One launch copies all
-        # the small ones of one type.
-        self.places: list[tuple[list[Tensor], list[int]]] = []
+        # These graphs read the large arguments where they lie, so each serves one set of addresses.
+        self.in_place: dict[arguments.Addresses, Graphs] = {}
+        self.recurring = arguments.RecurringAddresses()
         self.operations: list[audit.Operation] = []
 
 
@@ -317,10 +319,31 @@ class Replayer:
         recording.replays += 1
         if audit.is_due(recording.replays):
             self._audit(variant, recording, call)
-        for places, positions in recording.places:
-            sources = [t.detach() if (t := inputs[i]).requires_grad else t for i in positions]
-            places[0].copy_(sources[0]) if len(places) == 1 else private.copy_each(places, sources)
-        return recording.graphs.replay(inputs)
+        graphs = recording.graphs
+        if variant.may_read_in_place and recording.replays > arguments.LEAST_REPLAYS:
+            graphs = self._reading_in_place(variant, recording, graphs.copies, call, inputs) or graphs
+        graphs.copies.fill(inputs)
+        return graphs.replay(inputs)
+
+    def _reading_in_place(
+        self,
+        variant: Variant,
+        recording: Recording,
+        copies: arguments.Copies,
+        call: Call,
+        inputs: Sequence[Tensor],
+    ) -> Graphs | None:
+        addresses = tuple([inputs[i].data_ptr() for i in variant.large])
+        if addresses in recording.in_place or not (
+            self._budget.allows() and recording.recurring.accepts(addresses)
+        ):
+            return recording.in_place.get(addresses)
+        deferral.settle()
+        with self._budget.spending(), contextlib.suppress(Obstacle):
+            recording.in_place[addresses] = _graphs_of(
+                variant, copies.without(inputs, variant.large), call, inputs
+            )
+        return recording.in_place.get(addresses)
 
     def _capture(self, variant: Variant, recording: Recording, call: Call, inputs: Sequence[Tensor]) -> None:
         try:
@@ -329,18 +352,9 @@ class Replayer:
             raise
         except Exception as error:
             raise Obstacle(f"it cannot be audited on fake tensors ({type(error).__name__})") from error
-        # A lasting tensor that was cut from a large cached block would keep all of that block.
+        # A capture cannot use cached blocks, and a lasting tensor that was cut from one would keep all of it.
         self.capturer.free_memory()
-        places = {id(inputs[i]): _place_for(inputs[i]) for i in variant.copied}
-        launches: dict[object, list[int]] = {}
-        for i in variant.copied:
-            launches.setdefault(i if inputs[i].nbytes > _MOST_JOINED_BYTES else inputs[i].dtype, []).append(i)
-        for positions in launches.values():
-            recording.places.append(([places[id(inputs[i])].detach() for i in positions], positions))
-        recording.graphs = variant.capture(
-            replacing_tensors(call, lambda tensor: places.get(id(tensor), tensor)),
-            [places.get(id(tensor), tensor) for tensor in inputs],
-        )
+        recording.graphs = _graphs_of(variant, arguments.Copies.of(inputs, variant.copied), call, inputs)
 
     def _audit(self, variant: Variant, recording: Recording, call: Call) -> None:
         if why := audit.difference(recording.operations, _operations_of(variant, call)):
@@ -356,9 +370,11 @@ def _operations_of(variant: Variant, call: Call) -> list[audit.Operation]:
     return audit.operations_of(lambda: variant.run_dry(call), private.tree_leaves(call))
 
 
-def _place_for(argument: Tensor) -> Tensor:
-    """Compiled code expects the argument's own strides."""
-    if any(stride == 0 and size > 1 for size, stride in zip(argument.shape, argument.stride(), strict=True)):
-        raise Obstacle("it is given an expanded tensor; pass a contiguous one")
-    place = argument.new_empty_strided(argument.shape, argument.stride()).copy_(argument.detach())
-    return place.requires_grad_(argument.requires_grad)
+def _graphs_of(variant: Variant, copies: arguments.Copies, call: Call, inputs: Sequence[Tensor]) -> Graphs:
+    places = {id(inputs[i]): place for i, place in copies.places.items()}
+    graphs = variant.capture(
+        replacing_tensors(call, lambda tensor: places.get(id(tensor), tensor)),
+        [places.get(id(tensor), tensor) for tensor in inputs],
+    )
+    graphs.copies = copies
+    return graphs

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ... import _torch_private as private
 from ..._imports import is_foundations
 from ..._messages import say_once
 from .. import known, summary
@@ -33,7 +34,7 @@ def _forget_matches(*_: Any) -> None:
 
 def _have_same_gradients(net: torch.nn.Module, optimizer: Any) -> bool:
     trained = [weight for group in optimizer.param_groups for weight in group["params"]]
-    if (identities := (id(net), *map(id, trained))) in _matching:
+    if (identities := (id(net), *map(private.identity_of, trained))) in _matching:
         return True
     others = set(net.parameters()) ^ set(trained)
     if not others:
