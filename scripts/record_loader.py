@@ -42,9 +42,7 @@ def try_loader(package: Any, features: str, flags: dict[str, Any]) -> None:
     feature_set = checks.checked_features(loader)
     if flags is UNFILTERED:
         ours = chess.Reader(SAMPLE, BATCH, cycle=False, device="cpu")
-        if _contents([next(loader.batches(batch, feature_set)) for batch in ours]) != _contents(
-            list(positions)
-        ):
+        if _contents([loader.batch(batch, feature_set) for batch in ours]) != _contents(list(positions)):
             sys.exit("the trainer's batches differ from ours")
 
 

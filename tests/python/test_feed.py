@@ -13,7 +13,7 @@ from side_by_side import free_port
 from small_loader import dataset, stream
 
 from sparsesmith.trainers import summary
-from sparsesmith.trainers.nnue_pytorch.feed import checks, datasets, loader, probe
+from sparsesmith.trainers.nnue_pytorch.feed import checks, datasets, probe
 
 POSITIONS = random_positions(1200)
 
@@ -84,15 +84,6 @@ def test_a_batch_has_the_librarys_rows_and_the_files_labels(first_batch, device)
             len(position.pieces),
         )
         assert (us[i].item(), them[i].item(), outcome[i].item(), pieces[i].item()) == labels
-
-
-def test_large_rows_are_made_a_batch_at_a_time_and_are_the_same(first_batch, device, monkeypatch):
-    together = first_batch(device=device)
-    monkeypatch.setattr(loader, "LARGE_BYTES", 0)
-    datasets.patch(dataset.FixedNumBatchesDataset)
-    apart = first_batch(device=device)
-    torch.testing.assert_close(apart, together, rtol=0, atol=0)
-    assert apart[2].untyped_storage().nbytes() == apart[2].nbytes < together[2].untyped_storage().nbytes()
 
 
 def test_the_tables_are_learned_once_and_each_set_of_flags_is_checked_once(first_batch, tmp_path):

@@ -315,3 +315,17 @@ def test_a_resume_after_offloading_and_with_a_users_own_state_is_the_uninterrupt
         return weight
 
     assert torch.equal(train(True), train(False))
+
+
+@pytest.mark.gpu
+def test_the_state_keeps_none_of_the_blocks_that_backward_left_cached():
+    weight = torch.nn.Parameter(torch.ones(3 << 20, device="cuda"))
+    optimizer = sst.optim.Ranger([weight])
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved()
+    torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
+    weight.grad = torch.ones_like(weight)
+    optimizer.step()
+    optimizer.zero_grad()
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() - before < 5 * weight.nbytes

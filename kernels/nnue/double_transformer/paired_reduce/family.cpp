@@ -112,9 +112,10 @@ class PairedReduce : public LayerFamily {
         .set("cold_in_flight", 4)
         .set("cold_warps", 28)
         .set("turns", 8);
-    // A hot row needs more entries in each tile to repay its atomics where each float is one.
-    const int hot_per_row = target.device.has_vector_atomics() ? 4 : 2;
-    return with_most_hot(*this, target, config, std::clamp(hot_per_row * config.number("tile"), 1024, 4096));
+    // Where each float is an atomic of its own, a row with few entries in a tile is cheaper to read from L2.
+    const bool cold_is_cheap = !target.device.has_vector_atomics() && !is_large;
+    return with_most_hot(*this, target, config,
+                         cold_is_cheap ? std::max(2 * config.number("tile"), 1024) : 4096);
   }
 
   Plan plan(const LayerTarget& target, const Config& config) const override {

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import itertools
 import operator
 import struct
@@ -98,6 +99,24 @@ def refuse_capture(device: torch.device) -> None:
     """For work that must happen once, and that a graph would repeat at every replay."""
     if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("take one step, with the same settings and state, before capturing the optimizer")
+
+
+@functools.cache
+def _idle_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device, priority=-1)
+
+
+def _lasting_like(weight: Tensor) -> Tensor:
+    """State that was cut from a block that backward left cached would keep all of that block for good.
+
+    PyTorch caches blocks by stream, so large state is allocated on a stream that has none.
+    """
+    if not weight.is_cuda or weight.nbytes <= 1 << 20:
+        return torch.empty_like(weight)
+    with torch.cuda.stream(_idle_stream(weight.device)):
+        tensor = torch.empty_like(weight)
+    tensor.record_stream(torch.cuda.current_stream(weight.device))
+    return tensor
 
 
 def seal(tensors: list[Tensor]) -> None:
@@ -287,7 +306,8 @@ class Updater:
             if tensor is None or tensor.shape != weight.shape or not _lies_like(tensor, weight):
                 refuse_capture(self.device)
                 if tensor is None:
-                    tensor = weight.detach().clone() if field == "slow_weight" else torch.zeros_like(weight)
+                    new = _lasting_like(weight)
+                    tensor = new.copy_(weight.detach()) if field == "slow_weight" else new.zero_()
                 state[key] = tensor = _laid_out_like(key, tensor, weight)
             setattr(entry, field, tensor.data_ptr())
         present = [state[key] for key in keys if key]

@@ -32,13 +32,9 @@ def _takes_fused_step(optimizer: Any) -> bool:
     """A process that runs none of our layers is left alone, and so is a graph of the user's own."""
     if not summary.has_launched() or is_capturing():
         return False
-    is_first = (fused := _steps.get(optimizer)) is None
-    fused = fused or _steps.setdefault(optimizer, sst.optim.FusedStep())
+    fused = _steps.get(optimizer) or _steps.setdefault(optimizer, sst.optim.FusedStep())
     if why := fused.why_not(optimizer):
         return say_once(f"{type(optimizer).__name__} takes its own steps, because {why}")
-    if is_first:
-        # State that was cut from the first pass's cached blocks would keep all of those blocks for good.
-        torch.cuda.empty_cache()
     summary.note_active("update")
     fused(optimizer, postponed_clipping.pop(optimizer, None))
     if deferral.process.behind:

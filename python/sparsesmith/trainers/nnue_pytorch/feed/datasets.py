@@ -1,9 +1,9 @@
 """Our reader gives the batches of the trainer's FixedNumBatchesDataset, whose own loader never starts."""
 
+import collections
 import functools
 import itertools
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from . import resuming
 from .loader import Declined, Loader, code_of
 
 _PIECE = "loader"
-# The host often limits the step, so a few small batches are read together.
+# The host often limits the step, so the features and labels of a few small batches are made together.
 _POSITIONS_AT_ONCE = 1 << 16
 
 # `Feed` compares every loader with ours before it stands in, so trusted code needs no further trial.
@@ -41,7 +41,7 @@ class Feed:
             raise Declined(f"the batches go to {loader.device}, which is no NVIDIA GPU")
         # A DistributedSampler deals the indices out, so each rank has one of these near an epoch's end.
         self._last_indices = range(len(batches) - loader.ranks, len(batches))
-        self._ready: Iterator[tuple[Tensor, ...]] = iter(())
+        self._ready: collections.deque[tuple[Tensor, ...]] = collections.deque()
         self._reader = chess.Reader(
             loader.paths,
             loader.batch_size,
@@ -56,14 +56,16 @@ class Feed:
         self._bookmark = resuming.Bookmark(number, self._reader, loader.rank, loader.ranks)
 
     def batch(self, index: int) -> tuple[Tensor, ...]:
-        if (batch := next(self._ready, None)) is None:
-            positions = self._reader.peek(max(1, _POSITIONS_AT_ONCE // self._loader.batch_size))
-            self._ready = self._loader.batches(positions, self._features)
-            batch = next(self._ready)
+        if not self._ready:
+            size = self._loader.batch_size
+            together = self._loader.batch(
+                self._reader.peek(max(1, _POSITIONS_AT_ONCE // size)), self._features
+            )
+            self._ready.extend(zip(*[tensor.split(size) for tensor in together], strict=True))
         self._bookmark.advance()
         if index in self._last_indices:
             self._bookmark.publish()
-        return batch
+        return self._ready.popleft()
 
 
 def _start(batches: Any, number: int) -> Feed | None:

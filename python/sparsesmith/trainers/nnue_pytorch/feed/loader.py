@@ -2,7 +2,6 @@
 
 import dataclasses
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ import torch
 from torch import Tensor
 
 from ....torch import chess
-from ....torch._graphs.arguments import LARGE_BYTES
 from ...digests import Code
 
 # A batch has the tensors of those of these fields that the library's struct has, with `them` after the first.
@@ -88,41 +86,25 @@ class Loader:
         self.filters = chess.Filters(**{name: self.flags[name] for name in filters})
         self.device: torch.device = batches._resolve_prefetch_device() or torch.device("cpu")
 
-    def _labels(self, positions: chess.Positions) -> dict[str, Tensor]:
+    def tensors(self, positions: chess.Positions, features: chess.FeatureSet) -> list[Tensor]:
+        """Gives a tensor for each of `columns`."""
+        white, black = features(positions.boards)
         made = {
             "is_white": positions.white_to_move.float()[:, None],
+            "white": white,
+            "black": black,
             "outcome": positions.result.float().add_(1).mul_(0.5)[:, None],
             "score": positions.score.float()[:, None],
             "piece_count": positions.piece_count.long(),
         }
+        if "white_values" in self.columns:
+            for name, rows in (("white_values", white), ("black_values", black)):
+                made[name] = torch.ge(rows, 0, out=torch.empty_like(rows, dtype=torch.float32))
         if "psqt_indices" in self.columns:
             buckets = made["psqt_indices"] = (made["piece_count"] - 1) // 4
             made["layer_stack_indices"] = buckets.clone()
-        return made
-
-    def _rows(self, boards: Tensor, features: chess.FeatureSet) -> dict[str, Tensor]:
-        made = dict(zip(("white", "black"), features(boards), strict=True))
-        for view, rows in list(made.items()) if "white_values" in self.columns else ():
-            made[f"{view}_values"] = torch.ge(rows, 0, out=torch.empty_like(rows, dtype=torch.float32))
-        return made
-
-    def tensors(self, positions: chess.Positions, features: chess.FeatureSet) -> list[Tensor]:
-        """Gives a tensor for each of `columns`."""
-        made = self._labels(positions) | self._rows(positions.boards, features)
         return [made[name] for name in self.columns]
 
-    def batches(self, positions: chess.Positions, features: chess.FeatureSet) -> Iterator[tuple[Tensor, ...]]:
-        """Cuts the positions into the trainer's batches, whose tensors are made together to spare the host.
-
-        Large rows are made a batch at a time. Their addresses then recur, and a graph reads them in place.
-        """
-        size, made = self.batch_size, self._labels(positions)
-        made["is_black"] = 1 - made["is_white"]
-        if 4 * size * features.max_active <= LARGE_BYTES:
-            made |= self._rows(positions.boards, features)
-        order = ["is_white", "is_black", *self.columns[1:]]
-        for boards, *parts in zip(*[t.split(size) for t in (positions.boards, *made.values())], strict=True):
-            batch = dict(zip(made, parts, strict=True))
-            if "white" not in batch:
-                batch |= self._rows(boards, features)
-            yield tuple([batch[name] for name in order])
+    def batch(self, positions: chess.Positions, features: chess.FeatureSet) -> tuple[Tensor, ...]:
+        us, *rest = self.tensors(positions, features)
+        return us, 1 - us, *rest
