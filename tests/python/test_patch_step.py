@@ -63,8 +63,11 @@ def test_the_training_is_the_same_with_every_part(train, device, backend, ranks)
 def test_large_tables_rows_are_deferred_except_under_ddp(train, device, backend, ranks):
     line = "known.RECORD = pathlib.Path(record)"
     counting_as_large = f"{line}; sys.modules['sparsesmith.torch._core.kept_gradients'].LEAST_BYTES = 0"
-    _, parts = train(device, line, counting_as_large, backend=backend, ranks=ranks)
+    # The run is short, so a few uses of the tables must be enough to end the deferral and have that said.
+    impatient = "sys.modules['sparsesmith.torch.optim._deferrer']._MOST_SHORT_STRETCHES = 3"
+    said, parts = train(device, line, f"{counting_as_large}; {impatient}", backend=backend, ranks=ranks)
     assert parts == PARTS | ({"deferred rows"} if ranks == 1 else set())
+    assert ranks > 1 or "updates every row" not in said, said
 
 
 RANGER = 'RangerLite([{"params": [p]} for p in net.parameters()], 0.002, weight_decay=0.01)'

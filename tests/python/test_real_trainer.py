@@ -309,6 +309,7 @@ def test_a_compiled_net_gets_every_part(scripts, device, commit):
         scripts, commit, device, "compile=inductor" if device == "cuda" else "compile=aot_eager"
     )
     assert parts | {"clipping"} == PARTS and "without a CUDA graph" not in said
+    assert "updates every row" not in said, said
 
 
 @pytest.mark.parametrize(

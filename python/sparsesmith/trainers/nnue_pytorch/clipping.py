@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from ... import _torch_private as private
 from ..._imports import is_foundations
 from ..._messages import say_once
 from .. import known, summary
@@ -34,7 +33,8 @@ def _forget_matches(*_: Any) -> None:
 
 def _have_same_gradients(net: torch.nn.Module, optimizer: Any) -> bool:
     trained = [weight for group in optimizer.param_groups for weight in group["params"]]
-    if (identities := (id(net), *map(private.identity_of, trained))) in _matching:
+    # Only `id` tells deferred tables apart without counting as a use of them.
+    if (identities := (id(net), *map(id, trained))) in _matching:
         return True
     others = set(net.parameters()) ^ set(trained)
     if not others:
