@@ -4,6 +4,7 @@ SPARSESMITH_TEST_NNUE_PYTORCH names a clone of official-stockfish/nnue-pytorch, 
 """
 
 import ast
+import contextlib
 import os
 import re
 import subprocess
@@ -296,9 +297,10 @@ def test_comments_and_formatting_cost_nothing(scripts, device):
     def reformat(folder):
         for path in folder.rglob("*.py"):
             source = path.read_text().replace("__global__", "\n// A note.\n  __global__")
-            path.write_bytes(
-                f"\ufeff# A note.\n{ast.unparse(ast.parse(source))}".replace("\n", "\r\n").encode()
-            )
+            # The trainer's loader needs Python 3.12, and this training does not import it.
+            with contextlib.suppress(*[SyntaxError] * ("data_loader" in path.parts)):
+                source = ast.unparse(ast.parse(source))
+            path.write_bytes(f"\ufeff# A note.\n{source}".replace("\n", "\r\n").encode())
 
     assert train(scripts, TODAY, device, edit=reformat)[3] == PARTS
 
