@@ -65,7 +65,10 @@ SPARSESMITH_SHARED float mix(float us, float own, float them, float other) {
 SPARSESMITH_SHARED float mix_and_clamp(const DoubleTransformerArgs& args, float us, float own, float them,
                                        float other) {
   const float mixed = mix(us, own, them, other);
-  return mixed < args.lowest_open ? -0.0F : (mixed > args.highest_open ? -args.max_activation : size(mixed));
+  // Nested conditions that read the arguments would compile to a branch for each element.
+  const float lowest = args.lowest_open, highest = args.highest_open, top = args.max_activation;
+  const float capped = mixed > highest ? -top : size(mixed);
+  return mixed < lowest ? -0.0F : capped;
 }
 
 SPARSESMITH_SHARED float product(float x, float partner) {
