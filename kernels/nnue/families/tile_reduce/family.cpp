@@ -24,6 +24,13 @@ Traffic reduce_traffic(const LayerProblem& problem, const Config& config) {
           .registers = 56};
 }
 
+/// The index rows that a warp of the sort loads at once. Short rows leave it bound by their latency, so it
+/// takes 20 where that still divides the tile evenly among the 32 warps.
+int rows_in_flight(const LayerProblem& problem, int tile) {
+  if (problem.index_bytes() > 4 || problem.values) return 4;
+  return problem.max_active <= 32 && tile % (32 * 20) == 0 ? 20 : 8;
+}
+
 class TileReduce : public LayerFamily {
  public:
   int priority(const LayerTarget&) const override { return 30; }
@@ -87,8 +94,10 @@ class TileReduce : public LayerFamily {
 
     if (config.is("clear", "apart")) plan.add_clearing();
     const bool clears = config.is("clear", "fused");
-    plan.add({layer_kernel(problem, "tile_sort", "kernels/nnue/families/tile_reduce/sort.cuh", 1024,
-                           tiling + Constants{{"parts", parts}} + plan.clear_constants()),
+    plan.add({layer_kernel(
+                  problem, "tile_sort", "kernels/nnue/families/tile_reduce/sort.cuh", 1024,
+                  tiling + Constants{{"parts", parts}, {"rows_in_flight", rows_in_flight(problem, tile)}} +
+                      plan.clear_constants()),
               {clears ? plan.clear_pieces() : 0, parts, tile},
               counter_bytes(problem, parts),
               {.memory = clears ? table_bytes(problem) : 0}});

@@ -24,9 +24,8 @@ struct TileEntries {
 
   template <class Visit>
   SPARSESMITH_DEVICE void for_each(Visit visit) const {
-    constexpr int together = P::index_bytes == 4 && !P::has_values ? 8 : 4;
-    for_each_entry<P, together>(args, first_row, args.tile,
-                                [&](const Entry& entry) { visit(entry.feature, entry); });
+    for_each_entry<P, P::rows_in_flight>(args, first_row, args.tile,
+                                         [&](const Entry& entry) { visit(entry.feature, entry); });
   }
 
   static SPARSESMITH_DEVICE unsigned room_for(unsigned length) { return length; }
