@@ -60,10 +60,14 @@ void RadixPlan::add_to(Plan& plan, int tile) const {
   }
 }
 
-void add_block_sort(Plan& plan, Kernel kernel, std::int64_t blocks, std::int64_t entries_per_row) {
-  constexpr std::int64_t digits = 256;
+void add_block_sort(Plan& plan, const DeviceInfo& device, Kernel kernel, std::int64_t blocks,
+                    std::int64_t entries_per_row) {
+  constexpr std::int64_t digits = 256, counter_bytes = 4 * (block_sort_threads / 32 * digits + 32),
+                         staged_bytes = 8 * block_sort_entries;
+  const bool stages = counter_bytes + staged_bytes <= device.shared_bytes_per_block;
+  kernel.constants.emplace_back("stages_pairs", stages);
   reserve_pairs(plan, entries_per_row);
-  plan.steps.push_back({std::move(kernel), {blocks}, 4 * (block_sort_threads / 32 * digits + 32)});
+  plan.steps.push_back({std::move(kernel), {blocks}, counter_bytes + (stages ? staged_bytes : 0)});
 }
 
 }  // namespace sparsesmith

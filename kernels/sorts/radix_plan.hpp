@@ -34,6 +34,7 @@ inline constexpr int block_sort_threads = 1024, block_sort_entries = 8192;
 /// The region in which an earlier step must leave the pairs for block_sort.cuh.
 inline constexpr Field<Scratch> block_sort_input = ARGS_FIELD(PairArgs, entry_keys);
 
-void add_block_sort(Plan& plan, Kernel kernel, std::int64_t blocks, std::int64_t entries_per_row);
+void add_block_sort(Plan& plan, const DeviceInfo& device, Kernel kernel, std::int64_t blocks,
+                    std::int64_t entries_per_row);
 
 }  // namespace sparsesmith

@@ -80,8 +80,9 @@ class SortPlanner {
                                                    (suits_a_block ? block_sort_input : radix.input()).name);
     if (suits_a_block) {
       add_block_sort(
-          plan_, embedding_kernel(problem_, "sort_batch", "kernels/sorts/block_sort.cuh", block_sort_threads),
-          1, problem_.max_active);
+          plan_, target_.device,
+          embedding_kernel(problem_, "sort_batch", "kernels/sorts/block_sort.cuh", block_sort_threads), 1,
+          problem_.max_active);
     } else {
       radix.add_to(plan_, std::min(config_.number("piece"), RadixPlan::tiles().back()));
     }

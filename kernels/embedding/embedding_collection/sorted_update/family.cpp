@@ -122,7 +122,8 @@ class SortedUpdate : public FamilyOf<CollectionProblem> {
     add_preparation(plan, target, config);
     if (problem.rule == RowRule::frozen) return plan;
     if (config.is("sort", "tables")) {
-      add_block_sort(plan, collection_kernel(problem, "sort_tables", sorting, block_sort_threads),
+      add_block_sort(plan, target.device,
+                     collection_kernel(problem, "sort_tables", sorting, block_sort_threads),
                      problem.shapes().features, problem.entries_per_row());
     } else {
       sort_of(problem).add_to(plan, config.number("tile"));
