@@ -1,6 +1,7 @@
 """The processes that a process has started."""
 
 import contextlib
+import time
 from pathlib import Path
 
 
@@ -12,3 +13,10 @@ def descendants_of(pid):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             children += map(int, (task / "children").read_text().split())
     return [found for child in children for found in (child, *descendants_of(child))]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)

@@ -3,11 +3,10 @@ import json
 import os
 import signal
 import sqlite3
-import time
 from pathlib import Path
 
 import pytest
-from process_tree import descendants_of
+from process_tree import descendants_of, wait_until
 
 TRAINER = """
     import os, sys, oracle, torch, sparsesmith.torch as sst
@@ -148,13 +147,6 @@ def test_two_ranks_match_one_process_and_only_one_tunes(scripts, device):
     assert count(scripts.db, "SELECT count(*) FROM runs") == 2
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 @pytest.mark.skipif(
     not Path(f"/proc/self/task/{os.getpid()}/children").exists(), reason="needs /proc to list children"
 )
@@ -162,7 +154,7 @@ def test_a_waiting_rank_takes_over_when_the_one_that_tunes_dies(scripts):
     script = scripts.write("trainer.py", TRAINER.replace("positions(300", "positions(2000") + "    check()")
     variables = {"SPARSESMITH_MODE": "tune", "SPARSESMITH_BUDGET": "4s"}
     doomed = scripts.start(script, "cpu", **variables)
-    wait_for(
+    wait_until(
         lambda: Path(f"{scripts.db}.lock").exists() and count(scripts.db, "SELECT count(*) FROM runs") > 0
     )
     family = [doomed.pid, *descendants_of(doomed.pid)]
@@ -171,7 +163,7 @@ def test_a_waiting_rank_takes_over_when_the_one_that_tunes_dies(scripts):
         connection.execute("BEGIN EXCLUSIVE")
         for pid in family:
             os.kill(pid, signal.SIGSTOP)
-        wait_for(lambda: all(") T " in Path(f"/proc/{pid}/stat").read_text() for pid in family))
+        wait_until(lambda: all(") T " in Path(f"/proc/{pid}/stat").read_text() for pid in family))
     survivor = scripts.start(script, "cpu", **variables)
     try:
         assert any("waiting for another process" in line for line in survivor.stderr)
