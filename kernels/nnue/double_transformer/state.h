@@ -65,10 +65,9 @@ SPARSESMITH_SHARED float mix(float us, float own, float them, float other) {
 SPARSESMITH_SHARED float mix_and_clamp(const DoubleTransformerArgs& args, float us, float own, float them,
                                        float other) {
   const float mixed = mix(us, own, them, other);
-  // Nested conditions that read the arguments would compile to a branch for each element.
-  const float lowest = args.lowest_open, highest = args.highest_open, top = args.max_activation;
-  const float capped = mixed > highest ? -top : size(mixed);
-  return mixed < lowest ? -0.0F : capped;
+  // One nested condition would compile to a branch for each element.
+  const float top = -args.max_activation, raised = mixed < args.lowest_open ? -0.0F : size(mixed);
+  return mixed > args.highest_open ? top : raised;
 }
 
 SPARSESMITH_SHARED float product(float x, float partner) {
