@@ -1,6 +1,5 @@
 """From parameters and their optimizer state to one call of the update."""
 
-import contextlib
 import ctypes
 import functools
 import itertools
@@ -121,9 +120,10 @@ def _lasting_like(weight: Tensor) -> Tensor:
 
 def seal(tensors: list[Tensor]) -> None:
     for tensor in tensors:
-        # Shared or mapped memory takes no seal, and so counts as written at every step.
-        with contextlib.suppress(RuntimeError):
+        try:
             private.seal(tensor)
+        except RuntimeError:
+            continue  # Shared or mapped memory takes no seal, and so counts as written at every step.
 
 
 def _lies_like(tensor: Tensor, weight: Tensor) -> bool:
