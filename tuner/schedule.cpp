@@ -5,32 +5,24 @@
 
 namespace sparsesmith {
 
-void share_device(std::span<Search* const> searches, const Clock& clock,
-                  const std::function<bool()>& compilers_are_busy, const std::function<void()>& after_step) {
-  struct Account {
-    Search* search;
-    double spent_s = 0;
-
-    double usage() const { return spent_s / search->promise(); }
-  };
-  std::vector<Account> open;
-  for (Search* search : searches) open.push_back({search});
+void share_device(std::span<Search* const> searches, const std::function<bool()>& compilers_are_busy,
+                  const std::function<void()>& after_step) {
+  const auto usage = [](const Search* search) { return search->spent_s() / search->promise(); };
+  std::vector open(searches.begin(), searches.end());
   for (;;) {
-    std::erase_if(open, [](const Account& account) { return account.search->is_done(); });
+    std::erase_if(open, [](Search* search) { return search->is_done(); });
     if (open.empty()) return;
-    std::ranges::stable_sort(open, {}, &Account::usage);
-    const auto next = std::ranges::find_if(open, [&](const Account& account) {
+    std::ranges::stable_sort(open, {}, usage);
+    const auto next = std::ranges::find_if(open, [&](Search* search) {
       constexpr double longest_lead = 2;
-      return account.search->is_ready() &&
-             (account.usage() <= longest_lead * open.front().usage() || !compilers_are_busy());
+      return search->is_ready() &&
+             (usage(search) <= longest_lead * usage(open.front()) || !compilers_are_busy());
     });
     if (next == open.end()) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
       continue;
     }
-    const double start = clock();
-    next->search->step();
-    next->spent_s += clock() - start;
+    (*next)->step();
     after_step();
   }
 }

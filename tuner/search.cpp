@@ -8,6 +8,9 @@
 namespace sparsesmith {
 namespace {
 
+/// A first trial may also set the device up for every other search, and the excess is put down to that.
+constexpr double most_for_first_trial_s = 0.01;
+
 Trial race(Bench& bench, const Config& config, double best_us) {
   Trial trial = bench.admit(config);
   if (!trial.ok()) return trial;
@@ -109,8 +112,11 @@ void Search::step() {
   if (auto found = known_.extract(queued.config.text())) {
     trials_.push_back(std::move(found.mapped()));
   } else {
+    const double began = options_.clock();
     trials_.push_back(race(bench_, queued.config, best_us_ - handicap_us));
-    trials_.back().elapsed_s = options_.clock() - start_;
+    const double ended = options_.clock();
+    spent_s_ += spent_s_ > 0 ? ended - began : std::min(ended - began, most_for_first_trial_s);
+    trials_.back().elapsed_s = ended - start_;
     options_.on_trial(trials_.back());
   }
   const Trial& trial = trials_.back();

@@ -54,6 +54,8 @@ class Search {
   double best_us() const { return best_us_; }
   /// A measure of what more trials may gain: the best time, discounted for those that have gained nothing.
   double promise() const;
+  /// The time that checking and timing its own candidates has taken.
+  double spent_s() const { return spent_s_; }
   /// Every trial, the known ones too, in order.
   std::vector<Trial> trials() const;
 
@@ -82,7 +84,7 @@ class Search {
   std::map<std::string, Trial> known_;
   std::deque<Queued> queue_;
   std::vector<Trial> trials_;
-  double start_ = 0, best_us_ = HUGE_VAL, last_gain_us_ = HUGE_VAL;
+  double start_ = 0, spent_s_ = 0, best_us_ = HUGE_VAL, last_gain_us_ = HUGE_VAL;
   std::size_t since_gain_ = 0;
   std::future<std::vector<Point>> chosen_;  ///< It is last, so that the strategy's thread ends first.
 };

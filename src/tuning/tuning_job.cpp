@@ -102,8 +102,7 @@ class TuningJob {
         search->set_deadline(end() - std::min(finals_s, largest_share * context_.request.budget_s));
     };
     leave_time_for_finals();
-    share_device(
-        searches, context_.platform.clock, [&] { return pool_.has_backlog(); }, leave_time_for_finals);
+    share_device(searches, [&] { return pool_.has_backlog(); }, leave_time_for_finals);
     pool_.cancel_waiting();
   }
 

@@ -40,7 +40,7 @@ class Survival : public ProgramTest {
       recorded[Config::parse(trial.config).values().at("fault")] = trial.verdict;
       EXPECT_NE(trial.log, "");
     }
-    EXPECT_EQ(recorded, verdicts);
+    EXPECT_EQ(recorded, verdicts) << outcome.err << testing::PrintToString(configs);
     EXPECT_THAT(outcome.out, testing::Not(HasSubstr("faulty")));
     EXPECT_EQ(sparsesmith(Words{"verify"} + small_problem(device)).status, 0);
   }
