@@ -15,8 +15,8 @@ def descendants_of(pid):
     return [found for child in children for found in (child, *descendants_of(child))]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)

@@ -155,7 +155,8 @@ def test_a_waiting_rank_takes_over_when_the_one_that_tunes_dies(scripts):
     variables = {"SPARSESMITH_MODE": "tune", "SPARSESMITH_BUDGET": "4s"}
     doomed = scripts.start(script, "cpu", **variables)
     wait_until(
-        lambda: Path(f"{scripts.db}.lock").exists() and count(scripts.db, "SELECT count(*) FROM runs") > 0
+        lambda: Path(f"{scripts.db}.lock").exists() and count(scripts.db, "SELECT count(*) FROM runs") > 0,
+        seconds=120,
     )
     family = [doomed.pid, *descendants_of(doomed.pid)]
     # Stopped outside any transaction, it keeps the right to tune without holding the cache.
@@ -163,7 +164,9 @@ def test_a_waiting_rank_takes_over_when_the_one_that_tunes_dies(scripts):
         connection.execute("BEGIN EXCLUSIVE")
         for pid in family:
             os.kill(pid, signal.SIGSTOP)
-        wait_until(lambda: all(") T " in Path(f"/proc/{pid}/stat").read_text() for pid in family))
+        wait_until(
+            lambda: all(") T " in Path(f"/proc/{pid}/stat").read_text() for pid in family), seconds=120
+        )
     survivor = scripts.start(script, "cpu", **variables)
     try:
         assert any("waiting for another process" in line for line in survivor.stderr)
