@@ -74,9 +74,10 @@ void Strategy::observe(const Point& point, std::optional<double> time_us, const 
 std::optional<Point> Strategy::draw_from(std::size_t branch) {
   decks_.resize(space_.branches().size());
   for (Deck& deck = decks_[branch];;) {
-    while (!deck.points.empty() && (is_taken(deck.points.back()) || is_risky(deck.points.back())))
-      deck.points.pop_back();
-    if (!deck.points.empty()) return deck.points.back();
+    // A risky point stays in the deck, since a later compile may clear it.
+    const auto safe = std::find_if(deck.points.rbegin(), deck.points.rend(),
+                                   [&](const Point& point) { return !is_taken(point) && !is_risky(point); });
+    if (safe != deck.points.rend()) return *safe;
     if (deck.complete) return std::nullopt;
     deck.dealt = std::max<std::size_t>(64, 4 * deck.dealt);
     deck.points = space_.sample(branch, deck.dealt, random_);

@@ -11,14 +11,13 @@ namespace {
 /// misses the loads. `tile` is read at run time, so configs that differ only there share a kernel.
 class HungrySpace final : public SearchSpace {
  public:
-  HungrySpace() {
-    Space space;
-    space.numbers("threads", {128, 256, 512, 640, 768, 1024})
-        .numbers("in_flight", {1, 2, 4, 8})
-        .numbers("chunks", {1, 2, 4})
-        .numbers("tile", {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12});
-    branches_ = {{"hungry", space.parameters}};
-  }
+  explicit HungrySpace(const Space& space) { branches_ = {{"hungry", space.parameters}}; }
+  HungrySpace()
+      : HungrySpace(Space()
+                        .numbers("threads", {128, 256, 512, 640, 768, 1024})
+                        .numbers("in_flight", {1, 2, 4, 8})
+                        .numbers("chunks", {1, 2, 4})
+                        .numbers("tile", {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12})) {}
 
   bool is_legal(const Point&) const override { return true; }
 
@@ -113,6 +112,23 @@ TEST(SpillModel, SearchesRarelySpillAndStillReachTheBestConfigAtTheLimit) {
     }
     EXPECT_LT(spills, 60) << strategy;
   }
+}
+
+TEST(SpillModel, AConfigThatSeemedRiskyIsProposedOnceItsKernelIsKnownToFit) {
+  const HungrySpace space(Space()
+                              .numbers("threads", {1024})
+                              .numbers("in_flight", {2})
+                              .numbers("chunks", {1})
+                              .numbers("tile", {1, 2}));
+  const auto point = [&](int tile) {
+    return space.point_of(Config::parse("hungry(chunks=1,in_flight=2,threads=1024)").set("tile", tile))
+        .value();
+  };
+  const auto strategy = make_strategy("random", space, 0);
+  strategy->take(point(1));
+  EXPECT_EQ(strategy->propose(), std::nullopt);
+  strategy->observe(point(1), 10, space.compile(point(1)));
+  EXPECT_EQ(strategy->propose(), point(2));
 }
 
 TEST(SpillModel, AnExhaustiveSearchStillTriesEveryConfig) {
