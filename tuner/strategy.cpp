@@ -12,6 +12,7 @@ namespace {
 
 constexpr double negligible_risk = 0.02, greatest_risk = 0.9;
 constexpr std::size_t trials_after_failed_probe = 16;
+constexpr std::size_t fair_sample = 256, most_judged_for_each_used = 16;
 
 class RandomSearch final : public Strategy {
  public:
@@ -78,7 +79,11 @@ std::optional<Point> Strategy::draw_from(std::size_t branch) {
     const auto safe = std::find_if(deck.points.rbegin(), deck.points.rend(),
                                    [&](const Point& point) { return !is_taken(point) && !is_risky(point); });
     if (safe != deck.points.rend()) return *safe;
-    if (deck.complete) return std::nullopt;
+    // Judging a point means planning it, so a larger sample is dealt only if this one had enough safe points.
+    const auto used = static_cast<std::size_t>(
+        std::ranges::count_if(deck.points, [&](const Point& point) { return is_taken(point); }));
+    if (deck.complete || (deck.dealt >= fair_sample && used * most_judged_for_each_used < deck.dealt))
+      return std::nullopt;
     deck.dealt = std::max<std::size_t>(64, 4 * deck.dealt);
     deck.points = space_.sample(branch, deck.dealt, random_);
     deck.complete = deck.points.size() < deck.dealt;

@@ -36,7 +36,7 @@ class Strategy {
   bool is_taken(const Point& point) const { return taken_.contains(point); }
   /// Whether a legal point is too likely to spill. One that promises a new best time may take a real risk.
   bool is_risky(const Point& point, bool is_promising = false);
-  /// A point of the branch that is neither taken nor risky, drawn evenly.
+  /// A point of the branch that is neither taken nor risky, drawn evenly. Empty if there is hardly any.
   std::optional<Point> draw_from(std::size_t branch);
   /// This strategy takes random points from each branch in turn.
   std::optional<Point> draw();

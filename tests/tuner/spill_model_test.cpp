@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "tuner/search.hpp"
 
 namespace sparsesmith {
@@ -22,6 +24,7 @@ class HungrySpace final : public SearchSpace {
   bool is_legal(const Point&) const override { return true; }
 
   std::vector<Step> compiled_steps(const Point& point) const override {
+    ++plans;
     const Config config = config_of(point);
     const Kernel sort{.name = "sort", .threads = 1024};
     const Kernel reduce{
@@ -37,6 +40,8 @@ class HungrySpace final : public SearchSpace {
     const int limit = register_limit(compiled_steps(point).back().kernel);
     return {.registers = std::min(limit, need + need / 8), .local_bytes = 4 * std::max(0, need - limit)};
   }
+
+  mutable int plans = 0;
 };
 
 class HungryBench final : public Bench {
@@ -129,6 +134,21 @@ TEST(SpillModel, AConfigThatSeemedRiskyIsProposedOnceItsKernelIsKnownToFit) {
   EXPECT_EQ(strategy->propose(), std::nullopt);
   strategy->observe(point(1), 10, space.compile(point(1)));
   EXPECT_EQ(strategy->propose(), point(2));
+}
+
+TEST(SpillModel, AFamilyThatIsRiskyThroughoutIsSampledAndNotEnumerated) {
+  std::vector<int> values(100);
+  std::iota(values.begin(), values.end(), 1);
+  for (const char* strategy : {"neighbourhood", "random"}) {
+    const HungrySpace space(Space()
+                                .numbers("threads", {1024})
+                                .numbers("in_flight", {8})
+                                .numbers("chunks", {4})
+                                .numbers("tile", values)
+                                .numbers("parts", values));
+    EXPECT_EQ(make_strategy(strategy, space, 0)->propose(), std::nullopt) << strategy;
+    EXPECT_LT(space.plans, 1000) << strategy;
+  }
 }
 
 TEST(SpillModel, AnExhaustiveSearchStillTriesEveryConfig) {
