@@ -225,22 +225,31 @@ def hooks_before_step(optimizer: torch.optim.Optimizer) -> list[Any]:
     return [*_global_optimizer_pre_hooks.values(), *optimizer._optimizer_step_pre_hooks.values()]
 
 
+def _hooks_after_step(optimizer: torch.optim.Optimizer) -> list[Any]:
+    return [*optimizer._optimizer_step_post_hooks.values(), *_global_optimizer_post_hooks.values()]
+
+
 def step_hooks(optimizer: torch.optim.Optimizer) -> list[Any]:
-    after = [*optimizer._optimizer_step_post_hooks.values(), *_global_optimizer_post_hooks.values()]
-    return hooks_before_step(optimizer) + after
+    return hooks_before_step(optimizer) + _hooks_after_step(optimizer)
 
 
-def with_hooks_on_demand(step: Function) -> Function:
-    """PyTorch wraps an optimizer's `step` to call its hooks and to mark it for the profiler. That takes
-    longer than a small step's kernels, so this wrapper does it only where there is a hook or a profiler."""
+def with_range_on_demand(step: Function) -> Function:
+    """PyTorch wraps an optimizer's `step` to call its hooks and to mark a range for the profiler. The range
+    takes longer than a small step's kernels, so this wrapper leaves it out where it can."""
     wrapped = torch.optim.Optimizer.profile_hook_step(step)
 
     @functools.wraps(step)
-    def run(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        is_watched = (
-            torch.compiler.is_compiling() or step_hooks(optimizer) or torch._C._autograd._profiler_enabled()
-        )
-        return (wrapped if is_watched else step)(optimizer, *args, **kwargs)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if (
+            torch.compiler.is_compiling()
+            or hooks_before_step(args[0])
+            or torch._C._autograd._profiler_enabled()
+        ):
+            return wrapped(*args, **kwargs)
+        result = step(*args, **kwargs)
+        for hook in _hooks_after_step(args[0]):
+            hook(args[0], args, kwargs)
+        return result
 
     vars(run)["hooked"] = True
     return run  # type: ignore[return-value]

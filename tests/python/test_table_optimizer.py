@@ -10,6 +10,7 @@ from collection_oracle import OPTIMIZERS, assert_near, batch_for
 from table_training import ROWS, backward_on_both, beside_oracle, collection, loss_of, step_both
 from torch import nn
 from torch.autograd.graph import get_gradient_edge
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.checkpoint import checkpoint
 
 import sparsesmith
@@ -355,3 +356,28 @@ def test_one_tune_covers_the_lookup_and_the_step(device):
     optimizer.step()
     assert {choice.problem for choice in sst.explain() if "=11x4,13x4 " in choice.problem} == prepared
     assert len(prepared) == 2 and all("optimizer=adam" in problem for problem in prepared)
+
+
+def test_step_hooks_and_the_profiler_see_what_they_see_of_pytorchs_optimizer():
+    def seen_of(optimizer):
+        seen = []
+
+        def hook(name):
+            return lambda own, args, kwargs: seen.append(
+                (name, own is optimizer is args[0], args[1:], kwargs)
+            )
+
+        with (
+            register_optimizer_step_post_hook(hook("global")),
+            optimizer.register_step_post_hook(hook("own")),
+        ):
+            seen.append(optimizer.step(int))
+            with torch.profiler.profile(acc_events=True) as profile:
+                optimizer.step(closure=None)
+            seen.append(sum(event.name.startswith("Optimizer.step#") for event in profile.events()))
+            optimizer.register_step_pre_hook(hook("before"))
+            optimizer.step()
+        return seen
+
+    theirs = seen_of(torch.optim.SGD([torch.ones(1, requires_grad=True)]))
+    assert len(theirs) == 9 and seen_of(beside_oracle("sum", "sgd", "cpu")[1]) == theirs

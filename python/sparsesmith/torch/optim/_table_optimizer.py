@@ -189,7 +189,7 @@ class TableOptimizer(DeviceOptimizer):
             cohort.updater.settings.set(self._settings(group))
             cohort.sent = given if _NUMBERS.issuperset(map(type, given)) else None
 
-    step = private.with_hooks_on_demand(DeviceOptimizer.step)
+    step = private.with_range_on_demand(DeviceOptimizer.step)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Also frees the records at once. PyTorch's own method takes longer than a small step's kernels."""

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from ... import torch as sst
 from ..._imports import home_of, is_foundation, is_foundations
 from ..._messages import say_once
-from ..._torch_private import hooks_before_step
+from ..._torch_private import hooks_before_step, with_range_on_demand
 from ...torch._core import deferral
 from ...torch._core.launch import is_capturing
 from .. import known, summary
@@ -83,9 +83,7 @@ def _patch(definer: Any, is_known: Callable[[Any], bool]) -> None:
         return loss
 
     _stand_ins.add(step)
-    definer.step = Optimizer.profile_hook_step(step) if is_hooked else step
-    if is_hooked:
-        definer.step.hooked = True
+    definer.step = with_range_on_demand(step) if is_hooked else step
 
 
 @functools.wraps(Optimizer.zero_grad)
@@ -108,6 +106,10 @@ def patch_ranger(definer: Any) -> None:
     _patch(definer, is_known)
     if definer.zero_grad is Optimizer.zero_grad and is_foundations(Optimizer.zero_grad):
         definer.zero_grad = _zero_grad
+    if definer.profile_hook_step is Optimizer.profile_hook_step and is_foundations(
+        Optimizer.profile_hook_step
+    ):
+        definer.profile_hook_step = staticmethod(with_range_on_demand)
 
 
 def patch_pytorchs() -> None:
