@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(sparsesmith VERSION 0.2.0 LANGUAGES C CXX)
+project(sparsesmith VERSION 0.3.0 LANGUAGES C CXX)
 
 option(SPARSESMITH_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(SPARSESMITH_THREAD_SANITIZER "Build everything under ThreadSanitizer" OFF)
