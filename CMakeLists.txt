@@ -35,6 +35,9 @@ include(cmake/generate.cmake)
 
 set(SPARSESMITH_COMMON_HEADERS <algorithm> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex>
   <optional> <set> <span> <string> <thread> <unordered_map> <vector> <fmt/core.h>)
+if(SPARSESMITH_THREAD_SANITIZER)
+  list(PREPEND SPARSESMITH_COMMON_HEADERS tests/support/old_glibc.hpp)
+endif()
 
 # A layer is a static library of the sources in one folder. Layers depend one way.
 function(add_layer name folder)

@@ -28,13 +28,16 @@ jobs:
 
   wheels:
     runs-on: ubuntu-24.04
-    timeout-minutes: 40
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
       - run: scripts/wheel
+      - run: SPARSESMITH_TEST_WHEEL=$(echo dist/*x86_64.whl) scripts/test --python
       - uses: actions/upload-artifact@v4
         with:
           name: wheels

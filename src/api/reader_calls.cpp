@@ -95,9 +95,8 @@ sparsesmith_status sparsesmith_reader_read(sparsesmith_reader* reader, const spa
     const sparsesmith_positions room = at_current_size(positions);
     require(room.capacity > 0 && room.capacity <= largest_batch, "capacity is {}; it must be from 1 to {}",
             room.capacity, largest_batch);
-    const auto deadline = timeout_ms < 0
-                              ? feed::Pipeline::Deadline::max()
-                              : std::chrono::steady_clock::now() + std::chrono::milliseconds(timeout_ms);
+    feed::Pipeline::Deadline deadline;
+    if (timeout_ms >= 0) deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(timeout_ms);
     std::int64_t& filled = non_null(count, "count") = 0;
     const auto take = [&](std::span<const feed::Position> run) {
       write_columns(run, room, filled);

@@ -161,7 +161,11 @@ void Pipeline::close_pool() {
 std::optional<Pool> Pipeline::next(Deadline deadline) {
   std::unique_lock lock(mutex_);
   const auto has_answer = [&] { return !ready_.empty() || failure_ || (is_planned_ && tasks_.empty()); };
-  if (!pool_ready_.wait_until(lock, deadline, has_answer)) return std::nullopt;
+  if (!deadline) {
+    pool_ready_.wait(lock, has_answer);
+  } else if (!pool_ready_.wait_until(lock, *deadline, has_answer)) {
+    return std::nullopt;
+  }
   if (ready_.empty() && failure_) std::rethrow_exception(failure_);
   if (ready_.empty()) return Pool{};
   Pool pool = std::move(ready_.front());

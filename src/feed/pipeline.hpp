@@ -6,6 +6,7 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "feed/stream.hpp"
@@ -34,7 +35,9 @@ struct Pool {
 /// Threads that take a stream's turns and gather them into pools. They sleep once they are far enough ahead.
 class Pipeline {
  public:
-  using Deadline = std::chrono::steady_clock::time_point;
+  /// A wait without end has no deadline. The clock's last moment cannot stand in for that, since it overflows
+  /// where libstdc++ converts it to the system clock.
+  using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
   Pipeline(const Stream& stream, const Progress& start, int threads);
   ~Pipeline();

@@ -26,7 +26,7 @@ class Reader {
 
   /// Hands `count` positions to `take` in a few runs, or fewer at the end of the stream. Gives false, with
   /// nothing handed over, if they are not all there by the deadline.
-  bool read(std::int64_t count, const Take& take, Pipeline::Deadline deadline = Pipeline::Deadline::max());
+  bool read(std::int64_t count, const Take& take, Pipeline::Deadline deadline = std::nullopt);
 
   /// Gives the bytes from which a reader of the same files and settings goes on with the next position.
   std::string state() const;
