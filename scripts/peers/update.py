@@ -57,11 +57,10 @@ def compare(budget: str | None) -> timing.Times:
     if budget:
         sst.tune(optimizer.step, budget=budget)
     source, target = torch.zeros(2, PASSES // 2 * sum(weight.numel() for weight in ours), device="cuda")
-    # The comparison steps our side twice and the peer once, so they must start one step apart.
+    # A tune has stepped our side, and the comparison needs both at the same start.
     for weight, start in zip(ours, theirs, strict=True):
         weight.copy_(start)
     optimizer.state.clear()
-    peer_step()
     return timing.compare(
         {
             "sparsesmith": _as_pass(optimizer.step, ours),
