@@ -68,12 +68,12 @@ def run(folder, *command):
 
 def test_programs_built_against_the_released_headers_run(released, monkeypatch):
     monkeypatch.setenv("SPARSESMITH_DB", str(released / "tuning.db"))
-    for name in ("libsparsesmith.so", "libsparsesmith.so.0"):
-        (released / name).symlink_to(LIBRARY.resolve())
+    (released / "libsparsesmith.so.0").symlink_to(LIBRARY.resolve())
     (released / "main.c").write_text(
         "int sum_through_the_c_header(void);\nint main(void) { return sum_through_the_c_header() != 5; }\n"
     )
-    linking = ("-Iinclude", "-L.", "-lsparsesmith", f"-Wl,-rpath,{released}")
+    # A wheel's library is loaded in place, since it finds its own libraries by relative paths.
+    linking = ("-Iinclude", f"-L{LIBRARY.parent}", "-lsparsesmith", f"-Wl,-rpath,{LIBRARY.parent}:{released}")
     run(released, "cc", "-std=c99", "main.c", "tests/api/plain_c.c", "-o", "plain", *linking)
     run(released, "./plain")
     run(released, "c++", "-std=c++17", "examples/train.cpp", "-o", "train", *linking)
